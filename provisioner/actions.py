@@ -1,0 +1,82 @@
+"""The door from GitHub Actions: inputs from the environment, outputs to its file."""
+
+import json
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from provisioner.errors import InputError, ProvisionerError
+from provisioner.inputs.fields import Fields, Form
+from provisioner.launch import start
+from provisioner.modes import Process, prepare_start, prepare_stop
+from provisioner.remedy import stop_command
+from provisioner.report import machine_outputs
+from provisioner.selection import Rest
+from provisioner.teardown import stop
+
+_MODE = Form("(?ai)start|stop", "start or stop")
+
+
+def run_action(process: Process) -> None:
+    inputs = _inputs(process.environ)
+    if (inputs.text("mode", _MODE) or "start").lower() == "stop":
+        _stop(inputs, process)
+        return
+    context, requests = prepare_start(inputs, process)
+    if not requests:
+        say = process.log.info if "runs-on-list" in inputs else process.log.warn
+        say("'runs-on-list' names no machine, so none is started.")
+    # The label goes out first, so that it can reach stop even if this step does not finish.
+    _write_outputs(process, {"label": requests[0].label if requests else ""})
+    _write_outputs(process, machine_outputs(start(context, requests)))
+
+
+def _stop(inputs: Fields, process: Process) -> None:
+    try:
+        prepared = prepare_stop(inputs, process)
+    except InputError as error:
+        # If the list is what is wrong, that must not save the machines that are named outright.
+        others = {key: value for key, value in inputs.values.items() if key != "runs-on-list"}
+        context, selection = prepare_stop(Fields(inputs.where, others), process)
+        if selection.rest is Rest.LEAVE:
+            stop(context, selection)
+        command = stop_command(context.settings, ["all"])
+        raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
+    stop(*prepared)
+
+
+def _inputs(environ: Mapping[str, str]) -> Fields:
+    try:
+        given = json.loads(environ.get("PROVISIONER_INPUTS", ""))
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise InputError(
+            "PROVISIONER_INPUTS is not a JSON object. action.yml sets it to the step's inputs; "
+            "in a terminal, use 'provisioner start' or 'provisioner stop'."
+        )
+    return Fields(
+        "Input",
+        {
+            name: value if isinstance(value, str | None) else json.dumps(value)
+            for name, value in given.items()
+        },
+    )
+
+
+def _write_outputs(process: Process, outputs: Mapping[str, str]) -> None:
+    path = process.environ.get("GITHUB_OUTPUT")
+    if not path:
+        for name, value in outputs.items():
+            process.log.info(f"Output {name}: {value}")
+        return
+    try:
+        with Path(path).open("a", encoding="utf-8") as file:
+            for name, value in outputs.items():
+                delimiter = f"end-{secrets.token_hex(16)}"
+                file.write(f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+    except OSError as error:
+        raise ProvisionerError(
+            f"GITHUB_OUTPUT ({path}) cannot be written: {error.strerror}. "
+            "Point it at a file that can be."
+        ) from None

@@ -1,0 +1,42 @@
+"""What policy needs from a supplier of machines. SDK objects never cross this line."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from provisioner.lease import Run
+from provisioner.model import Failure, Machine, Offer, Payload, Place, Refusal, Source
+
+
+class Backend(Protocol):
+    def validate(self, source: Source, script: str) -> None:
+        """Raise InputError, making no call, if the source or this boot script cannot be sent."""
+
+    def offers(self, source: Source) -> Sequence[Offer]:
+        """In the order in which to try them."""
+
+    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
+        """Make one attempt, asking for the payload as late as possible.
+
+        After a Transient error the caller repeats the call with the same payload.
+        """
+
+    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
+        """For a machine that died because its launch was refused after all."""
+
+    def find(self, place: Place, run: Run | None = None) -> list[Machine]:
+        """Leased machines, recently ended ones too. A failed search raises; it is never empty."""
+
+    def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
+        """Those of the ids that are in the place, with or without a lease."""
+
+    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+        """End machines of one place. One that is already gone is no failure."""
+
+    def diagnostics(self, machine: Machine) -> str:
+        """The end of the machine's console."""
+
+    def all_places(self, near: Place) -> list[Place]:
+        """Every place that the account can use."""
+
+    def removal_command(self, machine: Machine) -> str:
+        """What a person runs to end the machine without provisioner."""

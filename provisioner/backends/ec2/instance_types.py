@@ -1,0 +1,26 @@
+"""What an instance type's name tells, without a call."""
+
+import re
+
+_SMALL_SIZES = {"nano": 1, "micro": 1, "small": 1, "medium": 1, "large": 2, "xlarge": 4}
+_OWN_QUOTA = ("dl", "hpc", "inf", "mac", "trn", "f", "p", "u", "x")
+
+
+def architecture(machine_type: str) -> str:
+    """A g after the generation marks Graviton, as in g5g and c7gn."""
+    return "arm64" if re.match(r"a1\.|[a-z]+[0-9]+g|p6e-gb", machine_type) else "x64"
+
+
+def size(machine_type: str) -> int | None:
+    """About the vCPUs, enough to order sizes. None where the name does not say."""
+    name = machine_type.partition(".")[2]
+    if match := re.fullmatch(r"(?:metal-)?([0-9]+)xl(?:arge)?", name):
+        return 4 * int(match[1])
+    return _SMALL_SIZES.get(name)
+
+
+def quota_group(machine_type: str) -> str:
+    if machine_type.startswith(("g", "vt")):
+        return "G and VT"
+    own = next((prefix for prefix in _OWN_QUOTA if machine_type.startswith(prefix)), None)
+    return own.upper() if own else "Standard"

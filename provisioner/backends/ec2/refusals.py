@@ -1,0 +1,118 @@
+"""What each of EC2's refusals rules out, and what the user can do about it."""
+
+from collections.abc import Callable
+
+from provisioner.backends.ec2 import instance_types
+from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
+from provisioner.model import EC2, Market, Offer, Refusal
+
+_QUOTAS = ("VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded")
+_MORE_CHOICE = "List more types in 'aws-type', subnets in other zones, or 'fallback' regions."
+# Code or its prefix: what another offer of the region must share to be ruled out, and the remedy.
+_PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
+    "Unsupported": (("zone", "machine_type"), "Choose a zone or region that has this type."),
+    "InvalidSubnetID": (("subnet",), "Give 'aws-subnet' a subnet of this region."),
+    "InvalidAMIID": (
+        ("source",),
+        "Give 'aws-ami' an image that exists in this region and is shared with this account.",
+    ),
+    "InvalidGroup": (("source",), "Give 'aws-security-group' groups of the subnet's VPC."),
+    "InvalidBlockDeviceMapping": (("source",), "Check the device and size in 'aws-disk'."),
+    "VPCIdNotSpecified": (("source",), "The region has no default VPC: set 'aws-subnet'."),
+    "PendingVerification": ((), "Wait for AWS's e-mail that confirms this region."),
+    "OptInRequired": (("source",), "Enable the region, or accept the image's Marketplace terms."),
+    "AuthFailure": (("source",), CREDENTIALS_REMEDY),
+    "ExpiredToken": ((), CREDENTIALS_REMEDY),
+    "InvalidClientTokenId": ((), CREDENTIALS_REMEDY),
+    "RequestExpired": ((), CREDENTIALS_REMEDY),
+    "SignatureDoesNotMatch": ((), CREDENTIALS_REMEDY),
+    # A policy can allow some types, markets or subnets and not others.
+    "UnauthorizedOperation": (
+        ("source", "machine_type", "market", "subnet"),
+        "Allow ec2:RunInstances and ec2:CreateTags for these credentials, and iam:PassRole if "
+        "'aws-instance-profile' is set.",
+    ),
+}
+_PASSING: dict[str, tuple[tuple[str, ...], str]] = {
+    **dict.fromkeys(SHORTAGES, (("zone", "machine_type", "market"), _MORE_CHOICE)),
+    "InsufficientFreeAddressesInSubnet": (("subnet",), "Add another subnet to 'aws-subnet'."),
+    "VolumeLimitExceeded": ((), "Delete unused EBS volumes, or raise the region's storage quota."),
+}
+
+
+def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
+    def refusal(rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True) -> Refusal:
+        return Refusal(
+            reason=f"{code}: {detail}" if detail else code,
+            remedy=remedy,
+            permanent=permanent,
+            rules_out=lambda other: other.place.backend == EC2 and rules_out(other),
+        )
+
+    if code in _QUOTAS:
+        return refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), False)
+    if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
+        return refusal(
+            lambda other: other.market is Market.SPOT,
+            "Run once: aws iam create-service-linked-role --aws-service-name spot.amazonaws.com",
+        )
+    if code == "NoCredentials":
+        return refusal(lambda _: True, CREDENTIALS_REMEDY)
+    if code == "Blocked":
+        return refusal(lambda _: True, "AWS has blocked this account: contact its support.")
+    for table in (_PASSING, _PERMANENT):
+        if row := table.get(code) or table.get(code.partition(".")[0]):
+            return refusal(_sharing(offer, *row[0]), row[1], table is _PERMANENT)
+    # The codes that remain are shared by many faults, which only the text tells apart.
+    text = detail.lower().replace(" ", "")
+    if "instanceprofile" in text or code == "NoSuchEntity":
+        return refusal(
+            _sharing(offer, "source"),
+            "Give 'aws-instance-profile' the name of an instance profile; a role is not one.",
+        )
+    if "instancetype" in text or offer.machine_type in text:
+        return refusal(
+            _sharing(offer, "source", "machine_type", "market"),
+            "Check that the region has this 'aws-type', and that it suits the image.",
+        )
+    shared: tuple[str, ...] = ("subnet",) if "subnet" in text else ()
+    if not code.startswith(("InvalidParameter", "MissingParameter")):
+        shared = ("machine_type", "market", "subnet")
+    return refusal(_sharing(offer, "source", *shared), "Correct the entry as EC2's message says.")
+
+
+def late_refusal_for(offer: Offer, state_reason: str) -> Refusal | None:
+    """EC2 can accept a launch and only then find that it has no room."""
+    code, _, detail = state_reason.partition(": ")
+    code = code.partition(".")[2]
+    return refusal_for(offer, code, detail) if code in _PASSING else None
+
+
+def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
+    # Where a subnet's zone could not be read, the subnet stands for it.
+    def value(of: Offer, name: str) -> object:
+        return (of.zone or of.subnet) if name == "zone" else getattr(of, name)
+
+    return lambda other: all(
+        value(other, name) == value(offer, name) for name in ("place", *attributes)
+    )
+
+
+def _same_quota(offer: Offer, other: Offer) -> bool:
+    group, size = instance_types.quota_group, instance_types.size
+    if not _sharing(offer, "market")(other) or group(other.machine_type) != group(
+        offer.machine_type
+    ):
+        return False
+    refused, asked = size(offer.machine_type), size(other.machine_type)
+    if refused is None or asked is None:
+        return other.machine_type == offer.machine_type
+    return asked >= refused
+
+
+def _quota_remedy(offer: Offer) -> str:
+    group = instance_types.quota_group(offer.machine_type)
+    return (
+        f"Raise the {offer.market.value} vCPU quota for {group} instances in {offer.place} "
+        "(Service Quotas > Amazon EC2); a new account's GPU quota is 0."
+    )

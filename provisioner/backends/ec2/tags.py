@@ -1,0 +1,35 @@
+"""The lease, and the user's own tags, as EC2 tags."""
+
+from collections.abc import Mapping
+
+from provisioner.errors import InputError
+from provisioner.lease import Lease, read_lease
+from provisioner.model import Source
+
+PREFIX = "provisioner:"
+# EC2 takes 50: six are the lease, and two are Label and Name.
+_MOST_OWN_TAGS = 42
+
+
+def tags_for(source: Source, lease: Lease) -> dict[str, str]:
+    marks = {PREFIX + name: value for name, value in lease.fields().items()}
+    return {"Name": lease.runner, **dict(source.tags), **marks, "Label": lease.label}
+
+
+def lease_in(tags: Mapping[str, str]) -> Lease | None:
+    return read_lease(
+        {key.removeprefix(PREFIX): value for key, value in tags.items() if key.startswith(PREFIX)}
+    )
+
+
+def validate_tags(source: Source) -> None:
+    if (count := sum(key != "Name" for key, _ in source.tags)) > _MOST_OWN_TAGS:
+        raise InputError(f"'tags' has {count} tags. Give at most {_MOST_OWN_TAGS} besides Name.")
+    for key, value in source.tags:
+        if key == "Label" or key.lower().startswith((PREFIX, "aws:")):
+            raise InputError(f"'tags' sets {key!r}, a name that is reserved. Rename the tag.")
+        if len(key) > 127 or len(value) > 256 or not (key + value).isprintable():
+            raise InputError(
+                f"'tags' sets {key[:40]!r}, which EC2 would refuse. Keep names to 127 printable "
+                "characters and values to 256."
+            )

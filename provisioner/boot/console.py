@@ -1,0 +1,38 @@
+"""How far a boot got, from the markers that the scripts print."""
+
+import re
+from dataclasses import dataclass
+
+_STEP = re.compile(r"provisioner: step ([a-z-]+)")
+_FAILED = re.compile(r"provisioner: FAILED ([a-z-]+): (.*)")
+_ENDED = re.compile(r"provisioner: ended: (.*)")
+# cloud-init's copy of a line comes with this in front, beside the script's own copy.
+_RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?(cloud-init|sh)\[[0-9]+\]: ")
+_EXCERPT_LINES = 30
+
+
+@dataclass(frozen=True)
+class Console:
+    text: str
+
+    @property
+    def failure(self) -> str | None:
+        match = _FAILED.search(self.text)
+        return f"its boot failed at step '{match[1]}': {match[2].strip()}" if match else None
+
+    @property
+    def progress(self) -> str:
+        if ended := _ENDED.search(self.text):
+            return f"its boot script ended: {ended[1].strip()}"
+        if steps := _STEP.findall(self.text):
+            return f"its last boot step was '{steps[-1]}'"
+        return "its console shows no boot step, so the image may not run user data"
+
+    @property
+    def excerpt(self) -> str:
+        """The lines up to the failure, or else the last ones."""
+        failed = _FAILED.search(self.text)
+        lines = self.text[: failed.end() if failed else None].splitlines()
+        distinct = dict.fromkeys(_RELAYED.sub("", line).rstrip() for line in reversed(lines))
+        last = [line for line in distinct if line][:_EXCERPT_LINES]
+        return "\n".join(f"  | {line}" for line in reversed(last))

@@ -1,0 +1,103 @@
+#!/bin/bash
+# Gets the runner and runs it, without privileges. Usage: work.sh STATE_DIR RUNNER_DIR
+# STATE_DIR/settings gives IDLE_S, GRACE_S, an archive for each architecture, and either
+# JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
+set -euo pipefail
+state=$1
+runner_dir=$2
+step=work
+reason=''
+
+say() { printf '\nprovisioner: %s\n' "$*"; }
+begin() { step=$1 && say "step $1"; }
+fail() { reason=$1 && exit 1; }
+
+finish() {
+  local status=$?
+  ((status == 0)) || say "FAILED $step: ${reason:-exit status $status}"
+  echo "$status" >"$state/exit-status"
+}
+
+download() {
+  local url sum token archive=$runner_dir/runner.tar.gz
+  case $(uname -m) in
+    x86_64) url=$X64_URL sum=$X64_SHA256 token=$X64_TOKEN ;;
+    aarch64 | arm64) url=$ARM64_URL sum=$ARM64_SHA256 token=$ARM64_TOKEN ;;
+    *) fail "there is no runner for $(uname -m)" ;;
+  esac
+  [[ $url ]] || fail 'the image has no runner, and GitHub listed no download with a checksum'
+  local tries=4
+  # The header comes on standard input to keep the token off the command line.
+  until printf '%s' "${token:+Authorization: Bearer $token}" |
+    curl -fsSL -H @- --connect-timeout 15 --speed-limit 10000 --speed-time 30 \
+      -o "$archive" --url "$url"; do
+    ((--tries)) || fail 'the runner could not be downloaded; the subnet needs a route to GitHub'
+    sleep 3
+  done
+  [[ $(sha256sum <"$archive") == "$sum "* ]] || fail 'the archive does not match its checksum'
+  tar -xzf "$archive"
+  rm "$archive"
+}
+
+# The runner calls these around each job. A hook of the user's own still runs.
+add_hook() {
+  local own=${!1:-} hook=$state/$2.sh
+  printf 'echo %s >%q\n' "$2" "$state/job" >"$hook"
+  [[ -z $own ]] || printf 'bash -e %q\n' "$own" >>"$hook"
+  chmod +x "$hook"
+  export "$1=$hook"
+}
+
+# The process counts too, since an image's .env file can replace the hooks.
+working() {
+  grep -qsx started "$state/job" || grep -qsaF "$PWD/bin/Runner.Worker" /proc/[0-9]*/cmdline
+}
+
+supervise() {
+  local pid=$1 limit=$((IDLE_S + GRACE_S)) since=$SECONDS
+  while kill -0 "$pid" 2>/dev/null; do
+    if working || [[ $state/job -nt $state/seen ]]; then
+      touch "$state/seen"
+      since=$SECONDS limit=$IDLE_S
+    elif ((SECONDS - since > limit)); then
+      say 'ended: no job came within idle-timeout'
+      kill -TERM -- "-$pid" 2>/dev/null || true
+      for _ in {1..10}; do kill -0 -- "-$pid" 2>/dev/null && sleep 1; done
+      kill -KILL -- "-$pid" 2>/dev/null || true
+      return
+    fi
+    sleep 1
+  done
+  # run.sh exits 0 on fatal errors too, so only a job shows that all was well.
+  [[ -e $state/job || -e $state/seen ]] || fail 'the runner exited without taking a job'
+  say 'ended: the runner exited'
+}
+
+trap finish EXIT
+# shellcheck source=/dev/null
+. "$state/settings"
+rm "$state/settings"
+cd -P "$runner_dir"
+
+begin download
+if [[ -x run.sh ]]; then echo "Using the image's runner in $PWD."; else download; fi
+rm -f .runner .runner_migrated .credentials .credentials_migrated .credentials_rsaparams
+
+if [[ $JIT_CONFIG ]]; then
+  export ACTIONS_RUNNER_INPUT_JITCONFIG=$JIT_CONFIG
+else
+  begin register
+  ACTIONS_RUNNER_INPUT_TOKEN=$REGISTRATION_TOKEN ./config.sh --unattended \
+    --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
+    ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"}
+fi
+
+begin runner
+add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started
+add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed
+# A process group of its own, so that a signal reaches the listener behind run.sh.
+set -m
+./run.sh &
+set +m
+unset ACTIONS_RUNNER_INPUT_JITCONFIG
+supervise $!

@@ -1,0 +1,26 @@
+"""Time, behind an interface so that tests cross a deadline without waiting."""
+
+import time
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since the Unix epoch."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def spell_duration(seconds: float) -> str:
+    """The form in which users write durations, such as 1h30m."""
+    hours, rest = divmod(round(seconds), 3600)
+    parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"

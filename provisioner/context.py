@@ -1,0 +1,22 @@
+"""Everything outside that policy talks to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from provisioner.backend import Backend
+from provisioner.clock import Clock
+from provisioner.github.client import GitHub
+from provisioner.interrupt import Interrupt
+from provisioner.log import Log
+from provisioner.model import Place
+from provisioner.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    settings: Settings
+    github: GitHub
+    backend: Callable[[Place], Backend]
+    clock: Clock
+    log: Log
+    interrupt: Interrupt

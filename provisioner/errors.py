@@ -1,0 +1,41 @@
+"""Errors that a user reads. Each message gives the cause and, where there is one, the remedy."""
+
+
+class ProvisionerError(Exception):
+    exit_status = 1
+
+
+class InputError(ProvisionerError):
+    """An input is wrong, and nothing was launched because of it."""
+
+    exit_status = 2
+
+
+class Denied(ProvisionerError):
+    """A service refused the credentials, or they lack a permission."""
+
+
+class Transient(ProvisionerError):
+    """The same call may succeed later."""
+
+
+class Throttled(Transient):
+    """The service declined to act for now, so the call took no effect."""
+
+
+class Unreachable(Transient):
+    """No connection was made, so the call took no effect."""
+
+
+class NoAnswer(Transient):
+    """The call may or may not have taken effect."""
+
+
+def explain(error: BaseException) -> str:
+    """Any error as a message, since users are never shown a traceback."""
+    if isinstance(error, ProvisionerError):
+        return str(error)
+    return (
+        f"Unexpected {type(error).__name__}: {error}. This is a bug in provisioner; "
+        "please report it with this log."
+    )

@@ -1,0 +1,1 @@
+"""GitHub's REST API: the calls that registering and removing runners need."""

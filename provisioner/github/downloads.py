@@ -1,0 +1,43 @@
+"""Where machines get the runner program. Never pinned: GitHub refuses old versions."""
+
+import re
+from typing import Any
+
+from provisioner.github.client import GitHub
+from provisioner.github.transport import PATIENT
+from provisioner.model import Download, Downloads
+
+ARCHITECTURES = ("x64", "arm64")
+_SHA256 = "[0-9a-fA-F]{64}"
+
+
+def find_downloads(github: GitHub) -> Downloads:
+    """Only archives with a checksum. The list of downloads may lack it, or be empty."""
+    found: dict[str, Download] = {}
+    for item in github.get_optional(f"{github.scope}/actions/runners/downloads", PATIENT) or []:
+        checksum = item.get("sha256_checksum") or ""
+        wanted = item["os"] == "linux" and item["architecture"] in ARCHITECTURES
+        if wanted and re.fullmatch(_SHA256, checksum):
+            found[item["architecture"]] = Download(
+                url=item["download_url"],
+                sha256=checksum.lower(),
+                token=item.get("temp_download_token") or "",
+            )
+    if len(found) < len(ARCHITECTURES):
+        release = github.get_optional("/repos/actions/runner/releases/latest", PATIENT)
+        for architecture in ARCHITECTURES:
+            if release and (download := _from_release(release, architecture)):
+                found.setdefault(architecture, download)
+    return found
+
+
+def _from_release(release: dict[str, Any], architecture: str) -> Download | None:
+    notes = release.get("body") or ""
+    for asset in release["assets"]:
+        if re.fullmatch(rf"actions-runner-linux-{architecture}-[0-9.]+\.tar\.gz", asset["name"]):
+            match = re.fullmatch(f"sha256:({_SHA256})", asset.get("digest") or "") or re.search(
+                rf"<!-- BEGIN SHA linux-{architecture} -->\s*({_SHA256})", notes
+            )
+            if match:
+                return Download(url=asset["browser_download_url"], sha256=match[1].lower())
+    return None

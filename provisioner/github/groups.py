@@ -1,0 +1,69 @@
+"""Whether an organization's runner group lets this repository use its runners.
+
+GitHub registers a runner in a closed group without complaint, and the job then queues for a day.
+"""
+
+from provisioner.errors import ProvisionerError
+from provisioner.github.client import GitHub
+from provisioner.github.transport import PATIENT
+from provisioner.log import Log
+
+_WHERE = "under the organization's Settings > Actions > Runner groups"
+
+
+def check_group(github: GitHub, log: Log) -> str | None:
+    """Returns the group's name, where there is one and it can be read."""
+    settings = github.settings
+    if not settings.organization:
+        return None
+    path = f"{github.scope}/actions/runner-groups/{settings.runner_group_id}"
+    group = github.get_optional(path, PATIENT)
+    if group is None:
+        _not_checked(github, log, "the group")
+        return None
+    name = str(group["name"])
+    if obstacle := _obstacle(
+        github, log, path, group["visibility"], group["allows_public_repositories"]
+    ):
+        cause, remedy = obstacle
+        raise ProvisionerError(
+            f"The runner group {name!r} of {settings.organization} {cause}, so the jobs of "
+            f"{settings.repository} would never reach the runner. {remedy} {_WHERE}, choose "
+            "another group with 'runner-group-id', or remove 'organization'."
+        )
+    if group.get("restricted_to_workflows"):
+        log.warn(
+            f"The runner group {name!r} serves selected workflows only. If the job stays queued, "
+            f"add this workflow {_WHERE}."
+        )
+    return name
+
+
+def _obstacle(
+    github: GitHub, log: Log, path: str, visibility: str, allows_public: bool
+) -> tuple[str, str] | None:
+    repository = github.settings.repository
+    if visibility == "selected":
+        pages = list(github.pages(f"{path}/repositories", PATIENT, {}))
+        if any(page.status != 200 for page in pages):
+            _not_checked(github, log, "the group's repositories")
+        elif not any(
+            item["full_name"].lower() == repository.lower()
+            for page in pages
+            for item in page.body["repositories"]
+        ):
+            return "is open to selected repositories only", "Add the repository"
+    if visibility == "private" or not allows_public:
+        details = github.get_optional(f"/repos/{repository}", PATIENT)
+        if details is None:
+            _not_checked(github, log, "the repository")
+        elif not details["private"]:
+            return "does not allow public repositories", "Allow them"
+    return None
+
+
+def _not_checked(github: GitHub, log: Log, what: str) -> None:
+    log.warn(
+        f"Could not check that runner group {github.settings.runner_group_id} admits "
+        f"{github.settings.repository}: the token cannot read {what}."
+    )

@@ -1,0 +1,43 @@
+"""One budget for every call, so that threads together stay inside GitHub's limits."""
+
+import threading
+from collections import deque
+
+from provisioner.clock import Clock, spell_duration
+from provisioner.errors import Throttled
+
+# GitHub allows 900 points a minute; the rest is left to the token's other users.
+POINTS_A_MINUTE = 800
+
+
+class Limiter:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._spent: deque[float] = deque()
+        self._held_until: dict[str, float] = {}
+
+    def hold(self, token: str, seconds: float) -> None:
+        """GitHub said to wait. Its limits are each token's own."""
+        with self._lock:
+            until = self._clock.now() + seconds
+            self._held_until[token] = max(until, self._held_until.get(token, 0))
+
+    def acquire(self, token: str, points: int, longest_hold_s: float) -> None:
+        while True:
+            with self._lock:
+                now = self._clock.now()
+                wait_s = self._held_until.get(token, 0) - now
+                if wait_s > longest_hold_s:
+                    raise Throttled(
+                        f"GitHub's rate limit lasts another {spell_duration(wait_s)}. "
+                        "Run again then, or use a token that other tools do not share."
+                    )
+                while self._spent and self._spent[0] <= now - 60:
+                    self._spent.popleft()
+                if (excess := len(self._spent) + points - POINTS_A_MINUTE) > 0:
+                    wait_s = max(wait_s, self._spent[excess - 1] + 60 - now, 0.01)
+                if wait_s <= 0:
+                    self._spent.extend([now] * points)
+                    return
+            self._clock.sleep(max(wait_s, 0.01))

@@ -1,0 +1,192 @@
+"""HTTP to GitHub: proxies, certificates, conditional reads, rate limits and retries."""
+
+import json
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlencode
+from urllib.request import getproxies_environment, proxy_bypass
+
+import urllib3
+
+from provisioner import __version__
+from provisioner.clock import Clock, spell_duration
+from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
+from provisioner.github.limiter import Limiter
+from provisioner.log import Log
+from provisioner.retry import Errors, retrying
+from provisioner.threads import WIDTH
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
+    total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patience:
+    attempts: int
+    timeout_s: float
+    longest_hold_s: float  # the longest rate limit worth waiting out
+
+
+PATIENT = Patience(attempts=8, timeout_s=20, longest_hold_s=600)
+BRIEF = Patience(attempts=4, timeout_s=10, longest_hold_s=65)
+ONCE = Patience(attempts=1, timeout_s=10, longest_hold_s=0)
+GLANCE = Patience(attempts=2, timeout_s=2, longest_hold_s=0)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: Any
+    has_more: bool = False
+
+    @property
+    def message(self) -> str:
+        said = self.body.get("message") if isinstance(self.body, dict) else None
+        return f"{self.status} {said}" if said else str(self.status)
+
+
+class Transport:
+    def __init__(self, api_url: str, clock: Clock, log: Log) -> None:
+        self._api_url = api_url
+        self._clock = clock
+        self._log = log
+        self._pool = _pool_for(api_url)
+        self._limiter = Limiter(clock)
+        self._cache: dict[tuple[str, str], tuple[str, Reply]] = {}
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        token: str,
+        patience: Patience,
+        query: Mapping[str, str | int] | None = None,
+        body: object = None,
+        repeatable: bool = True,
+    ) -> Reply:
+        """Any definite answer is returned, a 4xx too. The lack of one raises Transient."""
+        url = self._api_url + path + (f"?{urlencode(query)}" if query else "")
+        retried: Errors = Transient if repeatable else Throttled
+        retry = retrying(self._clock, attempts=patience.attempts, on=retried)
+        points = 1 if method == "GET" else 5
+
+        # A limit too long to wait out must end the retries, so it is returned, not raised.
+        def attempt() -> Reply | Throttled:
+            try:
+                self._limiter.acquire(token, points, patience.longest_hold_s)
+            except Throttled as error:
+                return error
+            return self._send(method, url, token, body, patience.timeout_s)
+
+        outcome = retry(attempt)
+        if isinstance(outcome, Throttled):
+            raise outcome
+        return outcome
+
+    def _send(self, method: str, url: str, token: str, body: object, timeout_s: float) -> Reply:
+        headers = {
+            "Accept": "application/vnd.github+json",
+            "Authorization": f"Bearer {token}",
+            "User-Agent": f"provisioner/{__version__}",
+            "X-GitHub-Api-Version": "2022-11-28",
+        }
+        # A 304 does not count against the hourly limit.
+        cached = self._cache.get((token, url)) if method == "GET" else None
+        if cached:
+            headers["If-None-Match"] = cached[0]
+        try:
+            response = self._pool.request(
+                method,
+                url,
+                headers=headers,
+                json=body,
+                timeout=timeout_s,
+                retries=_FOLLOW_REDIRECTS_ONLY,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise self._silence(getattr(error, "reason", None) or error) from None
+        if cached and response.status == 304:
+            return cached[1]
+        reply = self._read(response, token)
+        if method == "GET" and reply.status == 200 and "ETag" in response.headers:
+            self._cache[token, url] = (response.headers["ETag"], reply)
+        return reply
+
+    def _silence(self, cause: object) -> ProvisionerError:
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            return ProvisionerError(
+                f"The certificate of {self._api_url} is not trusted ({cause}). "
+                "Point SSL_CERT_FILE at your certificate authority's bundle."
+            )
+        return NoAnswer(
+            f"GitHub did not answer at {self._api_url} ({cause}). "
+            "Check its status, GITHUB_API_URL and any proxy, then run again."
+        )
+
+    def _read(self, response: urllib3.BaseHTTPResponse, token: str) -> Reply:
+        try:
+            body = json.loads(response.data)
+        except ValueError:
+            body = None
+        reply = Reply(response.status, body, 'rel="next"' in response.headers.get("Link", ""))
+        if reply.status >= 500 or (reply.status in (200, 201) and body is None):
+            raise NoAnswer(
+                f"GitHub gave no usable answer ({reply.message}). Check its status, then run again."
+            )
+        if (hold_s := self._hold_s(reply, response.headers)) is not None:
+            self._limiter.hold(token, hold_s)
+            self._log.info(f"GitHub's rate limit asks for a pause of {spell_duration(hold_s)}.")
+            raise Throttled(f"GitHub is limiting this token ({reply.message}). Run again later.")
+        return reply
+
+    def _hold_s(self, reply: Reply, headers: Mapping[str, str]) -> float | None:
+        if reply.status not in (403, 429):
+            return None
+        if headers.get("Retry-After", "").isdecimal():
+            return int(headers["Retry-After"])
+        reset = headers.get("X-RateLimit-Reset", "")
+        if headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+            return max(1, int(reset) - self._clock.now())
+        return 60 if reply.status == 429 or "rate limit" in reply.message.lower() else None
+
+
+def _pool_for(api_url: str) -> urllib3.PoolManager:
+    try:
+        target = urllib3.util.parse_url(api_url)
+    except ValueError:
+        raise InputError(f"GITHUB_API_URL is {api_url!r}. Give a valid URL.") from None
+    options: dict[str, Any] = {"maxsize": WIDTH}
+    if target.scheme == "https":
+        options["ssl_context"] = _trust()
+    proxy = getproxies_environment().get(target.scheme or "")
+    if not proxy or proxy_bypass(target.netloc or ""):
+        return urllib3.PoolManager(**options)
+    try:
+        via = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        if via.auth:
+            options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=unquote(via.auth))
+        return urllib3.ProxyManager(via._replace(auth=None).url, **options)
+    except (ValueError, urllib3.exceptions.HTTPError):
+        # The value can hold a password, so it is not shown.
+        raise InputError(
+            f"{target.scheme}_proxy is not usable. Give a URL such as http://proxy:3128."
+        ) from None
+
+
+def _trust() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    for name in _CA_VARIABLES:
+        if path := os.environ.get(name):
+            try:
+                context.load_verify_locations(cafile=path)
+            except OSError as error:
+                raise InputError(
+                    f"{name} is {path!r}, which cannot be loaded ({error}). Give a PEM file."
+                ) from None
+    return context

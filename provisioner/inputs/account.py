@@ -1,0 +1,118 @@
+"""Settings, from the inputs and the variables that a workflow run provides."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from provisioner.errors import InputError
+from provisioner.inputs.fields import Fields, Form, trim
+from provisioner.inputs.keys import REGION
+from provisioner.lease import MANUAL, Run
+from provisioner.settings import AwsSettings, Settings
+
+SECRET_INPUTS = (
+    "github-token",
+    "gh-personal-access-token",
+    "workflow-token",
+    "aws-access-key",
+    "aws-secret-key",
+)
+UNSET_SECRET_HINT = (
+    "A secret reads as empty when it is not set, is misspelled, or the run comes from a fork"
+)
+
+_OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+_REPOSITORY = Form(_OWNER + r"/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}", "a repository as owner/name")
+_RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
+_URL = Form(r"https?://[!-~]+", "a URL that starts with https://")
+
+
+def read_settings(inputs: Fields, environ: Mapping[str, str]) -> Settings:
+    repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository")
+    if repository is None:
+        raise InputError(
+            "The repository is not known. Set GITHUB_REPOSITORY, or pass --repository owner/name."
+        )
+    server_url = _url(environ, "GITHUB_SERVER_URL") or "https://github.com"
+    return Settings(
+        repository=repository,
+        run=_run(environ),
+        server_url=server_url,
+        api_url=_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
+        token=_secret(inputs, "github-token") or _secret(inputs, "gh-personal-access-token"),
+        workflow_token=_secret(inputs, "workflow-token"),
+        organization=_organization(inputs, repository),
+        runner_group_id=inputs.number("runner-group-id", 1, most=2**31 - 1),
+        own_runner=environ.get("RUNNER_NAME"),
+        aws=_aws(inputs, environ),
+    )
+
+
+def default_region(environ: Mapping[str, str]) -> str:
+    return (
+        _variable(environ, "AWS_REGION", REGION)
+        or _variable(environ, "AWS_DEFAULT_REGION", REGION)
+        or "us-east-1"
+    )
+
+
+def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "") -> str | None:
+    value = trim(environ.get(name, ""))
+    if value and not re.fullmatch(form.pattern, value):
+        named = f"{flag} (or {name})" if flag else name
+        raise InputError(f"{named} is {value!r}. Give {form.described}.")
+    return value or None
+
+
+def _url(environ: Mapping[str, str], name: str) -> str | None:
+    url = _variable(environ, name, _URL)
+    return url and url.rstrip("/")
+
+
+def _api_url_of(server_url: str) -> str:
+    host = urlsplit(server_url).netloc.lower()
+    if host == "github.com" or host.endswith(".ghe.com"):
+        return f"https://api.{host}"
+    return f"{server_url}/api/v3"
+
+
+def _run(environ: Mapping[str, str]) -> Run:
+    run_id = _variable(environ, "GITHUB_RUN_ID", _RUN_ID, flag="--run")
+    if run_id is None or run_id == MANUAL:
+        return Run()
+    attempt = _variable(environ, "GITHUB_RUN_ATTEMPT", Form("[0-9]{1,9}", "a number"))
+    return Run(run_id, int(attempt or 1))
+
+
+def _secret(inputs: Fields, key: str) -> str | None:
+    value = inputs.text(key)
+    if value and not re.fullmatch(r"[!-~]+", value):
+        raise inputs.error(
+            key, "holds a space, a line break or a non-ASCII character. Store the secret again"
+        )
+    return value
+
+
+def _organization(inputs: Fields, repository: str) -> str | None:
+    name = inputs.text("organization", Form(_OWNER, "the name of an organization"))
+    owner = repository.partition("/")[0]
+    if name and name.lower() != owner.lower():
+        raise inputs.error(
+            "organization",
+            f"is {name!r}, whose runners cannot take jobs of {repository}. "
+            f"Give {owner!r}, or remove it to register with the repository",
+        )
+    return name
+
+
+def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
+    access_key, secret_key = _secret(inputs, "aws-access-key"), _secret(inputs, "aws-secret-key")
+    if (access_key is None) != (secret_key is None):
+        missing = "AWS_SECRET_KEY" if access_key else "AWS_ACCESS_KEY"
+        raise inputs.error(
+            missing,
+            f"is empty, but the other half of the key pair is set. Give both or neither. "
+            f"{UNSET_SECRET_HINT}",
+        )
+    endpoint_url = _url(environ, "AWS_ENDPOINT_URL_EC2") or _url(environ, "AWS_ENDPOINT_URL")
+    return AwsSettings(access_key=access_key, secret_key=secret_key, endpoint_url=endpoint_url)

@@ -1,0 +1,91 @@
+"""What one start has made or may have made. Entries are written before the call that they cover."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from provisioner.errors import ProvisionerError
+from provisioner.model import Machine, Place
+
+
+class Closed(ProvisionerError):
+    """The rollback has begun, so nothing more may be made."""
+
+
+@dataclass(eq=False)
+class Claim:
+    """One runner name, which at most one machine is meant to bear."""
+
+    name: str
+    runner_id: int | None = None
+    registered: bool = True  # GitHub may hold a runner of this name
+    wanted: bool = True
+    unsettled: Place | None = None  # a launch there has had no answer
+    calling: bool = False
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closed = False
+        self._claims: dict[str, Claim] = {}
+        self._live: dict[str, Machine] = {}
+        self._ended: set[str] = set()
+        self._places: set[Place] = set()
+
+    def claim(self, name: str) -> Claim:
+        with self._lock:
+            self.check_open()
+            return self._claims.setdefault(name, Claim(name))
+
+    @contextmanager
+    def calling(self, claim: Claim, launch_in: Place | None = None) -> Iterator[None]:
+        """Brackets a call that makes something, so that a rollback knows to wait for it."""
+        with self._lock:
+            self.check_open()
+            claim.calling = True
+            if launch_in:
+                claim.unsettled = launch_in
+                self._places.add(launch_in)
+        try:
+            yield
+        finally:
+            claim.calling = False
+
+    def add(self, machine: Machine) -> None:
+        """Records a machine, if it bears one of our names."""
+        with self._lock:
+            claim = self._claims.get(machine.lease.runner) if machine.lease else None
+            if claim is None:
+                return
+            if machine.id not in self._ended:
+                self._live.setdefault(machine.id, machine)
+            if claim.unsettled == machine.place:
+                claim.unsettled = None
+
+    def ended(self, machines: Iterable[Machine]) -> None:
+        with self._lock:
+            for machine in machines:
+                self._ended.add(machine.id)
+                self._live.pop(machine.id, None)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise Closed("Start is rolling back.")
+
+    def claims(self) -> list[Claim]:
+        with self._lock:
+            return list(self._claims.values())
+
+    def live(self, place: Place | None = None) -> list[Machine]:
+        with self._lock:
+            return [machine for machine in self._live.values() if place in (None, machine.place)]
+
+    def places(self) -> list[Place]:
+        with self._lock:
+            return sorted(self._places)

@@ -1,0 +1,142 @@
+"""Registrations with GitHub, and the boot script that carries one to a machine."""
+
+import base64
+import hashlib
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+
+from provisioner.boot.render import Enrolment, boot_script
+from provisioner.context import Context
+from provisioner.errors import Denied, InputError, NoAnswer, Throttled
+from provisioner.github.client import NameTaken
+from provisioner.github.downloads import find_downloads
+from provisioner.github.groups import check_group
+from provisioner.github.transport import PATIENT, Patience
+from provisioner.launch.ledger import Claim, Ledger
+from provisioner.launch.slot import MOST_BAD_MACHINES
+from provisioner.lease import Lease
+from provisioner.model import Downloads, Offer, Payload, Request
+from provisioner.retry import retrying
+
+# GitHub does not say how long an unused config lasts, and some have gone within minutes.
+FRESH_S = 300
+
+
+@dataclass(frozen=True)
+class Registration:
+    claim: Claim
+    enrolment: Enrolment
+    minted_at: float
+
+
+class Registrar:
+    def __init__(self, context: Context, ledger: Ledger, requests: Sequence[Request]) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._requests = requests
+        self._downloads: Downloads = {}
+        self._group = ""
+        # A runner that is up early must not idle out while start waits for the others.
+        boots = [source.limits.boot_s for request in requests for source in request.sources]
+        alone = sum(request.count for request in requests) == 1
+        self._grace_s = 0 if alone else MOST_BAD_MACHINES * max(boots)
+
+    def validate(self) -> None:
+        """Before any call, with room left for a config and download links of a real size."""
+        filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
+        for request in self._requests:
+            enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
+            for source in request.sources:
+                script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
+                try:
+                    self._context.backend(source.place).validate(source, script)
+                except InputError as error:
+                    raise InputError(f"The entry for {request.label!r}: {error}") from None
+
+    def prepare(self) -> None:
+        github, log = self._context.github, self._context.log
+        self._group = check_group(github, log) or ""
+        self._downloads = find_downloads(github)
+        for download in self._downloads.values():
+            log.hide(download.token)
+
+    def registration_for(
+        self, request: Request, offer: Offer, kept: Registration | None
+    ) -> Registration:
+        """The kept one, from a refused offer, if it still suits; otherwise a new one."""
+        labels = _labels(request, offer)
+        if kept is not None:
+            fresh = self._context.clock.now() - kept.minted_at < FRESH_S
+            if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
+                return kept
+            kept.claim.wanted = False
+        retry = retrying(self._context.clock, attempts=PATIENT.attempts, on=(NoAnswer, NameTaken))
+        return retry(self._register, labels, request.one_job)
+
+    def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
+        settings = self._context.settings
+        deadline = int(self._context.clock.now()) + offer.source.limits.lifetime_s
+        lease = Lease(
+            repository=settings.repository,
+            run=settings.run,
+            label=request.label,
+            runner=registration.claim.name,
+            expires=datetime.fromtimestamp(deadline, timezone.utc),
+        )
+        if offer.architecture not in self._downloads:
+            self._context.log.warn(
+                f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
+                "boot will fail unless the image has the runner in /opt/actions-runner."
+            )
+        script = boot_script(
+            offer.source,
+            registration.enrolment,
+            self._downloads,
+            deadline=deadline,
+            grace_s=self._grace_s,
+        )
+        return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
+
+    def revoke(self, claim: Claim, patience: Patience) -> None:
+        claim.wanted = False
+        if not claim.registered:
+            return
+        github, still_coming, runner_id = self._context.github, claim.calling, claim.runner_id
+        if runner_id is None and (runner := github.runner(claim.name, None, patience)):
+            runner_id = runner.id
+        if runner_id is not None:
+            github.remove(runner_id, patience)
+        claim.registered = runner_id is None and still_coming
+
+    def _register(self, labels: tuple[str, ...], one_job: bool) -> Registration:
+        """Each try has a new name: after a lost reply the old is taken, and its config gone."""
+        context = self._context
+        claim = self._ledger.claim(context.settings.run.new_runner_name())
+        claim.wanted = False
+        enrolment = Enrolment(
+            name=claim.name, labels=labels, url=context.github.registration_url, group=self._group
+        )
+        try:
+            with self._ledger.calling(claim):
+                if one_job:
+                    runner, config = context.github.mint(claim.name, labels)
+                    claim.runner_id = runner.id
+                    enrolment = replace(enrolment, jit_config=config)
+                else:
+                    enrolment = replace(enrolment, token=context.github.registration_token())
+        except (Denied, Throttled):
+            claim.registered = False
+            raise
+        context.log.hide(enrolment.jit_config or enrolment.token)
+        claim.wanted = True
+        return Registration(claim, enrolment, context.clock.now())
+
+
+def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
+    """A just-in-time runner gets no default labels from GitHub, which ignores letter case."""
+    labels: dict[str, str] = {}
+    for label in (*request.labels, "self-hosted", "Linux", offer.architecture.upper()):
+        labels.setdefault(label.lower(), label)
+    return tuple(labels.values())

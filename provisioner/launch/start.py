@@ -1,0 +1,119 @@
+"""The rounds of a start, and the rollback that guards them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from provisioner.context import Context
+from provisioner.errors import InputError, ProvisionerError, explain
+from provisioner.github.transport import BRIEF
+from provisioner.interrupt import GRACE_S
+from provisioner.launch.ledger import Claim, Ledger
+from provisioner.launch.registrar import Registrar
+from provisioner.launch.rollback import Rollback, end_machines
+from provisioner.launch.slot import Slot
+from provisioner.launch.walk import Walker
+from provisioner.launch.watch import Watcher
+from provisioner.model import Machine, Request
+from provisioner.threads import gather, spawn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started:
+    label: str
+    runner: str
+    runner_id: int | None
+    machine: Machine
+
+
+def start(context: Context, requests: Sequence[Request]) -> list[Started]:
+    """One result for each runner, in the order of the requests."""
+    if not requests:
+        return []
+    ledger = Ledger()
+    registrar = Registrar(context, ledger, requests)
+    registrar.validate()
+    work = spawn(_Rounds(context, ledger, registrar, requests).run)
+    context.interrupt.wait(work, grace_s=0)
+    error: BaseException | None
+    if context.interrupt.name is not None:
+        error = ProvisionerError(f"Start was interrupted by {context.interrupt.name}.")
+    elif (error := work.exception()) is None:
+        return work.result()
+    ledger.close()
+    message = explain(error)
+    if ledger.claims():
+        context.log.info("Start did not succeed; removing what it made.")
+        rollback = Rollback(context, ledger, registrar)
+        context.interrupt.wait(spawn(rollback.run), grace_s=GRACE_S)
+        message += "\n" + (rollback.leftovers() or "Nothing was left running.")
+    refused = isinstance(error, InputError) and not ledger.places()
+    raise (InputError if refused else ProvisionerError)(message) from error
+
+
+class _Rounds:
+    def __init__(
+        self, context: Context, ledger: Ledger, registrar: Registrar, requests: Sequence[Request]
+    ) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._registrar = registrar
+        self._slots = [Slot(request) for request in requests for _ in range(request.count)]
+        self._walker = Walker(context, ledger, registrar)
+        self._watcher = Watcher(context, ledger, self._walker, self._slots)
+        self._revoked: set[Claim] = set()
+
+    def run(self) -> list[Started]:
+        self._registrar.prepare()
+        while True:
+            gather(self._walker.fill, [slot for slot in self._slots if slot.attempt is None])
+            online = self._watcher.check()
+            self._ledger.check_open()
+            ended_strays = self._end_strays()
+            self._revoke_unwanted()
+            if online and not ended_strays:
+                self._warn_of_loose_ends()
+                return self._results()
+            self._context.clock.sleep(self._watcher.pause_s())
+            self._ledger.check_open()
+
+    def _end_strays(self) -> bool:
+        """Machines of this start that no slot holds: bad ones, and those of lost launches."""
+        held = frozenset(slot.attempt.machine.id for slot in self._slots if slot.attempt)
+        places = {machine.place for machine in self._ledger.live() if machine.id not in held}
+        for place in places:
+            for failure in end_machines(self._context, self._ledger, place, keep=held):
+                raise ProvisionerError(f"Could not terminate {failure.machine}: {failure.reason}")
+        return bool(places)
+
+    def _revoke_unwanted(self) -> None:
+        def revoke(claim: Claim) -> None:
+            self._revoked.add(claim)
+            with suppress(ProvisionerError):  # its machine is gone, and stop tries again
+                self._registrar.revoke(claim, BRIEF)
+
+        gather(
+            revoke, [c for c in self._ledger.claims() if not c.wanted and c not in self._revoked]
+        )
+
+    def _warn_of_loose_ends(self) -> None:
+        for claim in self._ledger.claims():
+            if claim.unsettled:
+                self._context.log.warn(
+                    f"A launch in {claim.unsettled} got no answer, and no machine of it was "
+                    "found. If there is one, the stop step ends it."
+                )
+            if claim.registered and not claim.wanted:
+                self._context.log.warn(f"The unused registration {claim.name} is left to stop.")
+
+    def _results(self) -> list[Started]:
+        return [
+            Started(
+                label=slot.request.label,
+                runner=slot.attempt.claim.name,
+                runner_id=slot.attempt.claim.runner_id,
+                machine=slot.attempt.machine,
+            )
+            for slot in self._slots
+            if slot.attempt
+        ]

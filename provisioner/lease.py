@@ -1,0 +1,82 @@
+"""The marks on a machine that say whose it is and when it expires. This is the stored format."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+SCHEMA = "1"
+MANUAL = "manual"
+
+_RUNNER_NAME = re.compile(r"provisioner-(\d+|manual)-\d+-[0-9a-f]{8}")
+_RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A workflow run, or MANUAL for a start made outside one."""
+
+    id: str = MANUAL
+    attempt: int = 1
+
+    def __str__(self) -> str:
+        return MANUAL if self.id == MANUAL else f"{self.id}/{self.attempt}"
+
+    def new_runner_name(self) -> str:
+        return f"provisioner-{self.id}-{self.attempt}-{secrets.token_hex(4)}"
+
+    def new_label(self) -> str:
+        return f"gpu-{self.id}-{self.attempt}-{secrets.token_hex(2)}"
+
+    def owns(self, runner_name: str) -> bool:
+        """Whether any attempt of this run made the runner."""
+        match = _RUNNER_NAME.fullmatch(runner_name)
+        return match is not None and match[1] == self.id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease:
+    repository: str
+    run: Run
+    label: str
+    runner: str
+    expires: datetime
+
+    def belongs_to(self, repository: str, run: Run) -> bool:
+        return self.repository.lower() == repository.lower() and self.run.id == run.id
+
+    def fields(self) -> dict[str, str]:
+        return {
+            "schema": SCHEMA,
+            "repository": self.repository,
+            "run": str(self.run),
+            "label": self.label,
+            "runner": self.runner,
+            "expires": self.expires.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        }
+
+
+def read_lease(fields: Mapping[str, str]) -> Lease | None:
+    """None for fields that are damaged or of another schema: such a machine is not ours to end."""
+    try:
+        if fields["schema"] != SCHEMA:
+            return None
+        expires = datetime.fromisoformat(fields["expires"].replace("Z", "+00:00"))
+        return Lease(
+            repository=fields["repository"],
+            run=_read_run(fields["run"]),
+            label=fields["label"],
+            runner=fields["runner"],
+            expires=expires if expires.tzinfo else expires.replace(tzinfo=timezone.utc),
+        )
+    except (KeyError, ValueError):
+        return None
+
+
+def _read_run(text: str) -> Run:
+    if text == MANUAL:
+        return Run()
+    if match := _RUN.fullmatch(text):
+        return Run(match[1], int(match[2]))
+    raise ValueError(text)

@@ -1,0 +1,148 @@
+"""What is asked for, what can be tried, and what a launch made."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from provisioner.lease import Lease
+
+EC2 = "ec2"
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """Where machines can be listed, such as an EC2 region."""
+
+    backend: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Market(Enum):
+    SPOT = "spot"
+    ON_DEMAND = "on-demand"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    lifetime_s: int = 6 * 3600
+    boot_s: int = 600
+    idle_s: int = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One way to get machines: an entry, or one of its fallback items."""
+
+    place: Place
+    limits: Limits = Limits()
+    pre_runner_script: str = field(default="", repr=False)
+    tags: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Disk:
+    size_gib: int
+    device: str | None = None  # None: the image's root device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ec2Source(Source):
+    types: tuple[str, ...]
+    image: str
+    markets: tuple[Market, ...] = (Market.SPOT, Market.ON_DEMAND)
+    disk: Disk | None = None
+    subnets: tuple[str, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    instance_profile: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    labels: tuple[str, ...]
+    sources: tuple[Source, ...]
+    count: int = 1
+    one_job: bool = True
+
+    @property
+    def label(self) -> str:
+        """The label that goes into the lease, and by which stop selects."""
+        return self.labels[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    source: Source
+    machine_type: str
+    market: Market
+    architecture: str  # in GitHub's spelling: x64 or arm64
+    zone: str | None = None
+    subnet: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.source.place
+
+    def __str__(self) -> str:
+        subnet = f" ({self.subnet})" if self.subnet else ""
+        return f"{self.machine_type} {self.market.value} in {self.zone or self.place}{subnet}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal:
+    reason: str
+    remedy: str
+    permanent: bool  # waiting would not change the answer
+    rules_out: Callable[[Offer], bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Payload:
+    lease: Lease
+    script: str = field(repr=False)
+    token: str  # sending the same payload again must not make a second machine
+
+
+class State(Enum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPED = "stopped"
+    ENDED = "ended"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    id: str
+    place: Place
+    state: State
+    lease: Lease | None
+    machine_type: str
+    market: Market
+    zone: str
+    launched_at: float
+    state_reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.machine_type} {self.market.value} in {self.zone})"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A machine that could not be ended."""
+
+    machine: Machine
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Download:
+    """A runner archive and the checksum that it must have."""
+
+    url: str
+    sha256: str
+    token: str = field(default="", repr=False)
+
+
+Downloads = Mapping[str, Download]  # by architecture

@@ -1,0 +1,69 @@
+"""What the action and the command line share: inputs in, a start or a stop out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from provisioner.backends import open_backends
+from provisioner.clock import Clock, SystemClock
+from provisioner.context import Context
+from provisioner.errors import InputError
+from provisioner.github.client import GitHub
+from provisioner.github.transport import Transport
+from provisioner.inputs.account import (
+    SECRET_INPUTS,
+    UNSET_SECRET_HINT,
+    default_region,
+    read_settings,
+)
+from provisioner.inputs.fields import Fields, trim
+from provisioner.inputs.runs_on_list import read_requests, read_selection
+from provisioner.interrupt import Interrupt
+from provisioner.log import Log
+from provisioner.model import Request
+from provisioner.selection import Selection
+
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Process:
+    """The surroundings of one invocation, which the demo and the tests supply themselves."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    log: Log
+    clock: Clock = field(default_factory=SystemClock)
+    interrupt: Interrupt = field(default_factory=Interrupt)
+
+
+def prepare_start(inputs: Fields, process: Process) -> tuple[Context, list[Request]]:
+    context = _connect(inputs, process)
+    region = default_region(process.environ)
+    requests = read_requests(inputs, context.settings.run, region, process.log.warn)
+    if requests and context.settings.token is None:
+        raise InputError(
+            "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty. "
+            f"Give a token that may manage runners. {UNSET_SECRET_HINT}."
+        )
+    return context, requests
+
+
+def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
+    return _connect(inputs, process), read_selection(inputs, default_region(process.environ))
+
+
+def _connect(inputs: Fields, process: Process) -> Context:
+    log, clock = process.log, process.clock
+    for secret in (
+        *(inputs.values.get(key) for key in SECRET_INPUTS),
+        *(process.environ.get(name) for name in _SECRET_VARIABLES),
+    ):
+        log.hide(trim(secret) if isinstance(secret, str) else None)
+    settings = read_settings(inputs, process.environ)
+    return Context(
+        settings=settings,
+        github=GitHub(settings, Transport(settings.api_url, clock, log)),
+        backend=open_backends(settings, clock, log),
+        clock=clock,
+        log=log,
+        interrupt=process.interrupt,
+    )

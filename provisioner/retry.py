@@ -1,0 +1,26 @@
+"""Bounded retries of named errors."""
+
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential_jitter,
+)
+
+from provisioner.clock import Clock
+from provisioner.errors import Transient
+
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+
+def retrying(
+    clock: Clock, *, attempts: int, on: Errors = Transient, longest_pause_s: float = 15
+) -> Retrying:
+    """Pauses double from half a second. The last error is raised as it is."""
+    return Retrying(
+        retry=retry_if_exception_type(on),
+        stop=stop_after_attempt(attempts),
+        wait=wait_exponential_jitter(0.5, max=longest_pause_s, jitter=0.5),
+        sleep=clock.sleep,
+        reraise=True,
+    )

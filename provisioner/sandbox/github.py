@@ -1,0 +1,204 @@
+"""A stand-in for the part of GitHub's REST API that provisioner uses."""
+
+import hashlib
+import itertools
+import json
+import re
+import secrets
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from provisioner.clock import Clock
+from provisioner.sandbox import shapes
+from provisioner.sandbox.github_state import Group, Job, Runner
+from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
+from provisioner.sandbox.shapes import Json
+
+_RUNNERS = r"/(repos/[^/]+/[^/]+|orgs/[^/]+)/actions/runners"
+_GROUP = r"/orgs/[^/]+/actions/runner-groups/(\d+)"
+_ROUTES = {
+    "mint": ("POST", _RUNNERS + "/generate-jitconfig"),
+    "registration_token": ("POST", _RUNNERS + "/registration-token"),
+    "downloads": ("GET", _RUNNERS + "/downloads"),
+    "list_runners": ("GET", _RUNNERS),
+    "get_runner": ("GET", _RUNNERS + r"/(\d+)"),
+    "delete_runner": ("DELETE", _RUNNERS + r"/(\d+)"),
+    "group": ("GET", _GROUP),
+    "group_repositories": ("GET", _GROUP + "/repositories"),
+    "jobs": ("GET", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/jobs"),
+    "release": ("GET", "/repos/actions/runner/releases/latest"),
+    "repository": ("GET", "/repos/([^/]+/[^/]+)"),
+}
+_OPEN_TO_WORKFLOWS = ("jobs", "release", "repository")
+
+
+def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
+    body = {"message": message, "documentation_url": "https://docs.github.com/rest"}
+    return Answer.json(status, body, headers)
+
+
+def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) -> Effect:
+    return reply(error(status, message, headers))
+
+
+class GitHub(Service):
+    def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
+        super().__init__(clock, lock, tick)
+        self.token = f"ghp_{secrets.token_hex(18)}"
+        self.workflow_token = f"ghs_{secrets.token_hex(18)}"
+        self.prefix = ""  # /api/v3 on Enterprise Server
+        self.private = False
+        self.runners: dict[int, Runner] = {}
+        self.jobs: list[Job] = []
+        self.groups = {1: Group()}
+        self.registration_tokens: dict[str, str] = {}  # to the scope of each
+        self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
+        self.checksums_in = {"downloads", "digest", "notes"}
+        self.download_token = ""
+        self._ids = itertools.count(1)
+
+    def add_runner(self, name: str, scope: str, labels: Sequence[str], **state: Any) -> Runner:
+        runner = Runner(id=next(self._ids), name=name, scope=scope, labels=list(labels), **state)
+        self.runners[runner.id] = runner
+        return runner
+
+    def begin_job(self, runner: Runner, run_id: int) -> Job:
+        runner.busy = True
+        job = Job(
+            run_id=run_id, status="in_progress", runner_name=runner.name, labels=runner.labels
+        )
+        self.jobs.append(job)
+        return job
+
+    def finish_job(self, runner: Runner, job: Job) -> None:
+        job.status, job.completed_at, runner.busy = "completed", self.clock.now(), False
+        if runner.ephemeral:
+            self.runners.pop(runner.id, None)
+
+    def identify(self, call: Call) -> str:
+        if call.path.startswith("/_archive/"):
+            return "archive"
+        return next((name for name in _ROUTES if self._match(name, call)), "unknown")
+
+    def serve(self, call: Call) -> Answer:
+        token = call.headers.get("authorization", "").removeprefix("Bearer ")
+        if call.operation == "archive":
+            allowed = token == self.download_token
+            return Answer(200, self.archives[call.path.split("/")[2]]) if allowed else Answer(403)
+        if token not in (self.token, self.workflow_token):
+            return error(401, "Bad credentials")
+        match = self._match(call.operation, call)
+        if match is None:
+            return error(404, "Not Found")
+        if token == self.workflow_token and call.operation not in _OPEN_TO_WORKFLOWS:
+            return error(403, "Resource not accessible by integration")
+        answer: Answer = getattr(self, f"_{call.operation}")(call, *match.groups())
+        if answer.status != 200:
+            return answer
+        tag = f'"{hashlib.sha256(answer.body).hexdigest()}"'
+        if call.headers.get("if-none-match") == tag:
+            return Answer(304, headers={"ETag": tag})
+        return Answer(200, answer.body, {**answer.headers, "ETag": tag})
+
+    def _match(self, name: str, call: Call) -> re.Match[str] | None:
+        method, pattern = _ROUTES.get(name, ("", ""))
+        return re.fullmatch(self.prefix + pattern, call.path) if method == call.method else None
+
+    def _mint(self, call: Call, scope: str) -> Answer:
+        asked = json.loads(call.body)
+        name, labels, group_id = asked["name"], asked["labels"], asked["runner_group_id"]
+        if not 1 <= len(labels) <= 100 or len(name) > 64:
+            return error(422, "Validation Failed")
+        if group_id not in self.groups:
+            return error(404, "Not Found")
+        if any(runner.name == name for runner in self._in(scope)):
+            return error(409, "A runner with the name already exists.")
+        runner = self.add_runner(name, scope, labels, group_id=group_id)
+        config = shapes.jit_config(self.url, runner.id, name)
+        return Answer.json(201, {"runner": runner.json(), "encoded_jit_config": config})
+
+    def _registration_token(self, call: Call, scope: str) -> Answer:
+        token = secrets.token_hex(15).upper()
+        self.registration_tokens[token] = scope
+        expires = shapes.timestamp(self.clock.now() + 3600)
+        return Answer.json(201, {"token": token, "expires_at": expires})
+
+    def _list_runners(self, call: Call, scope: str) -> Answer:
+        found = [r for r in self._in(scope) if call.parameters.get("name", r.name) == r.name]
+        return self._page(call, "runners", [runner.json() for runner in found])
+
+    def _get_runner(self, call: Call, scope: str, number: str) -> Answer:
+        runner = next((r for r in self._in(scope) if r.id == int(number)), None)
+        return Answer.json(200, runner.json()) if runner else error(404, "Not Found")
+
+    def _delete_runner(self, call: Call, scope: str, number: str) -> Answer:
+        runner = next((r for r in self._in(scope) if r.id == int(number)), None)
+        if runner is None:
+            return error(404, "Not Found")
+        if runner.busy:
+            return error(422, f"Runner {runner.name} is still running a job")
+        del self.runners[runner.id]
+        return Answer(204)
+
+    def _downloads(self, call: Call, scope: str) -> Answer:
+        items = []
+        for architecture in self.archives:
+            name, url, checksum = self._archive(architecture)
+            item = {"os": "linux", "architecture": architecture, "filename": name}
+            item["download_url"] = url
+            if "downloads" in self.checksums_in:
+                item["sha256_checksum"] = checksum
+            if self.download_token:
+                item["temp_download_token"] = self.download_token
+            items.append(item)
+        return Answer.json(200, items)
+
+    def _release(self, call: Call) -> Answer:
+        notes = ""
+        assets: list[Json] = []
+        for architecture in self.archives:
+            name, url, checksum = self._archive(architecture)
+            digest = f"sha256:{checksum}" if "digest" in self.checksums_in else None
+            assets.append({"name": name, "browser_download_url": url, "digest": digest})
+            if "notes" in self.checksums_in:
+                notes += f"- {name} <!-- BEGIN SHA linux-{architecture} -->{checksum}\n"
+        return Answer.json(200, shapes.release(self.url, notes, assets))
+
+    def _group(self, call: Call, number: str) -> Answer:
+        group = self.groups.get(int(number))
+        if group is None:
+            return error(404, "Not Found")
+        return Answer.json(200, group.json(self.url, int(number)))
+
+    def _group_repositories(self, call: Call, number: str) -> Answer:
+        names = self.groups[int(number)].repositories or []
+        found = [shapes.repository(self.url, name, self.private) for name in names]
+        return self._page(call, "repositories", found)
+
+    def _repository(self, call: Call, full_name: str) -> Answer:
+        return Answer.json(200, shapes.repository(self.url, full_name, self.private))
+
+    def _jobs(self, call: Call, run_id: str) -> Answer:
+        jobs = [job for job in self.jobs if job.run_id == int(run_id)]
+        if call.parameters.get("filter") != "all":
+            jobs = [job for job in jobs if job.attempt == max(other.attempt for other in jobs)]
+        return self._page(call, "jobs", [job.json(self.url, n) for n, job in enumerate(jobs, 1)])
+
+    def _in(self, scope: str) -> list[Runner]:
+        return [r for r in list(self.runners.values()) if r.scope.lower() == scope.lower()]
+
+    def _archive(self, architecture: str) -> tuple[str, str, str]:
+        name = f"actions-runner-linux-{architecture}-2.999.0.tar.gz"
+        checksum = hashlib.sha256(self.archives[architecture]).hexdigest()
+        return name, f"{self.url}/_archive/{architecture}/{name}", checksum
+
+    def _page(self, call: Call, key: str, items: Sequence[Json]) -> Answer:
+        size = min(100, int(call.parameters.get("per_page", 30)))
+        page = int(call.parameters.get("page", 1))
+        link = f'<{self.url}{call.path}?per_page={size}&page={page + 1}>; rel="next"'
+        return Answer.json(
+            200,
+            {"total_count": len(items), key: items[(page - 1) * size : page * size]},
+            {"Link": link} if page * size < len(items) else {},
+        )

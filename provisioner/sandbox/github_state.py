@@ -1,0 +1,77 @@
+"""What the GitHub stand-in remembers, and how each thing appears in a reply."""
+
+from dataclasses import dataclass, field
+
+from provisioner.sandbox import shapes
+from provisioner.sandbox.shapes import Json
+
+
+@dataclass(kw_only=True)
+class Runner:
+    id: int
+    name: str
+    scope: str  # repos/OWNER/NAME or orgs/NAME
+    labels: list[str]
+    group_id: int = 1
+    online: bool = False
+    busy: bool = False
+    ephemeral: bool = True
+
+    def json(self) -> Json:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "os": "Linux",
+            "status": "online" if self.online else "offline",
+            "busy": self.busy,
+            "ephemeral": self.ephemeral,
+            "runner_group_id": self.group_id,
+            "labels": [{"name": label, "type": "custom"} for label in self.labels],
+        }
+
+
+@dataclass(kw_only=True)
+class Job:
+    run_id: int
+    attempt: int = 1
+    status: str = "queued"
+    runner_name: str | None = None
+    labels: list[str] = field(default_factory=list)
+    completed_at: float | None = None
+
+    def json(self, url: str, number: int) -> Json:
+        return {
+            **shapes.resource(f"{url}/jobs/{number}", "run html check_run", number),
+            **dict.fromkeys(("runner_id", "runner_group_id", "runner_group_name"), None),
+            "head_sha": "0" * 40,
+            "head_branch": "main",
+            "workflow_name": "CI",
+            "created_at": shapes.EPOCH,
+            "started_at": shapes.EPOCH,
+            "name": f"job {number}",
+            "run_id": self.run_id,
+            "run_attempt": self.attempt,
+            "status": self.status,
+            "conclusion": "success" if self.status == "completed" else None,
+            "completed_at": self.completed_at and shapes.timestamp(self.completed_at),
+            "labels": self.labels,
+            "runner_name": self.runner_name,
+        }
+
+
+@dataclass(kw_only=True)
+class Group:
+    name: str = "Default"
+    allows_public: bool = True
+    repositories: list[str] | None = None  # None: all
+
+    def json(self, url: str, number: int) -> Json:
+        return {
+            "id": number,
+            "name": self.name,
+            "visibility": "all" if self.repositories is None else "selected",
+            "default": number == 1,
+            "inherited": False,
+            "runners_url": f"{url}/runners",
+            "allows_public_repositories": self.allows_public,
+        }

@@ -1,0 +1,78 @@
+"""Simulated boots. A machine comes online only as the runner that its user data is for."""
+
+import re
+from dataclasses import dataclass
+
+from provisioner.clock import Clock
+from provisioner.sandbox import shapes
+from provisioner.sandbox.ec2 import Instance
+from provisioner.sandbox.github import GitHub
+from provisioner.sandbox.github_state import Runner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boot:
+    """What becomes of one launch, in seconds from it."""
+
+    online_after_s: float | None = 0
+    dies_after_s: float | None = None
+    state_reason: str = "Client.InstanceInitiatedShutdown"
+    unlisted_for_s: float = 0
+    console: str = ""
+
+
+@dataclass
+class _Machine:
+    instance: Instance
+    boot: Boot
+    tried: bool = False
+    runner: Runner | None = None
+
+
+class Machines:
+    def __init__(self, github: GitHub, clock: Clock) -> None:
+        self.default = Boot()
+        self.next: list[Boot] = []  # taken by the coming launches, in order
+        self._github = github
+        self._clock = clock
+        self._machines: list[_Machine] = []
+
+    def launched(self, instance: Instance) -> None:
+        boot = self.next.pop(0) if self.next else self.default
+        instance.console = boot.console
+        if boot.unlisted_for_s:
+            instance.listed_from = instance.launched_at + boot.unlisted_for_s
+        self._machines.append(_Machine(instance, boot))
+
+    def tick(self) -> None:
+        for machine in list(self._machines):
+            instance, boot = machine.instance, machine.boot
+            age_s = self._clock.now() - instance.launched_at
+            if instance.running and boot.dies_after_s is not None and age_s >= boot.dies_after_s:
+                instance.end(boot.state_reason)
+            if not instance.running:
+                self._machines.remove(machine)
+                if machine.runner:
+                    machine.runner.online = False
+            elif boot.online_after_s is not None and age_s >= boot.online_after_s:
+                self._connect(machine)
+
+    def _connect(self, machine: _Machine) -> None:
+        if machine.tried:
+            return
+        machine.tried = True
+        github, script = self._github, machine.instance.script
+        if config := _setting(script, "JIT_CONFIG"):
+            machine.runner = github.runners.get(shapes.runner_id_in(config))
+        elif scope := github.registration_tokens.get(_setting(script, "REGISTRATION_TOKEN")):
+            labels = _setting(script, "REGISTRATION_LABELS").split(",")
+            name = _setting(script, "REGISTRATION_NAME")
+            machine.runner = github.add_runner(name, scope, labels, ephemeral=False)
+        if machine.runner:
+            machine.runner.online = True
+
+
+def _setting(script: str, name: str) -> str:
+    """Reads values that need no quoting, which these are unless a label is unusual."""
+    match = re.search(rf"\\n{name}=([\w+=/:,.-]*)", script)
+    return match[1] if match else ""

@@ -1,0 +1,164 @@
+"""An HTTP service on loopback that records its calls and fails on request."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from provisioner.clock import Clock
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def json(cls, status: int, data: object, headers: Mapping[str, str] | None = None) -> "Answer":
+        sent = {"Content-Type": "application/json", **(headers or {})}
+        return cls(status, json.dumps(data).encode(), sent)
+
+
+@dataclass(kw_only=True)
+class Call:
+    method: str
+    path: str
+    headers: dict[str, str]  # with names in lower case
+    body: bytes
+    parameters: dict[str, str]
+    at: float
+    operation: str = ""
+    answer: Answer | None = None
+    faulted: bool = False
+
+
+# Gets the call and the means to carry it out. Returning None drops the connection.
+Effect = Callable[[Call, Callable[[], Answer]], Answer | None]
+
+
+def reply(answer: Answer) -> Effect:
+    return lambda call, proceed: answer
+
+
+def lose_reply(call: Call, proceed: Callable[[], Answer]) -> None:
+    proceed()
+
+
+def lose_request(call: Call, proceed: Callable[[], Answer]) -> None:
+    return None
+
+
+@dataclass
+class Fault:
+    operation: str
+    effect: Effect
+    times: int | None
+    when: Callable[[Call], bool]
+
+
+class Service:
+    def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
+        """Calls take effect one at a time under the lock, each after a tick."""
+        self.clock = clock
+        self.lock = lock
+        self.log: list[Call] = []
+        self.faults: list[Fault] = []
+        self._tick = tick
+        self._server = _Server(self)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def fault(
+        self,
+        operation: str,
+        effect: Effect,
+        *,
+        times: int | None = 1,
+        when: Callable[[Call], bool] = lambda call: True,
+    ) -> None:
+        """The operation * matches every call; times=None never runs out."""
+        self.faults.append(Fault(operation, effect, times, when))
+
+    def calls(self, operation: str) -> list[Call]:
+        return [call for call in self.log if call.operation == operation]
+
+    def identify(self, call: Call) -> str:
+        raise NotImplementedError
+
+    def serve(self, call: Call) -> Answer:
+        raise NotImplementedError
+
+    def handle(self, call: Call) -> Answer | None:
+        def proceed() -> Answer:
+            with self.lock:
+                self._tick()
+                return self.serve(call)
+
+        with self.lock:
+            call.operation = self.identify(call)
+            self.log.append(call)
+            fault = self._take_fault(call)
+        call.faulted = fault is not None
+        call.answer = fault.effect(call, proceed) if fault else proceed()
+        return call.answer
+
+    def _take_fault(self, call: Call) -> Fault | None:
+        for fault in self.faults:
+            matches = fault.operation in ("*", call.operation) and fault.times != 0
+            if matches and fault.when(call):
+                fault.times = None if fault.times is None else fault.times - 1
+                return fault
+        return None
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.service = service
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # clients are killed in the middle of calls on purpose
+            super().handle()
+
+    def _respond(self) -> None:
+        service, url = self.server.service, urlsplit(self.path)
+        answer = service.handle(
+            Call(
+                method=self.command,
+                path=url.path,
+                headers={name.lower(): value for name, value in self.headers.items()},
+                body=self.rfile.read(int(self.headers.get("Content-Length", 0))),
+                parameters=dict(parse_qsl(url.query)),
+                at=service.clock.now(),
+            )
+        )
+        if answer is None:
+            self.close_connection = True
+            return
+        self.send_response(answer.status)
+        for name, value in {**answer.headers, "Content-Length": str(len(answer.body))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(answer.body)
+
+    do_GET = do_POST = do_DELETE = _respond
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

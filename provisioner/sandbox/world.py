@@ -1,0 +1,73 @@
+"""The two services and the machines between them."""
+
+import os
+import threading
+from contextlib import ExitStack
+from unittest import mock
+
+from provisioner.clock import Clock, SystemClock
+from provisioner.sandbox.ec2 import Ec2
+from provisioner.sandbox.github import GitHub
+from provisioner.sandbox.machines import Machines
+
+
+class Sandbox:
+    """While it is open, the process's own AWS, GitHub and proxy settings are out of reach."""
+
+    repository = "acme/kernels"
+    run_id = 123
+
+    def __init__(self, clock: Clock | None = None) -> None:
+        self.clock = clock or SystemClock()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "Sandbox":
+        lock = threading.RLock()
+        self.ec2 = Ec2(self.clock, lock, self.tick)
+        self._stack.callback(self.ec2.close)
+        self.github = GitHub(self.clock, lock, self.tick)
+        self._stack.callback(self.github.close)
+        self.machines = Machines(self.github, self.clock)
+        self.ec2.on_launch = self.machines.launched
+        outside = ("AWS_", "GITHUB_", "GH_", "MOTO_", "RUNNER_")
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(outside) and not name.lower().endswith("_proxy")
+        }
+        kept["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
+        self._stack.enter_context(mock.patch.dict(os.environ, kept | self.environ, clear=True))
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._stack.close()
+
+    def tick(self) -> None:
+        with self.ec2.lock:
+            self.machines.tick()
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """What a workflow step would find, pointed at the sandbox."""
+        return {
+            "AWS_ENDPOINT_URL": self.ec2.url,
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
+            "GITHUB_API_URL": self.github.url + self.github.prefix,
+            "GITHUB_SERVER_URL": self.github.url,
+            "GITHUB_REPOSITORY": self.repository,
+            "GITHUB_RUN_ID": str(self.run_id),
+            "GITHUB_RUN_ATTEMPT": "1",
+        }
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The action's inputs that hold credentials."""
+        return {
+            "GH_PERSONAL_ACCESS_TOKEN": self.github.token,
+            "workflow-token": self.github.workflow_token,
+            "AWS_ACCESS_KEY": "SANDBOXACCESSKEY",
+            "AWS_SECRET_KEY": "sandbox-secret-key",
+        }

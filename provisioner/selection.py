@@ -1,0 +1,39 @@
+"""Which of a run's machines a stop is asked to end, and where to look."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from provisioner.model import Machine, Place
+
+
+class Rest(Enum):
+    """What happens to the run's machines that no id or label names."""
+
+    LEAVE = auto()
+    END = auto()
+    END_UNLESS_NEEDED = auto()  # by another job of the run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    places: tuple[Place, ...]
+    everywhere: bool = False
+    ids: frozenset[str] = frozenset()
+    labels: frozenset[str] = frozenset()
+    rest: Rest = Rest.LEAVE
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.ids and not self.labels and self.rest is Rest.LEAVE
+
+    def names_any(self, labels: Iterable[str]) -> bool:
+        # GitHub ignores the case of labels.
+        return not {own.lower() for own in self.labels}.isdisjoint(map(str.lower, labels))
+
+    def names(self, machine: Machine) -> bool:
+        lease = machine.lease
+        return machine.id in self.ids or (lease is not None and self.names_any([lease.label]))
+
+    def covers(self, machine: Machine) -> bool:
+        return self.names(machine) or self.rest is not Rest.LEAVE

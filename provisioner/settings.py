@@ -1,0 +1,28 @@
+"""Whom we act for, and with which credentials."""
+
+from dataclasses import dataclass, field
+
+from provisioner.lease import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwsSettings:
+    """Anything left as None comes from boto3's usual chain."""
+
+    access_key: str | None = field(default=None, repr=False)
+    secret_key: str | None = field(default=None, repr=False)
+    endpoint_url: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    repository: str
+    run: Run
+    api_url: str
+    server_url: str
+    token: str | None = field(repr=False)
+    workflow_token: str | None = field(default=None, repr=False)
+    organization: str | None = None
+    runner_group_id: int = 1
+    own_runner: str | None = None  # the runner that this process is on, in a workflow
+    aws: AwsSettings = AwsSettings()

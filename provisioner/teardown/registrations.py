@@ -1,0 +1,48 @@
+"""Removing registrations. GitHub purges them by itself in time, so a failure here only warns."""
+
+from collections.abc import Sequence
+
+from provisioner.context import Context
+from provisioner.errors import ProvisionerError
+from provisioner.github.client import RunnerBusy
+from provisioner.github.records import Runner
+from provisioner.github.transport import BRIEF
+from provisioner.retry import retrying
+from provisioner.threads import gather
+
+# About a minute, in which GitHub notices that a busy runner's machine has gone.
+_BUSY_ATTEMPTS = 15
+
+
+def registrations_of_run(context: Context) -> list[Runner] | None:
+    """None if GitHub does not say."""
+    try:
+        runners = context.github.all_runners(BRIEF)
+    except ProvisionerError as error:
+        context.log.warn(f"Registrations were not removed; GitHub purges offline ones. {error}")
+        return None
+    return [runner for runner in runners if context.settings.run.owns(runner.name)]
+
+
+def remove_registrations(context: Context, runners: Sequence[Runner]) -> list[str]:
+    """Returns the names of those removed."""
+
+    def remove(runner: Runner) -> bool:
+        if runner.busy:
+            context.log.info(
+                f"Waiting for GitHub to release {runner.name}, which it counts as busy."
+            )
+        retry = retrying(context.clock, attempts=_BUSY_ATTEMPTS, on=RunnerBusy, longest_pause_s=5)
+        try:
+            retry(context.github.remove, runner.id, BRIEF)
+        except ProvisionerError as error:
+            context.log.warn(
+                f"The registration {runner.name} was not removed; GitHub purges offline ones. "
+                f"{error}"
+            )
+            return False
+        context.log.info(f"Removed the registration {runner.name}.")
+        return True
+
+    removed = gather(remove, runners)
+    return [runner.name for runner, done in zip(runners, removed, strict=True) if done]

@@ -1,0 +1,86 @@
+"""Finding the selected machines in each place and ending them, with no place waiting on another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from provisioner.context import Context
+from provisioner.errors import ProvisionerError, explain
+from provisioner.model import Failure, Machine, Place, State
+from provisioner.selection import Selection
+from provisioner.teardown.sparing import Sparing
+from provisioner.threads import gather
+
+
+@dataclass
+class Findings:
+    seen: dict[str, Machine] = field(default_factory=dict)  # selected or not, by id
+    ended: dict[str, Machine] = field(default_factory=dict)
+    spared: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    searched: set[Place] = field(default_factory=set)
+    unsearched: dict[Place, Exception] = field(default_factory=dict)
+
+
+class Sweep:
+    def __init__(self, context: Context, selection: Selection, sparing: Sparing) -> None:
+        self._context = context
+        self._selection = selection
+        self._sparing = sparing
+        self.findings = Findings()
+
+    def run(self, places: Iterable[Place]) -> None:
+        gather(self._sweep, places)
+
+    def is_ours(self, machine: Machine) -> bool:
+        settings = self._context.settings
+        return bool(machine.lease and machine.lease.belongs_to(settings.repository, settings.run))
+
+    def selects(self, machine: Machine) -> bool:
+        return self.is_ours(machine) and self._selection.covers(machine)
+
+    def search(self, place: Place) -> list[Machine]:
+        """The selected machines that have not ended."""
+        findings = self.findings
+        try:
+            backend = self._context.backend(place)
+            machines = backend.find(place, self._context.settings.run)
+        except Exception as error:  # even a bug here must not keep other places from being swept
+            findings.unsearched[place] = error
+            return []
+        findings.unsearched.pop(place, None)
+        findings.searched.add(place)
+        findings.seen.update({machine.id: machine for machine in machines})
+        # An id that is not the run's is looked up only to say whose it is.
+        if unknown := self._selection.ids.difference(list(findings.seen)):
+            try:
+                machines += backend.find_ids(place, unknown)
+            except ProvisionerError as error:
+                findings.unsearched[place] = error
+            findings.seen.update({machine.id: machine for machine in machines})
+        return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
+
+    def _sweep(self, place: Place) -> None:
+        findings, log = self.findings, self._context.log
+        machines = [
+            machine
+            for machine in self.search(place)
+            if not any(
+                machine.id in done for done in (findings.ended, findings.spared, findings.failures)
+            )
+        ]
+        spared = self._sparing.reasons(machines)
+        findings.spared.update(spared)
+        doomed = [machine for machine in machines if machine.id not in spared]
+        # A machine counts as failed until it is known to have ended, in case time runs out.
+        findings.failures.update({m.id: Failure(m, "there was no answer in time") for m in doomed})
+        try:
+            failures = self._context.backend(place).terminate(doomed) if doomed else []
+        except Exception as error:
+            failures = [Failure(machine, explain(error)) for machine in doomed]
+        failed = {failure.machine.id: failure for failure in failures}
+        findings.failures.update(failed)
+        for machine in doomed:
+            if machine.id not in failed:
+                findings.ended[machine.id] = machine
+                del findings.failures[machine.id]
+                log.info(f"Terminated {machine}.")

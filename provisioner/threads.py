@@ -1,0 +1,49 @@
+"""Work side by side, on daemon threads.
+
+ThreadPoolExecutor joins its threads at exit, so one hung call would hold a cancelled step past
+the seconds that it is given.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WIDTH = 16
+
+
+def spawn_each(work: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
+    tasks: deque[tuple[T, Future[R]]] = deque((item, Future()) for item in items)
+    futures = [future for _, future in tasks]
+
+    def drain() -> None:
+        while True:
+            try:
+                item, future = tasks.popleft()
+            except IndexError:
+                return
+            try:
+                future.set_result(work(item))
+            except BaseException as error:
+                future.set_exception(error)
+
+    for _ in range(min(WIDTH, len(futures))):
+        threading.Thread(target=drain, daemon=True).start()
+    return futures
+
+
+def spawn(work: Callable[[], R]) -> Future[R]:
+    return spawn_each(lambda call: call(), [work])[0]
+
+
+def gather(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Results in order. The first error is raised at once, while the other calls go on."""
+    futures = spawn_each(work, items)
+    done, _ = wait(futures, return_when=FIRST_EXCEPTION)
+    for future in done:
+        future.result()
+    return [future.result() for future in futures]

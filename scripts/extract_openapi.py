@@ -1,0 +1,61 @@
+"""Cut GitHub's OpenAPI description down to the operations that provisioner calls.
+
+Usage: extract_openapi.py api.github.com.json > tests/data/github-openapi.json
+The input is generated/api.github.com.json of the npm package @octokit/openapi.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+RUNNER_OPERATIONS = {
+    "": ["get"],
+    "/downloads": ["get"],
+    "/generate-jitconfig": ["post"],
+    "/registration-token": ["post"],
+    "/{runner_id}": ["get", "delete"],
+}
+OPERATIONS = {
+    **{
+        f"{scope}/actions/runners{rest}": methods
+        for scope in ("/repos/{owner}/{repo}", "/orgs/{org}")
+        for rest, methods in RUNNER_OPERATIONS.items()
+    },
+    "/orgs/{org}/actions/runner-groups/{runner_group_id}": ["get"],
+    "/orgs/{org}/actions/runner-groups/{runner_group_id}/repositories": ["get"],
+    "/repos/{owner}/{repo}": ["get"],
+    "/repos/{owner}/{repo}/actions/runs/{run_id}/jobs": ["get"],
+    "/repos/{owner}/{repo}/releases/latest": ["get"],
+}
+PROSE = ("description", "example", "examples", "externalDocs", "summary", "tags", "title")
+
+
+def extract(whole: dict[str, Any]) -> dict[str, Any]:
+    components: dict[str, dict[str, Any]] = {}
+
+    def trim(node: Any, are_names: bool = False) -> Any:
+        if isinstance(node, list):
+            return [trim(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            kind, name = node["$ref"].split("/")[2:]
+            if name not in components.setdefault(kind, {}):
+                components[kind][name] = None  # schemas can refer to themselves
+                components[kind][name] = trim(whole["components"][kind][name])
+        return {
+            key: trim(value, key == "properties" and not are_names)
+            for key, value in node.items()
+            if are_names or not (key in PROSE or key.startswith("x-"))
+        }
+
+    paths = {
+        path: {method: trim(whole["paths"][path][method]) for method in methods}
+        for path, methods in OPERATIONS.items()
+    }
+    return {"info": whole["info"], "paths": paths, "components": components}
+
+
+if __name__ == "__main__":
+    print(json.dumps(extract(json.loads(Path(sys.argv[1]).read_text())), sort_keys=True))

@@ -1,0 +1,56 @@
+"""Fetch what the tests need before they lose the network. Usage: fetch_tools.py FOLDER"""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import rattler
+
+PROGRAMS = (
+    "act=0.2.87",
+    "actionlint=1.7.12",
+    "actions-runner=2.324.0",
+    "bubblewrap=0.11",
+    "shellcheck=0.11",
+)
+LOCK = Path(__file__).parent.parent / "provisioner/requirements/action.txt"
+
+
+def fetch_programs(folder: Path) -> None:
+    async def install() -> None:
+        packages = await rattler.solve(
+            ["conda-forge"], PROGRAMS, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(packages, target_prefix=folder, show_progress=False)
+
+    asyncio.run(install())
+
+
+def fetch_wheels(folder: Path) -> None:
+    """For the action's own install, and for building the package."""
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
+    subprocess.run([*download, "--require-hashes", "--no-deps", "-r", str(LOCK)], check=True)
+    subprocess.run([*download, "hatchling"], check=True)
+
+
+def refresh(folder: Path, contents: str, fetch: Callable[[Path], None]) -> None:
+    stamp, wanted = folder / "stamp", f"{folder}\n{contents}"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Fetching {folder.name} for the tests", flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        fetch(folder)
+    except Exception as error:
+        print(f"Tests that need these {folder.name} are skipped: {error}", file=sys.stderr)
+    else:
+        stamp.write_text(wanted)
+
+
+if __name__ == "__main__":
+    cache = Path(sys.argv[1]).resolve()
+    refresh(cache / "programs", " ".join(PROGRAMS), fetch_programs)
+    refresh(cache / "wheels", sys.version + LOCK.read_text(), fetch_wheels)

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from provisioner.sandbox import FakeClock, Sandbox
+from tests.rig import openapi
+from tests.rig.steps import AMI, WEST_AMI, Steps
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped under CI. {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def sandbox(clock):
+    with Sandbox(clock) as sandbox:
+        sandbox.ec2.add_image(AMI)
+        sandbox.ec2.add_image(WEST_AMI, "us-west-2")
+        yield sandbox
+    for call in sandbox.github.log:
+        if call.answer and not call.faulted and call.operation != "archive":
+            openapi.check_call(call, sandbox.github.prefix)
+
+
+@pytest.fixture
+def steps(sandbox, tmp_path):
+    steps = Steps(sandbox, tmp_path)
+    yield steps
+    steps.close()

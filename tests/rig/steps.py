@@ -1,0 +1,152 @@
+"""Runs a workflow step against the sandbox, in this process or in one of its own."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+
+from provisioner.actions import run_action
+from provisioner.errors import ProvisionerError
+from provisioner.log import Log
+from provisioner.modes import Process
+from tests.rig.needs import ROOT
+
+AMI = "ami-01cb0573cb039ab24"
+WEST_AMI = "ami-0000000000000west"
+SCOPE = "repos/acme/kernels"
+# As a public CUDA workflow has it.
+REAL_LIST = (
+    '[{"runs-on":"aws_cuda-123-1","aws-ami":"ami-01cb0573cb039ab24",'
+    '"aws-type":["g5.2xlarge","g5.4xlarge"],"aws-disk":"/dev/sda1:64","aws-spot":"false"}]'
+)
+WEST = {"aws-region": "us-west-2", "aws-ami": WEST_AMI}
+
+
+def entry(**keys):
+    base = {"runs_on": "gpu", "aws_ami": AMI, "aws_type": "g5.xlarge", "aws_spot": False}
+    return {key.replace("_", "-"): value for key, value in (base | keys).items()}
+
+
+def tried(sandbox):
+    """The type and market of each launch request, in order."""
+    return [
+        (given["InstanceType"], given.get("InstanceMarketOptions.MarketType", "on-demand"))
+        for given in (call.parameters for call in sandbox.ec2.calls("RunInstances"))
+    ]
+
+
+def leftovers(sandbox):
+    return [i.id for i in sandbox.ec2.running] + [r.name for r in sandbox.github.runners.values()]
+
+
+def runner_of(sandbox, instance):
+    name = instance.tags["provisioner:runner"]
+    return next(runner for runner in sandbox.github.runners.values() if runner.name == name)
+
+
+class Hang:
+    """An effect that holds a call, before or after it takes effect, until the test lets go."""
+
+    def __init__(self, *, after_effect=False):
+        self.reached, self.release = threading.Event(), threading.Event()
+        self._after_effect = after_effect
+
+    def __call__(self, call, proceed):
+        answer = proceed() if self._after_effect else None
+        self.reached.set()
+        self.release.wait(60)
+        return answer or proceed()
+
+
+@dataclass
+class Result:
+    status: int
+    log: str
+    outputs: dict
+
+    @property
+    def error(self):
+        return "".join(re.findall(r"^::error::(.*)", self.log, re.M)).replace("%0A", "\n")
+
+    @property
+    def warnings(self):
+        return "\n".join(re.findall(r"^::warning::(.*)", self.log, re.M))
+
+
+class Steps:
+    def __init__(self, sandbox, folder):
+        self.sandbox = sandbox
+        self._output = folder / "output"
+        self._processes = []
+
+    def start(self, *entries, **options):
+        return self.run("start", entries, **options)
+
+    def started(self, *entries, **options):
+        result = self.start(*entries, **options)
+        assert result.status == 0, result.log
+        return result
+
+    def stop(self, *entries, **options):
+        return self.run("stop", entries, **options)
+
+    def run(self, mode, entries, *, env=None, **inputs):
+        stream = io.StringIO()
+        process = Process(
+            environ=self._environ(mode, entries, env, inputs),
+            log=Log(stream, annotate=True),
+            clock=self.sandbox.clock,
+        )
+        status = 0
+        try:
+            run_action(process)
+        except ProvisionerError as error:
+            process.log.error(str(error))
+            status = error.exit_status
+        return self._result(status, stream.getvalue())
+
+    def spawn(self, mode, *entries, env=None, **inputs):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "provisioner", "action"],
+            env=os.environ | self._environ(mode, entries, env, inputs),
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._processes.append(process)
+        return process
+
+    def finish(self, process):
+        log, _ = process.communicate(timeout=60)
+        return self._result(process.returncode, log)
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+
+    def _environ(self, mode, entries, env, inputs):
+        given = {name.replace("_", "-"): value for name, value in inputs.items()}
+        secrets = {k.lower().replace("_", "-"): v for k, v in self.sandbox.secrets.items()}
+        listed = {"runs-on-list": json.dumps(entries)} if entries else {}
+        self._output.write_text("")
+        return {
+            **self.sandbox.environ,
+            "GITHUB_OUTPUT": str(self._output),
+            "PROVISIONER_INPUTS": json.dumps({"mode": mode, **secrets, **listed, **given}),
+            **(env or {}),
+        }
+
+    def _result(self, status, log):
+        written = self._output.read_text()
+        assert "Traceback" not in log
+        assert "This is a bug" not in log, log
+        for secret in self.sandbox.secrets.values():
+            assert secret not in log + written
+        pairs = re.findall(r"^([\w-]+)<<(\S+)\n(.*?)\n\2$", written, re.M | re.S)
+        return Result(status, log, {name: value for name, _, value in pairs})
