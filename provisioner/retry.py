@@ -4,7 +4,8 @@ from tenacity import (
     Retrying,
     retry_if_exception_type,
     stop_after_attempt,
-    wait_exponential_jitter,
+    wait_exponential,
+    wait_random,
 )
 
 from provisioner.clock import Clock
@@ -20,7 +21,7 @@ def retrying(
     return Retrying(
         retry=retry_if_exception_type(on),
         stop=stop_after_attempt(attempts),
-        wait=wait_exponential_jitter(0.5, max=longest_pause_s, jitter=0.5),
+        wait=wait_exponential(multiplier=0.5, max=longest_pause_s) + wait_random(0, 0.5),
         sleep=clock.sleep,
         reraise=True,
     )

@@ -12,7 +12,7 @@ reason=''
 say() { printf '\nprovisioner: %s\n' "$*"; }
 begin() { step=$1 && say "step $1"; }
 fail() { reason=$1 && exit 1; }
-has() { command -v "$1" >/dev/null; }
+has() { [[ -x $(command -v "$1") ]]; }
 has_systemd() { [[ -d /run/systemd/system ]]; }
 power_off() { poweroff || shutdown -h now || poweroff -f; }
 # Start reads the console every 15 s, and it goes with the machine.

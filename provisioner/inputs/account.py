@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from provisioner.errors import InputError
 from provisioner.inputs.fields import Fields, Form, trim
@@ -24,7 +23,10 @@ UNSET_SECRET_HINT = (
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REPOSITORY = Form(_OWNER + r"/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}", "a repository as owner/name")
 _RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
-_URL = Form(r"https?://[!-~]+", "a URL that starts with https://")
+_URL = Form(
+    r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[!-~]*)?",
+    "a URL such as https://example.com",
+)
 
 
 def read_settings(inputs: Fields, environ: Mapping[str, str]) -> Settings:
@@ -70,7 +72,7 @@ def _url(environ: Mapping[str, str], name: str) -> str | None:
 
 
 def _api_url_of(server_url: str) -> str:
-    host = urlsplit(server_url).netloc.lower()
+    host = server_url.split("/")[2].lower()
     if host == "github.com" or host.endswith(".ghe.com"):
         return f"https://api.{host}"
     return f"{server_url}/api/v3"

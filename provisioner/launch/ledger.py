@@ -47,7 +47,6 @@ class Ledger:
             claim.calling = True
             if launch_in:
                 claim.unsettled = launch_in
-                self._places.add(launch_in)
         try:
             yield
         finally:
@@ -59,6 +58,7 @@ class Ledger:
             claim = self._claims.get(machine.lease.runner) if machine.lease else None
             if claim is None:
                 return
+            self._places.add(machine.place)
             if machine.id not in self._ended:
                 self._live.setdefault(machine.id, machine)
             if claim.unsettled == machine.place:
@@ -87,5 +87,7 @@ class Ledger:
             return [machine for machine in self._live.values() if place in (None, machine.place)]
 
     def places(self) -> list[Place]:
+        """Where a machine was made, or may have been."""
         with self._lock:
-            return sorted(self._places)
+            unsettled = [claim.unsettled for claim in self._claims.values()]
+            return sorted(self._places.union(filter(None, unsettled)))

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from openapi_schema_validator import OAS30Validator
 
-SPEC = json.loads((Path(__file__).parents[1] / "data/github-openapi.json").read_text())
+
+def admit_null(node):
+    """GitHub marks an enum nullable without listing null, as OpenAPI allowed before 3.0.3."""
+    if node.get("nullable") is True and "enum" in node:
+        node["enum"].append(None)
+    return node
+
+
+SPEC_FILE = Path(__file__).parents[1] / "data/github-openapi.json"
+SPEC = json.loads(SPEC_FILE.read_text(), object_hook=admit_null)
 # GitHub can answer these anywhere, and describes them for only some operations.
 UNIVERSAL_ERRORS = (401, 403, 404)
 
