@@ -6,6 +6,7 @@ from hypothesis import settings
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
 from tests.rig.steps import AMI, WEST_AMI, Steps
+from tests.rig.vm import Vm
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -42,3 +43,10 @@ def steps(sandbox, tmp_path):
     steps = Steps(sandbox, tmp_path)
     yield steps
     steps.close()
+
+
+@pytest.fixture
+def vm(tmp_path):
+    vm = Vm(tmp_path)
+    yield vm
+    vm.close()

@@ -1,0 +1,137 @@
+"""Boots user data as root in namespaces of its own, where powering off is only written down."""
+
+import io
+import subprocess
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.rig import needs
+
+CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
+PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
+# Nothing runs unless every way to power off is a fake.
+GUARD = """
+for name in poweroff shutdown systemctl; do
+  grep -q '^# fake$' "$(command -v $name)" || exit 99
+done
+bash -e /mnt/image.sh && exec bash /mnt/user-data
+"""
+# Stands in for the runner program where a test is about the scripts around it.
+RUNS_A_JOB = """
+bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"
+echo "job $(id -u)" >>/mnt/events
+{job}
+bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
+"""
+
+
+def archive(run="", config="exit 1"):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name, text in (("run.sh", run), ("config.sh", config)):
+            content = f"#!/bin/bash\n{text}\n".encode()
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(content), 0o755
+            tar.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def runner_with(job=""):
+    return archive(RUNS_A_JOB.format(job=job))
+
+
+def real_runner():
+    needs.program("actions-runner")
+    packed = io.BytesIO()
+
+    def executable(member):
+        member.mode |= 0o755 if member.name.endswith(".sh") else 0
+        return member
+
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=0) as tar:
+        tar.add(needs.PROGRAMS / "lib/actions-runner", ".", filter=executable)
+    return packed.getvalue()
+
+
+class Vm:
+    def __init__(self, folder):
+        needs.loopback_only()
+        needs.real_root()
+        for name in ("curl", "runuser", "useradd"):
+            needs.program(name)
+        self._bwrap = needs.program("bwrap")
+        self._fakes, self.shared = folder / "fakes", folder / "shared"
+        for made in (self._fakes, self.shared):
+            made.mkdir()
+            made.chmod(0o777)
+        (self.shared / "events").touch()
+        (self.shared / "events").chmod(0o666)
+        (self.shared / "console").touch()
+        self.image = ""  # bash that makes the image what a test needs, before the boot
+        self.hidden = []  # programs that the image lacks
+        self._process = None
+        # The sandbox dies with the thread that starts it, so that thread must last.
+        self._parent = ThreadPoolExecutor(1)
+        for name in ("poweroff", "shutdown", "systemctl"):
+            self.fake(name)
+        self.fake("docker")
+        self.fake("dockerd")
+        # Long waits are written down and cut short; polling keeps its pace.
+        self.fake(
+            "sleep",
+            'if [[ $1 != 1 ]]; then echo "sleep $1" >>/mnt/events; fi; exec /usr/bin/sleep 0.05',
+            log=False,
+        )
+
+    def fake(self, name, body="", *, log=True):
+        record = f'echo "{name} $*" >>/mnt/events' if log else ""
+        (self._fakes / name).write_text(f"#!/bin/bash\n# fake\n{record}\n{body}\n")
+        (self._fakes / name).chmod(0o755)
+
+    def boot(self, script):
+        (self.shared / "user-data").write_text(script)
+        # Whatever accounts the host has, the image starts without ours.
+        fresh = (
+            "sed -i -E '/^(runner|docker|[^:]*:[^:]*:1001):/d' /etc/{passwd,group,shadow,gshadow}"
+        )
+        (self.shared / "image.sh").write_text(f"{fresh}\n{self.image}\n")
+        command = [self._bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        command += ["--die-with-parent", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+        command += ["--overlay-src", "/etc", "--tmp-overlay", "/etc"]
+        for folder in ("/run", "/home", "/opt", "/var/log", "/var/lib"):
+            command += ["--tmpfs", folder]
+        command += ["--perms", "1777", "--tmpfs", "/tmp", "--bind", self.shared, "/mnt"]
+        command += ["--ro-bind", self._fakes, "/usr/local/sbin"]
+        # The real poweroff and shutdown are links to systemctl.
+        for name in ("systemctl", *self.hidden):
+            if (real := Path("/usr/bin", name)).exists():
+                cover = "/dev/null" if name in self.hidden else self._fakes / name
+                command += ["--ro-bind", cover, real]
+        command += ["--cap-drop", "ALL"]
+        for capability in CAPABILITIES:
+            command += ["--cap-add", f"CAP_{capability}"]
+        command += ["--clearenv", "--setenv", "PATH", PATH, "--chdir", "/", "bash", "-c", GUARD]
+        with (self.shared / "console").open("w") as console:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
+            self._process = self._parent.submit(subprocess.Popen, command, **streams).result()
+
+    def wait(self):
+        return self._process.wait(timeout=90)
+
+    def close(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._parent.shutdown()
+
+    def read(self, name):
+        return (self.shared / name).read_text()
+
+    @property
+    def console(self):
+        return self.read("console")
+
+    @property
+    def events(self):
+        return [line.strip() for line in self.read("events").splitlines()]

@@ -1,0 +1,79 @@
+"""What a user installs, used outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from provisioner import __version__
+from tests.rig import needs
+from tests.rig.steps import entry, leftovers
+
+
+def run(*command, env=None, **options):
+    return subprocess.run(
+        command, env=os.environ | (env or {}), capture_output=True, text=True, **options
+    )
+
+
+def succeed(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_an_installed_copy_starts_and_stops_a_runner(sandbox, tmp_path, form):
+    offline, source, venv = needs.offline_pip(), tmp_path / "source", tmp_path / "venv"
+    shutil.copytree(needs.ROOT / "provisioner", source / "provisioner")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(needs.ROOT / name, source)
+    pip = [sys.executable, "-m", "pip"]
+    if form == "wheel":
+        succeed(*pip, "wheel", "--no-deps", "-w", tmp_path, source, env=offline)
+        [wanted] = tmp_path.glob("*.whl")
+    else:
+        git = [needs.program("git"), "-C", source, "-c", "user.name=t", "-c", "user.email=t@t.test"]
+        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "all"]):
+            succeed(*git, *arguments)
+        wanted = f"git+file://{source}"
+    succeed(sys.executable, "-m", "venv", "--without-pip", venv)
+    succeed(*pip, "--python", venv / "bin/python", "install", "--no-compile", wanted, env=offline)
+    shutil.rmtree(source)
+
+    env = {"GH_TOKEN": sandbox.github.token, "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    command, options = venv / "bin/provisioner", {"cwd": tmp_path, "env": env}
+    assert __version__ in succeed(command, "--version", **options)
+    succeed(command, "start", "--runs-on-list", json.dumps(entry()), **options)
+    for step in ("begin deadline", "begin download"):
+        assert step in sandbox.ec2.running[0].script
+    succeed(command, "stop", "--label", "gpu", "--yes", **options)
+    assert leftovers(sandbox) == []
+
+    without_extra = run(command, "demo", **options)
+    assert without_extra.returncode == 1
+    assert "pip install '.[demo]'" in without_extra.stdout
+    [metadata] = venv.glob("lib/*/site-packages/provisioner-*/METADATA")
+    assert "Provides-Extra: demo\n" in metadata.read_text()
+    assert "Provides-Extra: gcp\n" in metadata.read_text()
+
+
+def bootstrap(tmp_path, env):
+    script = needs.ROOT / "provisioner/bootstrap.py"
+    env = {"RUNNER_TEMP": str(tmp_path), **env}
+    return run(sys.executable, "-I", "-S", script, "--version", env=env)
+
+
+def test_the_action_installs_once_for_a_job(tmp_path):
+    offline = needs.offline_pip()
+    nothing_to_install_from = offline | {"PIP_FIND_LINKS": str(tmp_path)}
+    failed = bootstrap(tmp_path, nothing_to_install_from)
+    assert failed.returncode == 1
+    assert failed.stdout.startswith("::error::provisioner could not install its dependencies")
+    assert list(tmp_path.iterdir()) == []
+
+    assert __version__ in bootstrap(tmp_path, offline).stdout
+    assert __version__ in bootstrap(tmp_path, nothing_to_install_from).stdout

@@ -1,0 +1,82 @@
+"""The files around the code: linted, and in step with it."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from jsonschema import ValidationError
+
+from provisioner.inputs import keys
+from provisioner.inputs.fields import canonical
+from provisioner.sandbox.service import Answer
+from tests.rig import needs, openapi
+from tests.rig.needs import ROOT
+from tests.rig.steps import entry
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+WORKFLOWS = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/*.yml")]
+
+
+def lint(name, *arguments, text=None):
+    command = [needs.program(name), *arguments]
+    result = subprocess.run(command, cwd=ROOT, input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_two_action_files_are_equal():
+    assert (ROOT / "action.yml").read_bytes() == (ROOT / "provisioner/action.yml").read_bytes()
+
+
+def test_the_action_declares_what_the_code_reads_and_writes(steps):
+    assert set(map(canonical, ACTION["inputs"])) == set(keys.INPUTS)
+    assert set(ACTION["outputs"]) == set(steps.started(entry()).outputs)
+
+
+def test_the_reference_names_every_input_key_and_output():
+    reference = (ROOT / "docs/reference.md").read_text()
+    first_cells = " ".join(re.findall(r"^\| ([^|]+) \|", reference, re.M))
+    named = set(map(canonical, re.findall(r"`([^`]+)`", first_cells)))
+    assert named == {*keys.INPUTS, *keys.ALL_KEYS, *ACTION["outputs"]}
+
+
+def test_shell_scripts_pass_shellcheck():
+    scripts = [f"scripts/{name}" for name in ("demo", "lock", "setup.sh", "test")]
+    lint("shellcheck", ".ci/run", *scripts, *ROOT.glob("provisioner/boot/*.sh"))
+    lint("shellcheck", "--shell=bash", "-", text=ACTION["runs"]["steps"][0]["run"])
+
+
+def test_workflows_pass_actionlint():
+    lint("actionlint", f"-shellcheck={needs.program('shellcheck')}", *WORKFLOWS)
+
+
+def test_workflows_and_the_action_pass_zizmor():
+    actions = ("action.yml", "provisioner/action.yml")
+    lint(
+        "zizmor",
+        "--offline",
+        "--config=.github/zizmor.yml",
+        "--strict-collection",
+        *actions,
+        *WORKFLOWS,
+    )
+
+
+def test_the_locks_pin_every_package_by_hash_and_name_no_index():
+    for lock in ROOT.glob("provisioner/requirements/*.txt"):
+        text = lock.read_text()
+        pins = re.findall(r"^[a-z].*\n.*", text, re.M)
+        assert pins
+        assert all("==" in pin and "--hash=sha256:" in pin for pin in pins)
+        assert "://" not in text
+
+
+def test_the_openapi_check_rejects_a_wrong_reply(steps, sandbox):
+    steps.started(entry())
+    call = sandbox.github.calls("get_runner")[-1]
+    openapi.check_call(call)
+    call.faulted = True
+    call.answer = Answer.json(200, json.loads(call.answer.body) | {"busy": "no"})
+    with pytest.raises(ValidationError):
+        openapi.check_call(call)

@@ -1,0 +1,47 @@
+"""The user data that start really sent, and GitHub's real runner program."""
+
+import pytest
+
+from provisioner.clock import SystemClock
+from provisioner.sandbox import Boot
+from tests.rig.broker import Broker
+from tests.rig.steps import REAL_LIST, entry, leftovers
+from tests.rig.vm import real_runner
+
+
+@pytest.fixture
+def clock():
+    return SystemClock()
+
+
+@pytest.fixture(autouse=True)
+def boot_what_is_launched(sandbox, vm):
+    sandbox.machines.default = Boot(online_after_s=None)
+    sandbox.github.archives["x64"] = real_runner()
+    sandbox.ec2.on_launch = lambda instance: vm.boot(instance.script)
+
+
+def test_the_runner_takes_a_job_as_user_1001_and_the_machine_powers_off(steps, sandbox, vm):
+    broker = Broker(
+        sandbox,
+        'echo "job $(id -u) $USER $HOME $(id -Gn | grep -ow docker)" >>/mnt/events\n'
+        "env >/mnt/env\n"
+        "cat /proc/[0-9]*/cmdline >/mnt/commands || true\n",
+    )
+    steps.started(runs_on_list=REAL_LIST)
+    assert vm.wait() == 0, vm.console
+
+    assert broker.conclusion == "succeeded"
+    assert vm.events[-2:] == ["job 1001 runner /home/runner docker", "poweroff"]
+    config = sandbox.github.calls("mint")[0].answer.body.decode().split('"')[-2]
+    assert len(config) > 2000
+    assert "Runner.Worker" in vm.read("commands")
+    assert config[:80] not in vm.console + vm.read("env") + vm.read("commands")
+    assert (steps.stop(runs_on_list=REAL_LIST).status, leftovers(sandbox)) == (0, [])
+
+
+def test_a_job_longer_than_the_idle_timeout_is_not_cut_short(steps, sandbox, vm):
+    broker = Broker(sandbox, "/usr/bin/sleep 12")
+    steps.started(entry(idle_timeout="10s"))
+    assert (vm.wait(), broker.conclusion) == (0, "succeeded"), vm.console
+    assert "idle-timeout" not in vm.console
