@@ -7,22 +7,22 @@ branding:
 # Defaults live in Python, where an empty input is an unset one.
 inputs:
   mode:
-    description: start (the default) or stop.
+    description: start (the default), stop, reap or doctor.
   runs-on-list:
-    description: One entry for each kind of runner, as JSON or YAML. Stop takes the same list.
+    description: One entry for each kind of runner, as JSON or YAML. Other modes take the same list.
   github-token:
     description: A token that may manage self-hosted runners. It never reaches a machine.
   GH_PERSONAL_ACCESS_TOKEN:
     description: Another name for github-token.
   workflow-token:
-    description: Reads the jobs of this run. github-token is tried if this one may not.
+    description: Reads runs and their jobs. github-token is tried if this one may not.
     default: ${{ github.token }}
   AWS_ACCESS_KEY:
     description: An access key id. Without it, the usual AWS variables are used, as after OIDC.
   AWS_SECRET_KEY:
     description: The secret of AWS_ACCESS_KEY.
   aws-region:
-    description: The region of entries that name none. Stop also takes a list, or all.
+    description: The region of entries that name none. Other modes than start take a list, or all.
   label:
     description: For start, the label of entries with no runs-on. For stop, the labels to end.
   max-lifetime:
@@ -35,6 +35,10 @@ inputs:
     description: The runner group to register in. 1, the default group, if not set.
   ec2-instance-id:
     description: For stop, the instances to end, separated by commas.
+  dry-run:
+    description: true to change nothing. Start prints its offers; stop and reap, what they would end.
+  all-repositories:
+    description: For reap, true to judge the machines of every repository in the AWS account.
 
 outputs:
   label:

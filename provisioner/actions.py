@@ -5,33 +5,67 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from provisioner.doctor import examine
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.fields import Fields, Form
-from provisioner.launch import start
-from provisioner.modes import Process, prepare_start, prepare_stop
+from provisioner.launch import plan, start
+from provisioner.modes import (
+    Process,
+    fail_on,
+    is_dry_run,
+    prepare_doctor,
+    prepare_start,
+    prepare_stop,
+    prepare_survey,
+    spans_repositories,
+)
+from provisioner.reaper import reap
 from provisioner.remedy import stop_command
-from provisioner.report import machine_outputs
+from provisioner.report import checks_text, failed_checks, machine_outputs, plan_text
 from provisioner.selection import Rest
 from provisioner.teardown import stop
-
-_MODE = Form("(?ai)start|stop", "start or stop")
 
 
 def run_action(process: Process) -> None:
     inputs = _inputs(process.environ)
-    if (inputs.text("mode", _MODE) or "start").lower() == "stop":
-        _stop(inputs, process)
-        return
+    modes = {"start": _start, "stop": _stop, "reap": _reap, "doctor": _doctor}
+    mode = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
+    modes[(mode or "start").lower()](inputs, process)
+
+
+def _start(inputs: Fields, process: Process) -> None:
+    dry_run = is_dry_run(inputs)
     context, requests = prepare_start(inputs, process)
     if not requests:
         say = process.log.info if "runs-on-list" in inputs else process.log.warn
         say("'runs-on-list' names no machine, so none is started.")
+    if dry_run:
+        # No label goes out: a job that was sent to it would queue for a day.
+        process.log.info(plan_text(plan(context, requests)))
+        _write_outputs(process, machine_outputs([]))
+        return
     # The label goes out first, so that it can reach stop even if this step does not finish.
     _write_outputs(process, {"label": requests[0].label if requests else ""})
     _write_outputs(process, machine_outputs(start(context, requests)))
 
 
+def _reap(inputs: Fields, process: Process) -> None:
+    reaped = reap(
+        *prepare_survey(inputs, process),
+        all_repositories=spans_repositories(inputs),
+        dry_run=is_dry_run(inputs),
+    )
+    fail_on(reaped.problems)
+
+
+def _doctor(inputs: Fields, process: Process) -> None:
+    checks = examine(*prepare_doctor(inputs, process))
+    process.log.info(checks_text(checks))
+    fail_on(failed_checks(checks))
+
+
 def _stop(inputs: Fields, process: Process) -> None:
+    dry_run = is_dry_run(inputs)
     try:
         prepared = prepare_stop(inputs, process)
     except InputError as error:
@@ -39,10 +73,10 @@ def _stop(inputs: Fields, process: Process) -> None:
         others = {key: value for key, value in inputs.values.items() if key != "runs-on-list"}
         context, selection = prepare_stop(Fields(inputs.where, others), process)
         if selection.rest is Rest.LEAVE:
-            stop(context, selection)
+            stop(context, selection, dry_run=dry_run)
         command = stop_command(context.settings, ["all"])
         raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
-    stop(*prepared)
+    stop(*prepared, dry_run=dry_run)
 
 
 def _inputs(environ: Mapping[str, str]) -> Fields:

@@ -1,10 +1,10 @@
 """What policy needs from a supplier of machines. SDK objects never cross this line."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from provisioner.lease import Run
-from provisioner.model import Failure, Machine, Offer, Payload, Place, Refusal, Source
+from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Refusal, Source
 
 
 class Backend(Protocol):
@@ -24,7 +24,7 @@ class Backend(Protocol):
         """For a machine that died because its launch was refused after all."""
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
-        """Leased machines, recently ended ones too. A failed search raises; it is never empty."""
+        """Machines with a lease, even an unreadable one, or recently ended. A failure raises."""
 
     def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
         """Those of the ids that are in the place, with or without a lease."""
@@ -34,6 +34,14 @@ class Backend(Protocol):
 
     def diagnostics(self, machine: Machine) -> str:
         """The end of the machine's console."""
+
+    def check(
+        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+    ) -> list[Check]:
+        """Whether the place can be searched, and could supply so many machines of each source.
+
+        With None, whether it could supply any GPU. Spends nothing.
+        """
 
     def all_places(self, near: Place) -> list[Place]:
         """Every place that the account can use."""

@@ -7,6 +7,7 @@ from provisioner.inputs.fields import Fields
 from provisioner.launch import start
 from provisioner.log import Log
 from provisioner.modes import Process, prepare_start, prepare_stop
+from provisioner.report import describe_runners
 from provisioner.sandbox import Boot, Sandbox
 from provisioner.teardown import stop
 
@@ -21,7 +22,7 @@ _ENTRY = {
 }
 
 
-def run_demo(log: Log) -> None:
+def run_demo(log: Log) -> dict[str, object]:
     log.info(
         "This is a simulation: provisioner's real start and stop code, with stand-ins for EC2 and\n"
         "GitHub on loopback. It uses no account, and no real machine boots."
@@ -35,14 +36,15 @@ def run_demo(log: Log) -> None:
         process = Process(environ=sandbox.environ, log=log)
 
         log.info(f"\n1. Start, while {_TYPES[0]} is sold out\nruns-on-list: {runs_on_list}")
-        start(*prepare_start(inputs, process))
+        started = start(*prepare_start(inputs, process))
         _count(sandbox, log)
 
         log.info("\n2. Stop, with the same list and no output of start")
         stop(*prepare_stop(inputs, process))
-        if _count(sandbox, log):
+        if left := _count(sandbox, log):
             raise ProvisionerError("The demo left something behind, which is a bug.")
         log.info("\nNothing is left.")
+        return {"simulation": True, "runners": describe_runners(started), "left": left}
 
 
 def _count(sandbox: Sandbox, log: Log) -> int:

@@ -8,8 +8,10 @@ from datetime import datetime, timezone
 
 SCHEMA = "1"
 MANUAL = "manual"
+FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
+REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
-_RUNNER_NAME = re.compile(r"provisioner-(\d+|manual)-\d+-[0-9a-f]{8}")
+_RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8}")
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
@@ -31,8 +33,14 @@ class Run:
 
     def owns(self, runner_name: str) -> bool:
         """Whether any attempt of this run made the runner."""
-        match = _RUNNER_NAME.fullmatch(runner_name)
-        return match is not None and match[1] == self.id
+        run = run_of(runner_name)
+        return run is not None and run.id == self.id
+
+
+def run_of(runner_name: str) -> Run | None:
+    """None for a runner that is not ours."""
+    match = _RUNNER_NAME.fullmatch(runner_name)
+    return Run(match[1], int(match[2])) if match else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +51,10 @@ class Lease:
     runner: str
     expires: datetime
 
-    def belongs_to(self, repository: str, run: Run) -> bool:
-        return self.repository.lower() == repository.lower() and self.run.id == run.id
+    def belongs_to(self, repository: str, run: Run | None = None) -> bool:
+        """To any attempt of the run, or with None to any run."""
+        same_run = run is None or self.run.id == run.id
+        return same_run and self.repository.lower() == repository.lower()
 
     def fields(self) -> dict[str, str]:
         return {
@@ -60,7 +70,7 @@ class Lease:
 def read_lease(fields: Mapping[str, str]) -> Lease | None:
     """None for fields that are damaged or of another schema: such a machine is not ours to end."""
     try:
-        if fields["schema"] != SCHEMA:
+        if fields["schema"] != SCHEMA or not re.fullmatch(REPOSITORY, fields["repository"]):
             return None
         expires = datetime.fromisoformat(fields["expires"].replace("Z", "+00:00"))
         return Lease(
@@ -68,10 +78,20 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
             run=_read_run(fields["run"]),
             label=fields["label"],
             runner=fields["runner"],
-            expires=expires if expires.tzinfo else expires.replace(tzinfo=timezone.utc),
+            expires=expires.replace(tzinfo=expires.tzinfo or timezone.utc).astimezone(timezone.utc),
         )
-    except (KeyError, ValueError):
+    except (KeyError, ValueError, OverflowError):
         return None
+
+
+def why_unreadable(fields: Mapping[str, str]) -> str:
+    """For fields that read_lease refused."""
+    if not fields:
+        return "it has no lease"
+    schema = fields.get("schema", "")
+    if schema.isdecimal() and schema != SCHEMA:
+        return f"its lease has schema {schema}, which needs a newer provisioner"
+    return "its lease is damaged and cannot be read"
 
 
 def _read_run(text: str) -> Run:

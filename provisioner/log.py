@@ -2,7 +2,7 @@
 
 import re
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
@@ -27,7 +27,7 @@ class Log:
                 self._secrets.add(secret)
 
     def info(self, text: str) -> None:
-        self._write(self._clean(text))
+        self._write(self.clean(text))
 
     def warn(self, text: str) -> None:
         """Runners of one start meet the same trouble, so each warning is shown once."""
@@ -36,17 +36,23 @@ class Log:
                 self._warned.add(text)
                 self._flag("warning", text)
 
+    def showing_progress(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def waiting(self, text: str) -> None:
+        """What a long wait is for. Only a terminal shows it; a log gets plain lines."""
+
     def error(self, text: str) -> None:
         self._flag("error", text)
 
     def _flag(self, level: str, text: str) -> None:
-        text = self._clean(text)
+        text = self.clean(text)
         if self._annotate:
             self._write(f"::{level}::" + text.replace("%", "%25").replace("\n", "%0A"))
         else:
             self._write(f"{level}: {text}")
 
-    def _clean(self, text: str) -> str:
+    def clean(self, text: str) -> str:
         text = _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
         with self._lock:
             for secret in sorted(self._secrets, key=len, reverse=True):
@@ -58,5 +64,8 @@ class Log:
         encoding = self._stream.encoding or "utf-8"
         # A closed pipe must not stop a teardown.
         with self._lock, suppress(OSError, ValueError):
-            self._stream.write(line.encode(encoding, "replace").decode(encoding) + "\n")
-            self._stream.flush()
+            self._emit(line.encode(encoding, "replace").decode(encoding))
+
+    def _emit(self, line: str) -> None:
+        self._stream.write(line + "\n")
+        self._stream.flush()

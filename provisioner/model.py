@@ -20,6 +20,14 @@ class Place:
         return self.name
 
 
+@dataclass(frozen=True)
+class Area:
+    """Where to look: the places named and, if so asked, all others."""
+
+    places: tuple[Place, ...]
+    everywhere: bool = False
+
+
 class Market(Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
@@ -123,6 +131,7 @@ class Machine:
     zone: str
     launched_at: float
     state_reason: str = ""
+    lease_problem: str = ""  # why lease is None
 
     def __str__(self) -> str:
         return f"{self.id} ({self.machine_type} {self.market.value} in {self.zone})"
@@ -134,6 +143,23 @@ class Failure:
 
     machine: Machine
     reason: str
+
+
+class Status(Enum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    NOT_CHECKED = "not checked"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of the doctor's report."""
+
+    name: str
+    status: Status
+    detail: str
+    fix: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,12 @@
-"""What the action and the command line share: inputs in, a start or a stop out."""
+"""What the action and the command line share: inputs in, what each mode needs out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from provisioner.backends import open_backends
 from provisioner.clock import Clock, SystemClock
 from provisioner.context import Context
-from provisioner.errors import InputError
+from provisioner.errors import InputError, ProvisionerError
 from provisioner.github.client import GitHub
 from provisioner.github.transport import Transport
 from provisioner.inputs.account import (
@@ -16,10 +16,10 @@ from provisioner.inputs.account import (
     read_settings,
 )
 from provisioner.inputs.fields import Fields, trim
-from provisioner.inputs.runs_on_list import read_requests, read_selection
+from provisioner.inputs.runs_on_list import read_area, read_requests, read_selection
 from provisioner.interrupt import Interrupt
 from provisioner.log import Log
-from provisioner.model import Request
+from provisioner.model import Area, Request
 from provisioner.selection import Selection
 
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -39,7 +39,7 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, list[Reque
     context = _connect(inputs, process)
     region = default_region(process.environ)
     requests = read_requests(inputs, context.settings.run, region, process.log.warn)
-    if requests and context.settings.token is None:
+    if requests and context.settings.token is None and not is_dry_run(inputs):
         raise InputError(
             "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty. "
             f"Give a token that may manage runners. {UNSET_SECRET_HINT}."
@@ -51,14 +51,39 @@ def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
     return _connect(inputs, process), read_selection(inputs, default_region(process.environ))
 
 
-def _connect(inputs: Fields, process: Process) -> Context:
+def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
+    """For list and reap."""
+    context = _connect(inputs, process, any_repository=spans_repositories(inputs))
+    return context, read_area(inputs, default_region(process.environ))
+
+
+def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
+    context, region = _connect(inputs, process), default_region(process.environ)
+    requests = read_requests(inputs, context.settings.run, region, process.log.warn, checking=True)
+    return context, read_area(inputs, region), requests
+
+
+def is_dry_run(inputs: Fields) -> bool:
+    return inputs.flag("dry-run", False)
+
+
+def spans_repositories(inputs: Fields) -> bool:
+    return inputs.flag("all-repositories", False)
+
+
+def fail_on(problems: Sequence[str]) -> None:
+    if problems:
+        raise ProvisionerError("\n".join(problems))
+
+
+def _connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
     log, clock = process.log, process.clock
     for secret in (
         *(inputs.values.get(key) for key in SECRET_INPUTS),
         *(process.environ.get(name) for name in _SECRET_VARIABLES),
     ):
         log.hide(trim(secret) if isinstance(secret, str) else None)
-    settings = read_settings(inputs, process.environ)
+    settings = read_settings(inputs, process.environ, any_repository=any_repository)
     return Context(
         settings=settings,
         github=GitHub(settings, Transport(settings.api_url, clock, log)),

@@ -1,10 +1,16 @@
-"""Results in the forms that workflows and scripts read."""
+"""Results in the forms that people, workflows and scripts read."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 
+from provisioner.clock import spell_duration
 from provisioner.launch import Started
-from provisioner.model import Machine
+from provisioner.model import Check, Machine, Offer, Request, Status
+from provisioner.reaper import Verdict
+
+Plan = Sequence[tuple[Request, Sequence[Offer]]]
+_COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
 
 
 def describe_machine(machine: Machine) -> dict[str, object]:
@@ -16,7 +22,7 @@ def describe_machine(machine: Machine) -> dict[str, object]:
         "zone": machine.zone,
         "type": machine.machine_type,
         "market": machine.market.value,
-        **{name: lease.get(name) for name in ("label", "runner", "expires")},
+        **{name: lease.get(name) for name in ("repository", "run", "label", "runner", "expires")},
     }
 
 
@@ -31,3 +37,83 @@ def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
         "region": ",".join(dict.fromkeys(item.machine.place.name for item in started)),
         "runners": json.dumps(describe_runners(started)),
     }
+
+
+def describe_listed(machine: Machine, now: float) -> dict[str, object]:
+    return describe_machine(machine) | {
+        "state": machine.state.value,
+        "age-seconds": round(now - machine.launched_at),
+        "seconds-left": machine.lease and round(machine.lease.expires.timestamp() - now),
+    }
+
+
+def machines_text(machines: Sequence[Machine], now: float, *, with_repository: bool) -> str:
+    def row(machine: Machine) -> list[str]:
+        lease = machine.lease
+        left_s = lease.expires.timestamp() - now if lease else 0
+        return [
+            *(machine.id, machine.machine_type, machine.market.value, machine.place.name),
+            *((lease.label, str(lease.run)) if lease else ("?", "?")),
+            _roughly(now - machine.launched_at),
+            "?" if lease is None else _roughly(left_s) if left_s > 0 else "expired",
+            machine.state.value,
+            *[lease.repository if lease else "?"] * with_repository,
+        ]
+
+    return _aligned([[*_COLUMNS, *["REPOSITORY"] * with_repository], *map(row, machines)])
+
+
+def describe_verdict(verdict: Verdict) -> dict[str, object]:
+    subject = verdict.subject
+    if isinstance(subject, Machine):
+        described = {"kind": "machine", **describe_machine(subject)}
+    else:
+        described = {"kind": "registration", "id": str(subject.id), "runner": subject.name}
+    return described | {"verdict": "end" if verdict.end else "spare", "reason": verdict.reason}
+
+
+def describe_plan(plan: Plan) -> list[dict[str, object]]:
+    def described(offer: Offer) -> dict[str, object]:
+        where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
+        return {"type": offer.machine_type, "market": offer.market.value, **where}
+
+    return [
+        {"label": request.label, "count": request.count, "offers": list(map(described, offers))}
+        for request, offers in plan
+    ]
+
+
+def plan_text(plan: Plan) -> str:
+    lines = []
+    for request, offers in plan:
+        lines.append(f"For {request.label!r} (count {request.count}), start would try in order:")
+        lines += [f"  {number}. {offer}" for number, offer in enumerate(offers, 1)]
+    return "\n".join([*lines, "This was a dry run: nothing was launched or registered."])
+
+
+def describe_check(check: Check) -> dict[str, object]:
+    return asdict(check) | {"status": check.status.value}
+
+
+def checks_text(checks: Sequence[Check]) -> str:
+    rows = []
+    for check in checks:
+        rows.append([check.status.value, f"{check.name}: {check.detail}"])
+        if check.fix:
+            rows.append(["", f"  Fix: {check.fix}"])
+    return _aligned(rows)
+
+
+def failed_checks(checks: Sequence[Check]) -> list[str]:
+    names = dict.fromkeys(check.name for check in checks if check.status is Status.FAILED)
+    return [f"Checks that failed: {'; '.join(names)}. Each fix is given above."] if names else []
+
+
+def _roughly(seconds: float) -> str:
+    return spell_duration(max(0, seconds if seconds < 60 else seconds // 60 * 60))
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Never cut or wrapped to fit, since ids are there to be copied."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

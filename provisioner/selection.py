@@ -1,10 +1,10 @@
-"""Which of a run's machines a stop is asked to end, and where to look."""
+"""Which machines a stop is asked to end, and where to look."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from provisioner.model import Machine, Place
+from provisioner.model import Area, Machine
 
 
 class Rest(Enum):
@@ -17,11 +17,13 @@ class Rest(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    places: tuple[Place, ...]
-    everywhere: bool = False
+    area: Area
     ids: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
     rest: Rest = Rest.LEAVE
+    any_run: bool = False  # of the repository; only a person can ask for this
+    force: bool = False  # spare nothing
+    approved: frozenset[str] | None = None  # the machines that a person was shown
 
     @property
     def is_empty(self) -> bool:
@@ -36,4 +38,5 @@ class Selection:
         return machine.id in self.ids or (lease is not None and self.names_any([lease.label]))
 
     def covers(self, machine: Machine) -> bool:
-        return self.names(machine) or self.rest is not Rest.LEAVE
+        unseen = self.approved is not None and machine.id not in self.approved
+        return not unseen and (self.names(machine) or self.rest is not Rest.LEAVE)

@@ -11,12 +11,13 @@ class AwsSettings:
 
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
+    profile: str | None = None
     endpoint_url: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    repository: str
+    repository: str  # empty only where every repository is meant
     run: Run
     api_url: str
     server_url: str

@@ -25,6 +25,8 @@ OPERATIONS = {
     "/orgs/{org}/actions/runner-groups/{runner_group_id}": ["get"],
     "/orgs/{org}/actions/runner-groups/{runner_group_id}/repositories": ["get"],
     "/repos/{owner}/{repo}": ["get"],
+    "/repos/{owner}/{repo}/actions/runs": ["get"],
+    "/repos/{owner}/{repo}/actions/runs/{run_id}": ["get"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/jobs": ["get"],
     "/repos/{owner}/{repo}/releases/latest": ["get"],
 }

@@ -16,6 +16,8 @@ PROGRAMS = (
     "bubblewrap=0.11",
     "shellcheck=0.11",
 )
+# What `pip install` of the package needs beyond the action's lock.
+UNLOCKED = ("hatchling", "rich")
 LOCK = Path(__file__).parent.parent / "provisioner/requirements/action.txt"
 
 
@@ -33,7 +35,7 @@ def fetch_wheels(folder: Path) -> None:
     """For the action's own install, and for building the package."""
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
     subprocess.run([*download, "--require-hashes", "--no-deps", "-r", str(LOCK)], check=True)
-    subprocess.run([*download, "hatchling"], check=True)
+    subprocess.run([*download, *UNLOCKED], check=True)
 
 
 def refresh(folder: Path, contents: str, fetch: Callable[[Path], None]) -> None:
@@ -53,4 +55,4 @@ def refresh(folder: Path, contents: str, fetch: Callable[[Path], None]) -> None:
 if __name__ == "__main__":
     cache = Path(sys.argv[1]).resolve()
     refresh(cache / "programs", " ".join(PROGRAMS), fetch_programs)
-    refresh(cache / "wheels", sys.version + LOCK.read_text(), fetch_wheels)
+    refresh(cache / "wheels", f"{sys.version} {UNLOCKED} {LOCK.read_text()}", fetch_wheels)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by scripts/demo and scripts/test. Everything they install goes under .cache.
+# Shared by the scripts beside it. Everything they install goes under .cache.
 
 die() {
   echo "error: $*" >&2

@@ -160,12 +160,12 @@ def test_bad_input_is_named(listed, said):
 @pytest.mark.parametrize(
     ("inputs", "env", "said"),
     [
-        ({"mode": "start_spot"}, {}, "'mode' is 'start_spot'. Give start or stop"),
+        ({"mode": "start_spot"}, {}, "'mode' is 'start_spot'. Give one of start, stop"),
         ({"gh_personal_access_token": " "}, {}, "A secret reads as empty"),
         ({"aws_secret_key": ""}, {}, "'AWS_SECRET_KEY' is empty"),
         ({"github_token": "ghp_one\nghp_two"}, {}, "Store the secret again"),
         ({"organization": "other"}, {}, "cannot take jobs of acme/kernels"),
-        ({"dry_run": "true"}, {}, "'dry-run' is not supported"),
+        ({"dry_run": "yes"}, {}, "'dry-run' is 'yes'. Give true or false"),
         ({}, {"GITHUB_REPOSITORY": "acme/../x"}, "owner/name"),
         ({}, {"GITHUB_RUN_ID": "1*"}, "the number of a workflow run"),
         ({}, {"GITHUB_API_URL": "http://[x"}, "GITHUB_API_URL"),

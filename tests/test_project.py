@@ -42,9 +42,13 @@ def test_the_reference_names_every_input_key_and_output():
 
 
 def test_shell_scripts_pass_shellcheck():
-    scripts = [f"scripts/{name}" for name in ("demo", "lock", "setup.sh", "test")]
+    scripts = [path for path in ROOT.glob("scripts/*") if path.is_file() and path.suffix != ".py"]
     lint("shellcheck", ".ci/run", *scripts, *ROOT.glob("provisioner/boot/*.sh"))
     lint("shellcheck", "--shell=bash", "-", text=ACTION["runs"]["steps"][0]["run"])
+
+
+def test_the_role_template_passes_cfn_lint():
+    lint("cfn-lint", "--include-checks=I", "--template", "iam/github-oidc-role.yml")
 
 
 def test_workflows_pass_actionlint():

@@ -227,3 +227,27 @@ def test_a_download_without_a_checksum_is_not_offered_to_the_machine(steps, sand
     sandbox.github.checksums_in = set()
     assert "unless the image has the runner" in steps.started(entry()).warnings
     assert "_archive" not in sandbox.ec2.running[0].script
+
+
+def test_a_dry_run_prints_the_offers_in_order_and_makes_nothing(steps, sandbox):
+    listed = entry(
+        aws_type=["g5.xlarge", "g6.xlarge"], aws_spot=True, fallback=[WEST | {"aws-spot": False}]
+    )
+    result = steps.started(listed, dry_run="true", gh_personal_access_token="")
+    assert [line.strip() for line in result.log.splitlines()[1:7]] == [
+        "1. g5.xlarge spot in us-east-1",
+        "2. g6.xlarge spot in us-east-1",
+        "3. g5.xlarge on-demand in us-east-1",
+        "4. g6.xlarge on-demand in us-east-1",
+        "5. g5.xlarge on-demand in us-west-2",
+        "6. g6.xlarge on-demand in us-west-2",
+    ]
+    assert (tried(sandbox), sandbox.github.log, result.outputs.get("label")) == ([], [], None)
+
+
+def test_an_image_named_by_a_parameter_works_in_every_region(steps, sandbox):
+    name = "/aws/service/deeplearning/ami-id"
+    sandbox.ec2.account.parameters |= {("us-east-1", name): AMI, ("us-west-2", name): WEST_AMI}
+    sandbox.ec2.sell_out(region="us-east-1")
+    steps.started(entry(aws_ami=f"resolve:ssm:{name}", fallback=[{"aws-region": "us-west-2"}]))
+    assert [c.parameters["ImageId"] for c in sandbox.ec2.calls("RunInstances")] == [AMI, WEST_AMI]

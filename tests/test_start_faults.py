@@ -6,7 +6,7 @@ import pytest
 
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.service import lose_reply, lose_request
-from tests.rig.steps import WEST, entry, leftovers, runner_of, tried
+from tests.rig.steps import WEST, entry, in_region, leftovers, runner_of, tried
 
 TWO_TYPES = ["g5.2xlarge", "g5.4xlarge"]
 NEVER = Boot(online_after_s=None, console="provisioner: step runner\nCannot reach github.com\n")
@@ -65,8 +65,7 @@ def test_a_denial_after_a_lost_reply_does_not_prove_that_nothing_was_made(steps,
 
 
 def test_a_silent_region_is_left_for_the_fallback(steps, sandbox):
-    east = lambda call: ec2.region_of(call) == "us-east-1"  # noqa: E731
-    sandbox.ec2.fault("*", lose_request, times=None, when=east)
+    sandbox.ec2.fault("*", lose_request, times=None, when=in_region("us-east-1"))
     result = steps.started(entry(aws_type=[*TWO_TYPES, "g5.8xlarge"], fallback=[WEST]))
     assert ("g5.8xlarge", "on-demand") not in tried(sandbox)
     assert "got no answer" in result.warnings

@@ -7,7 +7,7 @@ import pytest
 
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Group
-from tests.rig.steps import WEST, entry, leftovers, tried
+from tests.rig.steps import WEST, entry, in_region, leftovers, tried
 
 TWO_TYPES = ["g5.2xlarge", "g5.4xlarge"]
 
@@ -130,7 +130,7 @@ def test_a_missing_permission_fails_at_once_unless_a_source_is_left(steps, sandb
     denial = ec2.refuse(
         "UnauthorizedOperation", "No. Encoded authorization failure message: x9", 403
     )
-    sandbox.ec2.fault("*", denial, times=None, when=lambda call: ec2.region_of(call) == "us-east-1")
+    sandbox.ec2.fault("*", denial, times=None, when=in_region("us-east-1"))
     began = clock.now()
     result = steps.start(entry())
     assert (result.status, clock.now()) == (1, began)

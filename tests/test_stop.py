@@ -9,7 +9,7 @@ from provisioner.cli import main
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Job
 from provisioner.sandbox.service import lose_reply, lose_request
-from tests.rig.steps import SCOPE, WEST, Hang, entry, leftovers, runner_of
+from tests.rig.steps import SCOPE, WEST, Hang, entry, in_region, leftovers, runner_of
 
 THIS_JOB = Job(run_id=123, status="in_progress", runner_name="GitHub Actions 7")
 DENIED = ec2.refuse("UnauthorizedOperation", status=403)
@@ -58,7 +58,7 @@ def test_a_lane_of_a_matrix_ends_only_its_own_machine(steps, sandbox):
     result = steps.stop(entry(runs_on=["lane-1", "shared"]))
     assert labels_running(sandbox) == ["lane-2"]
     assert len(sandbox.github.runners) == 1
-    assert "'lane-2' was not selected" in result.log
+    assert "'lane-2', which was not selected" in result.log
 
 
 def test_an_empty_list_ends_nothing(steps, sandbox):
@@ -234,7 +234,7 @@ def test_an_online_runner_without_a_machine_fails_and_is_kept(steps, sandbox):
 
 def test_an_offline_runner_without_a_machine_is_removed(steps, sandbox):
     sandbox.github.add_runner("provisioner-123-1-0000aaaa", SCOPE, ["gpu"])
-    sandbox.ec2.fault("*", DENIED, times=None, when=lambda c: ec2.region_of(c) == "eu-west-1")
+    sandbox.ec2.fault("*", DENIED, times=None, when=in_region("eu-west-1"))
     assert (steps.stop(entry()).status, leftovers(sandbox)) == (0, [])
 
 
@@ -247,7 +247,8 @@ def test_ids_of_another_run_or_without_a_lease_are_left(steps, sandbox):
     result = steps.stop(ec2_instance_id=f"{other.id}, {bare.id}, {newer.id}")
     assert len(sandbox.ec2.running) == 3
     assert "is of run 122/1 of acme/kernels" in result.warnings
-    assert result.warnings.count("has no lease") == 2
+    assert "it has no lease" in result.warnings
+    assert "schema 2, which needs a newer provisioner" in result.warnings
 
 
 def test_a_stopped_machine_is_terminated(steps, sandbox):
@@ -281,8 +282,7 @@ def test_one_machine_that_cannot_be_ended_does_not_save_the_rest(steps, sandbox)
 def test_a_region_that_cannot_be_listed_fails_and_the_printed_command_works(steps, sandbox):
     entries = entry(runs_on="it's; $(odd)"), entry(runs_on="west", **WEST)
     steps.started(*entries)
-    east = lambda call: ec2.region_of(call) == "us-east-1"  # noqa: E731
-    sandbox.ec2.fault("DescribeInstances", lose_request, times=None, when=east)
+    sandbox.ec2.fault("DescribeInstances", lose_request, times=None, when=in_region("us-east-1"))
     result = steps.stop(*entries)
     [instance] = sandbox.ec2.running
     assert (result.status, instance.region) == (1, "us-east-1")
@@ -294,3 +294,10 @@ def test_a_region_that_cannot_be_listed_fails_and_the_printed_command_works(step
     env |= {"GITHUB_RUN_ID": None, "GITHUB_REPOSITORY": None}
     assert CliRunner(env=env).invoke(main, [*command, "--yes"]).exit_code == 0
     assert leftovers(sandbox) == []
+
+
+def test_a_dry_run_names_what_it_would_end_and_changes_nothing(steps, sandbox):
+    steps.started(entry())
+    result = steps.stop(entry(), dry_run="true")
+    assert f"Would end {sandbox.ec2.running[0].id}" in result.log
+    assert (result.status, len(leftovers(sandbox))) == (0, 2)

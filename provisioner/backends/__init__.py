@@ -30,3 +30,9 @@ def open_backends(settings: Settings, clock: Clock, log: Log) -> Callable[[Place
             return opened[place.backend]
 
     return backend_of
+
+
+def configured_region(profile: str | None) -> str | None:
+    from provisioner.backends.ec2.api import region_of_profile
+
+    return region_of_profile(profile)

@@ -1,13 +1,14 @@
 """Runners and jobs, of a repository or its organization."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
-from provisioner.github.records import Job, Runner
+from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.transport import PATIENT, Patience, Reply, Transport
-from provisioner.lease import MANUAL
+from provisioner.lease import MANUAL, Run
 from provisioner.settings import Settings
 from provisioner.threads import gather
 
@@ -35,6 +36,18 @@ class GitHub:
         self._runners = f"{self.scope}/actions/runners"
         self._pages: int | None = None
 
+    def of(self, repository: str) -> "GitHub":
+        """The client for another repository, sharing this one's limits."""
+        settings = self.settings
+        if repository.lower() == settings.repository.lower():
+            return self
+        inside = repository.partition("/")[0].lower() == (settings.organization or "").lower()
+        organization = settings.organization if inside else None
+        other = replace(
+            settings, repository=repository, organization=organization, workflow_token=None
+        )
+        return GitHub(other, self._transport)
+
     @property
     def registration_url(self) -> str:
         settings = self.settings
@@ -56,8 +69,8 @@ class GitHub:
         data = self._expect(reply, 201)
         return Runner.read(data["runner"]), data["encoded_jit_config"]
 
-    def registration_token(self) -> str:
-        reply = self._call("POST", f"{self._runners}/registration-token", PATIENT)
+    def registration_token(self, patience: Patience) -> str:
+        reply = self._call("POST", f"{self._runners}/registration-token", patience)
         return str(self._expect(reply, 201)["token"])
 
     def remove(self, runner_id: int, patience: Patience) -> None:
@@ -93,30 +106,48 @@ class GitHub:
         direct = gather(lambda name: self.runner(name, wanted[name], patience), rest)
         return found | {runner.name: runner for runner in direct if runner}
 
+    @property
+    def is_paged(self) -> bool:
+        """Whether the last list of runners took more than one request."""
+        return self._pages != 1
+
     def cost_of(self, runners: int) -> int:
         """The requests that one look-up of so many runners takes."""
         return min(runners, self._pages or 2)
 
-    def jobs(self, patience: Patience) -> list[Job]:
-        """The jobs of this run, in every attempt."""
-        if self.settings.run.id == MANUAL:
+    def jobs(self, run: Run, patience: Patience) -> list[Job]:
+        """In every attempt."""
+        if run.id == MANUAL:
             return []
-        path = f"/repos/{self.settings.repository}/actions/runs/{self.settings.run.id}/jobs"
-        said = "no token"
-        for token in dict.fromkeys(
-            filter(None, (self.settings.workflow_token, self.settings.token))
-        ):
-            jobs: list[Job] = []
-            for reply in self.pages(path, patience, {"filter": "all"}, token):
-                if reply.status in _REFUSED:
-                    said = reply.message
-                    break
-                jobs.extend(map(Job.read, self._expect(reply, 200)["jobs"]))
-            else:
-                return jobs
+        bodies = self._read_runs(
+            f"/{run.id}/jobs",
+            lambda path, token: list(self.pages(path, patience, {"filter": "all"}, token)),
+        )
+        return [Job.read(job) for body in bodies for job in body["jobs"]]
+
+    def run_state(self, run_id: str, patience: Patience) -> RunState:
+        [body] = self._read_runs(
+            f"/{run_id}", lambda path, token: [self._call("GET", path, patience, token)]
+        )
+        return RunState(attempt=body.get("run_attempt", 1), status=body["status"] or "unknown")
+
+    def check_runs_readable(self, patience: Patience) -> None:
+        self._read_runs(
+            "",
+            lambda path, token: [self._call("GET", path, patience, token, query={"per_page": 1})],
+        )
+
+    def _read_runs(self, rest: str, read: Callable[[str, str], list[Reply]]) -> list[Any]:
+        """With the workflow's token, or else with the other."""
+        settings, said = self.settings, "no token"
+        for token in dict.fromkeys(filter(None, (settings.workflow_token, settings.token))):
+            replies = read(f"/repos/{settings.repository}/actions/runs{rest}", token)
+            if replies[-1].status not in _REFUSED:
+                return [self._expect(reply, 200) for reply in replies]
+            said = replies[-1].message
         raise Denied(
-            f"GitHub would not list the jobs of this run ({said}). "
-            "Add 'actions: read' to the job's permissions."
+            f"GitHub would not show a run of {settings.repository} ({said}). Unless the run was "
+            "deleted, add 'actions: read' to the job's permissions, or Actions (read) to the token."
         )
 
     def get_optional(self, path: str, patience: Patience) -> Any:
@@ -136,10 +167,10 @@ class GitHub:
             page, more = page + 1, reply.has_more
 
     def _list_runners(self, patience: Patience, query: Mapping[str, str]) -> Iterator[Runner]:
-        for reply in self.pages(self._runners, patience, query):
+        for page, reply in enumerate(self.pages(self._runners, patience, query), 1):
             data = self._expect(reply, 200)
             if not query:
-                self._pages = max(1, math.ceil(data["total_count"] / _PAGE))
+                self._pages = max(page, math.ceil(data["total_count"] / _PAGE))
             yield from map(Runner.read, data["runners"])
 
     def _call(

@@ -3,15 +3,18 @@
 GitHub registers a runner in a closed group without complaint, and the job then queues for a day.
 """
 
+from collections.abc import Callable
+
 from provisioner.errors import ProvisionerError
 from provisioner.github.client import GitHub
 from provisioner.github.transport import PATIENT
-from provisioner.log import Log
+
+Warn = Callable[[str], None]
 
 _WHERE = "under the organization's Settings > Actions > Runner groups"
 
 
-def check_group(github: GitHub, log: Log) -> str | None:
+def check_group(github: GitHub, warn: Warn) -> str | None:
     """Returns the group's name, where there is one and it can be read."""
     settings = github.settings
     if not settings.organization:
@@ -19,11 +22,11 @@ def check_group(github: GitHub, log: Log) -> str | None:
     path = f"{github.scope}/actions/runner-groups/{settings.runner_group_id}"
     group = github.get_optional(path, PATIENT)
     if group is None:
-        _not_checked(github, log, "the group")
+        _not_checked(github, warn, "the group")
         return None
     name = str(group["name"])
     if obstacle := _obstacle(
-        github, log, path, group["visibility"], group["allows_public_repositories"]
+        github, warn, path, group["visibility"], group["allows_public_repositories"]
     ):
         cause, remedy = obstacle
         raise ProvisionerError(
@@ -32,7 +35,7 @@ def check_group(github: GitHub, log: Log) -> str | None:
             "another group with 'runner-group-id', or remove 'organization'."
         )
     if group.get("restricted_to_workflows"):
-        log.warn(
+        warn(
             f"The runner group {name!r} serves selected workflows only. If the job stays queued, "
             f"add this workflow {_WHERE}."
         )
@@ -40,13 +43,13 @@ def check_group(github: GitHub, log: Log) -> str | None:
 
 
 def _obstacle(
-    github: GitHub, log: Log, path: str, visibility: str, allows_public: bool
+    github: GitHub, warn: Warn, path: str, visibility: str, allows_public: bool
 ) -> tuple[str, str] | None:
     repository = github.settings.repository
     if visibility == "selected":
         pages = list(github.pages(f"{path}/repositories", PATIENT, {}))
         if any(page.status != 200 for page in pages):
-            _not_checked(github, log, "the group's repositories")
+            _not_checked(github, warn, "the group's repositories")
         elif not any(
             item["full_name"].lower() == repository.lower()
             for page in pages
@@ -56,14 +59,14 @@ def _obstacle(
     if visibility == "private" or not allows_public:
         details = github.get_optional(f"/repos/{repository}", PATIENT)
         if details is None:
-            _not_checked(github, log, "the repository")
+            _not_checked(github, warn, "the repository")
         elif not details["private"]:
             return "does not allow public repositories", "Allow them"
     return None
 
 
-def _not_checked(github: GitHub, log: Log, what: str) -> None:
-    log.warn(
+def _not_checked(github: GitHub, warn: Warn, what: str) -> None:
+    warn(
         f"Could not check that runner group {github.settings.runner_group_id} admits "
         f"{github.settings.repository}: the token cannot read {what}."
     )

@@ -47,3 +47,15 @@ class Job:
                 datetime.fromisoformat(ended.replace("Z", "+00:00")).timestamp() if ended else None
             ),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    """Of a run's latest attempt."""
+
+    attempt: int
+    status: str
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "completed"

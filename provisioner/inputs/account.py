@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from provisioner.errors import InputError
 from provisioner.inputs.fields import Fields, Form, trim
 from provisioner.inputs.keys import REGION
-from provisioner.lease import MANUAL, Run
+from provisioner.lease import MANUAL, REPOSITORY, Run
 from provisioner.settings import AwsSettings, Settings
 
 SECRET_INPUTS = (
@@ -21,7 +21,7 @@ UNSET_SECRET_HINT = (
 )
 
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
-_REPOSITORY = Form(_OWNER + r"/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}", "a repository as owner/name")
+_REPOSITORY = Form(REPOSITORY, "a repository as owner/name")
 _RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
 _URL = Form(
     r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[!-~]*)?",
@@ -29,11 +29,14 @@ _URL = Form(
 )
 
 
-def read_settings(inputs: Fields, environ: Mapping[str, str]) -> Settings:
-    repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository")
-    if repository is None:
+def read_settings(
+    inputs: Fields, environ: Mapping[str, str], *, any_repository: bool = False
+) -> Settings:
+    repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository") or ""
+    if not repository and not any_repository:
         raise InputError(
-            "The repository is not known. Set GITHUB_REPOSITORY, or pass --repository owner/name."
+            "The repository is not known. Pass --repository owner/name, set GITHUB_REPOSITORY, "
+            "or run this in a clone of it."
         )
     server_url = _url(environ, "GITHUB_SERVER_URL") or "https://github.com"
     return Settings(
@@ -98,7 +101,7 @@ def _secret(inputs: Fields, key: str) -> str | None:
 def _organization(inputs: Fields, repository: str) -> str | None:
     name = inputs.text("organization", Form(_OWNER, "the name of an organization"))
     owner = repository.partition("/")[0]
-    if name and name.lower() != owner.lower():
+    if name and owner and name.lower() != owner.lower():
         raise inputs.error(
             "organization",
             f"is {name!r}, whose runners cannot take jobs of {repository}. "
@@ -117,4 +120,9 @@ def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
             f"{UNSET_SECRET_HINT}",
         )
     endpoint_url = _url(environ, "AWS_ENDPOINT_URL_EC2") or _url(environ, "AWS_ENDPOINT_URL")
-    return AwsSettings(access_key=access_key, secret_key=secret_key, endpoint_url=endpoint_url)
+    return AwsSettings(
+        access_key=access_key,
+        secret_key=secret_key,
+        profile=inputs.text("profile"),
+        endpoint_url=endpoint_url,
+    )

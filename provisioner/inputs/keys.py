@@ -20,6 +20,8 @@ INPUTS = (
     "organization",
     "runner-group-id",
     "ec2-instance-id",
+    "dry-run",
+    "all-repositories",
 )
 # An entry has these once; its fallback items cannot change them.
 ENTRY_KEYS = ("runs-on", "count", "one-job", "fallback")
@@ -48,7 +50,6 @@ _UNSUPPORTED = {
     "gpu": "Name the instance types in 'aws-type'",
     "ec2-instance-type": "Name the instance types in 'aws-type', in an entry of 'runs-on-list'",
     "test-matrix": "Use 'count', or one entry for each shard",
-    "dry-run": "Remove it if a real launch is what you want",
     "capacity-wait": "Remove it, and list more types, subnets or 'fallback' regions",
     "max-hourly-price": "Remove it, and list only types that you would pay for",
     "aws-capacity-reservation": "Remove it; an open reservation matches by itself",

@@ -8,7 +8,7 @@ from provisioner.inputs.fields import Fields, Form, shown
 from provisioner.inputs.sources import inherit, read_fallback, read_source
 from provisioner.inputs.text import Tree, read_tree
 from provisioner.lease import Run
-from provisioner.model import EC2, Place, Request
+from provisioner.model import EC2, Area, Place, Request
 from provisioner.selection import Rest, Selection
 
 MAX_RUNNERS = 256
@@ -22,16 +22,26 @@ _REGION_OR_ALL = Form(f"all|{keys.REGION.pattern}", f"{keys.REGION.described}, o
 Warn = Callable[[str], None]
 
 
-def read_requests(inputs: Fields, run: Run, region: str, warn: Warn) -> list[Request]:
-    """Region is the one to use where neither an entry nor the inputs name one."""
+def read_requests(
+    inputs: Fields, run: Run, region: str, warn: Warn, *, checking: bool = False
+) -> list[Request]:
+    """Region is the one to use where neither an entry nor the inputs name one.
+
+    For checking, the input may name many regions, and an entry just a place.
+    """
     keys.refuse_unsupported(inputs)
-    region = inputs.text("aws-region", keys.REGION) or region
+    if checking:
+        region = read_area(inputs, region).places[0].name
+    else:
+        region = inputs.text("aws-region", keys.REGION) or region
     inputs.duration_s("max-lifetime", 0)  # checked here, so that an error names the input
     defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
     labels = _input_list(inputs, "label", keys.LABEL)
     requests = []
     for entry in _entries(inputs):
         _check_keys(entry, warn)
+        if checking and _names_only_places(entry):
+            continue
         if _names_a_machine(entry):
             own = entry.texts("runs-on", keys.LABEL) or labels or (run.new_label(),)
             requests.append(_request(inherit(entry, defaults), own, region, warn))
@@ -49,24 +59,29 @@ def read_selection(inputs: Fields, region: str) -> Selection:
     """Reads only labels and places, so that an entry which start refused does not stop a stop."""
     ids = _input_list(inputs, "ec2-instance-id", _INSTANCE_ID)
     given = _input_list(inputs, "label", keys.LABEL)
-    named = _input_list(inputs, "aws-region", _REGION_OR_ALL)
-    regions = [name for name in named if name != "all"] or [region]
     labels, unlabelled = set(given), 0
     for entry in _entries(inputs):
         own = entry.texts("runs-on", keys.LABEL)
         labels.update(own[:1])
         unlabelled += not own
-        for fields in (entry, *_fallback_items(entry)):
-            regions.extend(fields.texts("aws-region", keys.REGION))
     # Start made up the labels of unlabelled entries, and nothing here may tell us what they were.
     unknown = unlabelled > len(given) if "runs-on-list" in inputs else not given
     return Selection(
-        places=tuple(Place(EC2, name) for name in dict.fromkeys(regions)),
-        everywhere="all" in named,
+        area=read_area(inputs, region),
         ids=frozenset(ids),
         labels=frozenset(labels),
         rest=Rest.END_UNLESS_NEEDED if unknown and not ids else Rest.LEAVE,
     )
+
+
+def read_area(inputs: Fields, region: str) -> Area:
+    """The input's regions and every place in the list, whose entries need only name one."""
+    named = _input_list(inputs, "aws-region", _REGION_OR_ALL)
+    regions = [name for name in named if name != "all"] or [region]
+    for entry in _entries(inputs):
+        for fields in (entry, *_fallback_items(entry)):
+            regions.extend(fields.texts("aws-region", keys.REGION))
+    return Area(tuple(Place(EC2, name) for name in dict.fromkeys(regions)), "all" in named)
 
 
 def _input_list(inputs: Fields, key: str, form: Form) -> tuple[str, ...]:
@@ -108,6 +123,11 @@ def _check_keys(fields: Fields, warn: Warn) -> None:
 def _names_a_machine(entry: Fields) -> bool:
     """False for a matrix row that is meant for a runner which the project already has."""
     return "fallback" in entry or any(key.startswith("aws") for key in entry.values)
+
+
+def _names_only_places(entry: Fields) -> bool:
+    launch_keys = set(keys.EC2_KEYS) - {"aws-region"}
+    return all(launch_keys.isdisjoint(f.values) for f in (entry, *_fallback_items(entry)))
 
 
 def _request(entry: Fields, labels: tuple[str, ...], region: str, warn: Warn) -> Request:

@@ -9,7 +9,10 @@ from provisioner.inputs.text import Tree
 from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Source
 
 _TYPE = Form(r"(?a)[A-Za-z][\w-]{0,30}\.[\w-]{1,30}", "an instance type such as g5.2xlarge")
-_IMAGE = Form(r"(?a)ami-[\w-]{1,64}", "an image id such as ami-0123456789abcdef0")
+_IMAGE = Form(
+    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}",
+    "an image id such as ami-0123456789abcdef0, or resolve:ssm: and a parameter's name",
+)
 _SUBNET = Form(r"(?a)subnet-[\w-]{1,64}", "a subnet id such as subnet-0123456789abcdef0")
 _GROUP = Form(r"(?a)sg-[\w-]{1,64}", "a security group id such as sg-0123456789abcdef0")
 _PROFILE = Form(r"(?a)[\w+=,.@:/-]{1,2048}", "the name or ARN of an instance profile")
@@ -23,7 +26,7 @@ _MARKETS = {
     "only": (Market.SPOT,),
 }
 _SPOT = Form("(?ai)" + "|".join(_MARKETS), "true (spot, then on-demand), false or only")
-_REGIONAL_KEYS = ("aws-ami", "aws-subnet", "aws-security-group")
+_REGIONAL_KEYS = ("aws-subnet", "aws-security-group")
 _LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
 
@@ -65,7 +68,7 @@ def read_fallback(item: Fields, entry: Fields, home: str) -> Source:
     dropped = item.cleared - {"aws-region"}
     region = item.text("aws-region", REGION) or home
     if region != home:
-        if "aws-ami" not in item:
+        if "aws-ami" not in item and (entry.text("aws-ami") or "").startswith("ami-"):
             raise item.error(
                 "aws-ami",
                 f"is missing: the entry's image is in {home}, and image ids differ between "

@@ -1,5 +1,6 @@
 """Start: bring every requested runner online, or leave nothing behind."""
 
-from provisioner.launch.start import Started, start
+from provisioner.launch.registrar import validate
+from provisioner.launch.start import Started, plan, start
 
-__all__ = ["Started", "start"]
+__all__ = ["Started", "plan", "start", "validate"]

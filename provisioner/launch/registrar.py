@@ -31,11 +31,23 @@ class Registration:
     minted_at: float
 
 
+def validate(context: Context, requests: Sequence[Request]) -> None:
+    """Before any call, with room left for a config and download links of a real size."""
+    filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
+    for request in requests:
+        enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
+        for source in request.sources:
+            script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
+            try:
+                context.backend(source.place).validate(source, script)
+            except InputError as error:
+                raise InputError(f"The entry for {request.label!r}: {error}") from None
+
+
 class Registrar:
     def __init__(self, context: Context, ledger: Ledger, requests: Sequence[Request]) -> None:
         self._context = context
         self._ledger = ledger
-        self._requests = requests
         self._downloads: Downloads = {}
         self._group = ""
         # A runner that is up early must not idle out while start waits for the others.
@@ -43,21 +55,9 @@ class Registrar:
         alone = sum(request.count for request in requests) == 1
         self._grace_s = 0 if alone else MOST_BAD_MACHINES * max(boots)
 
-    def validate(self) -> None:
-        """Before any call, with room left for a config and download links of a real size."""
-        filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
-        for request in self._requests:
-            enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
-            for source in request.sources:
-                script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
-                try:
-                    self._context.backend(source.place).validate(source, script)
-                except InputError as error:
-                    raise InputError(f"The entry for {request.label!r}: {error}") from None
-
     def prepare(self) -> None:
         github, log = self._context.github, self._context.log
-        self._group = check_group(github, log) or ""
+        self._group = check_group(github, log.warn) or ""
         self._downloads = find_downloads(github)
         for download in self._downloads.values():
             log.hide(download.token)
@@ -125,7 +125,7 @@ class Registrar:
                     claim.runner_id = runner.id
                     enrolment = replace(enrolment, jit_config=config)
                 else:
-                    enrolment = replace(enrolment, token=context.github.registration_token())
+                    enrolment = replace(enrolment, token=context.github.registration_token(PATIENT))
         except (Denied, Throttled):
             claim.registered = False
             raise

@@ -5,6 +5,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 
 from provisioner.context import Context
+from provisioner.ending import terminate
 from provisioner.errors import ProvisionerError
 from provisioner.github.client import RunnerBusy
 from provisioner.github.transport import BRIEF
@@ -26,12 +27,9 @@ def end_machines(
     context: Context, ledger: Ledger, place: Place, keep: frozenset[str] = frozenset()
 ) -> list[Failure]:
     machines = [machine for machine in ledger.live(place) if machine.id not in keep]
-    failures = context.backend(place).terminate(machines) if machines else []
-    ended = [m for m in machines if all(failure.machine.id != m.id for failure in failures)]
-    ledger.ended(ended)
-    for machine in ended:
-        context.log.info(f"Terminated {machine}.")
-    return failures
+    failed = terminate(context, machines)
+    ledger.ended(machine for machine in machines if machine.id not in failed)
+    return list(failed.values())
 
 
 class Rollback:

@@ -9,12 +9,12 @@ from provisioner.errors import InputError, ProvisionerError, explain
 from provisioner.github.transport import BRIEF
 from provisioner.interrupt import GRACE_S
 from provisioner.launch.ledger import Claim, Ledger
-from provisioner.launch.registrar import Registrar
+from provisioner.launch.registrar import Registrar, validate
 from provisioner.launch.rollback import Rollback, end_machines
 from provisioner.launch.slot import Slot
 from provisioner.launch.walk import Walker
 from provisioner.launch.watch import Watcher
-from provisioner.model import Machine, Request
+from provisioner.model import Machine, Offer, Request
 from provisioner.threads import gather, spawn
 
 
@@ -30,9 +30,9 @@ def start(context: Context, requests: Sequence[Request]) -> list[Started]:
     """One result for each runner, in the order of the requests."""
     if not requests:
         return []
+    validate(context, requests)
     ledger = Ledger()
     registrar = Registrar(context, ledger, requests)
-    registrar.validate()
     work = spawn(_Rounds(context, ledger, registrar, requests).run)
     context.interrupt.wait(work, grace_s=0)
     error: BaseException | None
@@ -44,11 +44,22 @@ def start(context: Context, requests: Sequence[Request]) -> list[Started]:
     message = explain(error)
     if ledger.claims():
         context.log.info("Start did not succeed; removing what it made.")
+        context.log.waiting("Rolling back")
         rollback = Rollback(context, ledger, registrar)
         context.interrupt.wait(spawn(rollback.run), grace_s=GRACE_S)
         message += "\n" + (rollback.leftovers() or "Nothing was left running.")
     refused = isinstance(error, InputError) and not ledger.places()
     raise (InputError if refused else ProvisionerError)(message) from error
+
+
+def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:
+    """The offers that a start would try, in order. Makes nothing."""
+    validate(context, requests)
+
+    def offers(request: Request) -> list[Offer]:
+        return [o for s in request.sources for o in context.backend(s.place).offers(s)]
+
+    return list(zip(requests, gather(offers, requests), strict=True))
 
 
 class _Rounds:

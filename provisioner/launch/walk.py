@@ -27,6 +27,7 @@ class Walker:
 
     def fill(self, slot: Slot) -> None:
         request, kept = slot.request, None
+        self._context.log.waiting("Launching")
         for offer in self._in_order(slot):
             if self._refusal_of(offer):
                 continue

@@ -158,7 +158,10 @@ class Watcher:
         if not candidates:
             return
         try:
-            named = {job.runner_name for job in self._context.github.jobs(ONCE)}
+            named = {
+                job.runner_name
+                for job in self._context.github.jobs(self._context.settings.run, ONCE)
+            }
         except Denied as error:
             self._context.log.warn(f"A runner that has gone is replaced without a check. {error}")
             return
@@ -204,6 +207,7 @@ class Watcher:
 
     def _report_progress(self, attempts: Sequence[Attempt]) -> None:
         booting = [attempt for attempt in attempts if not attempt.ready]
+        self._context.log.waiting(f"Waiting for {len(booting)} of {len(self._slots)} runners")
         if booting and self._is_due("progress", _PROGRESS_EVERY_S):
             first = booting[0]
             detail = f"; {first.console.progress}" if first.console else ""

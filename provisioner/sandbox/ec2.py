@@ -19,6 +19,7 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import Client
 
 from provisioner.clock import Clock
+from provisioner.sandbox.account import Account
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
 
 REGIONS = ("us-east-1", "us-west-2", "eu-west-1")
@@ -82,7 +83,7 @@ class Ec2(Service):
         super().__init__(clock, lock, tick)
         self.instances: list[Instance] = []
         self.on_launch: Callable[[Instance], None] = lambda instance: None
-        self._account = str(next(_ACCOUNTS))
+        self.account = Account(str(next(_ACCOUNTS)))
         self._images: set[tuple[str, str]] = set()
         self._tokens: dict[tuple[str, str, str], tuple[Call, Answer]] = {}
 
@@ -91,7 +92,7 @@ class Ec2(Service):
         return [instance for instance in self.instances if instance.running]
 
     def moto(self, region: str = REGIONS[0]) -> Any:
-        return ec2_backends[self._account][region]
+        return ec2_backends[self.account.id][region]
 
     def add_image(self, image_id: str, region: str = REGIONS[0], **details: Any) -> None:
         details.setdefault("architecture", "x86_64")
@@ -123,10 +124,14 @@ class Ec2(Service):
         self.fault("RunInstances", shortage, times=None, when=matches)
 
     def identify(self, call: Call) -> str:
+        if target := call.headers.get("x-amz-target"):
+            return target.rpartition(".")[2]
         call.parameters.update(parse_qsl(call.body.decode(), keep_blank_values=True))
         return call.parameters.get("Action", "")
 
     def serve(self, call: Call) -> Answer:
+        if answer := self.account.serve(call, region_of(call)):
+            return answer
         if call.operation == "RunInstances":
             return self._run_instances(call)
         if call.operation == "DescribeRegions":
@@ -157,7 +162,8 @@ class Ec2(Service):
         if key in self._tokens:
             first, answer = self._tokens[key]
             return answer if first.parameters == given else error("IdempotentParameterMismatch")
-        if (region, given["ImageId"]) not in self._images:
+        name = given["ImageId"].removeprefix("resolve:ssm:")
+        if (region, self.account.parameters.get((region, name), name)) not in self._images:
             missing = f"The image id '[{given['ImageId']}]' does not exist"
             return error("InvalidAMIID.NotFound", missing)
         if len(base64.b64decode(given.get("UserData", ""))) > 16384:
@@ -177,7 +183,7 @@ class Ec2(Service):
         return answer
 
     def _forward(self, call: Call) -> Answer:
-        headers = {**call.headers, "x-moto-account-id": self._account}
+        headers = {**call.headers, "x-moto-account-id": self.account.id}
         response = _moto_client().post("/", data=call.body, headers=headers)
         return Answer(response.status_code, response.data)
 

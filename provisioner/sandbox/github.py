@@ -11,7 +11,7 @@ from typing import Any
 
 from provisioner.clock import Clock
 from provisioner.sandbox import shapes
-from provisioner.sandbox.github_state import Group, Job, Runner
+from provisioner.sandbox.github_state import Group, Job, Run, Runner
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
 from provisioner.sandbox.shapes import Json
 
@@ -27,10 +27,12 @@ _ROUTES = {
     "group": ("GET", _GROUP),
     "group_repositories": ("GET", _GROUP + "/repositories"),
     "jobs": ("GET", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/jobs"),
+    "run": ("GET", r"/repos/([^/]+/[^/]+)/actions/runs/(\d+)"),
+    "runs": ("GET", "/repos/([^/]+/[^/]+)/actions/runs"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
 }
-_OPEN_TO_WORKFLOWS = ("jobs", "release", "repository")
+_OPEN_TO_WORKFLOWS = ("jobs", "run", "runs", "release", "repository")
 
 
 def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
@@ -51,6 +53,7 @@ class GitHub(Service):
         self.private = False
         self.runners: dict[int, Runner] = {}
         self.jobs: list[Job] = []
+        self.runs: dict[int, Run] = {}
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # to the scope of each
         self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
@@ -184,6 +187,16 @@ class GitHub(Service):
         if call.parameters.get("filter") != "all":
             jobs = [job for job in jobs if job.attempt == max(other.attempt for other in jobs)]
         return self._page(call, "jobs", [job.json(self.url, n) for n, job in enumerate(jobs, 1)])
+
+    def _run(self, call: Call, repository: str, run_id: str) -> Answer:
+        run = self.runs.get(int(run_id))
+        if run is None or run.repository.lower() != repository.lower():
+            return error(404, "Not Found")
+        return Answer.json(200, run.json(self.url, int(run_id)))
+
+    def _runs(self, call: Call, repository: str) -> Answer:
+        own = {n: run for n, run in self.runs.items() if run.repository == repository}
+        return self._page(call, "workflow_runs", [run.json(self.url, n) for n, run in own.items()])
 
     def _in(self, scope: str) -> list[Runner]:
         return [r for r in list(self.runners.values()) if r.scope.lower() == scope.lower()]

@@ -60,6 +60,36 @@ class Job:
 
 
 @dataclass(kw_only=True)
+class Run:
+    repository: str = "acme/kernels"
+    attempt: int = 1
+    status: str = "in_progress"
+
+    def json(self, url: str, number: int) -> Json:
+        links = "html jobs logs check_suite artifacts cancel rerun workflow"
+        repository = shapes.repository(url, self.repository, private=False)
+        return {
+            **shapes.resource(f"{url}/runs/{number}", links, number),
+            "head_sha": "0" * 40,
+            "head_branch": "main",
+            "head_commit": None,
+            "created_at": shapes.EPOCH,
+            "updated_at": shapes.EPOCH,
+            "pull_requests": [],
+            "event": "push",
+            "path": "ci.yml",
+            "display_title": "CI",
+            "workflow_id": 1,
+            "repository": repository,
+            "head_repository": repository,
+            "run_number": number,
+            "run_attempt": self.attempt,
+            "status": self.status,
+            "conclusion": "success" if self.status == "completed" else None,
+        }
+
+
+@dataclass(kw_only=True)
 class Group:
     name: str = "Default"
     allows_public: bool = True

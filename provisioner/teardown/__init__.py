@@ -1,5 +1,5 @@
 """Stop: end a run's machines by their leases, then remove their registrations."""
 
-from provisioner.teardown.stop import Stopped, preview, stop
+from provisioner.teardown.stop import Stopped, stop
 
-__all__ = ["Stopped", "preview", "stop"]
+__all__ = ["Stopped", "stop"]

@@ -27,7 +27,7 @@ class Sparing:
         self._context = context
         self._selection = selection
         self._lock = threading.Lock()
-        self._jobs: Future[list[Job]] | None = None
+        self._jobs: dict[str, Future[list[Job]]] = {}
 
     def reasons(self, machines: Sequence[Machine]) -> dict[str, str]:
         """Why to spare a machine, by id. Without an answer nothing is spared."""
@@ -39,10 +39,11 @@ class Sparing:
             and machine.state is not State.STOPPED
             and machine.lease.expires.timestamp() > now
         }
-        if not leases or self._context.settings.token is None:
+        if not leases or self._selection.force or self._context.settings.token is None:
             return {}
         deadline = time.monotonic() + ANSWER_WITHIN_S
-        jobs_read = self._read_jobs()
+        if not self._selection.any_run:
+            self._read_jobs(self._context.settings.run)  # beside the runners, to save time
         wanted = dict.fromkeys(lease.runner for lease in leases.values())
         runners = self._answer(
             spawn(lambda: self._context.github.look_up(wanted, GLANCE)), deadline
@@ -54,18 +55,18 @@ class Sparing:
             if (runner := (runners or {}).get(lease.runner))
             and (runner.busy or self._only_if_unneeded(machine))
         }
-        jobs = self._answer(jobs_read, deadline) if candidates else None
-        if jobs is None:
-            return {}
+        reads = {machine: self._read_jobs(lease.run) for machine, (lease, _) in candidates.items()}
         return {
             machine.id: reason
             for machine, (lease, runner) in candidates.items()
-            if (reason := self._reason(machine, lease, runner, jobs))
+            if (jobs := self._answer(reads[machine], deadline)) is not None
+            and (reason := self._reason(machine, lease, runner, jobs))
         }
 
     def others_unfinished(self) -> bool:
         """Whether another job of the run may be in the middle of a start."""
-        jobs = self._answer(self._read_jobs(), time.monotonic() + ANSWER_WITHIN_S, quiet=True)
+        read = self._read_jobs(self._context.settings.run)
+        jobs = self._answer(read, time.monotonic() + ANSWER_WITHIN_S, quiet=True)
         return jobs is not None and self._others_among(jobs)
 
     def _only_if_unneeded(self, machine: Machine) -> bool:
@@ -74,10 +75,11 @@ class Sparing:
     def _reason(
         self, machine: Machine, lease: Lease, runner: Runner, jobs: list[Job]
     ) -> str | None:
-        if runner.busy and runner.online and not any(self._occupies(job, runner) for job in jobs):
+        if runner.busy and not any(self._occupies(job, runner) for job in jobs):
             return (
                 "its runner is busy with a job of another run; it powers off when done, "
-                f"and by {lease.fields()['expires']} at the latest"
+                f"and by {lease.fields()['expires']} at the latest "
+                "('provisioner stop --force' ends it now)"
             )
         if self._only_if_unneeded(machine) and self._others_among(jobs):
             return (
@@ -101,11 +103,11 @@ class Sparing:
             return bool(unfinished)
         return not _could_be_this(unfinished[0], settings.run, settings.own_runner)
 
-    def _read_jobs(self) -> Future[list[Job]]:
+    def _read_jobs(self, run: Run) -> Future[list[Job]]:
         with self._lock:
-            if self._jobs is None:
-                self._jobs = spawn(lambda: self._context.github.jobs(GLANCE))
-            return self._jobs
+            if run.id not in self._jobs:
+                self._jobs[run.id] = spawn(lambda: self._context.github.jobs(run, GLANCE))
+            return self._jobs[run.id]
 
     def _answer(self, read: Future[T], deadline: float, *, quiet: bool = False) -> T | None:
         wait([read], timeout=max(0, deadline - time.monotonic()))

@@ -8,12 +8,12 @@ from provisioner.errors import Denied, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.interrupt import GRACE_S
 from provisioner.model import Machine, Place, State
+from provisioner.registrations import our_registrations, remove_registrations
 from provisioner.remedy import stop_command
 from provisioner.selection import Rest, Selection
-from provisioner.teardown.registrations import registrations_of_run, remove_registrations
 from provisioner.teardown.sparing import Sparing
 from provisioner.teardown.sweep import Sweep
-from provisioner.threads import gather, spawn
+from provisioner.threads import spawn
 
 # A new machine can be missing from a listing, so a search that misses one is repeated.
 _RELIST_PAUSES_S = (1, 2, 4)
@@ -24,82 +24,85 @@ class Stopped:
     ended: list[Machine]
     spared: list[Machine]
     registrations: list[str]
+    refused: list[Machine]  # named by id, but not ours to end
+    in_doubt: bool = False  # a dry run met what would fail a real one
 
 
-def stop(context: Context, selection: Selection) -> Stopped:
+def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> Stopped:
+    """A dry run searches and decides in the same way, and changes nothing."""
     if selection.is_empty:
         context.log.info("The list is empty, so there is nothing to stop.")
-        return Stopped(ended=[], spared=[], registrations=[])
-    teardown = _Teardown(context, selection)
+        return Stopped(ended=[], spared=[], registrations=[], refused=[])
+    context.log.waiting("Looking for machines")
+    teardown = _Teardown(context, selection, dry_run)
     work = spawn(teardown.run)
     # After a signal, ending machines is still the best use of the time that is left.
-    if context.interrupt.wait(work, grace_s=GRACE_S):
+    if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
         work.result()
     return teardown.verdict()
 
 
-def preview(context: Context, selection: Selection) -> list[Machine]:
-    """The live machines that the selection covers, in the places that it names."""
-    teardown = _Teardown(context, selection)
-    return [m for found in gather(teardown.sweep.search, teardown.places()) for m in found]
-
-
 class _Teardown:
-    def __init__(self, context: Context, selection: Selection) -> None:
+    def __init__(self, context: Context, selection: Selection, dry_run: bool) -> None:
         self._context = context
+        self._dry_run = dry_run
         self._selection = selection
         self._sparing = Sparing(context, selection)
-        self.sweep = Sweep(context, selection, self._sparing)
-        self._findings = self.sweep.findings
-        self._named = list(selection.places)
+        self._sweep = Sweep(context, selection, self._sparing, dry_run)
+        self._findings = self._sweep.findings
+        self._named = list(selection.area.places)
         self._no_list_of_places: ProvisionerError | None = None
         self._runners: list[Runner] = []  # the run's registrations that the selection may cover
         self._removed: list[str] = []
         self._machines_done = False
 
-    def places(self) -> list[Place]:
-        if self._selection.everywhere:
-            self._named += self._other_places()
-        return self._named
-
     def run(self) -> None:
-        self.sweep.run(self.places())
+        if self._selection.area.everywhere:
+            self._named += self._other_places()
+        self._sweep.run(self._named)
         self._machines_done = not self._missing_ids() and self._found_any()
         # An unlisted id cannot wait for GitHub, which may be down.
         if self._missing_ids():
             self._search_further()
-        runners = registrations_of_run(self._context)
+        runners = our_registrations(self._context, self._sweep.of_run)
         self._runners = runners or []
         if self._orphans() or (runners is None and not self._found_any()):
             self._machines_done = False
             self._search_further()
         self._machines_done = True
-        self._removed = remove_registrations(self._context, self._removable())
+        if self._dry_run:
+            self._removed = [runner.name for runner in self._removable()]
+        else:
+            self._removed = remove_registrations(self._context, self._removable())
 
     def verdict(self) -> Stopped:
         findings = self._findings
         self._report()
         if problems := self._problems():
-            raise ProvisionerError("\n".join(problems))
+            if not self._dry_run or not self._machines_done:
+                raise ProvisionerError("\n".join(problems))
+            self._context.log.warn("\n".join(problems))
         return Stopped(
             ended=list(findings.ended.values()),
             spared=[findings.seen[machine_id] for machine_id in findings.spared],
             registrations=self._removed,
+            in_doubt=bool(problems),
+            refused=[machine for machine in findings.seen.values() if self._is_refused(machine)],
         )
 
     def _search_further(self) -> None:
         findings = self._findings
         known = findings.searched | set(findings.unsearched)
-        if not self._selection.everywhere and known <= set(self._named):
+        if not self._selection.area.everywhere and known <= set(self._named):
             self._context.log.info(
                 f"A machine may be missing from {_listed(self._named)}; searching every region."
             )
-            self.sweep.run(self._other_places())
+            self._sweep.run(self._other_places())
         for pause_s in _RELIST_PAUSES_S:
             if not self._missing_ids() and not self._orphans():
                 return
             self._context.clock.sleep(pause_s)
-            self.sweep.run(findings.searched.difference(findings.unsearched))
+            self._sweep.run(findings.searched.difference(findings.unsearched))
 
     def _other_places(self) -> list[Place]:
         near = min(self._findings.searched, default=self._named[0])
@@ -111,7 +114,7 @@ class _Teardown:
         return [place for place in places if place not in self._named]
 
     def _found_any(self) -> bool:
-        return any(map(self.sweep.selects, self._findings.seen.values()))
+        return any(map(self._sweep.selects, self._findings.seen.values()))
 
     def _missing_ids(self) -> list[str]:
         return sorted(self._selection.ids.difference(self._findings.seen))
@@ -135,25 +138,34 @@ class _Teardown:
         removable = [runner for runner in self._orphans() if not runner.online]
         for runner in self._runners:
             machines = self._machines_of(runner)
-            selected = machines and all(map(self.sweep.selects, machines))
+            selected = machines and all(map(self._sweep.selects, machines))
             if selected and not any(machine.id in self._findings.spared for machine in machines):
                 removable.append(runner)
         return removable
+
+    def _is_refused(self, machine: Machine) -> bool:
+        named = machine.id in self._selection.ids and machine.state is not State.ENDED
+        return named and not self._sweep.is_ours(machine)
 
     def _report(self) -> None:
         findings, log = self._findings, self._context.log
         for machine in list(findings.seen.values()):
             if machine.state is State.ENDED:
-                if self.sweep.selects(machine) and machine.id not in findings.ended:
+                if self._sweep.selects(machine) and machine.id not in findings.ended:
                     log.info(f"{machine} had already ended.")
             elif machine.id in findings.spared:
                 log.warn(f"Spared {machine}: {findings.spared[machine.id]}.")
-            elif machine.id in self._selection.ids and not self.sweep.is_ours(machine):
+            elif self._is_refused(machine):
                 lease = machine.lease
-                whose = f"is of run {lease.run} of {lease.repository}" if lease else "has no lease"
-                log.warn(f"Left {machine}, which {whose}. To end it, run: {self._by_hand(machine)}")
-            elif machine.lease and self.sweep.is_ours(machine) and not self.sweep.selects(machine):
-                log.info(f"Left {machine}, whose label {machine.lease.label!r} was not selected.")
+                why = lease and f"it is of run {lease.run} of {lease.repository}"
+                log.warn(
+                    f"Left {machine}: {why or machine.lease_problem}. "
+                    f"To end it, run: {self._by_hand(machine)}"
+                )
+            elif machine.id in findings.ended and self._dry_run:
+                log.info(f"Would end {machine}{_whose(machine)}.")
+            elif self._sweep.is_ours(machine) and not self._sweep.selects(machine):
+                log.info(f"Left {machine}{_whose(machine)}, which was not selected.")
         for place, error in list(findings.unsearched.items()):
             if place not in self._named:
                 log.info(f"Could not search {place}: {explain(error)}")
@@ -161,9 +173,10 @@ class _Teardown:
             log.warn(f"Other regions were not searched: {self._no_list_of_places}")
         if missing := self._missing_ids():
             log.info(f"Found no machine {', '.join(missing)}.")
+        done = ("to end", "to remove") if self._dry_run else ("ended", "removed")
         log.info(
-            f"Searched {_listed(findings.searched) or 'no region'}. Machines ended: "
-            f"{len(findings.ended)}. Registrations removed: {len(self._removed)}."
+            f"Searched {_listed(findings.searched) or 'no region'}. Machines {done[0]}: "
+            f"{len(findings.ended)}. Registrations {done[1]}: {len(self._removed)}."
         )
 
     def _problems(self) -> list[str]:
@@ -188,7 +201,7 @@ class _Teardown:
             for runner in self._orphans()
             if runner.online
         ]
-        if self._no_list_of_places and (self._selection.everywhere or self._missing_ids()):
+        if self._no_list_of_places and (self._selection.area.everywhere or self._missing_ids()):
             doubts.append("the other regions could not be listed")
         if not self._machines_done:
             doubts.append(f"stop was interrupted by {self._context.interrupt.name}")
@@ -201,10 +214,12 @@ class _Teardown:
         return self._context.backend(machine.place).removal_command(machine)
 
     def _again(self, places: Iterable[Place | str]) -> str:
-        selection, settings = self._selection, self._context.settings
-        if selection.rest is not Rest.LEAVE:
-            return stop_command(settings, places)
-        return stop_command(settings, places, labels=selection.labels, ids=selection.ids)
+        return stop_command(self._context.settings, places, self._selection)
+
+
+def _whose(machine: Machine) -> str:
+    lease = machine.lease
+    return f" of run {lease.run} with the label {lease.label!r}" if lease else ""
 
 
 def _listed(places: Iterable[Place]) -> str:

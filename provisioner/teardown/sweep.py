@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from provisioner.context import Context
-from provisioner.errors import ProvisionerError, explain
+from provisioner.ending import terminate
+from provisioner.errors import ProvisionerError
 from provisioner.model import Failure, Machine, Place, State
 from provisioner.selection import Selection
 from provisioner.teardown.sparing import Sparing
@@ -22,28 +23,32 @@ class Findings:
 
 
 class Sweep:
-    def __init__(self, context: Context, selection: Selection, sparing: Sparing) -> None:
+    def __init__(
+        self, context: Context, selection: Selection, sparing: Sparing, dry_run: bool
+    ) -> None:
         self._context = context
         self._selection = selection
         self._sparing = sparing
+        self._dry_run = dry_run
+        self.of_run = None if selection.any_run else context.settings.run
         self.findings = Findings()
 
     def run(self, places: Iterable[Place]) -> None:
         gather(self._sweep, places)
 
     def is_ours(self, machine: Machine) -> bool:
-        settings = self._context.settings
-        return bool(machine.lease and machine.lease.belongs_to(settings.repository, settings.run))
+        repository = self._context.settings.repository
+        return bool(machine.lease and machine.lease.belongs_to(repository, self.of_run))
 
     def selects(self, machine: Machine) -> bool:
         return self.is_ours(machine) and self._selection.covers(machine)
 
-    def search(self, place: Place) -> list[Machine]:
+    def _search(self, place: Place) -> list[Machine]:
         """The selected machines that have not ended."""
         findings = self.findings
         try:
             backend = self._context.backend(place)
-            machines = backend.find(place, self._context.settings.run)
+            machines = backend.find(place, self.of_run)
         except Exception as error:  # even a bug here must not keep other places from being swept
             findings.unsearched[place] = error
             return []
@@ -60,10 +65,10 @@ class Sweep:
         return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
 
     def _sweep(self, place: Place) -> None:
-        findings, log = self.findings, self._context.log
+        findings = self.findings
         machines = [
             machine
-            for machine in self.search(place)
+            for machine in self._search(place)
             if not any(
                 machine.id in done for done in (findings.ended, findings.spared, findings.failures)
             )
@@ -73,14 +78,9 @@ class Sweep:
         doomed = [machine for machine in machines if machine.id not in spared]
         # A machine counts as failed until it is known to have ended, in case time runs out.
         findings.failures.update({m.id: Failure(m, "there was no answer in time") for m in doomed})
-        try:
-            failures = self._context.backend(place).terminate(doomed) if doomed else []
-        except Exception as error:
-            failures = [Failure(machine, explain(error)) for machine in doomed]
-        failed = {failure.machine.id: failure for failure in failures}
+        failed = {} if self._dry_run else terminate(self._context, doomed)
         findings.failures.update(failed)
         for machine in doomed:
             if machine.id not in failed:
                 findings.ended[machine.id] = machine
                 del findings.failures[machine.id]
-                log.info(f"Terminated {machine}.")

@@ -13,6 +13,7 @@ from provisioner.actions import run_action
 from provisioner.errors import ProvisionerError
 from provisioner.log import Log
 from provisioner.modes import Process
+from provisioner.sandbox.ec2 import region_of
 from tests.rig.needs import ROOT
 
 AMI = "ami-01cb0573cb039ab24"
@@ -46,6 +47,10 @@ def leftovers(sandbox):
 def runner_of(sandbox, instance):
     name = instance.tags["provisioner:runner"]
     return next(runner for runner in sandbox.github.runners.values() if runner.name == name)
+
+
+def in_region(region):
+    return lambda call: region_of(call) == region
 
 
 class Hang:
@@ -93,6 +98,9 @@ class Steps:
 
     def stop(self, *entries, **options):
         return self.run("stop", entries, **options)
+
+    def reap(self, *entries, **options):
+        return self.run("reap", entries, **options)
 
     def run(self, mode, entries, *, env=None, **inputs):
         stream = io.StringIO()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from botocore import exceptions as boto
@@ -12,7 +12,14 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
 from provisioner.clock import Clock
-from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled, Unreachable
+from provisioner.errors import (
+    Denied,
+    InputError,
+    NoAnswer,
+    ProvisionerError,
+    Throttled,
+    Unreachable,
+)
 from provisioner.retry import retrying
 from provisioner.settings import AwsSettings
 from provisioner.threads import WIDTH
@@ -58,10 +65,15 @@ class Ec2Error(ProvisionerError):
         super().__init__(f"{code}: {detail} {remedy}".strip())
         self.code = code
         self.detail = detail
+        self.remedy = remedy
 
 
 class Ec2Denied(Ec2Error, Denied):
     pass
+
+
+class NotPermitted(Ec2Denied):
+    """The credentials are good, and lack a permission."""
 
 
 class Ec2Api:
@@ -70,55 +82,73 @@ class Ec2Api:
         self._clock = clock
         self._lock = threading.Lock()
         self._session: boto3.Session | None = None
-        self._clients: dict[str, EC2Client] = {}
+        self._clients: dict[tuple[str, str], Any] = {}
 
     def call(self, region: str, operation: Callable[[EC2Client], T], *, attempts: int = 6) -> T:
-        return retrying(self._clock, attempts=attempts)(lambda: self._call_once(region, operation))
+        return self.call_service("ec2", region, operation, attempts=attempts)
 
-    def _call_once(self, region: str, operation: Callable[[EC2Client], T]) -> T:
+    def call_service(
+        self, service: str, region: str, operation: Callable[[Any], T], *, attempts: int = 3
+    ) -> T:
+        retry = retrying(self._clock, attempts=attempts)
+        return retry(lambda: self._call_once(service, region, operation))
+
+    def _call_once(self, service: str, region: str, operation: Callable[[Any], T]) -> T:
         try:
-            return operation(self._client(region))
+            return operation(self._client(service, region))
         except boto.ClientError as error:
-            raise _sort(error, region) from None
+            raise _sort(error, service, region) from None
         except (boto.EndpointConnectionError, boto.ConnectTimeoutError, boto.ProxyConnectionError):
-            raise Unreachable(f"EC2 in {region} cannot be reached.") from None
+            raise Unreachable(f"AWS in {region} cannot be reached.") from None
         except (
             boto.HTTPClientError,
             boto.ConnectionError,
             boto.IncompleteReadError,
             ResponseParserError,
         ) as error:
-            raise NoAnswer(f"EC2 in {region} did not answer ({error}).") from None
+            raise NoAnswer(f"AWS in {region} did not answer ({error}).") from None
         except boto.ParamValidationError:
             raise
         except boto.BotoCoreError as error:
             raise Ec2Denied("NoCredentials", f"{error}.", CREDENTIALS_REMEDY) from None
 
-    def _client(self, region: str) -> EC2Client:
+    def _client(self, service: str, region: str) -> Any:
+        settings = self._settings
         # Clients are safe to share between threads; the session that makes them is not.
         with self._lock:
             if self._session is None:
-                self._session = boto3.Session(self._settings.access_key, self._settings.secret_key)
-            if region not in self._clients:
-                self._clients[region] = self._session.client(
-                    "ec2", region, endpoint_url=self._settings.endpoint_url, config=_CONFIG
+                self._session = boto3.Session(
+                    settings.access_key, settings.secret_key, profile_name=settings.profile
                 )
-            return self._clients[region]
+            if (service, region) not in self._clients:
+                url = settings.endpoint_url if service == "ec2" else None
+                self._clients[service, region] = self._session.client(  # type: ignore[call-overload]
+                    service, region, endpoint_url=url, config=_CONFIG
+                )
+            return self._clients[service, region]
 
 
-def _sort(error: boto.ClientError, region: str) -> ProvisionerError:
+def region_of_profile(profile: str | None) -> str | None:
+    """The region in AWS's config file, for the profile that is named or else in use."""
+    try:
+        return boto3.Session(profile_name=profile).region_name
+    except boto.BotoCoreError as error:
+        raise InputError(f"{error}. Check --profile, AWS_PROFILE and AWS's config file.") from None
+
+
+def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerError:
     said = error.response.get("Error", {})
     code = said.get("Code") or "Unknown"
     # The encoded part is hundreds of characters that only STS can read.
     detail = (said.get("Message") or "").partition(" Encoded authorization failure message")[0]
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if code in _THROTTLES or status == 429:
-        return Throttled(f"EC2 in {region} is throttling this account ({code}).")
-    if code in ("UnauthorizedOperation", "AccessDenied"):
-        remedy = f"Allow ec2:{error.operation_name} for these credentials."
-        return Ec2Denied(code, detail, remedy)
+        return Throttled(f"AWS in {region} is throttling this account ({code}).")
+    if code in ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"):
+        remedy = f"Allow {service.replace('-', '')}:{error.operation_name} for these credentials."
+        return NotPermitted(code, detail, remedy)
     if code in _BAD_CREDENTIALS or code == "OptInRequired":
         return Ec2Denied(code, detail, CREDENTIALS_REMEDY)
     if status >= 500 and code not in SHORTAGES:
-        return NoAnswer(f"EC2 in {region} failed to answer ({code}).")
+        return NoAnswer(f"AWS in {region} failed to answer ({code}).")
     return Ec2Error(code, detail)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from provisioner.backends.ec2 import instance_types, parameters, refusals, tags
+from provisioner.backends.ec2 import lookups, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.backends.ec2.checks import Checker
 from provisioner.clock import Clock
 from provisioner.errors import ProvisionerError, Transient
-from provisioner.lease import MANUAL, Run
+from provisioner.lease import FIELDS, MANUAL, Run, read_lease, why_unreadable
 from provisioner.log import Log
 from provisioner.model import (
     EC2,
+    Check,
     Ec2Source,
     Failure,
     Machine,
@@ -31,7 +34,6 @@ from provisioner.settings import AwsSettings
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
     from types_boto3_ec2.type_defs import (
-        BlockDeviceMappingTypeDef,
         FilterTypeDef,
         ImageTypeDef,
         InstanceTypeDef,
@@ -45,11 +47,13 @@ _STATES = {
     "shutting-down": State.ENDED,
     "terminated": State.ENDED,
 }
-_ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
 _NOT_FOUND = "InvalidInstanceID.NotFound"
 # For this long after a launch, "not found" can mean that the id has not spread yet.
 _LAG_S = 300
-_MOST_FILTER_VALUES = 200
+# The most values that a filter takes; EC2 also advises against larger terminations.
+_BATCH = 200
+
+T = TypeVar("T")
 
 
 class _NotYetKnown(Ec2Error):
@@ -61,7 +65,7 @@ class Ec2Backend:
         self._api = Ec2Api(settings, clock)
         self._clock = clock
         self._log = log
-        self._disks: dict[Source, list[BlockDeviceMappingTypeDef]] = {}
+        self._images: dict[Source, ImageTypeDef] = {}
 
     def validate(self, source: Source, script: str) -> None:
         tags.validate_tags(source)
@@ -69,28 +73,20 @@ class Ec2Backend:
 
     def offers(self, source: Source) -> Sequence[Offer]:
         assert isinstance(source, Ec2Source)
-        image, zones = self._image(source), self._zones(source)
-        self._disks[source] = parameters.disk_mappings(source, image, self._log.warn)
-        architecture = _ARCHITECTURES.get(image.get("Architecture", ""))
-        return [
-            Offer(
-                source=source,
-                machine_type=machine_type,
-                market=market,
-                architecture=architecture or instance_types.architecture(machine_type),
-                zone=zones.get(subnet or ""),
-                subnet=subnet,
-            )
-            for market in source.markets
-            for machine_type in source.types
-            for subnet in source.subnets or (None,)
-        ]
+        # These only refine a launch. If one is really missing, the launch says so.
+        image: ImageTypeDef = {}
+        zones: dict[str, str] = {}
+        with suppress(ProvisionerError):
+            image = lookups.image_of(self._api, source)
+        with suppress(ProvisionerError):
+            zones = lookups.zones_of(self._api, source)
+        self._images[source] = image
+        return lookups.offers_of(source, image, zones)
 
     def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
-        source = offer.source
-        assert isinstance(source, Ec2Source)
         sent = payload()
-        request = parameters.launch_parameters(offer, source, self._disks[source], sent)
+        image = self._images[offer.source]
+        request = parameters.launch_parameters(offer, image, sent, self._log.warn)
         try:
             reply = self._api.call(
                 offer.place.name, lambda ec2: ec2.run_instances(**request), attempts=1
@@ -107,22 +103,18 @@ class Ec2Backend:
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
         # Filters are case-sensitive and have wildcards, so no text of the user's goes into one.
-        key = f"{tags.PREFIX}run"
         if run is None:
-            return self._describe(place, {"Name": "tag-key", "Values": [key]})
+            keys = [tags.PREFIX + name for name in FIELDS]
+            return self._describe(place, {"Name": "tag-key", "Values": keys})
         pattern = MANUAL if run.id == MANUAL else f"{run.id}/*"
-        return self._describe(place, {"Name": f"tag:{key}", "Values": [pattern]})
+        return self._describe(place, {"Name": f"tag:{tags.PREFIX}run", "Values": [pattern]})
 
     def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
         # As a filter, an unknown id does not fail the call.
-        wanted = sorted(ids)
         return [
             machine
-            for start in range(0, len(wanted), _MOST_FILTER_VALUES)
-            for machine in self._describe(
-                place,
-                {"Name": "instance-id", "Values": wanted[start : start + _MOST_FILTER_VALUES]},
-            )
+            for batch in _batches(sorted(ids))
+            for machine in self._describe(place, {"Name": "instance-id", "Values": batch})
         ]
 
     def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
@@ -130,9 +122,11 @@ class Ec2Backend:
         failures: list[Failure] = []
 
         def one_round() -> None:
-            outcomes = self._terminate(left)
+            outcomes = [outcome for batch in _batches(left) for outcome in self._terminate(batch)]
             left[:] = [machine for machine, error in outcomes if isinstance(error, _NotYetKnown)]
-            failures.extend(Failure(m, str(error)) for m, error in outcomes if m not in left)
+            failures.extend(
+                Failure(m, str(e)) for m, e in outcomes if not isinstance(e, _NotYetKnown)
+            )
             if left:
                 raise _NotYetKnown(_NOT_FOUND, "EC2 does not know this new instance yet.")
 
@@ -157,6 +151,11 @@ class Ec2Backend:
                 raise
         return read(latest=False)
 
+    def check(
+        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+    ) -> list[Check]:
+        return Checker(self._api, place, lambda: self.find(place)).run(wanted, sample)
+
     def all_places(self, near: Place) -> list[Place]:
         reply = self._api.call(near.name, lambda ec2: ec2.describe_regions())
         return sorted(Place(EC2, region["RegionName"]) for region in reply["Regions"])
@@ -165,8 +164,6 @@ class Ec2Backend:
         return f"aws ec2 terminate-instances --region {machine.place} --instance-ids {machine.id}"
 
     def _terminate(self, machines: Sequence[Machine]) -> list[tuple[Machine, ProvisionerError]]:
-        if not machines:
-            return []
         ids = [machine.id for machine in machines]
         try:
             self._api.call(
@@ -198,41 +195,22 @@ class Ec2Backend:
 
         return self._api.call(place.name, read)
 
-    # The image and the subnets only refine a launch. Their look-ups may be denied or fail, and
-    # if one is really missing, the launch says so.
 
-    def _image(self, source: Ec2Source) -> ImageTypeDef:
-        try:
-            images = self._api.call(
-                source.place.name,
-                lambda ec2: ec2.describe_images(ImageIds=[source.image]),
-                attempts=3,
-            )["Images"]
-        except ProvisionerError:
-            return {}
-        return images[0] if images else {}
-
-    def _zones(self, source: Ec2Source) -> dict[str, str]:
-        if not source.subnets:
-            return {}
-        only: FilterTypeDef = {"Name": "subnet-id", "Values": source.subnets}
-        try:
-            reply = self._api.call(
-                source.place.name, lambda ec2: ec2.describe_subnets(Filters=[only]), attempts=3
-            )
-        except ProvisionerError:
-            return {}
-        return {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in reply["Subnets"]}
+def _batches(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
 
 
 def _machine(instance: InstanceTypeDef, place: Place) -> Machine:
     reason = instance.get("StateReason", {})
     code, message = reason.get("Code", ""), reason.get("Message", "")
+    fields = tags.lease_fields({t["Key"]: t.get("Value", "") for t in instance.get("Tags", [])})
+    lease = read_lease(fields)
     return Machine(
         id=instance["InstanceId"],
         place=place,
         state=_STATES.get(instance["State"]["Name"], State.RUNNING),
-        lease=tags.lease_in({tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", [])}),
+        lease=lease,
+        lease_problem="" if lease else why_unreadable(fields),
         machine_type=instance["InstanceType"],
         market=Market.SPOT if instance.get("InstanceLifecycle") == "spot" else Market.ON_DEMAND,
         zone=instance.get("Placement", {}).get("AvailabilityZone") or place.name,

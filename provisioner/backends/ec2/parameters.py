@@ -37,13 +37,16 @@ def user_data(script: str) -> bytes:
 
 
 def launch_parameters(
-    offer: Offer, source: Ec2Source, disks: list[BlockDeviceMappingTypeDef], payload: Payload
+    offer: Offer, image: ImageTypeDef, payload: Payload, warn: Callable[[str], None]
 ) -> RunInstancesRequestTypeDef:
+    """The image is empty where it could not be read."""
+    source = offer.source
+    assert isinstance(source, Ec2Source)
     tags: list[TagTypeDef] = [
         {"Key": key, "Value": value} for key, value in tags_for(source, payload.lease).items()
     ]
     parameters: RunInstancesRequestTypeDef = {
-        "ImageId": source.image,
+        "ImageId": image.get("ImageId", source.image),
         "InstanceType": offer.machine_type,  # type: ignore[typeddict-item]  # stubs lag new types
         "MinCount": 1,
         "MaxCount": 1,
@@ -61,7 +64,7 @@ def launch_parameters(
             {"ResourceType": "volume", "Tags": tags},
         ],
     }
-    if disks:
+    if disks := _disk_mappings(source, image, warn):
         parameters["BlockDeviceMappings"] = disks
     if offer.subnet:
         parameters["SubnetId"] = offer.subnet
@@ -81,10 +84,10 @@ def launch_parameters(
     return parameters
 
 
-def disk_mappings(
+def _disk_mappings(
     source: Ec2Source, image: ImageTypeDef, warn: Callable[[str], None]
 ) -> list[BlockDeviceMappingTypeDef]:
-    """The disk asked for, and no volume that outlives the machine. The image may be empty."""
+    """The disk asked for, and no volume that outlives the machine."""
     own = {m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", []) if "Ebs" in m}
     sizes = {
         device: volume.get("VolumeSize")

@@ -16,6 +16,8 @@ _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
         ("source",),
         "Give 'aws-ami' an image that exists in this region and is shared with this account.",
     ),
+    "SsmInvalidParameter": (("source",), "Check the parameter's name in 'aws-ami'."),
+    "SsmAccessDenied": (("source",), "Allow ssm:GetParameters for the parameter in 'aws-ami'."),
     "InvalidGroup": (("source",), "Give 'aws-security-group' groups of the subnet's VPC."),
     "InvalidBlockDeviceMapping": (("source",), "Check the device and size in 'aws-disk'."),
     "VPCIdNotSpecified": (("source",), "The region has no default VPC: set 'aws-subnet'."),

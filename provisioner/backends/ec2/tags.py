@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from provisioner.errors import InputError
-from provisioner.lease import Lease, read_lease
+from provisioner.lease import Lease
 from provisioner.model import Source
 
 PREFIX = "provisioner:"
@@ -16,10 +16,10 @@ def tags_for(source: Source, lease: Lease) -> dict[str, str]:
     return {"Name": lease.runner, **dict(source.tags), **marks, "Label": lease.label}
 
 
-def lease_in(tags: Mapping[str, str]) -> Lease | None:
-    return read_lease(
-        {key.removeprefix(PREFIX): value for key, value in tags.items() if key.startswith(PREFIX)}
-    )
+def lease_fields(tags: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key.removeprefix(PREFIX): value for key, value in tags.items() if key.startswith(PREFIX)
+    }
 
 
 def validate_tags(source: Source) -> None:

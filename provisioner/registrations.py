@@ -7,6 +7,7 @@ from provisioner.errors import ProvisionerError
 from provisioner.github.client import RunnerBusy
 from provisioner.github.records import Runner
 from provisioner.github.transport import BRIEF
+from provisioner.lease import Run, run_of
 from provisioner.retry import retrying
 from provisioner.threads import gather
 
@@ -14,25 +15,27 @@ from provisioner.threads import gather
 _BUSY_ATTEMPTS = 15
 
 
-def registrations_of_run(context: Context) -> list[Runner] | None:
-    """None if GitHub does not say."""
+def our_registrations(context: Context, run: Run | None) -> list[Runner] | None:
+    """Those of the run, or of any. None if GitHub does not say."""
     try:
         runners = context.github.all_runners(BRIEF)
     except ProvisionerError as error:
         context.log.warn(f"Registrations were not removed; GitHub purges offline ones. {error}")
         return None
-    return [runner for runner in runners if context.settings.run.owns(runner.name)]
+    return [r for r in runners if (run.owns(r.name) if run else run_of(r.name))]
 
 
-def remove_registrations(context: Context, runners: Sequence[Runner]) -> list[str]:
+def remove_registrations(
+    context: Context, runners: Sequence[Runner], *, busy_attempts: int = _BUSY_ATTEMPTS
+) -> list[str]:
     """Returns the names of those removed."""
 
     def remove(runner: Runner) -> bool:
-        if runner.busy:
+        if runner.busy and busy_attempts > 1:
             context.log.info(
                 f"Waiting for GitHub to release {runner.name}, which it counts as busy."
             )
-        retry = retrying(context.clock, attempts=_BUSY_ATTEMPTS, on=RunnerBusy, longest_pause_s=5)
+        retry = retrying(context.clock, attempts=busy_attempts, on=RunnerBusy, longest_pause_s=5)
         try:
             retry(context.github.remove, runner.id, BRIEF)
         except ProvisionerError as error:
@@ -44,5 +47,6 @@ def remove_registrations(context: Context, runners: Sequence[Runner]) -> list[st
         context.log.info(f"Removed the registration {runner.name}.")
         return True
 
+    context.log.waiting("Removing registrations")
     removed = gather(remove, runners)
     return [runner.name for runner, done in zip(runners, removed, strict=True) if done]

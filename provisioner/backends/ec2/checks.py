@@ -1,0 +1,266 @@
+"""The doctor's questions to AWS. None of them makes anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from provisioner.backends.ec2 import instance_types, lookups
+from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
+from provisioner.backends.ec2.parameters import launch_parameters
+from provisioner.backends.ec2.refusals import refusal_for
+from provisioner.errors import ProvisionerError, Transient
+from provisioner.model import Check, Ec2Source, Market, Offer, Payload, Place, Source, Status
+
+if TYPE_CHECKING:
+    from types_boto3_ec2 import EC2Client
+    from types_boto3_ec2.type_defs import FilterTypeDef, ImageTypeDef, InstanceTypeInfoTypeDef
+
+T = TypeVar("T")
+
+_GPU_GROUPS = ("G and VT", "P")
+_QUOTA_CODES = {
+    ("G and VT", Market.ON_DEMAND): "L-DB2E81BA",
+    ("G and VT", Market.SPOT): "L-3819A6DF",
+    ("P", Market.ON_DEMAND): "L-417A185B",
+    ("P", Market.SPOT): "L-7212CCBC",
+    ("Standard", Market.ON_DEMAND): "L-1216C47A",
+    ("Standard", Market.SPOT): "L-34B43A08",
+}
+_TRY_AGAIN = "Check AWS's status and this machine's network, then run again."
+
+
+class Checker:
+    """A fault that leaves the source some offer is a warning; one that leaves none, a failure."""
+
+    def __init__(self, api: Ec2Api, place: Place, find: Callable[[], Sequence[object]]) -> None:
+        self._api = api
+        self._region = place.name
+        self._find = find
+        self._checks: list[Check] = []
+
+    def run(self, wanted: Mapping[Source, int] | None, sample: Payload) -> list[Check]:
+        if self._check_identity():
+            self._check_listing()
+            if wanted is None:
+                needs = {(group, market): 1 for group in _GPU_GROUPS for market in Market}
+                self._check_quotas(needs)
+            for source, count in (wanted or {}).items():
+                assert isinstance(source, Ec2Source)
+                self._check_source(source, count, sample)
+        return list(dict.fromkeys(self._checks))
+
+    def _add(self, name: str, status: Status, detail: str, fix: str = "") -> None:
+        fix = "" if status is Status.OK else fix
+        self._checks.append(Check(f"{self._region}: {name}", status, detail, fix))
+
+    def _ask(self, name: str, question: Callable[[], T], fix: str) -> T | None:
+        """The answer, or None once the lack of one is on record."""
+        try:
+            return question()
+        except NotPermitted as error:
+            self._add(name, Status.NOT_CHECKED, error.code, error.remedy)
+        except Ec2Error as error:
+            self._add(name, Status.FAILED, f"{error.code}: {error.detail}", error.remedy or fix)
+        except Transient as error:
+            self._add(name, Status.FAILED, str(error), _TRY_AGAIN)
+        return None
+
+    def _check_identity(self) -> bool:
+        identity = self._ask(
+            "AWS identity",
+            lambda: self._api.call_service("sts", self._region, lambda s: s.get_caller_identity()),
+            CREDENTIALS_REMEDY,
+        )
+        if identity:
+            self._add("AWS identity", Status.OK, identity["Arn"])
+        return self._checks[-1].status is not Status.FAILED
+
+    def _check_listing(self) -> None:
+        """Here a denial is the answer: stop and reap need this very call."""
+        try:
+            self._find()
+        except ProvisionerError as error:
+            fix = error.remedy if isinstance(error, Ec2Error) else ""
+            said = f"{error.code}: {error.detail}" if isinstance(error, Ec2Error) else str(error)
+            self._add("listing", Status.FAILED, said, fix or _TRY_AGAIN)
+        else:
+            self._add("listing", Status.OK, "stop and reap can find machines")
+
+    def _check_source(self, source: Ec2Source, count: int, sample: Payload) -> None:
+        image = self._ask(
+            "image",
+            lambda: lookups.image_of(self._api, source),
+            "Give 'aws-ami' an image of this region that is shared with this account.",
+        )
+        types = self._ask("instance types", lambda: self._describe_types(source), _TRY_AGAIN)
+        if image:
+            self._check_image(source, image, types or {})
+        zones = self._check_subnets(source)
+        offers = lookups.offers_of(source, image or {}, zones or {})
+        if zones is not None:
+            offers = [offer for offer in offers if offer.subnet in (None, *zones)]
+        offers = self._check_offerings(source, offers)
+        needs: dict[tuple[str, Market], int] = {}
+        for offer in offers:
+            cores = (
+                (types or {}).get(offer.machine_type, {}).get("VCpuInfo", {}).get("DefaultVCpus")
+            )
+            need = count * (cores or instance_types.size(offer.machine_type) or 1)
+            key = (instance_types.quota_group(offer.machine_type), offer.market)
+            needs[key] = min(need, needs.get(key, need))
+        self._check_quotas(needs)
+        self._check_launches(offers, image or {}, sample)
+
+    def _describe_types(self, source: Ec2Source) -> dict[str, InstanceTypeInfoTypeDef]:
+        def read(ec2: EC2Client) -> dict[str, InstanceTypeInfoTypeDef]:
+            pages = ec2.get_paginator("describe_instance_types").paginate(Filters=[_only(source)])
+            return {item["InstanceType"]: item for page in pages for item in page["InstanceTypes"]}
+
+        return self._api.call(self._region, read, attempts=3)
+
+    def _check_image(
+        self, source: Ec2Source, image: ImageTypeDef, types: Mapping[str, InstanceTypeInfoTypeDef]
+    ) -> None:
+        architecture, state = image["Architecture"], image.get("State", "available")
+        found = f"{image['ImageId']} is {architecture}"
+        misfits = [
+            name
+            for name, info in types.items()
+            if architecture not in info["ProcessorInfo"]["SupportedArchitectures"]
+        ]
+        if state != "available":
+            self._add("image", Status.FAILED, f"{found}, and {state}", "Use an available image.")
+        elif image.get("Platform", "").lower() == "windows":
+            self._add("image", Status.FAILED, f"{found} Windows", "Use a Linux image.")
+        else:
+            self._add(
+                "image",
+                _grade(len(misfits), len(source.types)),
+                found + (f", which {', '.join(misfits)} cannot run" if misfits else ""),
+                "Use an image that suits the types, or move them to a 'fallback' item.",
+            )
+
+    def _check_subnets(self, source: Ec2Source) -> dict[str, str] | None:
+        if not source.subnets:
+            return {}  # the trial launch shows whether there is a default VPC
+        fix = "Give 'aws-subnet' subnets of this region and account."
+        zones = self._ask("subnets", lambda: lookups.zones_of(self._api, source), fix)
+        if zones is not None:
+            said = [f"{name} is in {zones.get(name, 'no zone here')}" for name in source.subnets]
+            status = _grade(len(source.subnets) - len(zones), len(source.subnets))
+            self._add("subnets", status, ", ".join(said), fix)
+        return zones
+
+    def _check_offerings(self, source: Ec2Source, offers: list[Offer]) -> list[Offer]:
+        """Returns the offers that are not known to be impossible."""
+
+        def read(ec2: EC2Client) -> list[tuple[str, str]]:
+            pages = ec2.get_paginator("describe_instance_type_offerings").paginate(
+                LocationType="availability-zone", Filters=[_only(source)]
+            )
+            items = [item for page in pages for item in page["InstanceTypeOfferings"]]
+            return [(item["InstanceType"], item["Location"]) for item in items]
+
+        name = "types in zones"
+        offered = self._ask(
+            name, lambda: self._api.call(self._region, read, attempts=3), _TRY_AGAIN
+        )
+        if offered is None or not offers:
+            return offers
+        possible = [
+            offer
+            for offer in offers
+            if any(
+                kind == offer.machine_type and offer.zone in (None, zone) for kind, zone in offered
+            )
+        ]
+        for kind in source.types:
+            zones = sorted(zone for offered_kind, zone in offered if offered_kind == kind)
+            lacking = {
+                o.zone or self._region
+                for o in offers
+                if o.machine_type == kind and o not in possible
+            }
+            if not lacking:
+                self._add(name, Status.OK, f"{kind} is offered in {', '.join(zones)}")
+                continue
+            self._add(
+                name,
+                Status.WARNING if possible else Status.FAILED,
+                f"{kind} is not offered in {', '.join(sorted(lacking))}",
+                f"Use a subnet in {', '.join(zones)}." if zones else "Use another type or region.",
+            )
+        return possible
+
+    def _check_quotas(self, needs: Mapping[tuple[str, Market], int]) -> None:
+        names = {key: f"{key[1].value} vCPU quota for {key[0]}" for key in needs}
+        limits = {key: self._quota(names[key], _QUOTA_CODES.get(key)) for key in needs}
+        short = [key for key, limit in limits.items() if limit is not None and limit < needs[key]]
+        for key, limit in limits.items():
+            if limit is not None:
+                self._add(
+                    names[key],
+                    _grade(len(short), len(needs)) if key in short else Status.OK,
+                    f"{limit} vCPUs" + (f", and {needs[key]} are needed" if needs[key] > 1 else ""),
+                    "Run: aws service-quotas request-service-quota-increase --service-code ec2"
+                    f" --region {self._region} --quota-code {_QUOTA_CODES[key]}"
+                    f" --desired-value {max(needs[key], 8)}",
+                )
+
+    def _quota(self, name: str, code: str | None) -> int | None:
+        if code is None:
+            self._add(name, Status.NOT_CHECKED, "its code is not known", "See Service Quotas.")
+            return None
+        reply = self._ask(
+            name,
+            lambda: self._api.call_service(
+                "service-quotas",
+                self._region,
+                lambda quotas: quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code),
+            ),
+            "Look the quota up under Service Quotas > Amazon EC2.",
+        )
+        return int(reply["Quota"]["Value"]) if reply else None
+
+    def _check_launches(
+        self, offers: Sequence[Offer], image: ImageTypeDef, sample: Payload
+    ) -> None:
+        """For each market, the first offer that EC2 would accept."""
+        outcomes: dict[Market, tuple[Offer, tuple[str, str] | None]] = {}
+        for offer in offers:
+            if offer.market not in outcomes or outcomes[offer.market][1]:
+                outcomes[offer.market] = (offer, self._try_launch(offer, image, sample))
+        refused = sum(fault is not None for _, fault in outcomes.values())
+        for offer, fault in outcomes.values():
+            if fault is None:
+                self._add("trial launch", Status.OK, f"EC2 would accept {offer}")
+            else:
+                status = _grade(refused, len(outcomes))
+                self._add("trial launch", status, f"{offer}: {fault[0]}", fault[1])
+
+    def _try_launch(
+        self, offer: Offer, image: ImageTypeDef, sample: Payload
+    ) -> tuple[str, str] | None:
+        """The reason and the fix, if it would be refused."""
+        request = launch_parameters(
+            offer, image, sample, lambda text: self._add("disk", Status.WARNING, text)
+        )
+        request["DryRun"] = True
+        try:
+            self._api.call(self._region, lambda ec2: ec2.run_instances(**request), attempts=3)
+        except Ec2Error as error:
+            if error.code != "DryRunOperation":
+                refusal = refusal_for(offer, error.code, error.detail)
+                return refusal.reason, refusal.remedy
+        except Transient as error:
+            return str(error), _TRY_AGAIN
+        return None
+
+
+def _only(source: Ec2Source) -> FilterTypeDef:
+    return {"Name": "instance-type", "Values": source.types}
+
+
+def _grade(bad: int, of: int) -> Status:
+    return Status.OK if not bad else Status.WARNING if bad < of else Status.FAILED

@@ -1,0 +1,241 @@
+"""The commands and their flags."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from provisioner import __version__, launch, modes, reaper, report
+from provisioner.actions import run_action
+from provisioner.cli.invocation import invoked, reporting
+from provisioner.cli.stopping import stop_by_hand
+from provisioner.doctor import examine
+from provisioner.errors import InputError, ProvisionerError
+from provisioner.log import Log
+from provisioner.model import State
+from provisioner.survey import survey
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_json = click.option("--json", is_flag=True, help="Print the result as JSON.")
+_run = click.option("--run", metavar="ID", help="A workflow run, or manual.")
+_group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
+_dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
+_all_repositories = click.option(
+    "--all-repositories", is_flag=True, help="Not only this repository's machines."
+)
+
+
+def _shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
+    options = (
+        click.option("--runs-on-list", metavar="TEXT", help="The entries, as JSON or YAML."),
+        click.option(
+            "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
+        ),
+        click.option(
+            "--repository",
+            metavar="OWNER/NAME",
+            help="[default: GITHUB_REPOSITORY, or the git remote]",
+        ),
+        click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
+        click.option(
+            "--region",
+            "aws_region",
+            metavar="REGION",
+            help=f"{region} [default: AWS_REGION, the profile's, or us-east-1]",
+        ),
+        click.option("--profile", metavar="NAME", help="An AWS profile."),
+        _json,
+    )
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="provisioner")
+def main() -> None:
+    """Get a GPU machine for a CI job, and always tear it down.
+
+    The GitHub token is read from GH_TOKEN or GITHUB_TOKEN, and AWS credentials from boto3's usual
+    chain. Exit status: 0 done, 1 failed, 2 bad input.
+
+    \b
+    Examples:
+      provisioner demo
+      provisioner list --region all
+      eval "$(_PROVISIONER_COMPLETE=bash_source provisioner)"   # or zsh_source
+    """
+
+
+@main.command()
+@_shared(region="For entries that name none.")
+@_run
+@_group
+@_dry_run
+@click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
+@click.option("--max-lifetime", metavar="DURATION", help="Power off after this long. [default: 6h]")
+def start(**options: Any) -> None:
+    """Launch machines and wait until their runners are online.
+
+    \b
+    Examples:
+      provisioner start -f runners.yml --dry-run
+      provisioner start --repository acme/kernels --label my-gpu \\
+        --runs-on-list '{aws-type: g5.xlarge, aws-ami: ami-0123456789abcdef0}'
+    """
+    with invoked(options) as call:
+        if "runs-on-list" not in call.inputs:
+            raise InputError("There is nothing to start. Give --runs-on-list or --file.")
+        prepared = modes.prepare_start(call.inputs, call.process)
+        if modes.is_dry_run(call.inputs):
+            plan = launch.plan(*prepared)
+            call.show(report.describe_plan(plan), report.plan_text(plan))
+            return
+        with call.working():
+            started = launch.start(*prepared)
+        lines = (f"{item.label} is online on {item.machine}" for item in started)
+        call.show(report.describe_runners(started), "\n".join(lines))
+
+
+@main.command()
+@click.argument("ec2_instance_id", nargs=-1, metavar="[INSTANCE_ID]...")
+@click.option("--label", metavar="LABEL", multiple=True, help="May be repeated.")
+@_run
+@click.option("--all", is_flag=True, help="Every machine of the repository.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
+@_dry_run
+@_shared()
+def stop(**options: Any) -> None:
+    """End machines, and remove their registrations.
+
+    Select them by id, --label, --run, --all, or the list that start was given. --run also narrows
+    the others; machines started from a terminal are of the run 'manual'. A machine with no lease
+    of this repository is refused.
+
+    \b
+    Examples:
+      provisioner stop i-0123456789abcdef0
+      provisioner stop --run 9000000001 --region all --yes
+    """
+    with invoked(options) as call:
+        stop_by_hand(call)
+
+
+@main.command("list")
+@_all_repositories
+@_shared()
+def list_machines(**options: Any) -> None:
+    """Show the machines that have a lease.
+
+    \b
+    Examples:
+      provisioner list
+      provisioner list --region all --all-repositories --json
+    """
+    with invoked(options) as call:
+        context, area = modes.prepare_survey(call.inputs, call.process)
+        with context.log.showing_progress():
+            found = survey(context, area)
+        every, now = options["all_repositories"], context.clock.now()
+        machines = [
+            machine
+            for machine in sorted(found.machines, key=lambda machine: machine.launched_at)
+            if machine.state is not State.ENDED
+            and (
+                every or not machine.lease or machine.lease.belongs_to(context.settings.repository)
+            )
+        ]
+        table = report.machines_text(machines, now, with_repository=every)
+        if not machines and found.searched:
+            whose = "" if every else f" of {context.settings.repository}"
+            context.log.info(f"No machine{whose} in {', '.join(map(str, found.searched))}.")
+        call.show([report.describe_listed(m, now) for m in machines], table if machines else "")
+        modes.fail_on(found.problems)
+
+
+@main.command()
+@_all_repositories
+@_dry_run
+@_shared()
+def reap(**options: Any) -> None:
+    """End machines that have expired, are stopped, or whose run is over.
+
+    \b
+    Examples:
+      provisioner reap --region all --dry-run
+      provisioner reap --region us-east-1,us-west-2
+    """
+    with invoked(options) as call:
+        with call.working():
+            reaped = reaper.reap(
+                *modes.prepare_survey(call.inputs, call.process),
+                all_repositories=options["all_repositories"],
+                dry_run=options["dry_run"],
+            )
+        verdicts = list(map(report.describe_verdict, reaped.verdicts))
+        call.show({"verdicts": verdicts, "problems": reaped.problems})
+        modes.fail_on(reaped.problems)
+
+
+@main.command()
+@_shared()
+@_group
+def doctor(**options: Any) -> None:
+    """Check a set-up without spending.
+
+    \b
+    Examples:
+      provisioner doctor -f runners.yml
+      provisioner doctor --profile ci --region us-west-2
+    """
+    with invoked(options) as call:
+        with call.working():
+            checks = examine(*modes.prepare_doctor(call.inputs, call.process))
+        call.show(list(map(report.describe_check, checks)), report.checks_text(checks))
+        modes.fail_on(report.failed_checks(checks))
+
+
+@main.command()
+def action() -> None:
+    """Run as a workflow step, with the inputs in PROVISIONER_INPUTS.
+
+    \b
+    Examples:
+      PROVISIONER_INPUTS='{"mode": "reap", "dry-run": "true"}' provisioner action
+    """
+    process = modes.Process(environ=os.environ, log=Log(sys.stdout, annotate=True))
+    with process.interrupt.listening(), reporting(process.log):
+        run_action(process)
+
+
+@main.command()
+@_json
+def demo(**options: Any) -> None:
+    """Start and stop a runner in a simulation. Needs no account.
+
+    \b
+    Examples:
+      provisioner demo
+    """
+    log = Log(sys.stderr if options["json"] else sys.stdout)
+    with reporting(log):
+        try:
+            from provisioner.demo import run_demo
+
+            result = run_demo(log)
+        except ModuleNotFoundError as error:
+            raise ProvisionerError(
+                f"The demo needs the 'demo' extra ({error.name} is missing). "
+                "In a clone of the project, run: pip install '.[demo]'"
+            ) from None
+        if options["json"]:
+            click.echo(json.dumps(result, indent=2))

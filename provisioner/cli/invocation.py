@@ -1,0 +1,118 @@
+"""One run of a command: its flags as inputs, its defaults, its output and its exit."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from provisioner.backends import configured_region
+from provisioner.errors import InputError, ProvisionerError, explain
+from provisioner.inputs.fields import Fields
+from provisioner.inputs.text import decode
+from provisioner.lease import REPOSITORY
+from provisioner.log import Log
+from provisioner.modes import Process
+
+
+@dataclass(frozen=True)
+class Invocation:
+    inputs: Fields
+    process: Process
+    as_json: bool
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Signals are ours, and progress is shown; so nothing in here may ask a question."""
+        with self.process.interrupt.listening(), self.process.log.showing_progress():
+            yield
+
+    def show(self, data: object, text: str = "") -> None:
+        if self.as_json:
+            click.echo(json.dumps(data, indent=2))
+        elif text:
+            Log(sys.stdout).info(self.process.log.clean(text))
+
+
+@contextmanager
+def reporting(log: Log) -> Iterator[None]:
+    try:
+        yield
+    except click.Abort:
+        raise
+    except Exception as error:
+        log.error(explain(error))
+        sys.exit(error.exit_status if isinstance(error, ProvisionerError) else 1)
+
+
+@contextmanager
+def invoked(options: Mapping[str, Any]) -> Iterator[Invocation]:
+    log = _log()
+    with reporting(log):
+        environ = _environ(options)
+        process = Process(environ=environ, log=log)
+        yield Invocation(_inputs(options, environ), process, options["json"])
+
+
+def _log() -> Log:
+    if not sys.stderr.isatty():
+        return Log(sys.stderr)
+    from provisioner.cli.terminal import TerminalLog
+
+    return TerminalLog(sys.stderr)
+
+
+def _environ(options: Mapping[str, Any]) -> dict[str, str]:
+    repository = options["repository"] or os.environ.get("GITHUB_REPOSITORY")
+    return {
+        **os.environ,
+        "GITHUB_REPOSITORY": repository or _repository_of_clone() or "",
+        "GITHUB_RUN_ID": options.get("run") or os.environ.get("GITHUB_RUN_ID", ""),
+        "AWS_DEFAULT_REGION": configured_region(options["profile"]) or "",
+    }
+
+
+def _repository_of_clone() -> str | None:
+    """Only the name: a remote's host never decides where the token is sent."""
+    try:
+        remotes = subprocess.run(
+            ["git", "config", "--get-regexp", r"^remote\..*\.url$"],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=10,
+            check=False,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    urls = dict(line.partition(" ")[::2] for line in remotes.splitlines())
+    url = urls.get("remote.origin.url") or next(iter(urls.values()), "")
+    match = re.search(rf"[:/]({REPOSITORY})\Z", url.rstrip("/").removesuffix(".git"))
+    return match[1] if match and ":" in url else None
+
+
+def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
+    values = {
+        name: ",".join(value) if isinstance(value, tuple) else value and str(value)
+        for name, value in options.items()
+    }
+    # Never a flag: other users can read a command line.
+    values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
+    if path := values.pop("file"):
+        if values["runs_on_list"]:
+            raise InputError("Both --file and --runs-on-list were given. Give one.")
+        try:
+            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"--file {path!r} cannot be read: {error.strerror}.") from None
+        values["runs_on_list"] = decode(f"--file {path!r}", data)
+        if not values["runs_on_list"].strip():
+            raise InputError(f"--file {path!r} is empty. Write the entries in it.")
+    return Fields("Input", values)

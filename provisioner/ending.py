@@ -1,0 +1,22 @@
+"""The one way in which policy ends machines."""
+
+from collections.abc import Sequence
+
+from provisioner.context import Context
+from provisioner.errors import explain
+from provisioner.model import Failure, Machine
+
+
+def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failure]:
+    """Ends machines of one place, and returns the failures by id. It never raises."""
+    if not machines:
+        return {}
+    try:
+        failures = context.backend(machines[0].place).terminate(machines)
+    except Exception as error:  # even a bug here must not keep other places from being cleaned
+        failures = [Failure(machine, explain(error)) for machine in machines]
+    failed = {failure.machine.id: failure for failure in failures}
+    for machine in machines:
+        if machine.id not in failed:
+            context.log.info(f"Terminated {machine}.")
+    return failed

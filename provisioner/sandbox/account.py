@@ -1,0 +1,30 @@
+"""The AWS services beside EC2 that provisioner asks: identity, quotas and parameters."""
+
+import json
+from collections import defaultdict
+
+from provisioner.sandbox.service import Answer, Call
+
+
+class Account:
+    def __init__(self, number: str) -> None:
+        self.id = number
+        self.quotas: dict[str, int] = defaultdict(lambda: 768)  # vCPUs, by quota code
+        self.parameters: dict[tuple[str, str], str] = {}  # by region and name
+
+    def serve(self, call: Call, region: str) -> Answer | None:
+        if call.operation == "GetCallerIdentity":
+            arn = f"<Arn>arn:aws:sts::{self.id}:assumed-role/sandbox/ci</Arn>"
+            result = f"<GetCallerIdentityResult>{arn}</GetCallerIdentityResult>"
+            return Answer(200, f"<Response>{result}</Response>".encode())
+        if call.operation == "GetServiceQuota":
+            code = json.loads(call.body)["QuotaCode"]
+            return Answer.json(200, {"Quota": {"QuotaCode": code, "Value": self.quotas[code]}})
+        if call.operation == "GetParameters":
+            found = [
+                {"Name": name, "Value": self.parameters[region, name]}
+                for name in json.loads(call.body)["Names"]
+                if (region, name) in self.parameters
+            ]
+            return Answer.json(200, {"Parameters": found})
+        return None
