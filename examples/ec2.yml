@@ -9,7 +9,7 @@ permissions:
 env:
   RUNNERS: |
     - runs-on: cuda-${{ github.run_id }}-${{ github.run_attempt }}
-      aws-ami: ami-01cb0573cb039ab24
+      aws-ami: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       aws-type: [g5.2xlarge, g5.4xlarge]
 
 jobs:

@@ -11,7 +11,7 @@ import yaml
 
 from provisioner.clock import SystemClock
 from tests.rig import needs
-from tests.rig.steps import REAL_LIST, leftovers, tried
+from tests.rig.steps import AMI, REAL_LIST, leftovers, tried
 
 CHECKOUT = {"uses": "actions/checkout@v6"}
 SECRETS = {
@@ -104,6 +104,8 @@ def test_the_root_action_stops_by_label_after_a_failed_job(act, sandbox):
 
 def test_the_readmes_workflow_runs(act, sandbox):
     readme = (needs.ROOT / "README.md").read_text()
+    parameter = readme.partition("resolve:ssm:")[2].split()[0]
+    sandbox.ec2.account.parameters["us-east-1", parameter] = AMI
     result = act(readme.partition("```yaml\n")[2].partition("```")[0], "cuda-123")
     assert result.returncode == 0, result.stdout
     assert "| the job ran" in result.stdout

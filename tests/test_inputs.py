@@ -168,7 +168,7 @@ def test_bad_input_is_named(listed, said):
         ({"dry_run": "yes"}, {}, "'dry-run' is 'yes'. Give true or false"),
         ({}, {"GITHUB_REPOSITORY": "acme/../x"}, "owner/name"),
         ({}, {"GITHUB_RUN_ID": "1*"}, "the number of a workflow run"),
-        ({}, {"GITHUB_API_URL": "http://[x"}, "GITHUB_API_URL"),
+        ({}, {"GITHUB_API_URL": "http://me:ghp_one@[x"}, "GITHUB_API_URL"),
         ({}, {"GITHUB_API_URL": "", "GITHUB_SERVER_URL": "http://[x"}, "GITHUB_SERVER_URL"),
         ({}, {"AWS_ENDPOINT_URL": "http://[x"}, "AWS_ENDPOINT_URL"),
         ({}, {"PROVISIONER_INPUTS": "[]"}, "not a JSON object"),

@@ -21,6 +21,7 @@ linger() { sleep 90; }
 finish() {
   local status=$?
   set +e
+  trap '' PIPE
   if ((status)); then
     say "FAILED $step: ${reason:-exit status $status}"
     linger

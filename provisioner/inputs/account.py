@@ -65,6 +65,7 @@ def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "")
     value = trim(environ.get(name, ""))
     if value and not re.fullmatch(form.pattern, value):
         named = f"{flag} (or {name})" if flag else name
+        value = re.sub("//.*@", "//***@", value)  # a URL can hold a password
         raise InputError(f"{named} is {value!r}. Give {form.described}.")
     return value or None
 

@@ -54,16 +54,18 @@ class Checker:
         fix = "" if status is Status.OK else fix
         self._checks.append(Check(f"{self._region}: {name}", status, detail, fix))
 
-    def _ask(self, name: str, question: Callable[[], T], fix: str) -> T | None:
+    def _ask(
+        self, name: str, question: Callable[[], T], fix: str, lack: Status = Status.FAILED
+    ) -> T | None:
         """The answer, or None once the lack of one is on record."""
         try:
             return question()
         except NotPermitted as error:
             self._add(name, Status.NOT_CHECKED, error.code, error.remedy)
         except Ec2Error as error:
-            self._add(name, Status.FAILED, f"{error.code}: {error.detail}", error.remedy or fix)
+            self._add(name, lack, f"{error.code}: {error.detail}", error.remedy or fix)
         except Transient as error:
-            self._add(name, Status.FAILED, str(error), _TRY_AGAIN)
+            self._add(name, lack, str(error), _TRY_AGAIN)
         return None
 
     def _check_identity(self) -> bool:
@@ -220,6 +222,7 @@ class Checker:
                 lambda quotas: quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code),
             ),
             "Look the quota up under Service Quotas > Amazon EC2.",
+            lack=Status.NOT_CHECKED,
         )
         return int(reply["Quota"]["Value"]) if reply else None
 
