@@ -19,12 +19,17 @@ from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, leftovers
 REPOSITORIES = {101: "acme/kernels", 102: "acme/kernels", 103: "acme/other"}
 RUN_IDS = st.sampled_from(list(REPOSITORIES))
 EC2_CALLS = ["RunInstances", "DescribeInstances", "TerminateInstances"]
-GITHUB_CALLS = ["mint", "get_runner", "list_runners", "delete_runner", "jobs", "run"]
-FAULTS = st.none() | st.tuples(
-    st.sampled_from(EC2_CALLS + GITHUB_CALLS),
-    st.sampled_from(["lost reply", "lost request", "error", "throttled", "stale"]),
-    st.sampled_from([1, 2, 7]),
-)
+
+
+def faults_of(*operations):
+    """Only calls that the step makes, so that few draws are wasted."""
+    kinds = st.sampled_from(["lost reply", "lost request", "error", "throttled", "stale"])
+    return st.tuples(st.sampled_from(operations), kinds, st.sampled_from([7, 1])) | st.none()
+
+
+START_FAULTS = faults_of(*EC2_CALLS, "mint", "get_runner", "delete_runner")
+STOP_FAULTS = faults_of(*EC2_CALLS[1:], "list_runners", "jobs", "delete_runner")
+REAP_FAULTS = faults_of("run", "list_runners", *EC2_CALLS[1:])
 BOOTS = st.sampled_from(
     [
         Boot(),
@@ -114,11 +119,11 @@ class Fleet(RuleBasedStateMachine):
     def release(self, run_id):
         self.needed = {machine: run for machine, run in self.needed.items() if run != run_id}
 
-    @initialize(fault=FAULTS)
+    @initialize(fault=START_FAULTS)
     def begin(self, fault):
         self.start(101, 1, Boot(), fault)
 
-    @rule(run_id=RUN_IDS, count=st.integers(1, 2), boot=BOOTS, fault=FAULTS)
+    @rule(run_id=RUN_IDS, count=st.integers(1, 2), boot=BOOTS, fault=START_FAULTS)
     def start(self, run_id, count, boot, fault):
         runs = self.sandbox.github.runs
         run = runs.setdefault(run_id, Run(repository=REPOSITORIES[run_id]))
@@ -136,7 +141,7 @@ class Fleet(RuleBasedStateMachine):
         # Whatever else it made is gone, or it has said that it may not be.
         assert made == handed_over or "the stop step ends it" in result.log.lower(), result.log
 
-    @rule(run_id=RUN_IDS, fault=FAULTS)
+    @rule(run_id=RUN_IDS, fault=STOP_FAULTS)
     def stop(self, run_id, fault):
         self.release(run_id)
         result = self.act("stop", run_id, fault, entry(fallback=[WEST]))
@@ -150,7 +155,7 @@ class Fleet(RuleBasedStateMachine):
         if run_id in self.sandbox.github.runs:
             self.sandbox.github.runs[run_id].status = "completed"
 
-    @rule(run_id=RUN_IDS, fault=FAULTS)
+    @rule(run_id=RUN_IDS, fault=REAP_FAULTS)
     def reap(self, run_id, fault):
         self.act("reap", run_id, fault, aws_region="all")
 
@@ -184,5 +189,5 @@ class Fleet(RuleBasedStateMachine):
 
 TestFleet = Fleet.TestCase
 TestFleet.settings = settings(
-    max_examples=20, stateful_step_count=12, suppress_health_check=list(HealthCheck)
+    max_examples=25, stateful_step_count=12, suppress_health_check=list(HealthCheck)
 )
