@@ -47,7 +47,8 @@ def test_under_systemd_the_deadline_is_a_timer(boot, vm, sandbox):
     assert re.search(r"^OnCalendar=\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC$", vm.read("timer"), re.M)
 
 
-def test_the_deadline_powers_off_in_the_middle_of_a_job(boot, vm):
+def test_the_deadline_powers_off_in_the_middle_of_a_job(boot, vm, clock):
+    clock.sleep(3600)  # a controller whose clock is ahead must not lengthen the life
     boot(runner_with("/usr/bin/sleep 600"), max_lifetime="5s")
     until(lambda: "poweroff" in vm.events and "max-lifetime is over" in vm.console)
     assert "job 1001" in vm.events
@@ -118,7 +119,7 @@ def test_a_failing_pre_runner_script_powers_off_late(boot, vm):
 
 
 def test_a_hung_step_powers_off_after_the_boot_timeout(boot, vm):
-    boot(pre_runner_script="/usr/bin/sleep 600", boot_timeout="3s")
+    boot(pre_runner_script="/usr/bin/sleep 600", boot_timeout="5s")
     until(lambda: vm.events[-2:] == LINGER_THEN_OFF)
     assert "'pre-runner-script': still not done" in Console(vm.console).failure
 

@@ -301,3 +301,10 @@ def test_a_dry_run_names_what_it_would_end_and_changes_nothing(steps, sandbox):
     result = steps.stop(entry(), dry_run="true")
     assert f"Would end {sandbox.ec2.running[0].id}" in result.log
     assert (result.status, len(leftovers(sandbox))) == (0, 2)
+
+
+def test_with_github_down_a_machine_that_is_not_listed_yet_is_still_found(steps, sandbox):
+    sandbox.machines.default = Boot(unlisted_for_s=5)
+    steps.started(entry())
+    sandbox.github.fault("*", github.refuse(401, "Bad credentials"), times=None)
+    assert (steps.stop(label="gpu").status, labels_running(sandbox)) == (0, [])

@@ -1,31 +1,19 @@
-"""The order of a stop, and its verdict: it fails only if a machine may still be running."""
-
-from collections.abc import Iterable
-from dataclasses import dataclass
+"""The order of a stop: machines, a wider search if one is missing, then registrations."""
 
 from provisioner.context import Context
-from provisioner.errors import Denied, ProvisionerError, explain
+from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.interrupt import GRACE_S
-from provisioner.model import Machine, Place, State
+from provisioner.model import Machine, Place
 from provisioner.registrations import our_registrations, remove_registrations
-from provisioner.remedy import stop_command
 from provisioner.selection import Rest, Selection
+from provisioner.teardown.outcome import Outcome, Stopped, listed
 from provisioner.teardown.sparing import Sparing
 from provisioner.teardown.sweep import Sweep
 from provisioner.threads import spawn
 
 # A new machine can be missing from a listing, so a search that misses one is repeated.
 _RELIST_PAUSES_S = (1, 2, 4)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stopped:
-    ended: list[Machine]
-    spared: list[Machine]
-    registrations: list[str]
-    refused: list[Machine]  # named by id, but not ours to end
-    in_doubt: bool = False  # a dry run met what would fail a real one
 
 
 def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> Stopped:
@@ -39,7 +27,7 @@ def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> St
     # After a signal, ending machines is still the best use of the time that is left.
     if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
         work.result()
-    return teardown.verdict()
+    return teardown.outcome().verdict()
 
 
 class _Teardown:
@@ -55,6 +43,7 @@ class _Teardown:
         self._runners: list[Runner] = []  # the run's registrations that the selection may cover
         self._removed: list[str] = []
         self._machines_done = False
+        self._github_silent = False
 
     def run(self) -> None:
         if self._selection.area.everywhere:
@@ -66,7 +55,8 @@ class _Teardown:
             self._search_further()
         runners = our_registrations(self._context, self._sweep.of_run)
         self._runners = runners or []
-        if self._orphans() or (runners is None and not self._found_any()):
+        self._github_silent = runners is None
+        if self._something_missing():
             self._machines_done = False
             self._search_further()
         self._machines_done = True
@@ -75,19 +65,18 @@ class _Teardown:
         else:
             self._removed = remove_registrations(self._context, self._removable())
 
-    def verdict(self) -> Stopped:
-        findings = self._findings
-        self._report()
-        if problems := self._problems():
-            if not self._dry_run or not self._machines_done:
-                raise ProvisionerError("\n".join(problems))
-            self._context.log.warn("\n".join(problems))
-        return Stopped(
-            ended=list(findings.ended.values()),
-            spared=[findings.seen[machine_id] for machine_id in findings.spared],
-            registrations=self._removed,
-            in_doubt=bool(problems),
-            refused=[machine for machine in findings.seen.values() if self._is_refused(machine)],
+    def outcome(self) -> Outcome:
+        return Outcome(
+            context=self._context,
+            selection=self._selection,
+            sweep=self._sweep,
+            named=self._named,
+            no_list_of_places=self._no_list_of_places,
+            missing_ids=self._missing_ids(),
+            orphans=self._orphans(),
+            removed=self._removed,
+            machines_done=self._machines_done,
+            dry_run=self._dry_run,
         )
 
     def _search_further(self) -> None:
@@ -95,11 +84,11 @@ class _Teardown:
         known = findings.searched | set(findings.unsearched)
         if not self._selection.area.everywhere and known <= set(self._named):
             self._context.log.info(
-                f"A machine may be missing from {_listed(self._named)}; searching every region."
+                f"A machine may be missing from {listed(self._named)}; searching every region."
             )
             self._sweep.run(self._other_places())
         for pause_s in _RELIST_PAUSES_S:
-            if not self._missing_ids() and not self._orphans():
+            if not self._something_missing():
                 return
             self._context.clock.sleep(pause_s)
             self._sweep.run(findings.searched.difference(findings.unsearched))
@@ -112,6 +101,11 @@ class _Teardown:
             self._no_list_of_places = error
             return []
         return [place for place in places if place not in self._named]
+
+    def _something_missing(self) -> bool:
+        """With GitHub silent, finding nothing at all is the only sign there can be."""
+        blind = self._github_silent and not self._found_any()
+        return blind or bool(self._missing_ids() or self._orphans())
 
     def _found_any(self) -> bool:
         return any(map(self._sweep.selects, self._findings.seen.values()))
@@ -142,85 +136,3 @@ class _Teardown:
             if selected and not any(machine.id in self._findings.spared for machine in machines):
                 removable.append(runner)
         return removable
-
-    def _is_refused(self, machine: Machine) -> bool:
-        named = machine.id in self._selection.ids and machine.state is not State.ENDED
-        return named and not self._sweep.is_ours(machine)
-
-    def _report(self) -> None:
-        findings, log = self._findings, self._context.log
-        for machine in list(findings.seen.values()):
-            if machine.state is State.ENDED:
-                if self._sweep.selects(machine) and machine.id not in findings.ended:
-                    log.info(f"{machine} had already ended.")
-            elif machine.id in findings.spared:
-                log.warn(f"Spared {machine}: {findings.spared[machine.id]}.")
-            elif self._is_refused(machine):
-                lease = machine.lease
-                why = lease and f"it is of run {lease.run} of {lease.repository}"
-                log.warn(
-                    f"Left {machine}: {why or machine.lease_problem}. "
-                    f"To end it, run: {self._by_hand(machine)}"
-                )
-            elif machine.id in findings.ended and self._dry_run:
-                log.info(f"Would end {machine}{_whose(machine)}.")
-            elif self._sweep.is_ours(machine) and not self._sweep.selects(machine):
-                log.info(f"Left {machine}{_whose(machine)}, which was not selected.")
-        for place, error in list(findings.unsearched.items()):
-            if place not in self._named:
-                log.info(f"Could not search {place}: {explain(error)}")
-        if self._no_list_of_places:
-            log.warn(f"Other regions were not searched: {self._no_list_of_places}")
-        if missing := self._missing_ids():
-            log.info(f"Found no machine {', '.join(missing)}.")
-        done = ("to end", "to remove") if self._dry_run else ("ended", "removed")
-        log.info(
-            f"Searched {_listed(findings.searched) or 'no region'}. Machines {done[0]}: "
-            f"{len(findings.ended)}. Registrations {done[1]}: {len(self._removed)}."
-        )
-
-    def _problems(self) -> list[str]:
-        findings = self._findings
-        problems = [
-            f"{failure.machine} may still be running: {failure.reason}\n"
-            f"To end it, run: {self._by_hand(failure.machine)}"
-            for failure in list(findings.failures.values())
-        ]
-        missing = bool(self._missing_ids() or self._orphans())
-        for place, error in list(findings.unsearched.items()):
-            # A region that nobody named, and that is closed to us, holds nothing of ours.
-            if place in self._named or (missing and not isinstance(error, Denied)):
-                problems.append(
-                    f"A machine may still be running in {place}, which could not be searched: "
-                    f"{explain(error)}\nTo end it, run: {self._again([place])}"
-                )
-        doubts = [
-            f"the runner {runner.name} is online, but its machine is not in "
-            f"{_listed(findings.searched) or 'any region that could be searched'}. "
-            "Check that stop has the same AWS account as start"
-            for runner in self._orphans()
-            if runner.online
-        ]
-        if self._no_list_of_places and (self._selection.area.everywhere or self._missing_ids()):
-            doubts.append("the other regions could not be listed")
-        if not self._machines_done:
-            doubts.append(f"stop was interrupted by {self._context.interrupt.name}")
-        return problems + [
-            f"A machine may still be running: {doubt}.\nTo end it, run: {self._again(['all'])}"
-            for doubt in doubts
-        ]
-
-    def _by_hand(self, machine: Machine) -> str:
-        return self._context.backend(machine.place).removal_command(machine)
-
-    def _again(self, places: Iterable[Place | str]) -> str:
-        return stop_command(self._context.settings, places, self._selection)
-
-
-def _whose(machine: Machine) -> str:
-    lease = machine.lease
-    return f" of run {lease.run} with the label {lease.label!r}" if lease else ""
-
-
-def _listed(places: Iterable[Place]) -> str:
-    return ", ".join(map(str, sorted(places)))
