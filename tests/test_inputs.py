@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from provisioner.inputs import keys
 from provisioner.inputs.account import default_region, read_settings
 from provisioner.inputs.fields import Fields
 from provisioner.inputs.runs_on_list import read_requests, read_selection
+from provisioner.inputs.text import read_tree
 from provisioner.lease import Run, read_lease
 from provisioner.model import Disk, Limits, Market
 from tests.rig.steps import AMI, REAL_LIST, WEST, entry
@@ -54,6 +56,59 @@ def test_the_real_input():
 )
 def test_other_spellings_give_the_same_request(text):
     assert read(text) == read(REAL_LIST)
+
+
+BLOCK = f"""\
+- runs-on: [a, b]
+  aws-ami: {AMI}
+  aws-type:
+    - g5.xlarge
+  tags:
+    team: ml ops
+  fallback:
+    - aws-type: g6.xlarge
+      aws-disk: /dev/sda1:64
+  aws-spot: false
+"""
+FLOW = (
+    f'[{{runs-on: [a, b], aws-ami: "{AMI}", aws-type: [g5.xlarge], tags: {{team: "ml ops"}},\n'
+    "  fallback: [{aws-type: g6.xlarge, aws-disk: /dev/sda1:64,},], aws-spot: false,},]"
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BLOCK.replace("  ", "\t"),
+        BLOCK.replace(": ", ":\t").replace("\n", " \t\r\n"),
+        BLOCK.replace("  ", "\xa0\xa0").replace(": ", ":\xa0").replace("- ", "-\xa0"),
+        BLOCK.replace("\n", "\r").replace("aws-", "\u200baws-"),
+        "\ufeff# it's a comment\n" + BLOCK.replace("\n", "\t# don't\n"),
+        FLOW,
+        FLOW.replace(": ", ":").replace(", ", ","),
+        FLOW.replace(": ", "\xa0:\t").replace(", ", ",\xa0").replace("  ", "\t"),
+        FLOW.replace('"', "'"),
+        FLOW.replace(' "', " \u201c").replace('"', "\u201d"),
+        "// ours\n" + FLOW.replace("\n", " // it's so\n").replace("false", "false /* a\nb */"),
+        f"{{include: {FLOW}}}",
+        json.dumps(FLOW),
+        FLOW.replace("[a, b]", """'["a", "b"]'""").replace('{team: "ml ops"}', "'team: ml ops'"),
+    ],
+    ids=range(14),
+)
+def test_text_as_it_is_typed_or_pasted(text):
+    assert read(text) == read(BLOCK)
+    assert source(text).tags == (("team", "ml ops"),)
+
+
+@pytest.mark.parametrize("indent", ["  ", "\t", "\xa0\xa0"])
+def test_tidying_leaves_a_script_and_quoted_text_alone(indent):
+    script = 'cat <<-E\n\t{a:1} \xa0// "it\n\nE # x\n'
+    body = "".join(f"{indent * 2}{line}\n" for line in script.splitlines())
+    text = f"- aws-ami: {AMI}\n{indent}pre-runner-script: |\n{body}{indent}aws-type: g5.xlarge\n"
+    read_back = source(text + f"{indent}tags: {{a: 'x:\xa0//y', b: http://c/d, e:f: g}}")
+    assert read_back.pre_runner_script == script
+    assert dict(read_back.tags) == {"a": "x:\xa0//y", "b": "http://c/d", "e:f": "g"}
 
 
 @pytest.mark.parametrize("label", ["007", "1e3", "no", "1:30", "1.10"])
@@ -125,6 +180,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         ("[" * 5000, "nested more than 20"),
         ("#" * 100_001, "over 100 KB"),
         (ALIASES, "aliases"),
+        ("tags:\n  a:\n\tb: c", "how wide a tab is"),
         ("&a [*a]", "nested more than 20"),
         (entry(aws_type=None), "'aws-type' is missing"),
         (entry(aws_type="g5 xlarge"), "'aws-type' is 'g5 xlarge'"),
@@ -233,6 +289,20 @@ def test_any_text_gives_requests_or_our_error(text):
         read_selection(Fields("Input", {"runs-on-list": text}), "us-east-1")
     with suppress(InputError):
         assert all(request.labels and request.sources for request in read(text))
+
+
+@given(
+    st.recursive(
+        st.text("ab :,#'\"[{|-/\t\n\xa0", max_size=8),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text("ab-: ", min_size=1), inner),
+        max_leaves=8,
+    ),
+    st.sampled_from([None, True, False]),
+    st.sampled_from([None, '"', "'", "|"]),
+)
+def test_tidying_does_not_change_what_good_yaml_means(data, flow, style):
+    text = yaml.safe_dump({"k": data}, default_flow_style=flow, default_style=style)
+    assert read_tree("text", text) == {"k": data}
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.text("'\"\\$`!\n ~x1"))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
-from provisioner.inputs.text import Tree
+from provisioner.inputs.text import MAX_BYTES, Tree, is_collection, read_tree
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
@@ -25,6 +25,10 @@ def canonical(key: str) -> str:
 
 def trim(text: str) -> str:
     return _PADDING.sub("", text)
+
+
+def listed(tree: Tree) -> list[Tree]:
+    return [] if tree is None else tree if isinstance(tree, list) else [tree]
 
 
 def shown(value: Tree) -> str:
@@ -62,7 +66,31 @@ class Fields:
             raise self.error(key, "is a list or a mapping. Give one value, as text")
         if re.search(r"[\x00\ud800-\udfff]", value):
             raise self.error(key, "holds a NUL or a character that is not valid Unicode. Remove it")
+        if len(value.encode()) > MAX_BYTES:
+            raise self.error(key, f"is over {MAX_BYTES // 1000} KB. Shorten it")
         return value
+
+    def tree(self, key: str) -> Tree:
+        """For a list or a mapping. An input is always text, and a key's value may be."""
+        value = self.values.get(key)
+        if isinstance(value, str):
+            return read_tree(f"{self.where} '{key}'", self.verbatim(key))
+        return value
+
+    def mappings(self, key: str, kind: str, example: str) -> list["Fields"]:
+        """One mapping or a list of them, each named as the kind and its number."""
+        tree = self.tree(key)
+        if isinstance(tree, dict) and list(tree) == ["include"]:  # a whole matrix
+            tree = tree["include"]
+        found = []
+        for number, item in enumerate(listed(tree), 1):
+            if not isinstance(item, dict):
+                raise InputError(
+                    f"{kind} {number} is {shown(item)}, not a mapping. Write it as keys and "
+                    f"values, such as {example}."
+                )
+            found.append(Fields(f"{kind} {number}:", item))
+        return found
 
     def text(self, key: str, form: Form | None = None) -> str | None:
         value = trim(self.verbatim(key))
@@ -72,9 +100,11 @@ class Fields:
 
     def texts(self, key: str, form: Form) -> tuple[str, ...]:
         """One value, a list, or values separated by commas or lines; repeats are dropped."""
-        value = self.values.get(key, [])
+        value = self.values.get(key)
+        if isinstance(value, str) and is_collection(trim(self.verbatim(key))):
+            value = self.tree(key)
         found: list[str] = []
-        for item in value if isinstance(value, list) else [value]:
+        for item in listed(value):
             if isinstance(item, list | dict):
                 raise self.wrong(key, value, f"{form.described}, or a list of them")
             found.extend(filter(None, map(trim, re.split(r"[,\n]", item or ""))))
@@ -97,7 +127,7 @@ class Fields:
         value = self.text(key)
         if value is None:
             return default
-        spelled = value.lower() + ("s" if re.fullmatch(r"[0-9.]+", value) else "")
+        spelled = " ".join(value.lower().split()) + ("s" if re.fullmatch(r"[0-9.]+", value) else "")
         seconds = sum(float(n) * _UNITS_S[unit] for n, unit in _DURATION_PART.findall(spelled))
         if _DURATION_PART.sub("", spelled) or not 1 <= seconds <= _LONGEST_DURATION_S:
             raise self.wrong(key, value, "a duration from 1s to 365d, such as 90s, 15m or 1h30m")

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from provisioner.errors import InputError
 from provisioner.inputs import keys
-from provisioner.inputs.fields import Fields, Form, shown
+from provisioner.inputs.fields import Fields, Form
 from provisioner.inputs.sources import inherit, read_fallback, read_source
-from provisioner.inputs.text import Tree, read_tree
 from provisioner.lease import Run
 from provisioner.model import EC2, Area, Place, Request
 from provisioner.selection import Rest, Selection
@@ -18,6 +16,7 @@ _COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
 _INPUTS_AS_DEFAULTS = ("max-lifetime", "pre-runner-script")
 _INSTANCE_ID = Form(r"i-[0-9a-z]{1,32}", "an instance id such as i-0123456789abcdef0")
 _REGION_OR_ALL = Form(f"all|{keys.REGION.pattern}", f"{keys.REGION.described}, or 'all'")
+_EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 Warn = Callable[[str], None]
 
@@ -36,7 +35,7 @@ def read_requests(
         region = inputs.text("aws-region", keys.REGION) or region
     inputs.duration_s("max-lifetime", 0)  # checked here, so that an error names the input
     defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
-    labels = _input_list(inputs, "label", keys.LABEL)
+    labels = inputs.texts("label", keys.LABEL)
     requests = []
     for entry in _entries(inputs):
         _check_keys(entry, warn)
@@ -57,8 +56,8 @@ def read_requests(
 
 def read_selection(inputs: Fields, region: str) -> Selection:
     """Reads only labels and places, so that an entry which start refused does not stop a stop."""
-    ids = _input_list(inputs, "ec2-instance-id", _INSTANCE_ID)
-    given = _input_list(inputs, "label", keys.LABEL)
+    ids = inputs.texts("ec2-instance-id", _INSTANCE_ID)
+    given = inputs.texts("label", keys.LABEL)
     labels, unlabelled = set(given), 0
     for entry in _entries(inputs):
         own = entry.texts("runs-on", keys.LABEL)
@@ -76,7 +75,7 @@ def read_selection(inputs: Fields, region: str) -> Selection:
 
 def read_area(inputs: Fields, region: str) -> Area:
     """The input's regions and every place in the list, whose entries need only name one."""
-    named = _input_list(inputs, "aws-region", _REGION_OR_ALL)
+    named = inputs.texts("aws-region", _REGION_OR_ALL)
     regions = [name for name in named if name != "all"] or [region]
     for entry in _entries(inputs):
         for fields in (entry, *_fallback_items(entry)):
@@ -84,34 +83,12 @@ def read_area(inputs: Fields, region: str) -> Area:
     return Area(tuple(Place(EC2, name) for name in dict.fromkeys(regions)), "all" in named)
 
 
-def _input_list(inputs: Fields, key: str, form: Form) -> tuple[str, ...]:
-    """Inputs are always text, so a list may arrive spelled as JSON."""
-    text = inputs.text(key) or ""
-    if text.startswith("[") and text.endswith("]"):
-        inputs = Fields(inputs.where, {key: read_tree(f"{inputs.where} '{key}'", text)})
-    return inputs.texts(key, form)
-
-
 def _entries(inputs: Fields) -> list[Fields]:
-    tree = read_tree("runs-on-list", inputs.verbatim("runs-on-list"))
-    return _mappings(tree, "runs-on-list entry")
+    return inputs.mappings("runs-on-list", "runs-on-list entry", _EXAMPLE)
 
 
 def _fallback_items(entry: Fields) -> list[Fields]:
-    return _mappings(entry.values.get("fallback"), f"{entry.where.rstrip(':')}, fallback")
-
-
-def _mappings(tree: Tree, kind: str) -> list[Fields]:
-    items = [] if tree is None else tree if isinstance(tree, list) else [tree]
-    found = []
-    for number, item in enumerate(items, 1):
-        if not isinstance(item, dict):
-            raise InputError(
-                f"{kind} {number} is {shown(item)}, not a mapping. Write it as keys and values, "
-                'such as {"aws-type": "g5.xlarge", "aws-ami": "ami-0123456789abcdef0"}.'
-            )
-        found.append(Fields(f"{kind} {number}:", item))
-    return found
+    return entry.mappings("fallback", f"{entry.where.rstrip(':')}, fallback", _EXAMPLE)
 
 
 def _check_keys(fields: Fields, warn: Warn) -> None:

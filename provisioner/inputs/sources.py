@@ -107,7 +107,7 @@ def _tags(fields: Fields) -> tuple[tuple[str, str], ...]:
 
 
 def _tag_pairs(fields: Fields) -> Iterator[tuple[Tree, Tree]]:
-    tags = fields.values.get("tags", {})
+    tags = fields.tree("tags") or {}
     if isinstance(tags, dict):
         yield from tags.items()
         return

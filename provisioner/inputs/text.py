@@ -7,11 +7,17 @@ from typing import TypeAlias
 import yaml
 
 from provisioner.errors import InputError
+from provisioner.inputs.tidy import TooDeep, tidy
 
 Tree: TypeAlias = "str | list[Tree] | dict[str, Tree] | None"
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
+_TAB_WIDTHS = (2, 4, 8)
+
+
+class Bare(str):
+    """Text that had no quotes, so that its author may have meant a number or a truth value."""
 
 
 class _Unreadable(Exception):
@@ -31,22 +37,45 @@ def read_tree(name: str, text: str) -> Tree:
     try:
         if len(text.encode(errors="replace")) > MAX_BYTES:
             raise _Unreadable(f"it is over {MAX_BYTES // 1000} KB. Shorten it")
-        return _read(text.lstrip("\ufeff"))
-    except RecursionError:
+        tree = _read(text.lstrip("\ufeff"))
+        # toJSON() of what was JSON already.
+        return _read(tree) if isinstance(tree, str) and is_collection(tree) else tree
+    except (RecursionError, TooDeep):
         raise InputError(f"{name} cannot be read: {_too_deep()}.") from None
     except _Unreadable as error:
         raise InputError(f"{name} cannot be read: {error}.") from None
 
 
+def is_collection(text: str) -> bool:
+    text = text.strip()
+    return text[:1] + text[-1:] in ("[]", "{}")
+
+
 def _read(text: str) -> Tree:
     try:
         data = json.loads(
-            text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_mapping
+            text, parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=_mapping
         )
     except ValueError:
         pass
     else:
         return _from_json(data, 0)
+    trees: list[Tree] = []
+    errors: list[_Unreadable] = []
+    widths = _TAB_WIDTHS if "\t" in text else _TAB_WIDTHS[:1]
+    for tidied in dict.fromkeys(tidy(text, tab_width=n, deepest=MAX_DEPTH + 1) for n in widths):
+        try:
+            trees.append(_read_yaml(tidied))
+        except _Unreadable as error:
+            errors.append(error)
+    if not trees:
+        raise errors[0]
+    if any(tree != trees[0] for tree in trees):
+        raise _Unreadable("its meaning depends on how wide a tab is. Indent it with spaces")
+    return trees[0]
+
+
+def _read_yaml(text: str) -> Tree:
     try:
         # Composing builds no objects and expands no alias.
         node = yaml.compose(text, Loader=yaml.SafeLoader)
@@ -80,8 +109,8 @@ def _from_json(data: object, depth: int) -> Tree:
     if isinstance(data, list):
         return [_from_json(item, depth + 1) for item in data]
     if isinstance(data, bool):
-        return str(data).lower()
-    return None if data is None else str(data)
+        return Bare(str(data).lower())
+    return data if isinstance(data, str) else None
 
 
 class _YamlWalk:
@@ -98,7 +127,9 @@ class _YamlWalk:
             return [self.tree(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
-        return None if node.tag.endswith(":null") else str(node.value)
+        if node.tag.endswith(":null"):
+            return None
+        return str(node.value) if node.tag.endswith(":str") else Bare(node.value)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Tree]:
         merged: dict[str, Tree] = {}
