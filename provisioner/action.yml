@@ -7,7 +7,7 @@ branding:
 # Defaults live in Python, where an empty input is an unset one.
 inputs:
   mode:
-    description: start (the default), stop, reap or doctor.
+    description: start (the default), stop, status, reap or doctor.
   runs-on-list:
     description: One entry for each kind of runner, as JSON or YAML. Other modes take the same list.
   github-token:
@@ -15,7 +15,7 @@ inputs:
   GH_PERSONAL_ACCESS_TOKEN:
     description: Another name for github-token.
   workflow-token:
-    description: Reads runs and their jobs. github-token is tried if this one may not.
+    description: Reads runs, posts statuses and re-runs. github-token is tried if this one may not.
     default: ${{ github.token }}
   AWS_ACCESS_KEY:
     description: An access key id. Without it, the usual AWS variables are used, as after OIDC.
@@ -39,6 +39,64 @@ inputs:
     description: true to change nothing. Start prints its offers; stop and reap, what they would end.
   all-repositories:
     description: For reap, true to judge the machines of every repository in the AWS account.
+  rescue:
+    description: For reap, true to cancel and re-run a run whose job waits for a lost machine.
+  test-matrix:
+    description: For start, a matrix whose rows each get a machine of the entry that runner names.
+  evidence-dir:
+    description: For start and stop, a folder for a JSON record and each machine's console.
+  status-context:
+    description: For status, the name of the commit status. The workflow's name if not set.
+  status-result:
+    description: For status, pending or a job's result.
+  status-sha:
+    description: For status, the commit. The head commit of the triggering run if not set.
+
+  # Those of machulav/ec2-github-runner, for one machine with no runs-on-list.
+  ec2-instance-type:
+    description: An instance type, or several to try in order.
+  ec2-image-id:
+    description: The image.
+  subnet-id:
+    description: A subnet, or several to try in order.
+  security-group-id:
+    description: Security groups, separated by commas.
+  availability-zones-config:
+    description: A JSON array of imageId, subnetId, securityGroupId and region, tried in order.
+  iam-role-name:
+    description: The name of an instance profile.
+  aws-resource-tags:
+    description: Tags for the instance and its volumes, as Key and Value pairs or an object.
+  market-type:
+    description: spot for spot only. On-demand if not set.
+  ec2-volume-size:
+    description: The size of the disk in GiB.
+  ec2-volume-type:
+    description: The type of the disk, such as gp3.
+  ec2-device-name:
+    description: The device of the disk. The image's root device if not set.
+  block-device-mappings:
+    description: EC2's JSON, in place of the three inputs above.
+  metadata-options:
+    description: EC2's JSON, laid over IMDSv2 with a hop limit of 2.
+  packages:
+    description: Packages to install first, as a JSON array.
+  runner-home-dir:
+    description: The folder of a runner that the image has.
+  run-runner-as-user:
+    description: The user who runs the jobs.
+  run-runner-as-service:
+    description: true to run the runner as a systemd service.
+  use-jit:
+    description: true for a runner that takes one job and has only its own label.
+  runner-debug:
+    description: true to print the machine's console while start waits.
+  startup-timeout-minutes:
+    description: How long a machine may take to come online before it is replaced.
+  startup-quiet-period-seconds:
+    description: Has no effect.
+  startup-retry-interval-seconds:
+    description: Has no effect.
 
 outputs:
   label:
@@ -53,6 +111,9 @@ outputs:
   runners:
     description: A JSON array with one object for each machine.
     value: ${{ steps.provisioner.outputs.runners }}
+  matrix:
+    description: test-matrix as JSON, with each shard's own label as its runner.
+    value: ${{ steps.provisioner.outputs.matrix }}
 
 runs:
   using: composite

@@ -3,42 +3,50 @@
 import json
 import secrets
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from provisioner.doctor import examine
 from provisioner.errors import InputError, ProvisionerError
+from provisioner.evidence import keeping_evidence
+from provisioner.inputs import selectors
 from provisioner.inputs.fields import Fields, Form
+from provisioner.inputs.status import read_status
+from provisioner.interrupt import GRACE_S
 from provisioner.launch import plan, start
 from provisioner.modes import (
     Process,
+    connect,
     fail_on,
     is_dry_run,
     prepare_doctor,
     prepare_start,
     prepare_stop,
-    prepare_survey,
-    spans_repositories,
+    run_reap,
 )
-from provisioner.reaper import reap
 from provisioner.remedy import stop_command
 from provisioner.report import checks_text, failed_checks, machine_outputs, plan_text
 from provisioner.selection import Rest
 from provisioner.teardown import stop
+from provisioner.threads import spawn
 
 
 def run_action(process: Process) -> None:
     inputs = _inputs(process.environ)
-    modes = {"start": _start, "stop": _stop, "reap": _reap, "doctor": _doctor}
-    mode = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
-    modes[(mode or "start").lower()](inputs, process)
+    modes = {"start": _start, "stop": _stop, "reap": _reap, "doctor": _doctor, "status": _status}
+    given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
+    mode = (given or "start").lower()
+    with keeping_evidence(mode, inputs, process) if mode in ("start", "stop") else nullcontext():
+        modes[mode](inputs, process)
 
 
 def _start(inputs: Fields, process: Process) -> None:
     dry_run = is_dry_run(inputs)
-    context, requests = prepare_start(inputs, process)
+    context, order = prepare_start(inputs, process)
+    requests = order.requests
     if not requests:
         say = process.log.info if "runs-on-list" in inputs else process.log.warn
-        say("'runs-on-list' names no machine, so none is started.")
+        say("The inputs name no machine, so none is started.")
     if dry_run:
         # No label goes out: a job that was sent to it would queue for a day.
         process.log.info(plan_text(plan(context, requests)))
@@ -47,15 +55,27 @@ def _start(inputs: Fields, process: Process) -> None:
     # The label goes out first, so that it can reach stop even if this step does not finish.
     _write_outputs(process, {"label": requests[0].label if requests else ""})
     _write_outputs(process, machine_outputs(start(context, requests)))
+    if order.matrix:
+        _write_outputs(process, {"matrix": order.matrix})
 
 
 def _reap(inputs: Fields, process: Process) -> None:
-    reaped = reap(
-        *prepare_survey(inputs, process),
-        all_repositories=spans_repositories(inputs),
-        dry_run=is_dry_run(inputs),
-    )
-    fail_on(reaped.problems)
+    fail_on(run_reap(inputs, process).problems)
+
+
+def _status(inputs: Fields, process: Process) -> None:
+    # Half a key pair is no fault where no cloud is asked.
+    context = connect(inputs.without("aws-access-key", "aws-secret-key"), process)
+    status = read_status(inputs, process.environ)
+    said = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
+    if is_dry_run(inputs):
+        process.log.info(f"Would set {said}")
+        return
+    posting = spawn(lambda: context.github.runs.post_status(status))
+    if not process.interrupt.wait(posting, grace_s=GRACE_S):
+        raise ProvisionerError(f"Status was interrupted by {process.interrupt.name}.")
+    posting.result()
+    process.log.info(f"Set {said}")
 
 
 def _doctor(inputs: Fields, process: Process) -> None:
@@ -70,8 +90,7 @@ def _stop(inputs: Fields, process: Process) -> None:
         prepared = prepare_stop(inputs, process)
     except InputError as error:
         # If the list is what is wrong, that must not save the machines that are named outright.
-        others = {key: value for key, value in inputs.values.items() if key != "runs-on-list"}
-        context, selection = prepare_stop(Fields(inputs.where, others), process)
+        context, selection = prepare_stop(inputs.without(*selectors.LISTS), process)
         if selection.rest is Rest.LEAVE:
             stop(context, selection, dry_run=dry_run)
         command = stop_command(context.settings, ["all"])

@@ -7,6 +7,7 @@ from provisioner.backend import Backend
 from provisioner.clock import Clock
 from provisioner.github.client import GitHub
 from provisioner.interrupt import Interrupt
+from provisioner.journal import Journal
 from provisioner.log import Log
 from provisioner.model import Place
 from provisioner.settings import Settings
@@ -20,3 +21,4 @@ class Context:
     clock: Clock
     log: Log
     interrupt: Interrupt
+    journal: Journal

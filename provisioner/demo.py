@@ -36,7 +36,8 @@ def run_demo(log: Log) -> dict[str, object]:
         process = Process(environ=sandbox.environ, log=log)
 
         log.info(f"\n1. Start, while {_TYPES[0]} is sold out\nruns-on-list: {runs_on_list}")
-        started = start(*prepare_start(inputs, process))
+        context, order = prepare_start(inputs, process)
+        started = start(context, order.requests)
         _count(sandbox, log)
 
         log.info("\n2. Stop, with the same list and no output of start")

@@ -40,7 +40,7 @@ def _check_github(context: Context) -> list[Check]:
 
     def runs() -> Check:
         try:
-            github.check_runs_readable(BRIEF)
+            github.runs.check_readable(BRIEF)
         except Denied as error:
             return Check(
                 "", Status.WARNING, "stop will spare nothing, and reap go by expiry", str(error)

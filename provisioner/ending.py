@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from provisioner.consoles import collect_consoles
 from provisioner.context import Context
 from provisioner.errors import explain
 from provisioner.model import Failure, Machine
@@ -11,12 +12,17 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failur
     """Ends machines of one place, and returns the failures by id. It never raises."""
     if not machines:
         return {}
+    if context.journal.keeps_consoles:  # a console goes with its machine
+        collect_consoles(context, machines)
     try:
         failures = context.backend(machines[0].place).terminate(machines)
     except Exception as error:  # even a bug here must not keep other places from being cleaned
         failures = [Failure(machine, explain(error)) for machine in machines]
     failed = {failure.machine.id: failure for failure in failures}
     for machine in machines:
-        if machine.id not in failed:
+        if machine.id in failed:
+            context.journal.note(machine, f"could not be terminated ({failed[machine.id].reason})")
+        else:
+            context.journal.note(machine, "was terminated").ended_at = context.clock.now()
             context.log.info(f"Terminated {machine}.")
     return failed

@@ -1,5 +1,6 @@
 """SIGINT and SIGTERM, as a flag with a deadline."""
 
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -24,10 +25,12 @@ class Interrupt:
             self._at = time.monotonic()
             self.name = name
 
-    def wait(self, future: Future[Any], *, grace_s: float) -> bool:
+    def wait(self, future: Future[Any], *, grace_s: float, timeout_s: float = math.inf) -> bool:
         """Wait for the future, but only until grace_s after a signal. True if it finished."""
+        deadline = time.monotonic() + timeout_s
         while not future.done():
-            if self.name is not None and time.monotonic() >= self._at + grace_s:
+            now = time.monotonic()
+            if now >= deadline or (self.name is not None and now >= self._at + grace_s):
                 return False
             wait([future], timeout=0.05)
         return True

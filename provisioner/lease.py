@@ -8,10 +8,14 @@ from datetime import datetime, timezone
 
 SCHEMA = "1"
 MANUAL = "manual"
+# Every runner has these, so they say nothing of whose it is.
+COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
 FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
 REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
 _RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8}")
+_SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,9})-([0-9a-f]{4})")
+_STEM = 200  # what a shard's label keeps of its entry's, to stay within GitHub's 256
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
@@ -25,11 +29,17 @@ class Run:
     def __str__(self) -> str:
         return MANUAL if self.id == MANUAL else f"{self.id}/{self.attempt}"
 
-    def new_runner_name(self) -> str:
-        return f"provisioner-{self.id}-{self.attempt}-{secrets.token_hex(4)}"
+    def new_runner_name(self, mark: str = "") -> str:
+        return f"provisioner-{self.id}-{self.attempt}-{(mark + secrets.token_hex(4))[:8]}"
 
     def new_label(self) -> str:
         return f"gpu-{self.id}-{self.attempt}-{secrets.token_hex(2)}"
+
+    def made(self, label: str) -> bool:
+        """Whether the label has a form that any attempt of this run would make up."""
+        shard = Shard.read(label)
+        default = re.fullmatch(rf"(?i)gpu-{self.id}-[0-9]+-[0-9a-f]{{4}}", label)
+        return bool(default or (shard and shard.run.id == self.id))
 
     def owns(self, runner_name: str) -> bool:
         """Whether any attempt of this run made the runner."""
@@ -41,6 +51,32 @@ def run_of(runner_name: str) -> Run | None:
     """None for a runner that is not ours."""
     match = _RUNNER_NAME.fullmatch(runner_name)
     return Run(match[1], int(match[2])) if match else None
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The label of one row of a matrix.
+
+    The lease holds only the entry's label, so the mark also begins the random part of the runner's
+    name. That ties a machine to its shard with no help from GitHub.
+    """
+
+    entry_label: str
+    run: Run
+    row: int
+    mark: str  # 4 hex
+
+    def __str__(self) -> str:
+        stem, run = self.entry_label[:_STEM], self.run
+        return f"{stem}-{run.id}-{run.attempt}-shard{self.row}-{self.mark}"
+
+    @classmethod
+    def read(cls, label: str) -> "Shard | None":
+        match = _SHARD.fullmatch(label.lower())
+        return match and cls(match[1], Run(match[2], int(match[3])), int(match[4]), match[5])
+
+    def is_of(self, entry_label: str) -> bool:
+        return self.entry_label[:_STEM].lower() == entry_label[:_STEM].lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +91,18 @@ class Lease:
         """To any attempt of the run, or with None to any run."""
         same_run = run is None or self.run.id == run.id
         return same_run and self.repository.lower() == repository.lower()
+
+    def answers_to(self, label: str) -> bool:
+        """Its entry's label, or its own shard's. GitHub ignores the case of labels."""
+        if label.lower() == self.label.lower():
+            return True
+        shard = Shard.read(label)
+        return bool(
+            shard
+            and shard.is_of(self.label)
+            and shard.run == self.run
+            and self.runner[-8:].startswith(shard.mark)
+        )
 
     def fields(self) -> dict[str, str]:
         return {

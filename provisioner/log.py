@@ -2,8 +2,11 @@
 
 import re
 import threading
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
+
+from provisioner.redaction import without_secrets
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -19,12 +22,17 @@ class Log:
         self._annotate = annotate
         self._secrets: set[str] = set()
         self._warned: set[str] = set()
+        self._names: dict[str, str] = {}
         self._lock = threading.RLock()
 
     def hide(self, secret: str | None) -> None:
         if secret and len(secret) >= _SHORTEST_SECRET:
             with self._lock:
                 self._secrets.add(secret)
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Messages name entry keys, which users of another dialect know by other names."""
+        self._names = {f"'{key}'": f"'{name}'" for key, name in names.items()}
 
     def info(self, text: str) -> None:
         self._write(self.clean(text))
@@ -52,13 +60,18 @@ class Log:
         else:
             self._write(f"{level}: {text}")
 
-    def clean(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         text = _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
         with self._lock:
             for secret in sorted(self._secrets, key=len, reverse=True):
                 text = text.replace(secret, "***")
+        for key, name in self._names.items():
+            text = text.replace(key, name)
+        return without_secrets(text)
+
+    def clean(self, text: str) -> str:
         # The runner acts on "::" at the start of a line and on "##[" anywhere in one.
-        return _LEADING_COLONS.sub(r"\1: ", text).replace("##[", "## [")
+        return _LEADING_COLONS.sub(r"\1: ", self.redact(text)).replace("##[", "## [")
 
     def _write(self, line: str) -> None:
         encoding = self._stream.encoding or "utf-8"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from provisioner.lease import Lease
+from provisioner.lease import Lease, Shard
 
 EC2 = "ec2"
 
@@ -37,7 +37,19 @@ class Market(Enum):
 class Limits:
     lifetime_s: int = 6 * 3600
     boot_s: int = 600
-    idle_s: int = 3600
+    idle_s: int = 3600  # 0: no limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """How the runner is run on a machine."""
+
+    user: str = ""  # by name; else user 1001
+    runner_dir: str = ""  # a runner that the image has, used whatever its version
+    packages: tuple[str, ...] = ()
+    follows_cd: bool = False  # the runner goes where the pre-runner script ends
+    as_service: bool = False
+    verbose: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +58,16 @@ class Source:
 
     place: Place
     limits: Limits = Limits()
+    setup: Setup = Setup()
     pre_runner_script: str = field(default="", repr=False)
     tags: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class Disk:
-    size_gib: int
+    size_gib: int | None  # None: the image's
     device: str | None = None  # None: the image's root device
+    volume_type: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +79,9 @@ class Ec2Source(Source):
     subnets: tuple[str, ...] = ()
     security_groups: tuple[str, ...] = ()
     instance_profile: str | None = None
+    # In EC2's own JSON, and as text so that a source can be hashed.
+    block_devices: str = "[]"
+    metadata_options: str = "{}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +90,26 @@ class Request:
     sources: tuple[Source, ...]
     count: int = 1
     one_job: bool = True
+    common_labels: bool = True  # self-hosted, the system and the architecture are added
+    shard: Shard | None = None  # if so, its label is the only one that is registered
 
     @property
     def label(self) -> str:
         """The label that goes into the lease, and by which stop selects."""
         return self.labels[0]
+
+    @property
+    def name(self) -> str:
+        """The label that a job asks for."""
+        return str(self.shard or self.label)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that one start is asked for."""
+
+    requests: list[Request]
+    matrix: str = ""  # as JSON, with the labels of the shards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +152,14 @@ class State(Enum):
     ENDED = "ended"
 
 
+class Ending(Enum):
+    """Why a machine went, where nobody asked the provider to end it."""
+
+    POWERED_OFF = "powered off"
+    PREEMPTED = "preempted"
+    FAULT = "fault"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Machine:
     id: str
@@ -131,6 +171,8 @@ class Machine:
     zone: str
     launched_at: float
     state_reason: str = ""
+    ending: Ending | None = None
+    ended_at: float | None = None  # where the provider says
     lease_problem: str = ""  # why lease is None
 
     def __str__(self) -> str:
@@ -160,6 +202,14 @@ class Check:
     status: Status
     detail: str
     fix: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommitStatus:
+    sha: str
+    context: str
+    state: str
+    description: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from provisioner.context import Context
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.github.client import GitHub
 from provisioner.github.transport import Transport
+from provisioner.inputs import keys, machulav
 from provisioner.inputs.account import (
     SECRET_INPUTS,
     UNSET_SECRET_HINT,
@@ -16,10 +17,13 @@ from provisioner.inputs.account import (
     read_settings,
 )
 from provisioner.inputs.fields import Fields, trim
-from provisioner.inputs.runs_on_list import read_area, read_requests, read_selection
+from provisioner.inputs.order import read_order
+from provisioner.inputs.selectors import read_area, read_selection
 from provisioner.interrupt import Interrupt
+from provisioner.journal import Journal
 from provisioner.log import Log
-from provisioner.model import Area, Request
+from provisioner.model import Area, Order, Request
+from provisioner.reaper import Reaped, reap
 from provisioner.selection import Selection
 
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -33,34 +37,47 @@ class Process:
     log: Log
     clock: Clock = field(default_factory=SystemClock)
     interrupt: Interrupt = field(default_factory=Interrupt)
+    journal: Journal = field(default_factory=Journal)
 
 
-def prepare_start(inputs: Fields, process: Process) -> tuple[Context, list[Request]]:
-    context = _connect(inputs, process)
+def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
+    context = connect(inputs, process)
+    _speak_their_dialect(inputs, process)
     region = default_region(process.environ)
-    requests = read_requests(inputs, context.settings.run, region, process.log.warn)
-    if requests and context.settings.token is None and not is_dry_run(inputs):
+    order = read_order(inputs, context.settings.run, region, process.log.warn)
+    if order.requests and context.settings.token is None and not is_dry_run(inputs):
         raise InputError(
             "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty. "
             f"Give a token that may manage runners. {UNSET_SECRET_HINT}."
         )
-    return context, requests
+    return context, order
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
-    return _connect(inputs, process), read_selection(inputs, default_region(process.environ))
+    return connect(inputs, process), read_selection(inputs, default_region(process.environ))
 
 
 def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     """For list and reap."""
-    context = _connect(inputs, process, any_repository=spans_repositories(inputs))
+    context = connect(inputs, process, any_repository=spans_repositories(inputs))
     return context, read_area(inputs, default_region(process.environ))
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
-    context, region = _connect(inputs, process), default_region(process.environ)
-    requests = read_requests(inputs, context.settings.run, region, process.log.warn, checking=True)
-    return context, read_area(inputs, region), requests
+    context, region = connect(inputs, process), default_region(process.environ)
+    _speak_their_dialect(inputs, process)
+    order = read_order(inputs, context.settings.run, region, process.log.warn, checking=True)
+    return context, read_area(inputs, region), order.requests
+
+
+def run_reap(inputs: Fields, process: Process) -> Reaped:
+    return reap(
+        *prepare_survey(inputs, process),
+        all_repositories=spans_repositories(inputs),
+        dry_run=is_dry_run(inputs),
+        rescue=inputs.flag("rescue", False),
+        labels=read_selection(inputs, default_region(process.environ)).labels,
+    )
 
 
 def is_dry_run(inputs: Fields) -> bool:
@@ -76,7 +93,7 @@ def fail_on(problems: Sequence[str]) -> None:
         raise ProvisionerError("\n".join(problems))
 
 
-def _connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
+def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
     log, clock = process.log, process.clock
     for secret in (
         *(inputs.values.get(key) for key in SECRET_INPUTS),
@@ -91,4 +108,10 @@ def _connect(inputs: Fields, process: Process, *, any_repository: bool = False) 
         clock=clock,
         log=log,
         interrupt=process.interrupt,
+        journal=process.journal,
     )
+
+
+def _speak_their_dialect(inputs: Fields, process: Process) -> None:
+    if machulav.is_spoken(inputs):
+        process.log.rename(keys.MACHULAV_NAMES)

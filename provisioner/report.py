@@ -7,7 +7,7 @@ from dataclasses import asdict
 from provisioner.clock import spell_duration
 from provisioner.launch import Started
 from provisioner.model import Check, Machine, Offer, Request, Status
-from provisioner.reaper import Verdict
+from provisioner.reaper import Queued, Verdict
 
 Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
@@ -27,7 +27,10 @@ def describe_machine(machine: Machine) -> dict[str, object]:
 
 
 def describe_runners(started: Sequence[Started]) -> list[dict[str, object]]:
-    return [describe_machine(item.machine) | {"runner-id": item.runner_id} for item in started]
+    return [
+        describe_machine(item.machine) | {"runs-on": item.label, "runner-id": item.runner_id}
+        for item in started
+    ]
 
 
 def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
@@ -72,13 +75,19 @@ def describe_verdict(verdict: Verdict) -> dict[str, object]:
     return described | {"verdict": "end" if verdict.end else "spare", "reason": verdict.reason}
 
 
-def describe_plan(plan: Plan) -> list[dict[str, object]]:
-    def described(offer: Offer) -> dict[str, object]:
-        where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
-        return {"type": offer.machine_type, "market": offer.market.value, **where}
+def describe_queued(queued: Queued) -> dict[str, object]:
+    job = {"run": queued.run_id, "job": queued.job.name, "labels": queued.job.labels}
+    return job | {"rescued": queued.rescued, "outcome": queued.outcome}
 
+
+def describe_offer(offer: Offer) -> dict[str, object]:
+    where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
+    return {"type": offer.machine_type, "market": offer.market.value, **where}
+
+
+def describe_plan(plan: Plan) -> list[dict[str, object]]:
     return [
-        {"label": request.label, "count": request.count, "offers": list(map(described, offers))}
+        {"label": request.name, "count": request.count, "offers": list(map(describe_offer, offers))}
         for request, offers in plan
     ]
 
@@ -86,7 +95,7 @@ def describe_plan(plan: Plan) -> list[dict[str, object]]:
 def plan_text(plan: Plan) -> str:
     lines = []
     for request, offers in plan:
-        lines.append(f"For {request.label!r} (count {request.count}), start would try in order:")
+        lines.append(f"For {request.name!r} (count {request.count}), start would try in order:")
         lines += [f"  {number}. {offer}" for number, offer in enumerate(offers, 1)]
     return "\n".join([*lines, "This was a dry run: nothing was launched or registered."])
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from provisioner.lease import Shard
 from provisioner.model import Area, Machine
 
 
@@ -30,12 +31,16 @@ class Selection:
         return not self.ids and not self.labels and self.rest is Rest.LEAVE
 
     def names_any(self, labels: Iterable[str]) -> bool:
-        # GitHub ignores the case of labels.
-        return not {own.lower() for own in self.labels}.isdisjoint(map(str.lower, labels))
+        """Of a runner's labels, whose case GitHub ignores. A shard's counts as its entry's."""
+        return any(
+            own.lower() == label.lower() or ((shard := Shard.read(label)) and shard.is_of(own))
+            for label in labels
+            for own in self.labels
+        )
 
     def names(self, machine: Machine) -> bool:
         lease = machine.lease
-        return machine.id in self.ids or (lease is not None and self.names_any([lease.label]))
+        return machine.id in self.ids or bool(lease and any(map(lease.answers_to, self.labels)))
 
     def covers(self, machine: Machine) -> bool:
         unseen = self.approved is not None and machine.id not in self.approved

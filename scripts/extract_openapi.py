@@ -28,6 +28,9 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/runs": ["get"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}": ["get"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/jobs": ["get"],
+    "/repos/{owner}/{repo}/actions/runs/{run_id}/cancel": ["post"],
+    "/repos/{owner}/{repo}/actions/runs/{run_id}/rerun": ["post"],
+    "/repos/{owner}/{repo}/statuses/{sha}": ["post"],
     "/repos/{owner}/{repo}/releases/latest": ["get"],
 }
 PROSE = ("description", "example", "examples", "externalDocs", "summary", "tags", "title")

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from provisioner.boot.console import Console
-from tests.rig.steps import entry
-from tests.rig.vm import archive, runner_with
+from tests.rig.steps import AMI, entry
+from tests.rig.vm import RUNS_A_JOB, archive, runner_with
 
 LINGER_THEN_OFF = ["sleep 90", "poweroff"]
 
@@ -220,3 +220,72 @@ def test_a_docker_that_never_comes_up_is_a_failure(boot, vm):
     vm.fake("docker", "exit 1")
     boot()
     assert_failed(vm, "docker", "the Docker daemon did not come up")
+
+
+@pytest.fixture
+def boot_flat(steps, sandbox, vm):
+    """With machulav's inputs."""
+
+    def boot(job="", config="true", **inputs):
+        sandbox.github.archives["x64"] = archive(RUNS_A_JOB.format(job=job), config)
+        steps.started(ec2_instance_type="g5.xlarge", ec2_image_id=AMI, **inputs)
+        vm.boot(sandbox.ec2.running[0].script)
+
+    return boot
+
+
+def test_machulavs_runner_is_root_and_follows_the_script(boot_flat, vm):
+    boot_flat(
+        '/usr/bin/sleep 2; echo "$RUNNER_ALLOW_RUNASROOT $HOME $PWD $KEPT" >/mnt/job',
+        pre_runner_script="#!/bin/sh\nexport KEPT=\\\nyes\nmkdir /tmp/fast && cd /tmp/fast",
+    )
+    assert vm.wait() == 0, vm.console
+    assert vm.events[-2:] == ["job 0", "poweroff"]
+    assert vm.read("job") == "1 /root /tmp/fast yes\n"
+
+
+def test_a_named_user_may_come_from_the_script_and_is_given_only_the_runner(boot_flat, vm):
+    vm.image = "mkdir /home/data; touch /home/data/theirs"
+    boot_flat(
+        "stat -c %U run.sh theirs >/mnt/job",
+        run_runner_as_user="builder",
+        pre_runner_script="useradd -u 1700 builder; cd /home/data",
+    )
+    assert vm.wait() == 0, vm.console
+    assert ("job 1700" in vm.events, vm.read("job")) == (True, "builder\nroot\n")
+
+
+def test_a_named_user_must_exist(boot_flat, vm):
+    boot_flat(run_runner_as_user="ghost")
+    assert_failed(vm, "user", "the image has no user ghost")
+
+
+def test_the_runner_home_dir_is_used_without_its_old_registration(boot_flat, vm, sandbox):
+    (vm.shared / "baked.tar.gz").write_bytes(runner_with('echo "$PWD" $(ls -A) >/mnt/job'))
+    vm.image = "mkdir '/opt/my runner'; cd /opt/my*; tar -xzf /mnt/baked.tar.gz; touch .runner"
+    boot_flat(runner_home_dir="/opt/my runner", use_jit="true")
+    assert vm.wait() == 0, vm.console
+    assert vm.read("job") == "/opt/my runner config.sh run.sh\n"
+    assert not sandbox.github.calls("archive")
+
+
+@pytest.mark.parametrize(
+    ("manager", "ending"), [("apt-get", "git libicu-dev jq=1.6"), ("yum", "git libicu-dev jq-1.6")]
+)
+def test_packages_come_before_the_script(boot_flat, vm, manager, ending):
+    vm.fake(manager)
+    vm.fake("apt-cache", "echo libicu74")
+    vm.hidden = ["apt-get"] * (manager == "yum")
+    packages = '["git", "libicu-dev", ["jq", "1.6"]]'
+    boot_flat(packages=packages, pre_runner_script="echo script >>/mnt/events")
+    assert vm.wait() == 0, vm.console
+    before = vm.events[: vm.events.index("script")]
+    assert any(e.startswith(manager) and e.endswith(f"install {ending}") for e in before)
+
+
+def test_a_service_is_left_to_systemd_and_the_deadline(boot_flat, vm):
+    config = """printf '#!/bin/sh\\necho "svc $*" >>/mnt/events' >svc.sh; chmod +x svc.sh"""
+    boot_flat(config=config, run_runner_as_service="true")
+    assert vm.wait() == 0, vm.console
+    assert re.fullmatch(r"shutdown -h \+144[01]", vm.events[0])
+    assert vm.events[-2:] == ["svc install root", "svc start"]

@@ -14,7 +14,8 @@ from provisioner.errors import InputError
 from provisioner.inputs import keys
 from provisioner.inputs.account import default_region, read_settings
 from provisioner.inputs.fields import Fields
-from provisioner.inputs.runs_on_list import read_requests, read_selection
+from provisioner.inputs.order import read_order
+from provisioner.inputs.selectors import read_selection
 from provisioner.inputs.text import read_tree
 from provisioner.lease import Run, read_lease
 from provisioner.model import Disk, Limits, Market
@@ -25,7 +26,7 @@ def read(listed, warnings=None, **inputs):
     text = listed if isinstance(listed, str) else json.dumps(listed)
     fields = Fields("Input", {"runs-on-list": text, **inputs})
     warn = ([] if warnings is None else warnings).append
-    return read_requests(fields, Run("123", 2), "us-east-1", warn)
+    return read_order(fields, Run("123", 2), "us-east-1", warn).requests
 
 
 def source(listed, **inputs):

@@ -31,7 +31,7 @@ def test_the_two_action_files_are_equal():
 
 def test_the_action_declares_what_the_code_reads_and_writes(steps):
     assert set(map(canonical, ACTION["inputs"])) == set(keys.INPUTS)
-    assert set(ACTION["outputs"]) == set(steps.started(entry()).outputs)
+    assert set(ACTION["outputs"]) == set(steps.started(entry(), test_matrix="[]").outputs)
 
 
 def test_the_reference_names_every_input_key_and_output():

@@ -21,9 +21,18 @@ class Console:
         return f"its boot failed at step '{match[1]}': {match[2].strip()}" if match else None
 
     @property
+    def ending(self) -> str | None:
+        ended = _ENDED.search(self.text)
+        return ended[1].strip() if ended else None
+
+    @property
+    def hit_deadline(self) -> bool:
+        return self.ending == "max-lifetime is over"
+
+    @property
     def progress(self) -> str:
-        if ended := _ENDED.search(self.text):
-            return f"its boot script ended: {ended[1].strip()}"
+        if self.ending:
+            return f"its boot script ended: {self.ending}"
         if steps := _STEP.findall(self.text):
             return f"its last boot step was '{steps[-1]}'"
         return "its console shows no boot step, so the image may not run user data"
@@ -32,7 +41,18 @@ class Console:
     def excerpt(self) -> str:
         """The lines up to the failure, or else the last ones."""
         failed = _FAILED.search(self.text)
-        lines = self.text[: failed.end() if failed else None].splitlines()
-        distinct = dict.fromkeys(_RELAYED.sub("", line).rstrip() for line in reversed(lines))
-        last = [line for line in distinct if line][:_EXCERPT_LINES]
-        return "\n".join(f"  | {line}" for line in reversed(last))
+        return _quoted(_distinct(self.text[: failed.end() if failed else None])[-_EXCERPT_LINES:])
+
+    def since(self, earlier: "Console | None") -> str:
+        shown = set(_distinct(earlier.text if earlier else ""))
+        return _quoted([line for line in _distinct(self.text) if line not in shown])
+
+
+def _distinct(text: str) -> list[str]:
+    """Of lines that repeat, the last."""
+    lines = dict.fromkeys(_RELAYED.sub("", line).rstrip() for line in reversed(text.splitlines()))
+    return [line for line in reversed(lines) if line]
+
+
+def _quoted(lines: list[str]) -> str:
+    return "\n".join(f"  | {line}" for line in lines)

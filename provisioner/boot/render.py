@@ -28,7 +28,9 @@ def boot_script(
     source: Source, enrolment: Enrolment, downloads: Downloads, *, deadline: float, grace_s: int
 ) -> str:
     """grace_s is added to the first idle period: the time that start may still wait for others."""
+    setup = source.setup
     work: dict[str, str | int] = {
+        "SERVICE": int(setup.as_service),
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,
         "JIT_CONFIG": enrolment.jit_config,
@@ -47,6 +49,12 @@ def boot_script(
         "DEADLINE": int(deadline),
         "LIFETIME_S": source.limits.lifetime_s,
         "BOOT_S": source.limits.boot_s,
+        "RUNNER_USER": setup.user,
+        "RUNNER_DIR": setup.runner_dir,
+        "PACKAGES": " ".join(setup.packages),
+        "FOLLOW_CD": int(setup.follows_cd),
+        "SERVICE": int(setup.as_service),
+        "VERBOSE": int(setup.verbose),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
         "WORK_SETTINGS": _assignments(work),
         "WORK_SCRIPT": _static("work.sh"),

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs as root on a cloud machine, which it always powers off in the end.
-# Given: DEADLINE, LIFETIME_S, BOOT_S, PRE_RUNNER_SCRIPT, WORK_SCRIPT, WORK_SETTINGS.
+# Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
+# WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0 or 1.
 set -euo pipefail
 export HOME=/root USER=root LOGNAME=root PATH
 # needrestart would restart cloud-init, and this script with it.
@@ -70,7 +71,13 @@ relay() {
         [[ -c /dev/console ]] && printf '%s\n' "${recent[@]}" "$line" >/dev/console
         recent=()
         ;;
-      *) recent=("${recent[@]:${#recent[@]}>15}" "$line") ;;
+      *)
+        if ((VERBOSE)); then
+          [[ -c /dev/console ]] && printf '%s\n' "$line" >/dev/console
+        else
+          recent=("${recent[@]:${#recent[@]}>15}" "$line")
+        fi
+        ;;
     esac
   done 2>/dev/null
 }
@@ -84,20 +91,25 @@ watch_boot() {
   booted || power_off
 }
 
-prepare_user() {
-  if ! getent passwd 1001 >/dev/null; then
-    local name=runner
-    getent passwd $name >/dev/null && name=provisioner
-    getent group 1001 >/dev/null || groupadd -g 1001 "$name-1001"
-    useradd -u 1001 -g 1001 -d "/home/$name" -m -s /bin/bash $name
-  fi
-  IFS=: read -r user _ _ group _ home _ < <(getent passwd 1001)
-  [[ -d $home ]] || install -d -o 1001 -g "$group" "$home"
-  for runner_dir in "$home/actions-runner" /opt/actions-runner /actions-runner; do
-    [[ -x $runner_dir/run.sh ]] && return
-  done
-  runner_dir=$home/actions-runner
-  mkdir -p "$runner_dir"
+create_user() {
+  getent passwd 1001 >/dev/null && return
+  local name=runner
+  getent passwd $name >/dev/null && name=provisioner
+  getent group 1001 >/dev/null || groupadd -g 1001 "$name-1001"
+  useradd -u 1001 -g 1001 -d "/home/$name" -m -s /bin/bash $name
+}
+
+find_user() {
+  IFS=: read -r user _ uid group _ home _ < <(getent passwd "${RUNNER_USER:-1001}") ||
+    fail "the image has no user $RUNNER_USER, whom run-runner-as-user names"
+  [[ -d $home ]] || install -d -o "$uid" -g "$group" "$home"
+}
+
+# The first that holds a runner, or else the first that can be made.
+choose_runner_dir() {
+  for runner_dir in "$@"; do [[ -x $runner_dir/run.sh ]] && return; done
+  for runner_dir in "$@"; do mkdir -p "$runner_dir" 2>/dev/null && return; done
+  fail "could not make $1"
 }
 
 packages_locked() {
@@ -110,7 +122,8 @@ packages_locked() {
 }
 
 prepare_packages() {
-  local wanted=() tool
+  local wanted tool
+  read -ra wanted <<<"$PACKAGES"
   # An automatic upgrade would take the lock, or swap the GPU driver, under the job.
   if has_systemd; then
     systemctl stop apt-daily{,-upgrade}.timer dnf-{automatic,makecache}.timer 2>/dev/null || true
@@ -131,12 +144,16 @@ install_packages() {
   if has apt-get; then
     local icu
     apt-get -q update || true
+    # Debian puts the version in this package's name.
     icu=$(apt-cache pkgnames libicu | grep -Ex 'libicu[0-9]+' | sort -V | tail -n 1)
-    apt-get -qy -o DPkg::Lock::Timeout=120 install "${@/#libicu/${icu:-libicu}}"
+    [[ ${*: -1} != libicu ]] || set -- "${@:1:$#-1}" "${icu:-libicu}"
+    apt-get -qy -o DPkg::Lock::Timeout=120 install "$@"
   elif has dnf; then
-    dnf -qy install "$@"
+    dnf -qy install "${@/=/-}"
+  elif has yum; then
+    yum -qy install "${@/=/-}"
   else
-    fail "the image lacks $*, and has neither apt nor dnf"
+    fail "the image lacks $*, and has none of apt, dnf and yum"
   fi
 }
 
@@ -157,6 +174,31 @@ run_pre_runner_script() {
   (cd "$runner_dir" && bash -ec "trap 'env -0 >$state/exports' EXIT
     . $state/pre-runner.sh
     env -0 >$state/exports")
+  local moved
+  moved=$(sed -zn 's/^PWD=//p' $state/exports | tr -d '\0')
+  if ((FOLLOW_CD)) && [[ -d $moved ]]; then runner_dir=$moved; fi
+}
+
+# A folder that the script moved to may hold other things, which keep their owners.
+hand_over() {
+  install -d -m 700 $state/work
+  printf '%s' "$WORK_SCRIPT" >$state/work/work.sh
+  printf '%s' "$WORK_SETTINGS" >$state/work/settings
+  ((uid)) || return 0
+  chown -R "$uid:$group" $state/work
+  if [[ $runner_dir == "$1" || -x $runner_dir/run.sh ]]; then
+    chown -R "$uid:$group" "$runner_dir/"
+  else
+    chown "$uid:$group" "$runner_dir/"
+  fi
+}
+
+# From here the runner is systemd's, and only stop, reap or the deadline ends the machine.
+start_service() {
+  begin service
+  (cd "$runner_dir" && ./svc.sh install "$user" && ./svc.sh start)
+  begin runner
+  trap - EXIT
 }
 
 run_work() (
@@ -176,7 +218,17 @@ arm_deadline
 watch_boot &
 
 begin user
-prepare_user
+# A user who is asked for by name may be made by the pre-runner script.
+if [[ $RUNNER_USER ]]; then
+  folders=(/actions-runner /home/actions-runner)
+else
+  create_user
+  find_user
+  folders=("$home/actions-runner" /opt/actions-runner /actions-runner)
+fi
+[[ -z $RUNNER_DIR ]] || folders=("$RUNNER_DIR")
+choose_runner_dir "${folders[@]}"
+first_dir=$runner_dir
 begin packages
 prepare_packages
 if [[ $PRE_RUNNER_SCRIPT ]]; then
@@ -185,6 +237,10 @@ if [[ $PRE_RUNNER_SCRIPT ]]; then
   begin pre-runner-script
   (umask 077 && touch $state/{pre-runner.sh,exports})
   run_pre_runner_script
+fi
+if [[ $RUNNER_USER ]]; then
+  begin user
+  find_user
 fi
 begin docker
 if ! docker_up; then
@@ -198,8 +254,6 @@ for name in docker video render; do
 done
 
 begin work
-install -d -m 700 $state/work
-printf '%s' "$WORK_SCRIPT" >$state/work/work.sh
-printf '%s' "$WORK_SETTINGS" >$state/work/settings
-chown -R "1001:$group" $state/work "$runner_dir/"
+hand_over "$first_dir"
 run_work
+if ((SERVICE)); then start_service; fi

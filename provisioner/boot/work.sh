@@ -1,7 +1,7 @@
 #!/bin/bash
-# Gets the runner and runs it, without privileges. Usage: work.sh STATE_DIR RUNNER_DIR
-# STATE_DIR/settings gives IDLE_S, GRACE_S, an archive for each architecture, and either
-# JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
+# Gets the runner and runs it. Needs no privileges. Usage: work.sh STATE_DIR RUNNER_DIR
+# STATE_DIR/settings gives IDLE_S (0 for none), GRACE_S, SERVICE, an archive for each architecture,
+# and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
 set -euo pipefail
 state=$1
 runner_dir=$2
@@ -35,7 +35,7 @@ download() {
     sleep 3
   done
   [[ $(sha256sum <"$archive") == "$sum "* ]] || fail 'the archive does not match its checksum'
-  tar -xzf "$archive"
+  tar --no-same-owner --no-overwrite-dir -xzf "$archive"
   rm "$archive"
 }
 
@@ -59,7 +59,7 @@ supervise() {
     if working || [[ $state/job -nt $state/seen ]]; then
       touch "$state/seen"
       since=$SECONDS limit=$IDLE_S
-    elif ((SECONDS - since > limit)); then
+    elif ((IDLE_S && SECONDS - since > limit)); then
       say 'ended: no job came within idle-timeout'
       kill -TERM -- "-$pid" 2>/dev/null || true
       for _ in {1..10}; do kill -0 -- "-$pid" 2>/dev/null && sleep 1; done
@@ -78,6 +78,7 @@ trap finish EXIT
 . "$state/settings"
 rm "$state/settings"
 cd -P "$runner_dir"
+((EUID)) || export RUNNER_ALLOW_RUNASROOT=1
 
 begin download
 if [[ -x run.sh ]]; then echo "Using the image's runner in $PWD."; else download; fi
@@ -91,6 +92,8 @@ else
     --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
     ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"}
 fi
+
+((SERVICE)) && exit 0
 
 begin runner
 add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import click
 
-from provisioner import __version__, launch, modes, reaper, report
+from provisioner import __version__, launch, modes, report
 from provisioner.actions import run_action
 from provisioner.cli.invocation import invoked, reporting
 from provisioner.cli.stopping import stop_by_hand
 from provisioner.doctor import examine
 from provisioner.errors import InputError, ProvisionerError
+from provisioner.evidence import keeping_evidence
 from provisioner.log import Log
 from provisioner.model import State
 from provisioner.survey import survey
@@ -24,6 +25,9 @@ _json = click.option("--json", is_flag=True, help="Print the result as JSON.")
 _run = click.option("--run", metavar="ID", help="A workflow run, or manual.")
 _group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
+_evidence = click.option(
+    "--evidence-dir", metavar="FOLDER", help="Keep a record and consoles here."
+)
 _all_repositories = click.option(
     "--all-repositories", is_flag=True, help="Not only this repository's machines."
 )
@@ -80,6 +84,7 @@ def main() -> None:
 @_run
 @_group
 @_dry_run
+@_evidence
 @click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
 @click.option("--max-lifetime", metavar="DURATION", help="Power off after this long. [default: 6h]")
 def start(**options: Any) -> None:
@@ -91,16 +96,16 @@ def start(**options: Any) -> None:
       provisioner start --repository acme/kernels --label my-gpu \\
         --runs-on-list '{aws-type: g5.xlarge, aws-ami: ami-0123456789abcdef0}'
     """
-    with invoked(options) as call:
+    with invoked(options) as call, keeping_evidence("start", call.inputs, call.process):
         if "runs-on-list" not in call.inputs:
             raise InputError("There is nothing to start. Give --runs-on-list or --file.")
-        prepared = modes.prepare_start(call.inputs, call.process)
+        context, order = modes.prepare_start(call.inputs, call.process)
         if modes.is_dry_run(call.inputs):
-            plan = launch.plan(*prepared)
+            plan = launch.plan(context, order.requests)
             call.show(report.describe_plan(plan), report.plan_text(plan))
             return
         with call.working():
-            started = launch.start(*prepared)
+            started = launch.start(context, order.requests)
         lines = (f"{item.label} is online on {item.machine}" for item in started)
         call.show(report.describe_runners(started), "\n".join(lines))
 
@@ -113,6 +118,7 @@ def start(**options: Any) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
 @_dry_run
+@_evidence
 @_shared()
 def stop(**options: Any) -> None:
     """End machines, and remove their registrations.
@@ -126,7 +132,7 @@ def stop(**options: Any) -> None:
       provisioner stop i-0123456789abcdef0
       provisioner stop --run 9000000001 --region all --yes
     """
-    with invoked(options) as call:
+    with invoked(options) as call, keeping_evidence("stop", call.inputs, call.process):
         stop_by_hand(call)
 
 
@@ -165,6 +171,7 @@ def list_machines(**options: Any) -> None:
 @main.command()
 @_all_repositories
 @_dry_run
+@click.option("--rescue", is_flag=True, help="Re-run a run whose job waits for a lost machine.")
 @_shared()
 def reap(**options: Any) -> None:
     """End machines that have expired, are stopped, or whose run is over.
@@ -176,13 +183,10 @@ def reap(**options: Any) -> None:
     """
     with invoked(options) as call:
         with call.working():
-            reaped = reaper.reap(
-                *modes.prepare_survey(call.inputs, call.process),
-                all_repositories=options["all_repositories"],
-                dry_run=options["dry_run"],
-            )
+            reaped = modes.run_reap(call.inputs, call.process)
         verdicts = list(map(report.describe_verdict, reaped.verdicts))
-        call.show({"verdicts": verdicts, "problems": reaped.problems})
+        queued = list(map(report.describe_queued, reaped.queued))
+        call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})
         modes.fail_on(reaped.problems)
 
 

@@ -1,19 +1,16 @@
-"""Runners and jobs, of a repository or its organization."""
+"""Runners, of a repository or its organization."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from provisioner.errors import Denied, ProvisionerError
-from provisioner.github.records import Job, Runner, RunState
-from provisioner.github.transport import PATIENT, Patience, Reply, Transport
-from provisioner.lease import MANUAL, Run
+from provisioner.errors import Denied, NoAnswer, ProvisionerError
+from provisioner.github.records import Runner
+from provisioner.github.runs import Runs
+from provisioner.github.transport import PAGE, PATIENT, REFUSED, Patience, Reply, Transport
 from provisioner.settings import Settings
 from provisioner.threads import gather
-
-_PAGE = 100
-_REFUSED = (401, 403, 404)
 
 
 class NameTaken(ProvisionerError):
@@ -27,6 +24,7 @@ class RunnerBusy(ProvisionerError):
 class GitHub:
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
+        self.runs = Runs(settings, transport)
         self._transport = transport
         self.scope = (
             f"/orgs/{settings.organization}"
@@ -115,77 +113,37 @@ class GitHub:
         """The requests that one look-up of so many runners takes."""
         return min(runners, self._pages or 2)
 
-    def jobs(self, run: Run, patience: Patience) -> list[Job]:
-        """In every attempt."""
-        if run.id == MANUAL:
-            return []
-        bodies = self._read_runs(
-            f"/{run.id}/jobs",
-            lambda path, token: list(self.pages(path, patience, {"filter": "all"}, token)),
-        )
-        return [Job.read(job) for body in bodies for job in body["jobs"]]
-
-    def run_state(self, run_id: str, patience: Patience) -> RunState:
-        [body] = self._read_runs(
-            f"/{run_id}", lambda path, token: [self._call("GET", path, patience, token)]
-        )
-        return RunState(attempt=body.get("run_attempt", 1), status=body["status"] or "unknown")
-
-    def check_runs_readable(self, patience: Patience) -> None:
-        self._read_runs(
-            "",
-            lambda path, token: [self._call("GET", path, patience, token, query={"per_page": 1})],
-        )
-
-    def _read_runs(self, rest: str, read: Callable[[str, str], list[Reply]]) -> list[Any]:
-        """With the workflow's token, or else with the other."""
-        settings, said = self.settings, "no token"
-        for token in dict.fromkeys(filter(None, (settings.workflow_token, settings.token))):
-            replies = read(f"/repos/{settings.repository}/actions/runs{rest}", token)
-            if replies[-1].status not in _REFUSED:
-                return [self._expect(reply, 200) for reply in replies]
-            said = replies[-1].message
-        raise Denied(
-            f"GitHub would not show a run of {settings.repository} ({said}). Unless the run was "
-            "deleted, add 'actions: read' to the job's permissions, or Actions (read) to the token."
-        )
-
     def get_optional(self, path: str, patience: Patience) -> Any:
         """For facts that start can do without: None if withheld, though a bad token raises."""
         reply = self._call("GET", path, patience)
         return None if reply.status in (403, 404) else self._expect(reply, 200)
 
-    def pages(
-        self, path: str, patience: Patience, query: Mapping[str, str], token: str | None = None
-    ) -> Iterator[Reply]:
-        # Pages are counted, not followed by URL, so that the token only ever goes to the API.
-        page, more = 1, True
-        while more:
-            paged = {**query, "per_page": _PAGE, "page": page}
-            reply = self._call("GET", path, patience, token, query=paged)
-            yield reply
-            page, more = page + 1, reply.has_more
+    def pages(self, path: str, patience: Patience, query: Mapping[str, str]) -> Iterator[Reply]:
+        return self._transport.pages(path, token=self._token(), patience=patience, query=query)
 
     def _list_runners(self, patience: Patience, query: Mapping[str, str]) -> Iterator[Runner]:
         for page, reply in enumerate(self.pages(self._runners, patience, query), 1):
             data = self._expect(reply, 200)
             if not query:
-                self._pages = max(page, math.ceil(data["total_count"] / _PAGE))
+                self._pages = max(page, math.ceil(data["total_count"] / PAGE))
             yield from map(Runner.read, data["runners"])
 
-    def _call(
-        self, method: str, path: str, patience: Patience, token: str | None = None, **options: Any
-    ) -> Reply:
-        token = token or self.settings.token
-        if token is None:
-            raise Denied("No GitHub token was given. Set 'github-token'.")
+    def _call(self, method: str, path: str, patience: Patience, **options: Any) -> Reply:
+        token = self._token()
         return self._transport.request(method, path, token=token, patience=patience, **options)
 
+    def _token(self) -> str:
+        if self.settings.token is None:
+            raise Denied("No GitHub token was given. Set 'github-token'.")
+        return self.settings.token
+
     def _expect(self, reply: Reply, status: int) -> Any:
-        if reply.status in _REFUSED:
+        if reply.status in REFUSED:
             raise self._denied(reply)
         if reply.status != status:
             raise ProvisionerError(f"GitHub rejected a request: {reply.message}.")
+        if status == 201 and reply.body is None:
+            raise NoAnswer("GitHub gave an empty answer. Check its status, then run again.")
         return reply.body
 
     def _denied(self, reply: Reply) -> Denied:

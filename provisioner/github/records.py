@@ -29,8 +29,13 @@ class Runner:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    name: str
+    attempt: int
     status: str
+    conclusion: str | None
+    labels: tuple[str, ...]
     runner_name: str | None
+    created_at: float | None
     completed_at: float | None
 
     @property
@@ -39,13 +44,15 @@ class Job:
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "Job":
-        ended = data.get("completed_at")
         return cls(
+            name=data.get("name", ""),
+            attempt=data.get("run_attempt", 1),
             status=data["status"],
+            conclusion=data.get("conclusion"),
+            labels=tuple(data.get("labels", ())),
             runner_name=data.get("runner_name") or None,
-            completed_at=(
-                datetime.fromisoformat(ended.replace("Z", "+00:00")).timestamp() if ended else None
-            ),
+            created_at=_seconds(data.get("created_at") or data.get("started_at")),
+            completed_at=_seconds(data.get("completed_at")),
         )
 
 
@@ -55,7 +62,20 @@ class RunState:
 
     attempt: int
     status: str
+    triggered_by: str
 
     @property
     def finished(self) -> bool:
         return self.status == "completed"
+
+    @classmethod
+    def read(cls, data: Mapping[str, Any]) -> "RunState":
+        return cls(
+            attempt=data.get("run_attempt", 1),
+            status=data["status"] or "unknown",
+            triggered_by=(data.get("triggering_actor") or {}).get("login", ""),
+        )
+
+
+def _seconds(time: str | None) -> float | None:
+    return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp() if time else None

@@ -3,7 +3,7 @@
 import json
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlencode
@@ -18,6 +18,9 @@ from provisioner.github.limiter import Limiter
 from provisioner.log import Log
 from provisioner.retry import Errors, retrying
 from provisioner.threads import WIDTH
+
+PAGE = 100
+REFUSED = (401, 403, 404)
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
@@ -89,6 +92,17 @@ class Transport:
             raise outcome
         return outcome
 
+    def pages(
+        self, path: str, *, token: str, patience: Patience, query: Mapping[str, str]
+    ) -> Iterator[Reply]:
+        # Pages are counted, not followed by URL, so that the token only ever goes to the API.
+        page, more = 1, True
+        while more:
+            paged: dict[str, str | int] = {**query, "per_page": PAGE, "page": page}
+            reply = self.request("GET", path, token=token, patience=patience, query=paged)
+            yield reply
+            page, more = page + 1, reply.has_more
+
     def _send(self, method: str, url: str, token: str, body: object, timeout_s: float) -> Reply:
         headers = {
             "Accept": "application/vnd.github+json",
@@ -135,7 +149,9 @@ class Transport:
         except ValueError:
             body = None
         reply = Reply(response.status, body, 'rel="next"' in response.headers.get("Link", ""))
-        if reply.status >= 500 or (reply.status in (200, 201) and body is None):
+        # A 201 may be empty, as for a re-run.
+        garbled = body is None and (reply.status == 200 or (reply.status == 201 and response.data))
+        if reply.status >= 500 or garbled:
             raise NoAnswer(
                 f"GitHub gave no usable answer ({reply.message}). Check its status, then run again."
             )

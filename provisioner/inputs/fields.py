@@ -1,11 +1,13 @@
 """Named values, read by type. Every error names the place, the key, the value and the form."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
 from provisioner.inputs.text import MAX_BYTES, Tree, is_collection, read_tree
+
+Warn = Callable[[str], None]
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
@@ -52,6 +54,9 @@ class Fields:
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
+
+    def without(self, *keys: str) -> "Fields":
+        return Fields(self.where, {k: value for k, value in self.values.items() if k not in keys})
 
     def error(self, key: str, problem: str) -> InputError:
         return InputError(f"{self.where} '{key}' {problem}.")

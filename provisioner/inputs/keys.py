@@ -1,10 +1,31 @@
 """Every name that a user can type."""
 
 import difflib
-from collections.abc import Callable
 
-from provisioner.inputs.fields import Fields, Form
+from provisioner.inputs.fields import Fields, Form, Warn
 
+# machulav/ec2-github-runner's. These say what to launch, as an entry does.
+MACHINE_INPUTS = (
+    "ec2-instance-type",
+    "ec2-image-id",
+    "subnet-id",
+    "security-group-id",
+    "availability-zones-config",
+    "iam-role-name",
+    "aws-resource-tags",
+    "market-type",
+    "ec2-volume-size",
+    "ec2-volume-type",
+    "ec2-device-name",
+    "block-device-mappings",
+    "metadata-options",
+    "use-jit",
+    "run-runner-as-service",
+    "startup-timeout-minutes",
+)
+# These hold for a list's machines too.
+SETUP_INPUTS = ("packages", "runner-home-dir", "run-runner-as-user", "runner-debug")
+IDLE_INPUTS = ("startup-quiet-period-seconds", "startup-retry-interval-seconds")
 INPUTS = (
     "mode",
     "runs-on-list",
@@ -22,6 +43,15 @@ INPUTS = (
     "ec2-instance-id",
     "dry-run",
     "all-repositories",
+    "test-matrix",
+    "evidence-dir",
+    "rescue",
+    "status-context",
+    "status-result",
+    "status-sha",
+    *MACHINE_INPUTS,
+    *SETUP_INPUTS,
+    *IDLE_INPUTS,
 )
 # An entry has these once; its fallback items cannot change them.
 ENTRY_KEYS = ("runs-on", "count", "one-job", "fallback")
@@ -48,19 +78,58 @@ ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS
 # Ignoring one of these would spend money in a way that the user did not ask for.
 _UNSUPPORTED = {
     "gpu": "Name the instance types in 'aws-type'",
-    "ec2-instance-type": "Name the instance types in 'aws-type', in an entry of 'runs-on-list'",
-    "test-matrix": "Use 'count', or one entry for each shard",
     "capacity-wait": "Remove it, and list more types, subnets or 'fallback' regions",
     "max-hourly-price": "Remove it, and list only types that you would pay for",
     "aws-capacity-reservation": "Remove it; an open reservation matches by itself",
 }
+# What machulav's action calls each key.
+MACHULAV_NAMES = {
+    "aws-type": "ec2-instance-type",
+    "aws-ami": "ec2-image-id",
+    "aws-subnet": "subnet-id",
+    "aws-security-group": "security-group-id",
+    "aws-instance-profile": "iam-role-name",
+    "aws-disk": "ec2-volume-size",
+    "aws-spot": "market-type",
+    "tags": "aws-resource-tags",
+    "boot-timeout": "startup-timeout-minutes",
+    "fallback": "availability-zones-config",
+}
+_OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
+    "instance-type": "aws-type",
+    "aws-instance-type": "aws-type",
+    "aws-image": "aws-ami",
+    "ami": "aws-ami",
+    "spot": "aws-spot",
+}
 _OTHER_BACKENDS = ("gcp-", "slurm-", "ssh-host", "ssh-dir")
+
+MAX_RUNNERS = 256
+# GitHub takes 100, and start adds self-hosted, the system and the architecture.
+_MAX_LABELS = 97
 
 LABEL = Form(
     r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,256}",
     "a label of at most 256 printable characters",
 )
+TYPE = Form(r"(?a)[A-Za-z][\w-]{0,30}\.[\w-]{1,30}", "an instance type such as g5.2xlarge")
+IMAGE = Form(
+    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}",
+    "an image id such as ami-0123456789abcdef0, or resolve:ssm: and a parameter's name",
+)
+SUBNET = Form(r"(?a)subnet-[\w-]{1,64}", "a subnet id such as subnet-0123456789abcdef0")
+GROUP = Form(r"(?a)sg-[\w-]{1,64}", "a security group id such as sg-0123456789abcdef0")
+PROFILE = Form(r"(?a)[\w+=,.@:/-]{1,2048}", "the name or ARN of an instance profile")
+DEVICE = Form(r"(?a)/dev/\w{1,20}|xvd\w{1,4}", "a device such as /dev/sda1")
+SIZE = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a size in GiB, such as 64")
 REGION = Form(r"[a-z]{2,4}(-[a-z]+){1,3}-[0-9]{1,2}", "a region such as us-east-1")
+
+
+def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
+    labels = fields.texts(key, LABEL)
+    if len(labels) > _MAX_LABELS:
+        raise fields.error(key, f"has {len(labels)} labels. Give at most {_MAX_LABELS}")
+    return labels
 
 
 def refuse_unsupported(fields: Fields) -> None:
@@ -75,10 +144,12 @@ def refuse_other_backends(fields: Fields) -> None:
             raise fields.error(key, "is not supported by this version. Use EC2's 'aws-' keys")
 
 
-def warn_of_near_misses(fields: Fields, warn: Callable[[str], None]) -> None:
+def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
     """People pass whole matrix rows, so a foreign key is no error; but a typo should be seen."""
     for key in fields.values:
-        if key not in ALL_KEYS:
-            cutoff = 0.6 if key.startswith("aws") else 0.85
-            if close := difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=cutoff):
-                warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {close[0]!r}?")
+        if key in ALL_KEYS:
+            continue
+        cutoff = 0.6 if key.startswith("aws") else 0.85
+        close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=cutoff)
+        if meant := _OTHER_WORDS.get(key) or next(iter(close), None):
+            warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {meant!r}?")

@@ -3,21 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from provisioner.inputs.fields import Fields, Form, trim
-from provisioner.inputs.keys import REGION
+from provisioner.inputs import keys
+from provisioner.inputs.fields import Fields, Form, canonical, listed, trim
 from provisioner.inputs.text import Tree
 from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Source
 
-_TYPE = Form(r"(?a)[A-Za-z][\w-]{0,30}\.[\w-]{1,30}", "an instance type such as g5.2xlarge")
-_IMAGE = Form(
-    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}",
-    "an image id such as ami-0123456789abcdef0, or resolve:ssm: and a parameter's name",
-)
-_SUBNET = Form(r"(?a)subnet-[\w-]{1,64}", "a subnet id such as subnet-0123456789abcdef0")
-_GROUP = Form(r"(?a)sg-[\w-]{1,64}", "a security group id such as sg-0123456789abcdef0")
-_PROFILE = Form(r"(?a)[\w+=,.@:/-]{1,2048}", "the name or ARN of an instance profile")
 _DISK = Form(
-    r"(?ai)(?:(/dev/\w{1,20}|xvd\w{1,4}) ?: ?)?([1-9][0-9]{0,4}) ?(?:g|gb|gib)?",
+    rf"(?a)(?:({keys.DEVICE.pattern.removeprefix('(?a)')}) ?: ?)?{keys.SIZE.pattern}",
     "a size in GiB, alone or after its device, such as 64 or /dev/sda1:64",
 )
 _MARKETS = {
@@ -31,42 +23,41 @@ _LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
 
 def read_source(fields: Fields, region: str) -> Source:
-    types = fields.texts("aws-type", _TYPE)
+    types = fields.texts("aws-type", keys.TYPE)
     if not types:
         raise fields.error(
-            "aws-type", f"is missing, so there is nothing to launch. Give {_TYPE.described}"
+            "aws-type", f"is missing, so there is nothing to launch. Give {keys.TYPE.described}"
         )
-    region = fields.text("aws-region", REGION) or region
-    image = fields.text("aws-ami", _IMAGE)
+    region = fields.text("aws-region", keys.REGION) or region
+    image = fields.text("aws-ami", keys.IMAGE)
     if image is None:
         raise fields.error("aws-ami", f"is missing. Give the id of an image in {region}")
     return Ec2Source(
         place=Place(EC2, region),
         limits=_limits(fields),
         pre_runner_script=fields.verbatim("pre-runner-script"),
-        tags=_tags(fields),
+        tags=read_tags(fields, "tags"),
         types=tuple(dict.fromkeys(name.lower() for name in types)),
         image=image,
         markets=_MARKETS[(fields.text("aws-spot", _SPOT) or "true").lower()],
         disk=_disk(fields),
-        subnets=fields.texts("aws-subnet", _SUBNET),
-        security_groups=fields.texts("aws-security-group", _GROUP),
-        instance_profile=fields.text("aws-instance-profile", _PROFILE),
+        subnets=fields.texts("aws-subnet", keys.SUBNET),
+        security_groups=fields.texts("aws-security-group", keys.GROUP),
+        instance_profile=fields.text("aws-instance-profile", keys.PROFILE),
     )
 
 
 def inherit(child: Fields, parent: Fields) -> Fields:
     """The child's keys, over those of the parent that it does not set."""
-    inherited = dict(parent.values)
     if any(key in child for key in _LIFETIME_KEYS):
-        inherited = {key: value for key, value in inherited.items() if key not in _LIFETIME_KEYS}
-    return Fields(child.where, inherited | child.values)
+        parent = parent.without(*_LIFETIME_KEYS)
+    return Fields(child.where, parent.values | child.values)
 
 
 def read_fallback(item: Fields, entry: Fields, home: str) -> Source:
     """An item inherits from its entry, whose region is home. An empty value drops a key."""
     dropped = item.cleared - {"aws-region"}
-    region = item.text("aws-region", REGION) or home
+    region = item.text("aws-region", keys.REGION) or home
     if region != home:
         if "aws-ami" not in item and (entry.text("aws-ami") or "").startswith("ami-"):
             raise item.error(
@@ -75,8 +66,7 @@ def read_fallback(item: Fields, entry: Fields, home: str) -> Source:
                 f"regions. Give the id of the image in {region}",
             )
         dropped.update(_REGIONAL_KEYS)
-    kept = {key: value for key, value in entry.values.items() if key not in dropped}
-    return read_source(inherit(item, Fields(entry.where, kept)), home)
+    return read_source(inherit(item, entry.without(*dropped)), home)
 
 
 def _limits(fields: Fields) -> Limits:
@@ -96,23 +86,23 @@ def _disk(fields: Fields) -> Disk | None:
     return Disk(int(match[2]), match[1]) if match else None
 
 
-def _tags(fields: Fields) -> tuple[tuple[str, str], ...]:
+def read_tags(fields: Fields, key: str) -> tuple[tuple[str, str], ...]:
     tags: dict[str, str] = {}
-    for key, value in _tag_pairs(fields):
-        if not isinstance(key, str) or not trim(key) or isinstance(value, list | dict):
-            raise fields.wrong("tags", fields.values["tags"], "names and values that are text")
-        if tags.setdefault(trim(key), value or "") != (value or ""):
-            raise fields.error("tags", f"has two values for {key!r}. Remove one")
+    for name, value in _tag_pairs(fields, key):
+        if not isinstance(name, str) or not trim(name) or isinstance(value, list | dict):
+            raise fields.wrong(key, fields.values[key], "names and values that are text")
+        if tags.setdefault(trim(name), value or "") != (value or ""):
+            raise fields.error(key, f"has two values for {name!r}. Remove one")
     return tuple(tags.items())
 
 
-def _tag_pairs(fields: Fields) -> Iterator[tuple[Tree, Tree]]:
-    tags = fields.tree("tags") or {}
-    if isinstance(tags, dict):
+def _tag_pairs(fields: Fields, key: str) -> Iterator[tuple[Tree, Tree]]:
+    tags = fields.tree(key)
+    if isinstance(tags, dict) and set(map(canonical, tags)) != {"key", "value"}:
         yield from tags.items()
         return
-    for item in tags if isinstance(tags, list) else [tags]:
+    for item in listed(tags):
         if not isinstance(item, dict):
-            raise fields.wrong("tags", tags, "a mapping such as {team: ml}, or Key and Value pairs")
-        pair = {key.lower(): value for key, value in item.items()}
+            raise fields.wrong(key, tags, "a mapping such as {team: ml}, or Key and Value pairs")
+        pair = {canonical(name): value for name, value in item.items()}
         yield pair.get("key"), pair.get("value")

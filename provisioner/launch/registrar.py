@@ -73,7 +73,7 @@ class Registrar:
                 return kept
             kept.claim.wanted = False
         retry = retrying(self._context.clock, attempts=PATIENT.attempts, on=(NoAnswer, NameTaken))
-        return retry(self._register, labels, request.one_job)
+        return retry(self._register, request, labels)
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         settings = self._context.settings
@@ -110,17 +110,18 @@ class Registrar:
             github.remove(runner_id, patience)
         claim.registered = runner_id is None and still_coming
 
-    def _register(self, labels: tuple[str, ...], one_job: bool) -> Registration:
+    def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
         """Each try has a new name: after a lost reply the old is taken, and its config gone."""
         context = self._context
-        claim = self._ledger.claim(context.settings.run.new_runner_name())
+        mark = request.shard.mark if request.shard else ""
+        claim = self._ledger.claim(context.settings.run.new_runner_name(mark))
         claim.wanted = False
         enrolment = Enrolment(
             name=claim.name, labels=labels, url=context.github.registration_url, group=self._group
         )
         try:
             with self._ledger.calling(claim):
-                if one_job:
+                if request.one_job:
                     runner, config = context.github.mint(claim.name, labels)
                     claim.runner_id = runner.id
                     enrolment = replace(enrolment, jit_config=config)
@@ -136,7 +137,10 @@ class Registrar:
 
 def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
     """A just-in-time runner gets no default labels from GitHub, which ignores letter case."""
+    if request.shard:
+        return (request.name,)
     labels: dict[str, str] = {}
-    for label in (*request.labels, "self-hosted", "Linux", offer.architecture.upper()):
+    common = ("self-hosted", "Linux", offer.architecture.upper()) if request.common_labels else ()
+    for label in (*request.labels, *common):
         labels.setdefault(label.lower(), label)
     return tuple(labels.values())

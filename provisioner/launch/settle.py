@@ -84,7 +84,7 @@ class Launch:
                 if not isinstance(error, Throttled):
                     raise Silence(str(error)) from None
                 self._context.log.info(
-                    f"{self._request.label}: {error} Trying the same offer again."
+                    f"{self._request.name}: {error} Trying the same offer again."
                 )
                 raise _Busy(str(error)) from None
             if isinstance(outcome, Machine):

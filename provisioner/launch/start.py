@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from provisioner.consoles import collect_consoles
 from provisioner.context import Context
 from provisioner.errors import InputError, ProvisionerError, explain
 from provisioner.github.transport import BRIEF
@@ -84,7 +85,10 @@ class _Rounds:
             self._revoke_unwanted()
             if online and not ended_strays:
                 self._warn_of_loose_ends()
-                return self._results()
+                results = self._results()
+                if self._context.journal.keeps_consoles:
+                    collect_consoles(self._context, [started.machine for started in results])
+                return results
             self._context.clock.sleep(self._watcher.pause_s())
             self._ledger.check_open()
 
@@ -120,7 +124,7 @@ class _Rounds:
     def _results(self) -> list[Started]:
         return [
             Started(
-                label=slot.request.label,
+                label=slot.request.name,
                 runner=slot.attempt.claim.name,
                 runner_id=slot.attempt.claim.runner_id,
                 machine=slot.attempt.machine,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from provisioner.context import Context
 from provisioner.errors import ProvisionerError
+from provisioner.journal import Trial
 from provisioner.launch.ledger import Ledger
 from provisioner.launch.registrar import Registrar
 from provisioner.launch.settle import Launch, Silence
@@ -32,24 +33,41 @@ class Walker:
             if self._refusal_of(offer):
                 continue
             launch = Launch(self._context, self._ledger, self._registrar, request, offer, kept)
-            try:
-                outcome = launch.settle()
-            except Silence as silence:
-                outcome = self._give_up_on(offer, launch, silence)
+            outcome = self._try(request, offer, launch)
             kept = launch.registration
             if isinstance(outcome, Machine):
                 assert kept is not None
                 slot.attempt = Attempt(
                     claim=kept.claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
                 )
-                self._context.log.info(f"{request.label}: launched {outcome}.")
+                self._context.log.info(f"{request.name}: launched {outcome}.")
                 return
             self.note(request, offer, outcome)
         raise ProvisionerError(self._nothing_left(slot))
 
+    def _try(self, request: Request, offer: Offer, launch: Launch) -> Machine | Refusal:
+        clock, journal = self._context.clock, self._context.journal
+        trial = Trial(label=request.name, offer=offer, began_at=clock.now())
+        journal.trials.append(trial)
+        try:
+            outcome = launch.settle()
+        except Silence as silence:
+            outcome = self._give_up_on(offer, launch, silence)
+        except ProvisionerError as error:
+            trial.answer = str(error)
+            raise
+        finally:
+            trial.ended_at = clock.now()
+        if isinstance(outcome, Machine):
+            trial.answer, trial.machine_id = f"launched {outcome.id}", outcome.id
+            journal.of(outcome)
+        else:
+            trial.answer = outcome.reason
+        return outcome
+
     def note(self, request: Request, offer: Offer, refusal: Refusal) -> None:
         self._refusals.append((offer, refusal))
-        self._context.log.info(f"{request.label}: {offer} was refused. {refusal.reason}")
+        self._context.log.info(f"{request.name}: {offer} was refused. {refusal.reason}")
 
     def _in_order(self, slot: Slot) -> Iterator[Offer]:
         """Lazily, so that a fallback costs nothing until it is reached.
@@ -95,7 +113,7 @@ class Walker:
         remedies = sorted(causes.values(), key=lambda refusal: not refusal.permanent)
         return "\n".join(
             [
-                f"No machine could be started for {slot.request.label!r}.",
+                f"No machine could be started for {slot.request.name!r}.",
                 *(f"  {story}" for _, story in slot.bad),
                 *(f"  {offer}: {refusal.reason}" for offer, refusal in causes.items()),
                 *dict.fromkeys(refusal.remedy for refusal in remedies),

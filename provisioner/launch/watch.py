@@ -88,6 +88,7 @@ class Watcher:
             attempt.missing_since = now
         if attempt.ready and not attempt.was_online:
             attempt.was_online = True
+            self._context.journal.note(attempt.machine, "came online").online_at = now
             took = spell_duration(now - attempt.launched_at)
             self._context.log.info(f"{attempt.claim.name} is online, {took} after launch.")
 
@@ -125,7 +126,7 @@ class Watcher:
 
     def _warn_of_shared_labels(self, machines: Sequence[Machine]) -> None:
         settings = self._context.settings
-        labels = {slot.request.label.lower() for slot in self._slots}
+        labels = {slot.request.name.lower() for slot in self._slots}
         reach = f"{settings.organization}/" if settings.organization else f"{settings.repository}/"
         for machine in machines:
             lease = machine.lease
@@ -149,7 +150,10 @@ class Watcher:
         except ProvisionerError as error:
             return str(error)
         if text.strip():  # a machine that has ended may have lost it
-            attempt.console = Console(text)
+            self._context.journal.of(machine).console = text
+            before, attempt.console = attempt.console, Console(text)
+            if attempt.offer.source.setup.verbose and (news := attempt.console.since(before)):
+                self._context.log.info(f"The console of {machine.id}:\n{news}")
         return None
 
     def _excuse_those_that_served(self, attempts: Sequence[Attempt]) -> None:
@@ -160,7 +164,7 @@ class Watcher:
         try:
             named = {
                 job.runner_name
-                for job in self._context.github.jobs(self._context.settings.run, ONCE)
+                for job in self._context.github.runs.jobs(self._context.settings.run, ONCE)
             }
         except Denied as error:
             self._context.log.warn(f"A runner that has gone is replaced without a check. {error}")
@@ -172,10 +176,11 @@ class Watcher:
 
     def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
-        machine, label = attempt.machine, slot.request.label
+        machine, label = attempt.machine, slot.request.name
         attempt.claim.wanted = False
         slot.attempt = None
         if refusal := self._context.backend(machine.place).refusal_behind(machine, attempt.offer):
+            self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
             self._walker.note(slot.request, attempt.offer, refusal)
             return
         unreadable = self._read_console(attempt)
@@ -189,6 +194,7 @@ class Watcher:
         else:
             detail = console.failure or console.progress
         story = f"{machine} {fault}; {detail}"
+        self._context.journal.note(machine, f"{fault}; {detail}")
         slot.bad.append((attempt.offer, story))
         self._context.log.warn(f"{label}: {story}.")
         if console is not None:

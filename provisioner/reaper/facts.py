@@ -19,7 +19,7 @@ class Facts:
     def read_runs(self, runs: Iterable[tuple[str, Run]]) -> None:
         def read(key: tuple[str, str]) -> None:
             try:
-                self._runs[key] = self._context.github.of(key[0]).run_state(key[1], BRIEF)
+                self._runs[key] = self._context.github.of(key[0]).runs.state(key[1], BRIEF)
             except ProvisionerError as error:
                 self._runs[key] = error
 

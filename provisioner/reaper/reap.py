@@ -1,7 +1,7 @@
 """The reaper's verdicts, and carrying them out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from provisioner.clock import spell_duration
@@ -13,6 +13,8 @@ from provisioner.lease import Lease
 from provisioner.model import Area, Machine, Place, State
 from provisioner.reaper.facts import Facts
 from provisioner.reaper.orphans import RegistrationJudge
+from provisioner.reaper.queue import Queued, check_queue
+from provisioner.reaper.stranded import Supply
 from provisioner.reaper.verdict import Verdict
 from provisioner.registrations import remove_registrations
 from provisioner.survey import Survey, survey
@@ -25,12 +27,22 @@ EXPIRY_GRACE_S = 300
 @dataclass
 class Reaped:
     verdicts: list[Verdict] = field(default_factory=list)
+    queued: list[Queued] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each fails the command
 
 
-def reap(context: Context, area: Area, *, all_repositories: bool, dry_run: bool) -> Reaped:
+def reap(
+    context: Context,
+    area: Area,
+    *,
+    all_repositories: bool,
+    dry_run: bool,
+    rescue: bool = False,
+    labels: Collection[str] = (),
+) -> Reaped:
+    """A job that is queued for one of the labels counts as ours, with no other sign of it."""
     reaper = _Reaper(context, all_repositories, dry_run)
-    work = spawn(lambda: reaper.run(area))
+    work = spawn(lambda: reaper.check_queue(reaper.run(area), labels, rescue))
     if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
         work.result()
     else:
@@ -48,7 +60,7 @@ class _Reaper:
         self._ended: set[str] = set()
         self.result = Reaped()
 
-    def run(self, area: Area) -> None:
+    def run(self, area: Area) -> Survey:
         context = self._context
         # Machines are listed before runs are read, so no machine is newer than its run's state.
         found = survey(context, area, self._judge_by_lease)
@@ -65,6 +77,35 @@ class _Reaper:
             f"Searched {', '.join(map(str, found.searched)) or 'no region'}. Machines "
             f"{'to end' if self._dry_run else 'ended'}: {len(self._ended)}. "
             f"Spared: {sum(not verdict.end for verdict in machines)}."
+        )
+        return found
+
+    def check_queue(self, found: Survey, labels: Collection[str], rescue: bool) -> None:
+        settings = self._context.settings
+        if not settings.repository or not (settings.token or settings.workflow_token):
+            return
+        leases = {m: m.lease for m in found.machines if m.lease}
+        runners = self._facts.runners(settings.repository) if settings.token else None
+        supply = Supply(
+            leases=[lease for lease in leases.values() if lease.belongs_to(settings.repository)],
+            # An organization's runners serve all its repositories.
+            live=[
+                lease
+                for machine, lease in leases.items()
+                if machine.state is not State.ENDED
+                and machine.id not in self._ended
+                and (settings.organization or lease.belongs_to(settings.repository))
+            ],
+            runners=None if runners is None else runners.values(),
+            labels=labels,
+        )
+        self.result.queued = check_queue(
+            self._context,
+            supply,
+            self.result.problems,
+            searched_all=not found.problems,
+            rescuing=rescue,
+            dry_run=self._dry_run,
         )
 
     def _in_reach(self, lease: Lease) -> bool:

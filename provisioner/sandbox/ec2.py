@@ -56,6 +56,7 @@ class Instance:
 
     def end(self, code: str, message: str = "") -> None:
         self.record.terminate()
+        self.record._reason = ""  # EC2 gives no time for an ending that nobody asked for
         self.record.state_reason = StateReason(f"{code}: {message}".strip(": "), code)
 
 

@@ -29,10 +29,13 @@ _ROUTES = {
     "jobs": ("GET", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/jobs"),
     "run": ("GET", r"/repos/([^/]+/[^/]+)/actions/runs/(\d+)"),
     "runs": ("GET", "/repos/([^/]+/[^/]+)/actions/runs"),
+    "cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/cancel"),
+    "rerun": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun"),
+    "status": ("POST", "/repos/[^/]+/[^/]+/statuses/([0-9a-f]+)"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
 }
-_OPEN_TO_WORKFLOWS = ("jobs", "run", "runs", "release", "repository")
+_OPEN_TO_WORKFLOWS = ("jobs", "run", "runs", "release", "repository", "cancel", "rerun", "status")
 
 
 def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
@@ -54,6 +57,7 @@ class GitHub(Service):
         self.runners: dict[int, Runner] = {}
         self.jobs: list[Job] = []
         self.runs: dict[int, Run] = {}
+        self.statuses: list[tuple[str, Json]] = []  # each with its commit
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # to the scope of each
         self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
@@ -190,13 +194,45 @@ class GitHub(Service):
 
     def _run(self, call: Call, repository: str, run_id: str) -> Answer:
         run = self.runs.get(int(run_id))
+        if run and run.ends_at is not None and run.ends_at <= self.clock.now():
+            run.status, run.ends_at = "completed", None
         if run is None or run.repository.lower() != repository.lower():
             return error(404, "Not Found")
         return Answer.json(200, run.json(self.url, int(run_id)))
 
     def _runs(self, call: Call, repository: str) -> Answer:
-        own = {n: run for n, run in self.runs.items() if run.repository == repository}
+        own = {
+            number: run
+            for number, run in self.runs.items()
+            if run.repository == repository and call.parameters.get("status") in (None, run.status)
+        }
         return self._page(call, "workflow_runs", [run.json(self.url, n) for n, run in own.items()])
+
+    def _cancel(self, call: Call, run_id: str) -> Answer:
+        run, now = self.runs[int(run_id)], self.clock.now()
+        if run.status == "completed":
+            return error(409, "Cannot cancel a workflow run that is completed.")
+        for job in self.jobs:
+            if job.run_id == int(run_id) and job.status != "completed":
+                job.status, job.conclusion, job.completed_at = "completed", "cancelled", now
+        run.ends_at = now + run.cancelling_takes_s
+        return Answer.json(202, {})
+
+    def _rerun(self, call: Call, run_id: str) -> Answer:
+        run = self.runs[int(run_id)]
+        if run.status != "completed":
+            return error(403, "This workflow is already running")
+        run.status, run.attempt = "queued", run.attempt + 1
+        by_workflow = call.headers["authorization"].endswith(self.workflow_token)
+        run.triggered_by = "github-actions[bot]" if by_workflow else "acme"
+        return Answer.json(201, {})
+
+    def _status(self, call: Call, sha: str) -> Answer:
+        asked = json.loads(call.body)
+        if len(asked["description"]) > 140:
+            return error(422, "Validation Failed")
+        self.statuses.append((sha, asked))
+        return Answer.json(201, shapes.status(self.url) | asked)
 
     def _in(self, scope: str) -> list[Runner]:
         return [r for r in list(self.runners.values()) if r.scope.lower() == scope.lower()]

@@ -37,6 +37,8 @@ class Job:
     status: str = "queued"
     runner_name: str | None = None
     labels: list[str] = field(default_factory=list)
+    conclusion: str = "success"
+    created_at: float | None = None
     completed_at: float | None = None
 
     def json(self, url: str, number: int) -> Json:
@@ -46,13 +48,13 @@ class Job:
             "head_sha": "0" * 40,
             "head_branch": "main",
             "workflow_name": "CI",
-            "created_at": shapes.EPOCH,
+            "created_at": shapes.timestamp(self.created_at) if self.created_at else shapes.EPOCH,
             "started_at": shapes.EPOCH,
             "name": f"job {number}",
             "run_id": self.run_id,
             "run_attempt": self.attempt,
             "status": self.status,
-            "conclusion": "success" if self.status == "completed" else None,
+            "conclusion": self.conclusion if self.status == "completed" else None,
             "completed_at": self.completed_at and shapes.timestamp(self.completed_at),
             "labels": self.labels,
             "runner_name": self.runner_name,
@@ -64,6 +66,9 @@ class Run:
     repository: str = "acme/kernels"
     attempt: int = 1
     status: str = "in_progress"
+    triggered_by: str = "acme"
+    cancelling_takes_s: float = 20  # for its always() jobs
+    ends_at: float | None = None
 
     def json(self, url: str, number: int) -> Json:
         links = "html jobs logs check_suite artifacts cancel rerun workflow"
@@ -82,6 +87,7 @@ class Run:
             "workflow_id": 1,
             "repository": repository,
             "head_repository": repository,
+            "triggering_actor": shapes.user(url, self.triggered_by),
             "run_number": number,
             "run_attempt": self.attempt,
             "status": self.status,

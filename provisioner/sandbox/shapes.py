@@ -61,6 +61,11 @@ def repository(url: str, full_name: str, private: bool) -> Json:
     }
 
 
+def status(url: str) -> Json:
+    unset = dict.fromkeys(("avatar_url", "creator", "target_url"), None)
+    return {**resource(f"{url}/status"), **unset, "created_at": EPOCH, "updated_at": EPOCH}
+
+
 def release(url: str, notes: str, assets: list[Json]) -> Json:
     common: Json = {
         **resource(f"{url}/asset"),

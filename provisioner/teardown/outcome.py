@@ -55,11 +55,13 @@ class Outcome:
 
     def _report(self) -> None:
         findings, log = self.sweep.findings, self.context.log
+        for machine in self.sweep.already_ended():
+            log.info(f"{machine} had already ended.")
         for machine in list(findings.seen.values()):
             if machine.state is State.ENDED:
-                if self.sweep.selects(machine) and machine.id not in findings.ended:
-                    log.info(f"{machine} had already ended.")
-            elif machine.id in findings.spared:
+                continue
+            if machine.id in findings.spared:
+                self.context.journal.note(machine, f"was spared: {findings.spared[machine.id]}")
                 log.warn(f"Spared {machine}: {findings.spared[machine.id]}.")
             elif self._is_refused(machine):
                 lease = machine.lease

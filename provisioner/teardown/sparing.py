@@ -106,7 +106,7 @@ class Sparing:
     def _read_jobs(self, run: Run) -> Future[list[Job]]:
         with self._lock:
             if run.id not in self._jobs:
-                self._jobs[run.id] = spawn(lambda: self._context.github.jobs(run, GLANCE))
+                self._jobs[run.id] = spawn(lambda: self._context.github.runs.jobs(run, GLANCE))
             return self._jobs[run.id]
 
     def _answer(self, read: Future[T], deadline: float, *, quiet: bool = False) -> T | None:

@@ -7,6 +7,7 @@ from provisioner.interrupt import GRACE_S
 from provisioner.model import Machine, Place
 from provisioner.registrations import our_registrations, remove_registrations
 from provisioner.selection import Rest, Selection
+from provisioner.teardown.losses import explain_endings
 from provisioner.teardown.outcome import Outcome, Stopped, listed
 from provisioner.teardown.sparing import Sparing
 from provisioner.teardown.sweep import Sweep
@@ -60,6 +61,7 @@ class _Teardown:
             self._machines_done = False
             self._search_further()
         self._machines_done = True
+        explain_endings(self._context, self._sweep.already_ended())
         if self._dry_run:
             self._removed = [runner.name for runner in self._removable()]
         else:

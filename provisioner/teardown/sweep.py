@@ -43,6 +43,17 @@ class Sweep:
     def selects(self, machine: Machine) -> bool:
         return self.is_ours(machine) and self._selection.covers(machine)
 
+    def already_ended(self) -> list[Machine]:
+        """The selected machines that this stop did not have to end."""
+        findings = self.findings
+        return [
+            machine
+            for machine in list(findings.seen.values())
+            if self.selects(machine)
+            and machine.state is State.ENDED
+            and machine.id not in findings.ended
+        ]
+
     def _search(self, place: Place) -> list[Machine]:
         """The selected machines that have not ended."""
         findings = self.findings

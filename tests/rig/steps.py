@@ -72,6 +72,7 @@ class Result:
     status: int
     log: str
     outputs: dict
+    summary: str
 
     @property
     def error(self):
@@ -86,6 +87,7 @@ class Steps:
     def __init__(self, sandbox, folder):
         self.sandbox = sandbox
         self._output = folder / "output"
+        self.summary = folder / "summary"
         self._processes = []
 
     def start(self, *entries, **options):
@@ -143,6 +145,7 @@ class Steps:
         secrets = {k.lower().replace("_", "-"): v for k, v in self.sandbox.secrets.items()}
         listed = {"runs-on-list": json.dumps(entries)} if entries else {}
         self._output.write_text("")
+        self.summary.write_text("")
         return {
             **self.sandbox.environ,
             "GITHUB_OUTPUT": str(self._output),
@@ -151,10 +154,10 @@ class Steps:
         }
 
     def _result(self, status, log):
-        written = self._output.read_text()
+        written, summary = self._output.read_text(), self.summary.read_text()
         assert "Traceback" not in log
         assert "This is a bug" not in log, log
         for secret in self.sandbox.secrets.values():
-            assert secret not in log + written
+            assert secret not in log + written + summary
         pairs = re.findall(r"^([\w-]+)<<(\S+)\n(.*?)\n\2$", written, re.M | re.S)
-        return Result(status, log, {name: value for name, _, value in pairs})
+        return Result(status, log, {name: value for name, _, value in pairs}, summary)

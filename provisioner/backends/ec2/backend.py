@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 from provisioner.backends.ec2 import lookups, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.checks import Checker
+from provisioner.backends.ec2.instances import read_machine
 from provisioner.clock import Clock
 from provisioner.errors import ProvisionerError, Transient
-from provisioner.lease import FIELDS, MANUAL, Run, read_lease, why_unreadable
+from provisioner.lease import FIELDS, MANUAL, Run
 from provisioner.log import Log
 from provisioner.model import (
     EC2,
@@ -20,13 +21,11 @@ from provisioner.model import (
     Ec2Source,
     Failure,
     Machine,
-    Market,
     Offer,
     Payload,
     Place,
     Refusal,
     Source,
-    State,
 )
 from provisioner.retry import retrying
 from provisioner.settings import AwsSettings
@@ -36,17 +35,8 @@ if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
         FilterTypeDef,
         ImageTypeDef,
-        InstanceTypeDef,
     )
 
-_STATES = {
-    "pending": State.PENDING,
-    "running": State.RUNNING,
-    "stopping": State.STOPPED,
-    "stopped": State.STOPPED,
-    "shutting-down": State.ENDED,
-    "terminated": State.ENDED,
-}
 _NOT_FOUND = "InvalidInstanceID.NotFound"
 # For this long after a launch, "not found" can mean that the id has not spread yet.
 _LAG_S = 300
@@ -93,7 +83,7 @@ class Ec2Backend:
             )
         except Ec2Error as error:
             return refusals.refusal_for(offer, error.code, error.detail)
-        machine = _machine(reply["Instances"][0], offer.place)
+        machine = read_machine(reply["Instances"][0], offer.place)
         return replace(
             machine, lease=sent.lease, market=offer.market, launched_at=self._clock.now()
         )
@@ -187,7 +177,7 @@ class Ec2Backend:
                 Filters=[only], PaginationConfig={"PageSize": 1000}
             )
             return [
-                _machine(instance, place)
+                read_machine(instance, place)
                 for page in pages
                 for reservation in page["Reservations"]
                 for instance in reservation["Instances"]
@@ -198,22 +188,3 @@ class Ec2Backend:
 
 def _batches(items: Sequence[T]) -> list[Sequence[T]]:
     return [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
-
-
-def _machine(instance: InstanceTypeDef, place: Place) -> Machine:
-    reason = instance.get("StateReason", {})
-    code, message = reason.get("Code", ""), reason.get("Message", "")
-    fields = tags.lease_fields({t["Key"]: t.get("Value", "") for t in instance.get("Tags", [])})
-    lease = read_lease(fields)
-    return Machine(
-        id=instance["InstanceId"],
-        place=place,
-        state=_STATES.get(instance["State"]["Name"], State.RUNNING),
-        lease=lease,
-        lease_problem="" if lease else why_unreadable(fields),
-        machine_type=instance["InstanceType"],
-        market=Market.SPOT if instance.get("InstanceLifecycle") == "spot" else Market.ON_DEMAND,
-        zone=instance.get("Placement", {}).get("AvailabilityZone") or place.name,
-        launched_at=instance["LaunchTime"].timestamp(),
-        state_reason=message if message.startswith(code) else f"{code}: {message}".strip(": "),
-    )

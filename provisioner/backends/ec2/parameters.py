@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
@@ -58,7 +59,8 @@ def launch_parameters(
             "HttpEndpoint": "enabled",
             "HttpTokens": "required",
             "HttpPutResponseHopLimit": 2,
-        },
+        }
+        | json.loads(source.metadata_options),
         "TagSpecifications": [
             {"ResourceType": "instance", "Tags": tags},
             {"ResourceType": "volume", "Tags": tags},
@@ -89,8 +91,8 @@ def _disk_mappings(
 ) -> list[BlockDeviceMappingTypeDef]:
     """The disk asked for, and no volume that outlives the machine."""
     own = {m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", []) if "Ebs" in m}
-    sizes = {
-        device: volume.get("VolumeSize")
+    mappings: dict[str, BlockDeviceMappingTypeDef] = {
+        device: {"DeviceName": device, "Ebs": _volume(volume.get("VolumeSize"))}
         for device, volume in own.items()
         if volume.get("DeleteOnTermination") is False
     }
@@ -98,20 +100,24 @@ def _disk_mappings(
         root = image.get("RootDeviceName")
         device = disk.device or root or "/dev/sda1"
         if not root and not disk.device:
-            warn(f"'aws-disk' is applied to {device}, since {source.image} could not be read.")
+            warn(f"'aws-disk' is applied to {device}, since the image could not be read.")
         if root and device != root and device not in own:
             warn(
-                f"'aws-disk' names {device}, but the root device of {source.image} is {root}, so "
-                "this adds an empty disk. To grow the root disk, give the size alone."
+                f"The disk is asked for on {device}, but the root device of {image['ImageId']} is "
+                f"{root}, so this adds an empty disk. To grow the root disk, give the size alone."
             )
-        least = own.get(device, {}).get("VolumeSize", 0)
-        if disk.size_gib < least:
-            warn(f"'aws-disk' is raised from {disk.size_gib} to {least} GiB, the image's size.")
-        sizes[device] = max(disk.size_gib, least)
-    return [{"DeviceName": device, "Ebs": _volume(size)} for device, size in sizes.items()]
+        size, least = disk.size_gib, own.get(device, {}).get("VolumeSize", 0)
+        if size is not None and size < least:
+            warn(f"'aws-disk' is raised from {size} to {least} GiB, the image's size.")
+        volume = _volume(max(size or 0, least))
+        if disk.volume_type:
+            volume["VolumeType"] = disk.volume_type  # type: ignore[typeddict-item]
+        mappings[device] = {"DeviceName": device, "Ebs": volume}
+    given = json.loads(source.block_devices)
+    return list((mappings | {mapping["DeviceName"]: mapping for mapping in given}).values())
 
 
 def _volume(size_gib: int | None) -> EbsBlockDeviceTypeDef:
-    if size_gib is None:
+    if not size_gib:
         return {"DeleteOnTermination": True}
     return {"DeleteOnTermination": True, "VolumeSize": size_gib}

@@ -1,5 +1,6 @@
 """The lease, and the user's own tags, as EC2 tags."""
 
+import re
 from collections.abc import Mapping
 
 from provisioner.errors import InputError
@@ -28,7 +29,11 @@ def validate_tags(source: Source) -> None:
     for key, value in source.tags:
         if key == "Label" or key.lower().startswith((PREFIX, "aws:")):
             raise InputError(f"'tags' sets {key!r}, a name that is reserved. Rename the tag.")
-        if len(key) > 127 or len(value) > 256 or not (key + value).isprintable():
+        if (
+            len(key) > 127
+            or len(value) > 256
+            or re.search(r"[\x00-\x1f\ud800-\udfff]", key + value)
+        ):
             raise InputError(
                 f"'tags' sets {key[:40]!r}, which EC2 would refuse. Keep names to 127 printable "
                 "characters and values to 256."

@@ -1,0 +1,55 @@
+"""EC2's description of an instance, as a machine."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from provisioner.backends.ec2 import tags
+from provisioner.lease import read_lease, why_unreadable
+from provisioner.model import Ending, Machine, Market, Place, State
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import InstanceTypeDef
+
+_STATES = {
+    "pending": State.PENDING,
+    "running": State.RUNNING,
+    "stopping": State.STOPPED,
+    "stopped": State.STOPPED,
+    "shutting-down": State.ENDED,
+    "terminated": State.ENDED,
+}
+_ENDINGS = {
+    "Client.InstanceInitiatedShutdown": Ending.POWERED_OFF,
+    "Server.SpotInstanceTermination": Ending.PREEMPTED,
+    "Server.SpotInstanceShutdown": Ending.PREEMPTED,
+}
+
+
+def read_machine(instance: InstanceTypeDef, place: Place) -> Machine:
+    reason = instance.get("StateReason", {})
+    code, message = reason.get("Code", ""), reason.get("Message", "")
+    fields = tags.lease_fields({t["Key"]: t.get("Value", "") for t in instance.get("Tags", [])})
+    lease = read_lease(fields)
+    return Machine(
+        id=instance["InstanceId"],
+        place=place,
+        state=_STATES.get(instance["State"]["Name"], State.RUNNING),
+        lease=lease,
+        lease_problem="" if lease else why_unreadable(fields),
+        machine_type=instance["InstanceType"],
+        market=Market.SPOT if instance.get("InstanceLifecycle") == "spot" else Market.ON_DEMAND,
+        zone=instance.get("Placement", {}).get("AvailabilityZone") or place.name,
+        launched_at=instance["LaunchTime"].timestamp(),
+        state_reason=message if message.startswith(code) else f"{code}: {message}".strip(": "),
+        ending=_ENDINGS.get(code) or (Ending.FAULT if code.startswith("Server.") else None),
+        ended_at=_time_in(instance.get("StateTransitionReason", "")),
+    )
+
+
+def _time_in(transition: str) -> float | None:
+    """EC2 gives the time only inside this text, and not for every kind of ending."""
+    match = re.search(r"\(([-0-9]{10} [:0-9]{8}) (GMT|UTC)\)", transition)
+    return datetime.fromisoformat(f"{match[1]}+00:00").timestamp() if match else None

@@ -1,0 +1,106 @@
+"""Runs, their jobs and commit statuses, with the workflow's token or else with the other."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from provisioner.errors import Denied, ProvisionerError
+from provisioner.github.records import Job, RunState
+from provisioner.github.transport import PATIENT, REFUSED, Patience, Reply, Transport
+from provisioner.lease import MANUAL, Run
+from provisioner.model import CommitStatus
+from provisioner.settings import Settings
+
+_UNFINISHED = ("queued", "in_progress", "waiting")
+
+
+class Runs:
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self._settings = settings
+        self._transport = transport
+        self._repository = f"/repos/{settings.repository}"
+
+    def jobs(self, run: Run, patience: Patience) -> list[Job]:
+        """In every attempt."""
+        if run.id == MANUAL:
+            return []
+        bodies = self._read(f"/{run.id}/jobs", patience, {"filter": "all"}, paged=True)
+        return [Job.read(job) for body in bodies for job in body["jobs"]]
+
+    def state(self, run_id: str, patience: Patience) -> RunState:
+        return RunState.read(self._read(f"/{run_id}", patience, {})[0])
+
+    def unfinished(self, patience: Patience) -> dict[str, RunState]:
+        return {
+            str(run["id"]): RunState.read(run)
+            for status in _UNFINISHED
+            for body in self._read("", patience, {"status": status}, paged=True)
+            for run in body["workflow_runs"]
+        }
+
+    def check_readable(self, patience: Patience) -> None:
+        self._read("", patience, {"per_page": "1"})
+
+    def cancel(self, run_id: str, patience: Patience) -> None:
+        # 409: it has ended meanwhile.
+        self._write(f"/actions/runs/{run_id}/cancel", None, patience, "actions", (202, 409))
+
+    def rerun(self, run_id: str, patience: Patience) -> None:
+        self._write(f"/actions/runs/{run_id}/rerun", {}, patience, "actions", (201,))
+
+    def post_status(self, status: CommitStatus) -> None:
+        body = {"state": status.state, "context": status.context, "description": status.description}
+        if (run := self._settings.run).id != MANUAL:
+            body["target_url"] = self.link(run.id)
+        self._write(f"/statuses/{status.sha}", body, PATIENT, "statuses", (201,))
+
+    def link(self, run_id: str) -> str:
+        return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
+
+    def _read(
+        self, rest: str, patience: Patience, query: Mapping[str, str], *, paged: bool = False
+    ) -> list[Any]:
+        path, transport = f"{self._repository}/actions/runs{rest}", self._transport
+
+        def read(token: str) -> list[Reply]:
+            if paged:
+                return list(transport.pages(path, token=token, patience=patience, query=query))
+            return [transport.request("GET", path, token=token, patience=patience, query=query)]
+
+        return self._with_a_token(
+            read,
+            (200,),
+            lambda said: (
+                f"GitHub would not show a run of {self._settings.repository} ({said}). "
+                "Unless the run was deleted, add 'actions: read' to the job's permissions, or "
+                "Actions (read) to the token."
+            ),
+        )
+
+    def _write(
+        self, rest: str, body: object, patience: Patience, permission: str, good: tuple[int, ...]
+    ) -> None:
+        path, request = self._repository + rest, self._transport.request
+        self._with_a_token(
+            lambda token: [request("POST", path, token=token, patience=patience, body=body)],
+            good,
+            lambda said: (
+                f"GitHub refused to change {self._settings.repository} ({said}). "
+                f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it."
+            ),
+        )
+
+    def _with_a_token(
+        self,
+        call: Callable[[str], list[Reply]],
+        good: tuple[int, ...],
+        denial: Callable[[str], str],
+    ) -> list[Any]:
+        settings, said = self._settings, "no token"
+        for token in dict.fromkeys(filter(None, (settings.workflow_token, settings.token))):
+            replies = call(token)
+            said = replies[-1].message
+            if replies[-1].status in good:
+                return [reply.body for reply in replies]
+            if replies[-1].status not in REFUSED:
+                raise ProvisionerError(f"GitHub rejected a request: {said}.")
+        raise Denied(denial(said))

@@ -1,0 +1,67 @@
+"""The two inputs that are EC2's own JSON, checked here so that no launch is the first to object."""
+
+import json
+from collections.abc import Mapping
+
+from provisioner.inputs import keys
+from provisioner.inputs.fields import Fields, Form, Warn
+
+_SWITCH = Form("enabled|disabled", "enabled or disabled")
+_WORD = Form(r"[!-~]{1,2048}", "one word")
+# A form for text, or else the type.
+_Kinds = Mapping[str, Form | type[int] | type[bool] | None]
+_MAPPING: _Kinds = {"DeviceName": keys.DEVICE, "VirtualName": _WORD, "Ebs": None, "NoDevice": None}
+_VOLUME: _Kinds = {
+    **dict.fromkeys(("VolumeSize", "Iops", "Throughput", "VolumeInitializationRate"), int),
+    **dict.fromkeys(("DeleteOnTermination", "Encrypted"), bool),
+    **dict.fromkeys(("VolumeType", "SnapshotId", "KmsKeyId", "OutpostArn"), _WORD),
+}
+_METADATA: _Kinds = {
+    "HttpTokens": Form("required|optional", "required or optional"),
+    "HttpPutResponseHopLimit": int,
+    "HttpEndpoint": Form("enabled", "enabled: the machine reads its boot script from there"),
+    "HttpProtocolIpv6": _SWITCH,
+    "InstanceMetadataTags": _SWITCH,
+}
+
+
+def read_block_devices(inputs: Fields, warn: Warn) -> str:
+    example = '{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 64}}'
+    mappings = []
+    for item in inputs.mappings("block-device-mappings", "block-device-mappings item", example):
+        mapping = _read(item, _MAPPING, warn)
+        if "DeviceName" not in mapping:
+            raise item.error("DeviceName", f"is missing. Give {keys.DEVICE.described}")
+        if "nodevice" in item or "nodevice" in item.cleared:
+            mapping["NoDevice"] = ""
+        for volume in item.mappings("ebs", f"{item.where} Ebs", '{"VolumeSize": 64}'):
+            ebs = mapping["Ebs"] = {"DeleteOnTermination": True} | _read(volume, _VOLUME, warn)
+            if not ebs["DeleteOnTermination"]:
+                warn(f"{item.where} the volume outlives the machine, and nothing here deletes it.")
+        mappings.append(mapping)
+    return json.dumps(mappings)
+
+
+def read_metadata_options(inputs: Fields, warn: Warn) -> str:
+    options: dict[str, object] = {}
+    for item in inputs.mappings(
+        "metadata-options", "metadata-options", '{"HttpTokens": "optional"}'
+    ):
+        options |= _read(Fields("metadata-options:", item.values), _METADATA, warn)
+    return json.dumps(options)
+
+
+def _read(given: Fields, kinds: _Kinds, warn: Warn) -> dict[str, object]:
+    names = {name.lower(): name for name in kinds}
+    read: dict[str, object] = {}
+    for key in given.values:
+        name = names.get(key.replace("-", ""))
+        if name is None:
+            warn(f"{given.where} {key!r} is unknown and ignored. The keys are {', '.join(kinds)}.")
+        elif isinstance(kind := kinds[name], Form):
+            read[name] = given.text(key, kind)
+        elif kind is bool:
+            read[name] = given.flag(key, False)
+        elif kind is int:
+            read[name] = given.number(key, 0, most=1_000_000)
+    return read

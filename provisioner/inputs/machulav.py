@@ -1,0 +1,167 @@
+"""The dialect of machulav/ec2-github-runner: one machine, described by flat inputs."""
+
+import re
+from dataclasses import replace
+
+from provisioner.inputs import keys
+from provisioner.inputs.account import UNSET_SECRET_HINT
+from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
+from provisioner.inputs.fields import Fields, Form, Warn, listed, shown, trim
+from provisioner.inputs.sources import read_tags
+from provisioner.lease import Run
+from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Request, Setup
+
+_LIFETIME_S = 24 * 3600
+# The original's timeout begins once the instance runs and a pause of 30 s is over.
+_BEFORE_THE_TIMEOUT_S = 60
+# What a wrapper forwards for an input that its own caller left out.
+_BLANKS = ("[]", "{}", "false", "null")
+_MARKET = Form("(?ai)spot|on[-_ ]?demand", "spot, or nothing for on-demand")
+_VOLUME_TYPE = Form("(?ai)standard|[a-z]{2}[0-9]", "an EBS volume type such as gp3")
+_USER = Form(r"(?a)\w[\w.@-]{0,63}", "the name of a user of the image")
+_FOLDER = Form(r"[^\x00-\x1f]{1,1000}", "a path on the machine")
+_PACKAGE = Form(r"(?a)[\w@][\w.+:=~/@*-]{0,200}", "the name of a package")
+_ZONE_KEYS = {"imageid": "imageId", "subnetid": "subnetId", "securitygroupid": "securityGroupId"}
+
+
+def machine_inputs(inputs: Fields) -> list[str]:
+    return [key for key in keys.MACHINE_INPUTS if (inputs.text(key) or "[]").lower() not in _BLANKS]
+
+
+def is_spoken(inputs: Fields) -> bool:
+    return "runs-on-list" not in inputs and bool(machine_inputs(inputs))
+
+
+def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
+    one_job = _flag(inputs, "use-jit", warn)
+    as_service = _flag(inputs, "run-runner-as-service", warn)
+    if one_job and as_service:
+        raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'. Remove one")
+    types = inputs.texts("ec2-instance-type", keys.TYPE)
+    if not types:
+        raise inputs.error(
+            "ec2-instance-type",
+            f"is empty, so there is nothing to launch. Give {keys.TYPE.described}. "
+            f"{UNSET_SECRET_HINT}",
+        )
+    setup = read_setup(inputs, warn)
+    block_devices = read_block_devices(inputs, warn)
+    spot = (inputs.text("market-type", _MARKET) or "").lower() == "spot"
+    source = Ec2Source(
+        place=Place(EC2, region),
+        limits=Limits(
+            lifetime_s=inputs.duration_s("max-lifetime", _LIFETIME_S),
+            boot_s=_boot_s(inputs, warn),
+            idle_s=0,
+        ),
+        setup=replace(setup, user=setup.user or "root", follows_cd=True, as_service=as_service),
+        pre_runner_script=inputs.verbatim("pre-runner-script"),
+        tags=_tags(inputs, warn),
+        types=tuple(dict.fromkeys(name.lower() for name in types)),
+        image="",
+        markets=(Market.SPOT if spot else Market.ON_DEMAND,),
+        disk=_disk(inputs) if block_devices == "[]" else None,
+        instance_profile=inputs.text("iam-role-name", keys.PROFILE),
+        block_devices=block_devices,
+        metadata_options=read_metadata_options(inputs, warn),
+    )
+    zones = _zones(inputs) or [Fields(inputs.where, {})]
+    return Request(
+        labels=keys.read_labels(inputs, "label") or (run.new_label(),),
+        sources=tuple(dict.fromkeys(_in_zone(source, zone, inputs, warn) for zone in zones)),
+        one_job=one_job,
+        common_labels=not one_job,
+    )
+
+
+def read_setup(inputs: Fields, warn: Warn) -> Setup:
+    return Setup(
+        user=inputs.text("run-runner-as-user", _USER) or "",
+        runner_dir=inputs.text("runner-home-dir", _FOLDER) or "",
+        packages=_packages(inputs),
+        verbose=_flag(inputs, "runner-debug", warn),
+    )
+
+
+def regions(inputs: Fields) -> list[str]:
+    return [region for zone in _zones(inputs) for region in zone.texts("region", keys.REGION)]
+
+
+def _zones(inputs: Fields) -> list[Fields]:
+    example = '{"imageId": "ami-0123", "subnetId": "subnet-0123", "securityGroupId": "sg-0123"}'
+    items = inputs.mappings("availability-zones-config", "availability-zones-config item", example)
+    return [Fields(i.where, {k.replace("-", ""): v for k, v in i.values.items()}) for i in items]
+
+
+def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2Source:
+    """What an item leaves out comes from the inputs, unless those are ids of another region."""
+    for key in zone.values.keys() - {*_ZONE_KEYS, "region"}:
+        warn(
+            f"{zone.where} {key!r} is unknown and ignored. "
+            f"The keys are {', '.join(_ZONE_KEYS.values())} and region."
+        )
+    region = zone.text("region", keys.REGION) or source.place.name
+    at_home = region == source.place.name
+
+    def ids(key: str, name: str, form: Form) -> tuple[str, ...]:
+        return zone.texts(key, form) or (inputs.texts(name, form) if at_home else ())
+
+    image = zone.text("imageid", keys.IMAGE)
+    if image is None:
+        image = inputs.text("ec2-image-id", keys.IMAGE)
+        if image is None:
+            raise inputs.error("ec2-image-id", f"is empty. Give an image. {UNSET_SECRET_HINT}")
+        if image.startswith("ami-") and not at_home:
+            raise zone.error("imageId", f"is missing. Give the id of the image in {region}")
+    return replace(
+        source,
+        place=Place(EC2, region),
+        image=image,
+        subnets=ids("subnetid", "subnet-id", keys.SUBNET),
+        security_groups=ids("securitygroupid", "security-group-id", keys.GROUP),
+    )
+
+
+def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
+    """The original takes anything else as off, and such a workflow must go on working."""
+    value = (inputs.text(key) or "false").lower()
+    if value not in ("true", "false"):
+        warn(f"{inputs.where} '{key}' is {shown(value)}, which counts as off. Give true or false.")
+    return value == "true"
+
+
+def _boot_s(inputs: Fields, warn: Warn) -> int:
+    key = "startup-timeout-minutes"
+    value = inputs.text(key) or "0"
+    match = re.match(r"[0-9]{1,5}(\.[0-9]+)?", value)
+    if match is None:
+        warn(f"{inputs.where} '{key}' is {shown(value)}, so the default is used. Give a number.")
+    seconds = round(float(match[0]) * 60) if match else 0
+    return seconds + _BEFORE_THE_TIMEOUT_S if seconds else Limits().boot_s
+
+
+def _disk(inputs: Fields) -> Disk | None:
+    size = re.fullmatch(keys.SIZE.pattern, inputs.text("ec2-volume-size", keys.SIZE) or "")
+    kind = inputs.text("ec2-volume-type", _VOLUME_TYPE)
+    if not size and not kind:
+        return None
+    device = inputs.text("ec2-device-name", keys.DEVICE)
+    return Disk(int(size[1]) if size else None, device, kind and kind.lower())
+
+
+def _tags(inputs: Fields, warn: Warn) -> tuple[tuple[str, str], ...]:
+    tags = dict(read_tags(inputs, "aws-resource-tags"))
+    if tags.pop("Label", None) not in (None, inputs.text("label")):
+        warn(
+            f"{inputs.where} 'aws-resource-tags' sets Label, which gets the runner's label instead."
+        )
+    return tuple(tags.items())
+
+
+def _packages(inputs: Fields) -> tuple[str, ...]:
+    """cloud-init, which the original uses, also takes a name and its version as a pair."""
+    names: list[str] = []
+    for item in listed(inputs.tree("packages")):
+        parts = [trim(part) if isinstance(part, str) else shown(part) for part in listed(item)]
+        names += "=".join(parts).replace(",", " ").split()
+    return Fields(inputs.where, {"packages": [*names]}).texts("packages", _PACKAGE)

@@ -1,0 +1,49 @@
+"""What a start is asked for, whichever dialect says it."""
+
+from dataclasses import replace
+
+from provisioner.inputs import keys, machulav, runs_on_list
+from provisioner.inputs.fields import Fields, Warn
+from provisioner.inputs.selectors import read_area
+from provisioner.inputs.shards import read_shards
+from provisioner.lease import Run
+from provisioner.model import Order, Request
+
+
+def read_order(
+    inputs: Fields, run: Run, region: str, warn: Warn, *, checking: bool = False
+) -> Order:
+    """Region is the one to use where the inputs name none. For checking they may name many."""
+    keys.refuse_unsupported(inputs)
+    if checking:
+        region = read_area(inputs, region).places[0].name
+    else:
+        region = inputs.text("aws-region", keys.REGION) or region
+    if machulav.is_spoken(inputs):
+        requests = [machulav.read_request(inputs, run, region, warn)]
+    else:
+        requests = runs_on_list.read_requests(inputs, run, region, warn, checking=checking)
+        requests = _with_inputs(inputs, requests, warn)
+    sharded = "test-matrix" in inputs
+    order = read_shards(inputs, requests, run, warn) if sharded else Order(requests)
+    if (total := sum(request.count for request in order.requests)) > keys.MAX_RUNNERS:
+        raise inputs.error(
+            "test-matrix" if sharded else "runs-on-list",
+            f"asks for {total} runners. One start takes at most {keys.MAX_RUNNERS}; split it",
+        )
+    return order
+
+
+def _with_inputs(inputs: Fields, requests: list[Request], warn: Warn) -> list[Request]:
+    """The inputs of the other dialect, beside a list."""
+    for name in machulav.machine_inputs(inputs):
+        if name == "ec2-instance-type":
+            raise inputs.error(name, "and 'runs-on-list' both say what to launch. Give one")
+        key = next((key for key, other in keys.MACHULAV_NAMES.items() if other == name), None)
+        remedy = f"Set {key!r} in the entries" if key else "Remove it"
+        warn(f"{inputs.where} '{name}' has no effect beside 'runs-on-list'. {remedy}.")
+    setup = machulav.read_setup(inputs, warn)
+    return [
+        replace(request, sources=tuple(replace(s, setup=setup) for s in request.sources))
+        for request in requests
+    ]

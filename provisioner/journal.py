@@ -1,0 +1,47 @@
+"""What a start or a stop did, noted as it happens, for the summary and the evidence."""
+
+from dataclasses import dataclass, field
+
+from provisioner.model import Machine, Offer
+
+
+@dataclass(kw_only=True)
+class Trial:
+    label: str
+    offer: Offer
+    began_at: float
+    ended_at: float | None = None
+    answer: str = "no answer yet"
+    machine_id: str | None = None
+
+
+@dataclass
+class Account:
+    """Of one machine."""
+
+    machine: Machine
+    events: list[str] = field(default_factory=list)
+    online_at: float | None = None
+    ended_at: float | None = None
+    console: str | None = None
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.trials: list[Trial] = []
+        self.keeps_consoles = False
+        self.console_time_s = 0.0  # how long teardown has waited for consoles
+        self._accounts: dict[str, Account] = {}
+
+    @property
+    def accounts(self) -> list[Account]:
+        return list(self._accounts.values())
+
+    def of(self, machine: Machine) -> Account:
+        return self._accounts.setdefault(machine.id, Account(machine))
+
+    def note(self, machine: Machine, event: str) -> Account:
+        account = self.of(machine)
+        if event not in account.events:
+            account.events.append(event)
+        return account

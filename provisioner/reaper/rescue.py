@@ -1,0 +1,64 @@
+"""Getting a stranded run going again: cancel the attempt, then re-run every job, start included."""
+
+from contextlib import suppress
+
+from provisioner.context import Context
+from provisioner.errors import ProvisionerError
+from provisioner.github.records import Job
+from provisioner.github.transport import BRIEF
+from provisioner.lease import Run
+from provisioner.reaper.stranded import QUEUED_TOO_LONG_S, Stranded
+
+# A cancelled run still runs its always() jobs, such as stop, and only then can be re-run.
+_LONGEST_CANCEL_S = 420
+_POLL_S = 5
+_WORKFLOWS_OWN_ACTOR = "github-actions[bot]"
+
+
+def obstacle(stranded: Stranded) -> str | None:
+    """Why the run must be left as it is."""
+    if _was_rescued(stranded):
+        return "it has been rescued once already"
+    if any(job.status == "in_progress" for job in stranded.all_jobs):
+        return "another job of it is running"
+    return None
+
+
+def rescue(context: Context, stranded: Stranded) -> bool:
+    """False if the run has moved on since it was read."""
+    runs, run_id, attempt = context.github.runs, stranded.run_id, stranded.run.attempt
+    # Reap may have read it a while ago, and a cancellation cannot be taken back.
+    if runs.jobs(Run(run_id), BRIEF) != stranded.all_jobs:
+        return False
+    runs.cancel(run_id, BRIEF)
+    by_hand = f"It was cancelled; re-run all its jobs at {runs.link(run_id)}"
+    try:
+        deadline = context.clock.now() + _LONGEST_CANCEL_S
+        while (state := runs.state(run_id, BRIEF)).attempt <= attempt and not state.finished:
+            if context.clock.now() > deadline:
+                raise ProvisionerError("It is taking long to end.")
+            context.clock.sleep(_POLL_S)
+        if state.attempt <= attempt:
+            runs.rerun(run_id, BRIEF)
+    except ProvisionerError as error:
+        with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
+            if runs.state(run_id, BRIEF).attempt > attempt:
+                return True
+        raise ProvisionerError(f"{error} {by_hand}") from None
+    return True
+
+
+def _was_rescued(stranded: Stranded) -> bool:
+    """There is no store, so this goes by the marks that a rescue leaves on the run."""
+
+    def was_given_up(job: Job) -> bool:
+        known = job.completed_at and job.created_at
+        waited_s = (job.completed_at or 0) - (job.created_at or 0)
+        unserved = job.conclusion == "cancelled" and job.runner_name is None
+        return unserved and (not known or waited_s >= QUEUED_TOO_LONG_S)
+
+    run = stranded.run
+    by_a_workflow = run.attempt > 1 and run.triggered_by == _WORKFLOWS_OWN_ACTOR
+    return by_a_workflow or any(
+        job.attempt < run.attempt and was_given_up(job) for job in stranded.all_jobs
+    )

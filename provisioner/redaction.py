@@ -1,0 +1,28 @@
+"""Secrets that are known by their form alone.
+
+Stop never saw the registration that start put on a machine, and GitHub masks nothing in a file.
+"""
+
+import re
+
+_BY_FORM = re.compile(
+    r"gh[opsur]_[\w.-]{20,}|github_pat_\w{20,}"
+    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
+    r"|\bA[A-Z2-7]{28}\b"  # a registration token
+    r"|\beyJ[\w+/=.-]{40,}"  # JSON in base64: a just-in-time config, or a JWT
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
+)
+_BY_NAME = re.compile(
+    r"""(?ix)
+    ( (?:token|secret|passw(?:or)?d|jit_?config|(?:api|access|secret|private)[_-]?key) \w{0,20}
+      (?: ["']? = | ["'] : \ ? )
+    | --(?:token|jitconfig|password) \s
+    | authorization: \ (?:bearer|basic|token) \s
+    | :// [^\s/:@]{1,100} : (?=[^\s/@]+@) )
+    (?: "[^"\n]+" | '[^'\n]+' | [^\s"'@]+ )
+    """
+)
+
+
+def without_secrets(text: str) -> str:
+    return _BY_NAME.sub(r"\1***", _BY_FORM.sub("***", text))
