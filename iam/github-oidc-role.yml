@@ -61,12 +61,15 @@ Resources:
               - Sid: Read
                 Effect: Allow
                 Action:
+                  - ec2:DescribeCapacityReservations
                   - ec2:DescribeImages
                   - ec2:DescribeInstanceTypeOfferings
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeInstances
                   - ec2:DescribeRegions
+                  - ec2:DescribeSpotPriceHistory
                   - ec2:DescribeSubnets
+                  - pricing:GetProducts
                 Resource:
                   - "*"
               - Sid: ReadEc2Quotas
@@ -97,6 +100,7 @@ Resources:
                   - ec2:RunInstances
                 Resource:
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*::image/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:capacity-reservation/*
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:network-interface/*
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:security-group/*
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:subnet/*

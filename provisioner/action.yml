@@ -23,6 +23,12 @@ inputs:
     description: The secret of AWS_ACCESS_KEY.
   aws-region:
     description: The region of entries that name none. Other modes than start take a list, or all.
+  gpu:
+    description: A model and perhaps a count, such as L4 or H100:2. Alone, it is a whole request.
+  capacity-wait:
+    description: How long to keep trying when every offer is sold out, such as 20m. 0 by default.
+  max-hourly-price:
+    description: US dollars. Dearer offers, and those whose price is unknown, are not launched.
   label:
     description: For start, the label of entries with no runs-on. For stop, the labels to end.
   max-lifetime:

@@ -4,15 +4,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from provisioner.lease import Run
-from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Refusal, Source
+from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Rate, Refusal, Source
 
 
 class Backend(Protocol):
+    launch_rate: Rate | None  # in one place
+
     def validate(self, source: Source, script: str) -> None:
         """Raise InputError, making no call, if the source or this boot script cannot be sent."""
 
     def offers(self, source: Source) -> Sequence[Offer]:
-        """In the order in which to try them."""
+        """In the order in which to try them. With none, raises NoOffers."""
+
+    def price(self, item: Offer | Machine) -> float:
+        """In US dollars an hour. Raises if it is not known."""
 
     def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
         """Make one attempt, asking for the payload as late as possible.

@@ -11,6 +11,16 @@ class InputError(ProvisionerError):
     exit_status = 2
 
 
+class NoOffers(ProvisionerError):
+    """A source has nothing to try, though another may."""
+
+    def __init__(self, reason: str, remedy: str, *, permanent: bool = True) -> None:
+        super().__init__(f"{reason} {remedy}")
+        self.reason = reason
+        self.remedy = remedy
+        self.permanent = permanent
+
+
 class Denied(ProvisionerError):
     """A service refused the credentials, or they lack a permission."""
 

@@ -1,5 +1,6 @@
 """What a start or a stop did, noted as it happens, for the summary and the evidence."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from provisioner.model import Machine, Offer
@@ -14,6 +15,9 @@ class Trial:
     answer: str = "no answer yet"
     machine_id: str | None = None
 
+    def finish(self, answer: str, at: float, machine_id: str | None = None) -> None:
+        self.answer, self.ended_at, self.machine_id = answer, at, machine_id
+
 
 @dataclass
 class Account:
@@ -24,12 +28,19 @@ class Account:
     online_at: float | None = None
     ended_at: float | None = None
     console: str | None = None
+    pricing: Future[float] | None = None
+
+    @property
+    def usd_an_hour(self) -> float | None:
+        read = self.pricing
+        return read.result() if read and read.done() and not read.exception() else None
 
 
 class Journal:
     def __init__(self) -> None:
         self.trials: list[Trial] = []
         self.keeps_consoles = False
+        self.keeps_prices = False
         self.console_time_s = 0.0  # how long teardown has waited for consoles
         self._accounts: dict[str, Account] = {}
 

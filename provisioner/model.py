@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+from provisioner.gpu import Gpu
 from provisioner.lease import Lease, Shard
 
 EC2 = "ec2"
@@ -31,6 +32,13 @@ class Area:
 class Market(Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
+    CAPACITY_BLOCK = "capacity-block"
+
+
+@dataclass(frozen=True)
+class Rate:
+    burst: int
+    per_second: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +69,14 @@ class Source:
     setup: Setup = Setup()
     pre_runner_script: str = field(default="", repr=False)
     tags: tuple[tuple[str, str], ...] = ()
+    gpu: Gpu | None = None
+    max_hourly_price: float | None = None  # in US dollars
+    types: tuple[str, ...] = ()  # none: those that have the GPU
+
+    @property
+    def names_gpu_and_types(self) -> bool:
+        """If so, the two can contradict each other."""
+        return self.gpu is not None and bool(self.types)
 
 
 @dataclass(frozen=True)
@@ -72,13 +88,13 @@ class Disk:
 
 @dataclass(frozen=True, kw_only=True)
 class Ec2Source(Source):
-    types: tuple[str, ...]
-    image: str
+    image: str = ""  # none: AWS's Deep Learning image
     markets: tuple[Market, ...] = (Market.SPOT, Market.ON_DEMAND)
     disk: Disk | None = None
     subnets: tuple[str, ...] = ()
     security_groups: tuple[str, ...] = ()
     instance_profile: str | None = None
+    reservations: tuple[str, ...] = ()
     # In EC2's own JSON, and as text so that a source can be hashed.
     block_devices: str = "[]"
     metadata_options: str = "{}"
@@ -90,6 +106,7 @@ class Request:
     sources: tuple[Source, ...]
     count: int = 1
     one_job: bool = True
+    wait_s: int = 0  # for capacity
     common_labels: bool = True  # self-hosted, the system and the architecture are added
     shard: Shard | None = None  # if so, its label is the only one that is registered
 
@@ -120,14 +137,20 @@ class Offer:
     architecture: str  # in GitHub's spelling: x64 or arm64
     zone: str | None = None
     subnet: str | None = None
+    reservation: str | None = None
 
     @property
     def place(self) -> Place:
         return self.source.place
 
+    @property
+    def where(self) -> str:
+        return self.reservation or self.zone or self.subnet or self.place.name
+
     def __str__(self) -> str:
-        subnet = f" ({self.subnet})" if self.subnet else ""
-        return f"{self.machine_type} {self.market.value} in {self.zone or self.place}{subnet}"
+        named = ", ".join(filter(None, (self.subnet, self.reservation)))
+        where = f"{self.zone or self.place}{f' ({named})' if named else ''}"
+        return f"{self.machine_type} {self.market.value} in {where}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +159,8 @@ class Refusal:
     remedy: str
     permanent: bool  # waiting would not change the answer
     rules_out: Callable[[Offer], bool]
+    brief: str = ""  # in place of the reason, in a table
+    vcpus: int = 0  # of one machine, where a quota refused them
 
 
 @dataclass(frozen=True, kw_only=True)

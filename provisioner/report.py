@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from provisioner.clock import spell_duration
+from provisioner.journal import Account
 from provisioner.launch import Started
 from provisioner.model import Check, Machine, Offer, Request, Status
 from provisioner.reaper import Queued, Verdict
+from provisioner.tables import aligned
 
 Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
+_COST_COLUMNS = ("USD/HOUR", "USD SO FAR")
 
 
 def describe_machine(machine: Machine) -> dict[str, object]:
@@ -42,17 +45,29 @@ def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
     }
 
 
-def describe_listed(machine: Machine, now: float) -> dict[str, object]:
+def describe_cost(usd_an_hour: float | None, age_s: float) -> dict[str, float | None]:
+    so_far = usd_an_hour and round(usd_an_hour * max(0, age_s) / 3600, 4)
+    return {"usd-per-hour": usd_an_hour, "usd-so-far": so_far}
+
+
+def spell_usd(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:.2f}"
+
+
+def describe_listed(account: Account, now: float) -> dict[str, object]:
+    machine = account.machine
     return describe_machine(machine) | {
         "state": machine.state.value,
         "age-seconds": round(now - machine.launched_at),
         "seconds-left": machine.lease and round(machine.lease.expires.timestamp() - now),
+        **describe_cost(account.usd_an_hour, now - machine.launched_at),
     }
 
 
-def machines_text(machines: Sequence[Machine], now: float, *, with_repository: bool) -> str:
-    def row(machine: Machine) -> list[str]:
-        lease = machine.lease
+def machines_text(accounts: Sequence[Account], now: float, *, with_repository: bool) -> str:
+    def row(account: Account) -> list[str]:
+        machine, lease = account.machine, account.machine.lease
+        cost = describe_cost(account.usd_an_hour, now - machine.launched_at)
         left_s = lease.expires.timestamp() - now if lease else 0
         return [
             *(machine.id, machine.machine_type, machine.market.value, machine.place.name),
@@ -60,10 +75,12 @@ def machines_text(machines: Sequence[Machine], now: float, *, with_repository: b
             _roughly(now - machine.launched_at),
             "?" if lease is None else _roughly(left_s) if left_s > 0 else "expired",
             machine.state.value,
+            *map(spell_usd, cost.values()),
             *[lease.repository if lease else "?"] * with_repository,
         ]
 
-    return _aligned([[*_COLUMNS, *["REPOSITORY"] * with_repository], *map(row, machines)])
+    heads = [*_COLUMNS, *_COST_COLUMNS, *["REPOSITORY"] * with_repository]
+    return aligned([heads, *map(row, accounts)])
 
 
 def describe_verdict(verdict: Verdict) -> dict[str, object]:
@@ -82,7 +99,8 @@ def describe_queued(queued: Queued) -> dict[str, object]:
 
 def describe_offer(offer: Offer) -> dict[str, object]:
     where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
-    return {"type": offer.machine_type, "market": offer.market.value, **where}
+    reserved = {"reservation": offer.reservation} if offer.reservation else {}
+    return {"type": offer.machine_type, "market": offer.market.value, **where, **reserved}
 
 
 def describe_plan(plan: Plan) -> list[dict[str, object]]:
@@ -110,7 +128,7 @@ def checks_text(checks: Sequence[Check]) -> str:
         rows.append([check.status.value, f"{check.name}: {check.detail}"])
         if check.fix:
             rows.append(["", f"  Fix: {check.fix}"])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def failed_checks(checks: Sequence[Check]) -> list[str]:
@@ -120,9 +138,3 @@ def failed_checks(checks: Sequence[Check]) -> list[str]:
 
 def _roughly(seconds: float) -> str:
     return spell_duration(max(0, seconds if seconds < 60 else seconds // 60 * 60))
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Never cut or wrapped to fit, since ids are there to be copied."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -47,3 +47,7 @@ def gather(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     for future in done:
         future.result()
     return [future.result() for future in futures]
+
+
+def side_by_side(*works: Callable[[], object]) -> None:
+    gather(lambda work: work(), works)

@@ -289,3 +289,24 @@ def test_a_service_is_left_to_systemd_and_the_deadline(boot_flat, vm):
     assert vm.wait() == 0, vm.console
     assert re.fullmatch(r"shutdown -h \+144[01]", vm.events[0])
     assert vm.events[-2:] == ["svc install root", "svc start"]
+
+
+@pytest.mark.parametrize(
+    ("version", "inputs", "kept"),
+    [
+        ("2.999.0", {}, True),
+        ("2.1000.0", {}, True),
+        ("2.324.0", {}, False),
+        ("2.324.0", {"runner_home_dir": "/opt/actions-runner"}, True),
+    ],
+)
+def test_the_images_runner_is_used_unless_it_is_outdated(steps, sandbox, vm, version, inputs, kept):
+    (vm.shared / "baked.tar.gz").write_bytes(runner_with("echo baked >>/mnt/events"))
+    vm.image = f"""mkdir -p /opt/actions-runner/bin; cd /opt/actions-runner
+        tar -xzf /mnt/baked.tar.gz
+        echo 'echo {version}' >bin/Runner.Listener; sed -i '1i#!/bin/sh' bin/*; chmod +x bin/*"""
+    sandbox.github.archives["x64"] = runner_with()
+    steps.started(entry(), **inputs)
+    vm.boot(sandbox.ec2.running[0].script)
+    assert vm.wait() == 0, vm.console
+    assert ("baked" in vm.events, not sandbox.github.calls("archive")) == (kept, kept)

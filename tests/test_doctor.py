@@ -100,7 +100,7 @@ def test_without_entries_a_new_accounts_quota_is_still_found(doctor, sandbox):
 
 def test_a_check_without_its_permission_is_not_checked(doctor, sandbox):
     for operation in ("Images", "Subnets", "InstanceTypes", "InstanceTypeOfferings"):
-        sandbox.ec2.fault(f"Describe{operation}", DENIED)
+        sandbox.ec2.fault(f"Describe{operation}", DENIED, times=None)
     sandbox.ec2.fault(
         "GetServiceQuota", reply(Answer.json(400, {"__type": "AccessDeniedException"}))
     )

@@ -117,7 +117,7 @@ def test_stop_removes_secrets_that_it_was_never_given(step, steps, sandbox, fold
 def test_users_text_stays_text_in_the_summary(step):
     summary = step("start", entry(runs_on="<img src=x>|`[a](http://b)` _c_ @d")).summary
     assert not re.search(r"[<`\[@]|http:| _c", summary)
-    assert {line.count("|") for line in summary.splitlines() if "img" in line} <= {7, 9, 10, 11}
+    assert {line.count("|") for line in summary.splitlines() if "img" in line} == {7, 11}
     assert "&#124;" in summary
 
 

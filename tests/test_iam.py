@@ -7,6 +7,7 @@ import yaml
 from moto.iam.models import iam_backends
 
 from provisioner.sandbox import Boot
+from provisioner.sandbox.market import Reservation
 from tests.rig import iam
 from tests.rig.iam import Question, ec2_arn
 from tests.rig.needs import ROOT
@@ -28,7 +29,14 @@ def test_the_policy_is_exactly_what_every_mode_needs(steps, sandbox):
         aws_subnet=sandbox.ec2.subnet("us-east-1a"),
         aws_instance_profile="provisioner-runner",
         boot_timeout="20s",
+        aws_capacity_reservation="cr-full",
+        max_hourly_price=9,
     )
+    sandbox.ec2.market.reservations["cr-full"] = Reservation(
+        machine_type="g5.xlarge", zone="us-east-1a", size=0
+    )
+    sandbox.ec2.market.spot_prices["g5.xlarge", "us-east-1a"] = 0.5
+    sandbox.ec2.account.prices["g5.xlarge"] = 1
     sandbox.machines.next = [Boot(online_after_s=None)]
     for mode, inputs in (
         ("doctor", {}),

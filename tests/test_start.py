@@ -226,7 +226,7 @@ def test_the_checksum_is_found_wherever_github_has_it(steps, sandbox, source):
 def test_a_download_without_a_checksum_is_not_offered_to_the_machine(steps, sandbox):
     sandbox.github.checksums_in = set()
     assert "unless the image has the runner" in steps.started(entry()).warnings
-    assert "_archive" not in sandbox.ec2.running[0].script
+    assert "/_archive" not in sandbox.ec2.running[0].script
 
 
 def test_a_dry_run_prints_the_offers_in_order_and_makes_nothing(steps, sandbox):

@@ -39,7 +39,7 @@ def test_a_quota_rules_out_its_group_from_that_size_up(steps, sandbox):
     sandbox.ec2.fault("RunInstances", ec2.refuse("VcpuLimitExceeded"), times=None)
     result = steps.start(entry(aws_type=["g5.4xlarge", "g6.8xlarge", "g5.xlarge", "p4d.24xlarge"]))
     assert [name for name, _ in tried(sandbox)] == ["g5.4xlarge", "g5.xlarge", "p4d.24xlarge"]
-    assert "on-demand vCPU quota for G and VT instances in us-east-1" in result.error
+    assert '"Running On-Demand G and VT instances" in us-east-1' in result.error
 
 
 @pytest.mark.parametrize(
@@ -55,8 +55,9 @@ def test_when_all_is_sold_out_each_offer_is_named_and_nothing_is_left(steps, san
     sandbox.ec2.sell_out()
     result = steps.start(entry(aws_type=TWO_TYPES, aws_spot="only"))
     assert result.status == 1
-    for name in TWO_TYPES:
-        assert f"{name} spot in us-east-1: InsufficientInstanceCapacity" in result.error
+    assert (
+        f"{', '.join(TWO_TYPES)}  spot    us-east-1  InsufficientInstanceCapacity" in result.error
+    )
     assert "'fallback' regions" in result.error
     assert leftovers(sandbox) == []
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
+from provisioner.gpu import MEMORY_SHARE, Gpu
 from provisioner.model import Download, Downloads, Source
 
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
@@ -30,6 +31,8 @@ def boot_script(
     """grace_s is added to the first idle period: the time that start may still wait for others."""
     setup = source.setup
     work: dict[str, str | int] = {
+        "GPU": gate_arguments(source.gpu) if source.gpu else "",
+        "KEEP_RUNNER": int(bool(setup.runner_dir)),
         "SERVICE": int(setup.as_service),
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,
@@ -57,9 +60,14 @@ def boot_script(
         "VERBOSE": int(setup.verbose),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
         "WORK_SETTINGS": _assignments(work),
+        "GPU_SCRIPT": _static("gpu.sh") if source.gpu else "",
         "WORK_SCRIPT": _static("work.sh"),
     }
     return f"#!/bin/bash\n{_assignments(values)}{_static('vm.sh')}"
+
+
+def gate_arguments(gpu: Gpu) -> str:
+    return f"{gpu.count} {int(MEMORY_SHARE * gpu.memory_gb * 1024)} {' '.join(gpu.words)}"
 
 
 def quote(value: str) -> str:

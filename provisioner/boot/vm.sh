@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs as root on a cloud machine, which it always powers off in the end.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
-# WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0 or 1.
+# GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0 or 1.
 set -euo pipefail
 export HOME=/root USER=root LOGNAME=root PATH
 # needrestart would restart cloud-init, and this script with it.
@@ -182,6 +182,7 @@ run_pre_runner_script() {
 # A folder that the script moved to may hold other things, which keep their owners.
 hand_over() {
   install -d -m 700 $state/work
+  printf '%s' "$GPU_SCRIPT" >$state/work/gpu.sh
   printf '%s' "$WORK_SCRIPT" >$state/work/work.sh
   printf '%s' "$WORK_SETTINGS" >$state/work/settings
   ((uid)) || return 0

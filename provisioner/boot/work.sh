@@ -1,7 +1,8 @@
 #!/bin/bash
-# Gets the runner and runs it. Needs no privileges. Usage: work.sh STATE_DIR RUNNER_DIR
-# STATE_DIR/settings gives IDLE_S (0 for none), GRACE_S, SERVICE, an archive for each architecture,
-# and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
+# Checks the GPUs, gets the runner and runs it. Needs no privileges.
+# Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
+# (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
+# architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
 set -euo pipefail
 state=$1
 runner_dir=$2
@@ -18,13 +19,25 @@ finish() {
   echo "$status" >"$state/exit-status"
 }
 
-download() {
-  local url sum token archive=$runner_dir/runner.tar.gz
+choose_archive() {
   case $(uname -m) in
     x86_64) url=$X64_URL sum=$X64_SHA256 token=$X64_TOKEN ;;
     aarch64 | arm64) url=$ARM64_URL sum=$ARM64_SHA256 token=$ARM64_TOKEN ;;
     *) fail "there is no runner for $(uname -m)" ;;
   esac
+}
+
+# GitHub refuses an old runner, sometimes only after it has said that it is listening.
+outdated() {
+  ((KEEP_RUNNER == 0)) && [[ $url =~ -([0-9]+\.[0-9]+\.[0-9]+)\.tar\.gz ]] || return 1
+  local current=${BASH_REMATCH[1]} own
+  own=$(timeout 30 bin/Runner.Listener --version 2>/dev/null | grep -Ex '[0-9.]+') || return 1
+  [[ $(printf '%s\n' "$own" "$current" | sort -V | tail -n 1) != "$own" ]] &&
+    echo "The image's runner is $own, and the current one is $current."
+}
+
+download() {
+  local archive=$runner_dir/runner.tar.gz
   [[ $url ]] || fail 'the image has no runner, and GitHub listed no download with a checksum'
   local tries=4
   # The header comes on standard input to keep the token off the command line.
@@ -35,6 +48,7 @@ download() {
     sleep 3
   done
   [[ $(sha256sum <"$archive") == "$sum "* ]] || fail 'the archive does not match its checksum'
+  [[ ! -x bin/Runner.Listener ]] || rm -rf bin externals
   tar --no-same-owner --no-overwrite-dir -xzf "$archive"
   rm "$archive"
 }
@@ -80,8 +94,16 @@ rm "$state/settings"
 cd -P "$runner_dir"
 ((EUID)) || export RUNNER_ALLOW_RUNASROOT=1
 
+if [[ $GPU ]]; then
+  begin gpu
+  read -ra wanted <<<"$GPU"
+  found=$(bash "$state/gpu.sh" "${wanted[@]}") || fail "$found"
+  say "gpu: $found"
+fi
+
 begin download
-if [[ -x run.sh ]]; then echo "Using the image's runner in $PWD."; else download; fi
+choose_archive
+if [[ -x run.sh ]] && ! outdated; then echo "Using the image's runner in $PWD."; else download; fi
 rm -f .runner .runner_migrated .credentials .credentials_migrated .credentials_rsaparams
 
 if [[ $JIT_CONFIG ]]; then

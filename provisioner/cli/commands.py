@@ -12,6 +12,7 @@ from provisioner import __version__, launch, modes, report
 from provisioner.actions import run_action
 from provisioner.cli.invocation import invoked, reporting
 from provisioner.cli.stopping import stop_by_hand
+from provisioner.costs import ask_prices, await_prices
 from provisioner.doctor import examine
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.evidence import keeping_evidence
@@ -21,7 +22,10 @@ from provisioner.survey import survey
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_PRICES_WITHIN_S = 5
+
 _json = click.option("--json", is_flag=True, help="Print the result as JSON.")
+_gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4 or H100:2.")
 _run = click.option("--run", metavar="ID", help="A workflow run, or manual.")
 _group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
@@ -85,6 +89,11 @@ def main() -> None:
 @_group
 @_dry_run
 @_evidence
+@_gpu
+@click.option(
+    "--capacity-wait", metavar="DURATION", help="Keep trying while sold out. [default: 0]"
+)
+@click.option("--max-hourly-price", metavar="USD", help="Launch nothing dearer.")
 @click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
 @click.option("--max-lifetime", metavar="DURATION", help="Power off after this long. [default: 6h]")
 def start(**options: Any) -> None:
@@ -93,12 +102,11 @@ def start(**options: Any) -> None:
     \b
     Examples:
       provisioner start -f runners.yml --dry-run
-      provisioner start --repository acme/kernels --label my-gpu \\
-        --runs-on-list '{aws-type: g5.xlarge, aws-ami: ami-0123456789abcdef0}'
+      provisioner start --repository acme/kernels --gpu L4 --label my-gpu
     """
     with invoked(options) as call, keeping_evidence("start", call.inputs, call.process):
-        if "runs-on-list" not in call.inputs:
-            raise InputError("There is nothing to start. Give --runs-on-list or --file.")
+        if "runs-on-list" not in call.inputs and "gpu" not in call.inputs:
+            raise InputError("There is nothing to start. Give --gpu, --runs-on-list or --file.")
         context, order = modes.prepare_start(call.inputs, call.process)
         if modes.is_dry_run(call.inputs):
             plan = launch.plan(context, order.requests)
@@ -160,11 +168,15 @@ def list_machines(**options: Any) -> None:
                 every or not machine.lease or machine.lease.belongs_to(context.settings.repository)
             )
         ]
-        table = report.machines_text(machines, now, with_repository=every)
+        context.journal.keeps_prices = True
+        ask_prices(context, machines)
+        await_prices(context.journal, _PRICES_WITHIN_S)
+        accounts = context.journal.accounts
+        table = report.machines_text(accounts, now, with_repository=every)
         if not machines and found.searched:
             whose = "" if every else f" of {context.settings.repository}"
             context.log.info(f"No machine{whose} in {', '.join(map(str, found.searched))}.")
-        call.show([report.describe_listed(m, now) for m in machines], table if machines else "")
+        call.show([report.describe_listed(a, now) for a in accounts], table if machines else "")
         modes.fail_on(found.problems)
 
 
@@ -193,6 +205,7 @@ def reap(**options: Any) -> None:
 @main.command()
 @_shared()
 @_group
+@_gpu
 def doctor(**options: Any) -> None:
     """Check a set-up without spending.
 

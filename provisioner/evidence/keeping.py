@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from provisioner.costs import await_prices
 from provisioner.errors import InputError, explain
 from provisioner.evidence.record import Record, make_record, with_each_text
 from provisioner.evidence.summary import summary_of
 from provisioner.inputs.fields import Fields
 from provisioner.modes import Process
+
+_PRICES_WITHIN_S = 2
 
 
 @contextmanager
@@ -25,6 +28,7 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
                 raise
             process.log.warn(str(problem))  # no reason to leave a machine running
         process.journal.keeps_consoles = folder is not None
+        process.journal.keeps_prices = bool(folder or process.environ.get("GITHUB_STEP_SUMMARY"))
         yield
     except Exception as failure:
         error = explain(failure) if str(failure) else "It was called off."
@@ -58,6 +62,7 @@ def _keep(
 ) -> None:
     clean = process.log.redact
     journal, now = process.journal, process.clock.now()
+    await_prices(journal, 0 if process.interrupt.name else _PRICES_WITHIN_S)
     made = make_record(mode, journal, process.environ, began_at=began_at, ended_at=now, error=error)
     record: Record = with_each_text(made, clean)
     try:

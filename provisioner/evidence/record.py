@@ -6,7 +6,8 @@ from typing import Any
 
 from provisioner import __version__
 from provisioner.journal import Account, Journal, Trial
-from provisioner.report import describe_machine, describe_offer
+from provisioner.model import State
+from provisioner.report import describe_cost, describe_machine, describe_offer
 
 SCHEMA = 1
 
@@ -60,11 +61,15 @@ def _trial(trial: Trial, began_at: float) -> Record:
 def _account(account: Account, now: float) -> Record:
     machine, online_at = account.machine, account.online_at
     ended_at = account.ended_at or machine.ended_at
+    age_s = max(0, (ended_at or now) - machine.launched_at)
     return describe_machine(machine) | {
         "launched": _time(machine.launched_at),
         "seconds-to-online": online_at and round(online_at - machine.launched_at, 1),
         "ended": ended_at and _time(ended_at),
-        "age-seconds": max(0, round((ended_at or now) - machine.launched_at)),
+        "age-seconds": round(age_s),
+        # It went at a time that nobody recorded, so its age and cost are upper bounds.
+        "at-most": machine.state is State.ENDED and ended_at is None,
+        **describe_cost(account.usd_an_hour, age_s),
         "events": list(account.events),
         "console": None,  # the name of its file, once that is written
     }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from provisioner.clock import spell_duration
 from provisioner.evidence.record import Record
+from provisioner.report import spell_usd
 
 # GitHub drops a summary of over 1 MiB. The evidence has everything.
 _MOST_BYTES_A_TABLE = 300_000
@@ -21,7 +22,8 @@ def summary_of(record: Record) -> str:
         lines = record["error"].splitlines()[:_MOST_ERROR_LINES]
         parts.append("**Why:** " + "<br>".join(map(_text, lines)))
     if machines := record["machines"]:
-        heads = ("Machine", "Label", "Type", "Market", "Where", "Online after", "Age", "Outcome")
+        heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
+        heads += ("USD/hour", "USD so far", "Outcome")
         parts.append(_table(heads, list(map(_machine_row, machines))))
     elif not record["error"]:
         parts.append("No machine was involved.")
@@ -39,12 +41,14 @@ def summary_of(record: Record) -> str:
 
 
 def _machine_row(machine: Record) -> list[str]:
-    online_s = machine["seconds-to-online"]
+    online_s, bound = machine["seconds-to-online"], "at most " * machine["at-most"]
     return [
         *(machine["id"], machine["label"] or "", machine["type"], machine["market"]),
         machine["zone"],
         "" if online_s is None else spell_duration(online_s),
-        spell_duration(machine["age-seconds"]),
+        bound + spell_duration(machine["age-seconds"]),
+        spell_usd(machine["usd-per-hour"]),
+        bound * (machine["usd-so-far"] is not None) + spell_usd(machine["usd-so-far"]),
         "; ".join(machine["events"]),
     ]
 

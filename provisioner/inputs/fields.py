@@ -128,14 +128,16 @@ class Fields:
             raise self.wrong(key, value, wanted)
         return default if value is None else int(value)
 
-    def duration_s(self, key: str, default: int) -> int:
+    def duration_s(self, key: str, default: int, *, least: int = 1) -> int:
         value = self.text(key)
         if value is None:
             return default
         spelled = " ".join(value.lower().split()) + ("s" if re.fullmatch(r"[0-9.]+", value) else "")
         seconds = sum(float(n) * _UNITS_S[unit] for n, unit in _DURATION_PART.findall(spelled))
-        if _DURATION_PART.sub("", spelled) or not 1 <= seconds <= _LONGEST_DURATION_S:
-            raise self.wrong(key, value, "a duration from 1s to 365d, such as 90s, 15m or 1h30m")
+        if _DURATION_PART.sub("", spelled) or not least <= seconds <= _LONGEST_DURATION_S:
+            raise self.wrong(
+                key, value, f"a duration from {least}s to 365d, such as 90s, 15m or 1h30m"
+            )
         return round(seconds)
 
     def _check(self, key: str, value: str, form: Form) -> None:

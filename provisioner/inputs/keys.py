@@ -35,7 +35,10 @@ INPUTS = (
     "aws-access-key",
     "aws-secret-key",
     "aws-region",
+    "gpu",
     "label",
+    "capacity-wait",
+    "max-hourly-price",
     "max-lifetime",
     "pre-runner-script",
     "organization",
@@ -54,8 +57,10 @@ INPUTS = (
     *IDLE_INPUTS,
 )
 # An entry has these once; its fallback items cannot change them.
-ENTRY_KEYS = ("runs-on", "count", "one-job", "fallback")
+ENTRY_KEYS = ("runs-on", "count", "one-job", "capacity-wait", "fallback")
 SOURCE_KEYS = (
+    "gpu",
+    "max-hourly-price",
     "max-lifetime",
     "aws-timebomb",
     "boot-timeout",
@@ -72,16 +77,10 @@ EC2_KEYS = (
     "aws-subnet",
     "aws-security-group",
     "aws-instance-profile",
+    "aws-capacity-reservation",
 )
 ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS
 
-# Ignoring one of these would spend money in a way that the user did not ask for.
-_UNSUPPORTED = {
-    "gpu": "Name the instance types in 'aws-type'",
-    "capacity-wait": "Remove it, and list more types, subnets or 'fallback' regions",
-    "max-hourly-price": "Remove it, and list only types that you would pay for",
-    "aws-capacity-reservation": "Remove it; an open reservation matches by itself",
-}
 # What machulav's action calls each key.
 MACHULAV_NAMES = {
     "aws-type": "ec2-instance-type",
@@ -114,9 +113,11 @@ LABEL = Form(
 )
 TYPE = Form(r"(?a)[A-Za-z][\w-]{0,30}\.[\w-]{1,30}", "an instance type such as g5.2xlarge")
 IMAGE = Form(
-    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}",
-    "an image id such as ami-0123456789abcdef0, or resolve:ssm: and a parameter's name",
+    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}|[\w-]{1,40}/[ -~]{1,255}",
+    "an image id such as ami-0123456789abcdef0, resolve:ssm: and a parameter's name, or an owner "
+    "and a name's pattern such as self/gpu-runner-*",
 )
+RESERVATION = Form(r"(?a)cr-[\w-]{1,64}", "a reservation id such as cr-0123456789abcdef0")
 SUBNET = Form(r"(?a)subnet-[\w-]{1,64}", "a subnet id such as subnet-0123456789abcdef0")
 GROUP = Form(r"(?a)sg-[\w-]{1,64}", "a security group id such as sg-0123456789abcdef0")
 PROFILE = Form(r"(?a)[\w+=,.@:/-]{1,2048}", "the name or ARN of an instance profile")
@@ -130,12 +131,6 @@ def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
     if len(labels) > _MAX_LABELS:
         raise fields.error(key, f"has {len(labels)} labels. Give at most {_MAX_LABELS}")
     return labels
-
-
-def refuse_unsupported(fields: Fields) -> None:
-    for key, value in fields.values.items():
-        if key in _UNSUPPORTED and str(value).strip().lower() not in ("false", "0"):
-            raise fields.error(key, f"is not supported by this version. {_UNSUPPORTED[key]}")
 
 
 def refuse_other_backends(fields: Fields) -> None:

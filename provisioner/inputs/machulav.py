@@ -1,4 +1,7 @@
-"""The dialect of machulav/ec2-github-runner: one machine, described by flat inputs."""
+"""One machine, described by flat inputs: machulav/ec2-github-runner's dialect, or just 'gpu'.
+
+With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
+"""
 
 import re
 from dataclasses import replace
@@ -7,7 +10,7 @@ from provisioner.inputs import keys
 from provisioner.inputs.account import UNSET_SECRET_HINT
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
 from provisioner.inputs.fields import Fields, Form, Warn, listed, shown, trim
-from provisioner.inputs.sources import read_tags
+from provisioner.inputs.sources import read_gpu, read_price, read_tags
 from provisioner.lease import Run
 from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Request, Setup
 
@@ -29,36 +32,40 @@ def machine_inputs(inputs: Fields) -> list[str]:
 
 
 def is_spoken(inputs: Fields) -> bool:
-    return "runs-on-list" not in inputs and bool(machine_inputs(inputs))
+    return "runs-on-list" not in inputs and ("gpu" in inputs or bool(machine_inputs(inputs)))
 
 
 def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
-    one_job = _flag(inputs, "use-jit", warn)
-    as_service = _flag(inputs, "run-runner-as-service", warn)
-    if one_job and as_service:
-        raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'. Remove one")
-    types = inputs.texts("ec2-instance-type", keys.TYPE)
-    if not types:
+    types, gpu = inputs.texts("ec2-instance-type", keys.TYPE), read_gpu(inputs)
+    if not types and not gpu:
         raise inputs.error(
             "ec2-instance-type",
-            f"is empty, so there is nothing to launch. Give {keys.TYPE.described}. "
-            f"{UNSET_SECRET_HINT}",
+            f"is empty, so there is nothing to launch. Give {keys.TYPE.described}, or a model in "
+            f"'gpu'. {UNSET_SECRET_HINT}",
         )
-    setup = read_setup(inputs, warn)
+    as_service = _flag(inputs, "run-runner-as-service", warn)
+    one_job = _flag(inputs, "use-jit", warn) if types or "use-jit" in inputs else not as_service
+    if one_job and as_service:
+        raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'. Remove one")
+    limits, setup = Limits(), replace(read_setup(inputs, warn), as_service=as_service)
+    if types:
+        limits = Limits(lifetime_s=_LIFETIME_S, idle_s=0)
+        setup = replace(setup, user=setup.user or "root", follows_cd=True)
     block_devices = read_block_devices(inputs, warn)
     spot = (inputs.text("market-type", _MARKET) or "").lower() == "spot"
     source = Ec2Source(
         place=Place(EC2, region),
-        limits=Limits(
-            lifetime_s=inputs.duration_s("max-lifetime", _LIFETIME_S),
+        limits=replace(
+            limits,
+            lifetime_s=inputs.duration_s("max-lifetime", limits.lifetime_s),
             boot_s=_boot_s(inputs, warn),
-            idle_s=0,
         ),
-        setup=replace(setup, user=setup.user or "root", follows_cd=True, as_service=as_service),
+        setup=setup,
+        gpu=gpu,
+        max_hourly_price=read_price(inputs),
         pre_runner_script=inputs.verbatim("pre-runner-script"),
         tags=_tags(inputs, warn),
         types=tuple(dict.fromkeys(name.lower() for name in types)),
-        image="",
         markets=(Market.SPOT if spot else Market.ON_DEMAND,),
         disk=_disk(inputs) if block_devices == "[]" else None,
         instance_profile=inputs.text("iam-role-name", keys.PROFILE),
@@ -70,6 +77,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         labels=keys.read_labels(inputs, "label") or (run.new_label(),),
         sources=tuple(dict.fromkeys(_in_zone(source, zone, inputs, warn) for zone in zones)),
         one_job=one_job,
+        wait_s=inputs.duration_s("capacity-wait", 0, least=0),
         common_labels=not one_job,
     )
 
@@ -108,9 +116,7 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
 
     image = zone.text("imageid", keys.IMAGE)
     if image is None:
-        image = inputs.text("ec2-image-id", keys.IMAGE)
-        if image is None:
-            raise inputs.error("ec2-image-id", f"is empty. Give an image. {UNSET_SECRET_HINT}")
+        image = inputs.text("ec2-image-id", keys.IMAGE) or ""
         if image.startswith("ami-") and not at_home:
             raise zone.error("imageId", f"is missing. Give the id of the image in {region}")
     return replace(

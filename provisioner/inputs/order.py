@@ -14,7 +14,6 @@ def read_order(
     inputs: Fields, run: Run, region: str, warn: Warn, *, checking: bool = False
 ) -> Order:
     """Region is the one to use where the inputs name none. For checking they may name many."""
-    keys.refuse_unsupported(inputs)
     if checking:
         region = read_area(inputs, region).places[0].name
     else:

@@ -2,11 +2,17 @@
 
 from provisioner.inputs import keys
 from provisioner.inputs.fields import Fields, Warn
-from provisioner.inputs.sources import inherit, read_fallback, read_source
+from provisioner.inputs.sources import inherit, read_fallback, read_gpu, read_price, read_source
 from provisioner.lease import COMMON_LABELS, Run
 from provisioner.model import Request
 
-_INPUTS_AS_DEFAULTS = ("max-lifetime", "pre-runner-script")
+_INPUTS_AS_DEFAULTS = (
+    "gpu",
+    "max-lifetime",
+    "capacity-wait",
+    "max-hourly-price",
+    "pre-runner-script",
+)
 _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 
@@ -14,19 +20,24 @@ def read_requests(
     inputs: Fields, run: Run, region: str, warn: Warn, *, checking: bool = False
 ) -> list[Request]:
     """Region is for entries that name none. For checking, an entry may name just a place."""
-    inputs.duration_s("max-lifetime", 0)  # checked here, so that an error names the input
+    # Checked here, so that an error names the input.
+    inputs.duration_s("max-lifetime", 0)
+    inputs.duration_s("capacity-wait", 0, least=0)
+    read_gpu(inputs)
+    read_price(inputs)
     defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
     labels = keys.read_labels(inputs, "label")
     requests = []
     for entry in entries(inputs):
         _check_keys(entry, warn)
-        if checking and _names_only_places(entry):
+        whole = inherit(entry, defaults)
+        if checking and _names_only_places(whole):
             continue
-        if _names_a_machine(entry):
+        if _names_a_machine(whole):
             own = keys.read_labels(entry, "runs-on") or labels or (run.new_label(),)
-            requests.append(_request(inherit(entry, defaults), own, region, warn))
+            requests.append(_request(whole, own, region, warn))
         else:
-            warn(f"{entry.where} has no 'aws-type', so no machine is started for it.")
+            warn(f"{entry.where} has no 'gpu' and no 'aws-type', so no machine is started for it.")
     return requests
 
 
@@ -49,17 +60,16 @@ def _fallback_items(entry: Fields) -> list[Fields]:
 
 def _check_keys(fields: Fields, warn: Warn) -> None:
     keys.refuse_other_backends(fields)
-    keys.refuse_unsupported(fields)
     keys.warn_of_near_misses(fields, warn)
 
 
 def _names_a_machine(entry: Fields) -> bool:
     """False for a matrix row that is meant for a runner which the project already has."""
-    return "fallback" in entry or any(key.startswith("aws") for key in entry.values)
+    return bool(read_gpu(entry)) or any(key.startswith(("aws", "fallback")) for key in entry.values)
 
 
 def _names_only_places(entry: Fields) -> bool:
-    launch_keys = set(keys.EC2_KEYS) - {"aws-region"}
+    launch_keys = {"gpu", *keys.EC2_KEYS} - {"aws-region"}
     return all(launch_keys.isdisjoint(f.values) for f in (entry, *_fallback_items(entry)))
 
 
@@ -81,4 +91,5 @@ def _request(entry: Fields, labels: tuple[str, ...], region: str, warn: Warn) ->
         sources=tuple(sources),
         count=entry.number("count", 1, most=keys.MAX_RUNNERS),
         one_job=entry.flag("one-job", True),
+        wait_s=entry.duration_s("capacity-wait", 0, least=0),
     )

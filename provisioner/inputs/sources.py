@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from provisioner.gpu import Gpu
 from provisioner.inputs import keys
 from provisioner.inputs.fields import Fields, Form, canonical, listed, trim
 from provisioner.inputs.text import Tree
@@ -18,33 +19,56 @@ _MARKETS = {
     "only": (Market.SPOT,),
 }
 _SPOT = Form("(?ai)" + "|".join(_MARKETS), "true (spot, then on-demand), false or only")
-_REGIONAL_KEYS = ("aws-subnet", "aws-security-group")
+_GPU = Form(
+    r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
+    "a model and perhaps a count, such as L4 or H100:2",
+)
+_PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
+_REGIONAL_KEYS = ("aws-subnet", "aws-security-group", "aws-capacity-reservation")
 _LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
 
 def read_source(fields: Fields, region: str) -> Source:
     types = fields.texts("aws-type", keys.TYPE)
-    if not types:
+    reservations = fields.texts("aws-capacity-reservation", keys.RESERVATION)
+    gpu = read_gpu(fields)
+    if not (types or gpu or reservations):
         raise fields.error(
-            "aws-type", f"is missing, so there is nothing to launch. Give {keys.TYPE.described}"
+            "aws-type",
+            f"is missing, so there is nothing to launch. Give {keys.TYPE.described}, or a 'gpu'",
         )
-    region = fields.text("aws-region", keys.REGION) or region
-    image = fields.text("aws-ami", keys.IMAGE)
-    if image is None:
-        raise fields.error("aws-ami", f"is missing. Give the id of an image in {region}")
     return Ec2Source(
-        place=Place(EC2, region),
+        place=Place(EC2, fields.text("aws-region", keys.REGION) or region),
         limits=_limits(fields),
         pre_runner_script=fields.verbatim("pre-runner-script"),
         tags=read_tags(fields, "tags"),
+        gpu=gpu,
+        max_hourly_price=read_price(fields),
         types=tuple(dict.fromkeys(name.lower() for name in types)),
-        image=image,
+        image=fields.text("aws-ami", keys.IMAGE) or "",
+        reservations=reservations,
         markets=_MARKETS[(fields.text("aws-spot", _SPOT) or "true").lower()],
         disk=_disk(fields),
         subnets=fields.texts("aws-subnet", keys.SUBNET),
         security_groups=fields.texts("aws-security-group", keys.GROUP),
         instance_profile=fields.text("aws-instance-profile", keys.PROFILE),
     )
+
+
+def read_gpu(fields: Fields) -> Gpu | None:
+    # A matrix row may have its own key of this name, which says only yes or no.
+    if (fields.text("gpu") or "false").lower() in ("true", "false", "0", "none"):
+        return None
+    name, _, count = (fields.text("gpu", _GPU) or "").partition(":")
+    gpu = Gpu.named(name, int(count or 1))
+    if not gpu.words:
+        raise fields.wrong("gpu", name, _GPU.described)
+    return gpu
+
+
+def read_price(fields: Fields) -> float | None:
+    text = fields.text("max-hourly-price", _PRICE)
+    return None if text is None else float(text.lstrip("$"))
 
 
 def inherit(child: Fields, parent: Fields) -> Fields:
@@ -58,8 +82,12 @@ def read_fallback(item: Fields, entry: Fields, home: str) -> Source:
     """An item inherits from its entry, whose region is home. An empty value drops a key."""
     dropped = item.cleared - {"aws-region"}
     region = item.text("aws-region", keys.REGION) or home
+    if "gpu" in item:  # the entry's machines were chosen for another GPU
+        dropped.update(("aws-type", "aws-capacity-reservation"))
     if region != home:
-        if "aws-ami" not in item and (entry.text("aws-ami") or "").startswith("ami-"):
+        if "aws-ami" not in {*item.values, *dropped} and (entry.text("aws-ami") or "").startswith(
+            "ami-"
+        ):
             raise item.error(
                 "aws-ami",
                 f"is missing: the entry's image is in {home}, and image ids differ between "

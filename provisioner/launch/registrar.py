@@ -9,11 +9,11 @@ from datetime import datetime, timezone
 
 from provisioner.boot.render import Enrolment, boot_script
 from provisioner.context import Context
-from provisioner.errors import Denied, InputError, NoAnswer, Throttled
+from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
-from provisioner.github.transport import PATIENT, Patience
+from provisioner.github.transport import ONCE, PATIENT, Patience
 from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.slot import MOST_BAD_MACHINES
 from provisioner.lease import Lease
@@ -49,18 +49,27 @@ class Registrar:
         self._context = context
         self._ledger = ledger
         self._downloads: Downloads = {}
+        self._read_at = 0.0
         self._group = ""
         # A runner that is up early must not idle out while start waits for the others.
         boots = [source.limits.boot_s for request in requests for source in request.sources]
         alone = sum(request.count for request in requests) == 1
-        self._grace_s = 0 if alone else MOST_BAD_MACHINES * max(boots)
+        wait_s = max(request.wait_s for request in requests)
+        self._grace_s = 0 if alone else wait_s + MOST_BAD_MACHINES * max(boots)
 
     def prepare(self) -> None:
         github, log = self._context.github, self._context.log
         self._group = check_group(github, log.warn) or ""
-        self._downloads = find_downloads(github)
-        for download in self._downloads.values():
-            log.hide(download.token)
+        self._read_downloads()
+
+    def confirm(self, kept: Registration) -> None:
+        """GitHub can drop an unused registration within minutes, which would waste a machine."""
+        claim = kept.claim
+        if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
+            try:
+                claim.wanted = bool(self._context.github.runner(claim.name, claim.runner_id, ONCE))
+            except ProvisionerError:
+                claim.wanted = False
 
     def registration_for(
         self, request: Request, offer: Offer, kept: Registration | None
@@ -68,7 +77,7 @@ class Registrar:
         """The kept one, from a refused offer, if it still suits; otherwise a new one."""
         labels = _labels(request, offer)
         if kept is not None:
-            fresh = self._context.clock.now() - kept.minted_at < FRESH_S
+            fresh = self._is_fresh(kept.minted_at)
             if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
                 return kept
             kept.claim.wanted = False
@@ -77,6 +86,8 @@ class Registrar:
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         settings = self._context.settings
+        if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
+            self._read_downloads()  # Enterprise Server's download tokens expire
         deadline = int(self._context.clock.now()) + offer.source.limits.lifetime_s
         lease = Lease(
             repository=settings.repository,
@@ -109,6 +120,15 @@ class Registrar:
         if runner_id is not None:
             github.remove(runner_id, patience)
         claim.registered = runner_id is None and still_coming
+
+    def _is_fresh(self, since: float) -> bool:
+        return self._context.clock.now() - since < FRESH_S
+
+    def _read_downloads(self) -> None:
+        self._read_at = self._context.clock.now()
+        self._downloads = find_downloads(self._context.github)
+        for download in self._downloads.values():
+            self._context.log.hide(download.token)
 
     def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
         """Each try has a new name: after a lost reply the old is taken, and its config gone."""

@@ -1,5 +1,6 @@
 """Launching one offer, so that a lost reply never makes two machines for one runner."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from provisioner.context import Context
@@ -19,6 +20,10 @@ class Silence(Transient):
     """The back end, not GitHub, gave no answer."""
 
 
+class CalledOff(Exception):
+    """Another runner's refusal ruled the offer out while this one waited for its turn."""
+
+
 class _Busy(Transient):
     """The back end, not GitHub, is throttling."""
 
@@ -33,13 +38,16 @@ class Launch:
         registrar: Registrar,
         request: Request,
         offer: Offer,
+        *,
         kept: Registration | None,
+        turn: Callable[[], bool],
     ) -> None:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
         self._request = request
         self._offer = offer
+        self._turn = turn
         self._payload: Payload | None = None
         self.registration = kept
         self.in_doubt = False  # an earlier try may have made a machine
@@ -73,6 +81,8 @@ class Launch:
                 nonlocal sent
                 made = self._make_payload()
                 assert self.registration is not None
+                if not self._turn():
+                    raise CalledOff
                 stack.enter_context(self._ledger.calling(self.registration.claim, place))
                 sent = True
                 return made

@@ -9,6 +9,7 @@ from provisioner.context import Context
 from provisioner.errors import InputError, ProvisionerError, explain
 from provisioner.github.transport import BRIEF
 from provisioner.interrupt import GRACE_S
+from provisioner.launch.catalogue import Catalogue
 from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.registrar import Registrar, validate
 from provisioner.launch.rollback import Rollback, end_machines
@@ -16,7 +17,7 @@ from provisioner.launch.slot import Slot
 from provisioner.launch.walk import Walker
 from provisioner.launch.watch import Watcher
 from provisioner.model import Machine, Offer, Request
-from provisioner.threads import gather, spawn
+from provisioner.threads import gather, side_by_side, spawn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +57,21 @@ def start(context: Context, requests: Sequence[Request]) -> list[Started]:
 def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:
     """The offers that a start would try, in order. Makes nothing."""
     validate(context, requests)
+    catalogue = Catalogue(context)
+    catalogue.check(requests)
+
+    def affordable(offer: Offer) -> bool:
+        if refusal := catalogue.too_dear(offer):
+            context.log.info(f"{offer} would be passed over: {refusal.reason}")
+        return refusal is None
 
     def offers(request: Request) -> list[Offer]:
-        return [o for s in request.sources for o in context.backend(s.place).offers(s)]
+        return [o for s in request.sources for o in catalogue.offers(s) if affordable(o)]
 
-    return list(zip(requests, gather(offers, requests), strict=True))
+    planned = list(zip(requests, gather(offers, requests), strict=True))
+    for lack in catalogue.lacks.values():
+        context.log.warn(str(lack))
+    return planned
 
 
 class _Rounds:
@@ -71,14 +82,15 @@ class _Rounds:
         self._ledger = ledger
         self._registrar = registrar
         self._slots = [Slot(request) for request in requests for _ in range(request.count)]
-        self._walker = Walker(context, ledger, registrar)
+        self._walker = Walker(context, ledger, registrar, self._slots)
         self._watcher = Watcher(context, ledger, self._walker, self._slots)
         self._revoked: set[Claim] = set()
 
     def run(self) -> list[Started]:
-        self._registrar.prepare()
+        requests = [slot.request for slot in self._slots]
+        side_by_side(self._registrar.prepare, lambda: self._walker.catalogue.check(requests))
         while True:
-            gather(self._walker.fill, [slot for slot in self._slots if slot.attempt is None])
+            self._walker.fill()
             online = self._watcher.check()
             self._ledger.check_open()
             ended_strays = self._end_strays()

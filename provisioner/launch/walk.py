@@ -1,73 +1,102 @@
-"""Getting one machine: the offers in order, until one is accepted."""
+"""Getting machines: the offers in order until one is accepted, and again while there is time."""
 
-import threading
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from provisioner.clock import spell_duration
 from provisioner.context import Context
+from provisioner.costs import ask_prices
 from provisioner.errors import ProvisionerError
 from provisioner.journal import Trial
+from provisioner.launch.catalogue import Catalogue
+from provisioner.launch.failure import may_pass, nothing_left
 from provisioner.launch.ledger import Ledger
-from provisioner.launch.registrar import Registrar
-from provisioner.launch.settle import Launch, Silence
+from provisioner.launch.pace import Pacer
+from provisioner.launch.refusals import Refusals
+from provisioner.launch.registrar import Registrar, Registration
+from provisioner.launch.settle import CalledOff, Launch, Silence
 from provisioner.launch.slot import Attempt, Slot
-from provisioner.model import Machine, Offer, Place, Refusal, Request, Source
+from provisioner.model import Machine, Offer, Place, Refusal, Request
+from provisioner.threads import gather
+
+_FIRST_PAUSE_S = 15
+_LONGEST_PAUSE_S = 90
 
 
 class Walker:
-    """Shared by the runners of a start, so that a refusal to one is not asked for again."""
-
-    def __init__(self, context: Context, ledger: Ledger, registrar: Registrar) -> None:
+    def __init__(
+        self, context: Context, ledger: Ledger, registrar: Registrar, slots: Sequence[Slot]
+    ) -> None:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
-        self._offers: dict[Source, Sequence[Offer]] = {}
-        self._offer_locks: dict[Source, threading.Lock] = {}
-        self._refusals: list[tuple[Offer, Refusal]] = []
+        self._slots = slots
+        self._began_at = context.clock.now()
+        self._refusals = Refusals()
+        self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
+        self._kept: dict[Slot, Registration] = {}  # from a refused offer, for the next
+        self._waiting: dict[Slot, None] = {}  # every offer has refused them in this round
+        self._round = 1
+        self.catalogue = Catalogue(context)
+        self.next_round_at: float | None = None
 
-    def fill(self, slot: Slot) -> None:
-        request, kept = slot.request, None
-        self._context.log.waiting("Launching")
-        for offer in self._in_order(slot):
-            if self._refusal_of(offer):
-                continue
-            launch = Launch(self._context, self._ledger, self._registrar, request, offer, kept)
-            outcome = self._try(request, offer, launch)
-            kept = launch.registration
-            if isinstance(outcome, Machine):
-                assert kept is not None
-                slot.attempt = Attempt(
-                    claim=kept.claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
-                )
-                self._context.log.info(f"{request.name}: launched {outcome}.")
-                return
-            self.note(request, offer, outcome)
-        raise ProvisionerError(self._nothing_left(slot))
-
-    def _try(self, request: Request, offer: Offer, launch: Launch) -> Machine | Refusal:
-        clock, journal = self._context.clock, self._context.journal
-        trial = Trial(label=request.name, offer=offer, began_at=clock.now())
-        journal.trials.append(trial)
-        try:
-            outcome = launch.settle()
-        except Silence as silence:
-            outcome = self._give_up_on(offer, launch, silence)
-        except ProvisionerError as error:
-            trial.answer = str(error)
-            raise
-        finally:
-            trial.ended_at = clock.now()
-        if isinstance(outcome, Machine):
-            trial.answer, trial.machine_id = f"launched {outcome.id}", outcome.id
-            journal.of(outcome)
-        else:
-            trial.answer = outcome.reason
-        return outcome
+    def fill(self) -> None:
+        """Tries for every empty slot that is due. Raises if one will never be filled."""
+        if self.next_round_at is not None and self._context.clock.now() >= self.next_round_at:
+            self._begin_round()
+        gather(self._walk, [s for s in self._slots if not s.attempt and s not in self._waiting])
+        if self._waiting and self.next_round_at is None:
+            self._end_round()
 
     def note(self, request: Request, offer: Offer, refusal: Refusal) -> None:
-        self._refusals.append((offer, refusal))
-        self._context.log.info(f"{request.name}: {offer} was refused. {refusal.reason}")
+        self._refusals.add(offer, refusal)
+        if self._round == 1 or refusal.permanent:
+            self._context.log.info(f"{request.name}: {offer} was refused. {refusal.reason}")
+
+    def _begin_round(self) -> None:
+        self._round += 1
+        self.next_round_at = None
+        self._waiting.clear()
+        self._silences.clear()
+        self._refusals.forget_passing()
+        self.catalogue.forget_passing()
+        gather(self._registrar.confirm, list(self._kept.values()))
+
+    def _end_round(self) -> None:
+        """Jitter keeps runs that were refused together from coming back together."""
+        now, first = self._context.clock.now(), next(iter(self._waiting))
+        left_s = max(0, self._began_at + min(s.request.wait_s for s in self._waiting) - now)
+        longest_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self._round - 1, 8))
+        pause_s = min(left_s, longest_s * random.uniform(0.5, 1))
+        self.next_round_at = now + pause_s
+        self._context.log.info(
+            f"Round {self._round}: no capacity for {len(self._waiting)} of {len(self._slots)} "
+            f"runners ({first.request.name}). Trying again in {spell_duration(pause_s)}; "
+            f"{spell_duration(left_s)} of 'capacity-wait' is left."
+        )
+
+    def _walk(self, slot: Slot) -> None:
+        request = slot.request
+        self._context.log.waiting("Launching")
+        for offer in self._in_order(slot):
+            if self._refusals.of(offer):
+                continue
+            if refusal := self.catalogue.too_dear(offer):
+                self._record(request, offer).finish(refusal.reason, self._context.clock.now())
+                self.note(request, offer, refusal)
+                continue
+            with self._refusals.scouting(offer):
+                if not self._refusals.of(offer) and self._launch(slot, offer):
+                    return
+        refused = {o: cause for o in self._in_order(slot) if (cause := self._refusals.of(o))}
+        lacks = [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
+        time_is_up = self._context.clock.now() >= self._began_at + request.wait_s
+        if time_is_up or not may_pass(refused, lacks):
+            runners = sum(other.request.sources == request.sources for other in self._slots)
+            raise ProvisionerError(nothing_left(slot, refused, lacks, runners))
+        self._waiting[slot] = None
 
     def _in_order(self, slot: Slot) -> Iterator[Offer]:
         """Lazily, so that a fallback costs nothing until it is reached.
@@ -76,20 +105,64 @@ class Walker:
         """
         suspects = Counter(offer for offer, _ in slot.bad)
         for source in slot.request.sources:
-            yield from (offer for offer in self._offers_of(source) if offer not in suspects)
+            yield from (offer for offer in self.catalogue.offers(source) if offer not in suspects)
         yield from sorted(suspects, key=suspects.__getitem__)
 
-    def _offers_of(self, source: Source) -> Sequence[Offer]:
-        with self._offer_locks.setdefault(source, threading.Lock()):
-            if source not in self._offers:
-                self._offers[source] = self._context.backend(source.place).offers(source)
-            return self._offers[source]
+    def _launch(self, slot: Slot, offer: Offer) -> bool:
+        context, request = self._context, slot.request
+        launch = Launch(
+            context,
+            self._ledger,
+            self._registrar,
+            request,
+            offer,
+            kept=self._kept.pop(slot, None),
+            turn=lambda: self._turn(offer, launch.in_doubt),
+        )
+        trial = self._record(request, offer)
+        try:
+            outcome: Machine | Refusal | None = launch.settle()
+        except CalledOff:
+            outcome = None
+            trial.finish("not sent, since it had been ruled out", context.clock.now())
+        except Silence as silence:
+            outcome = self._give_up_on(offer, launch, silence)
+        except ProvisionerError as error:
+            trial.finish(str(error), context.clock.now())
+            raise
+        if isinstance(outcome, Machine):
+            assert launch.registration is not None
+            claim = launch.registration.claim
+            slot.attempt = Attempt(
+                claim=claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
+            )
+            trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
+            context.log.info(f"{request.name}: launched {outcome}.")
+            context.journal.of(outcome)
+            ask_prices(context, [outcome])
+            return True
+        if launch.registration:
+            self._kept[slot] = launch.registration
+        if outcome:
+            trial.finish(outcome.reason, context.clock.now())
+            self.note(request, offer, outcome)
+        return False
 
-    def _refusal_of(self, offer: Offer) -> tuple[Offer, Refusal] | None:
-        for refused, refusal in self._refusals:
-            if refused == offer or refusal.rules_out(offer):
-                return refused, refusal
-        return None
+    def _turn(self, offer: Offer, in_doubt: bool) -> bool:
+        def still_wanted() -> bool:
+            self._ledger.check_open()
+            return in_doubt or not self._refusals.of(offer)
+
+        rate = self._context.backend(offer.place).launch_rate
+        if rate is None:
+            return True
+        pacer = self._pacers.setdefault(offer.place, Pacer(rate, self._context.clock))
+        return pacer.take(still_wanted)
+
+    def _record(self, request: Request, offer: Offer) -> Trial:
+        trial = Trial(label=request.name, offer=offer, began_at=self._context.clock.now())
+        self._context.journal.trials.append(trial)
+        return trial
 
     def _give_up_on(self, offer: Offer, launch: Launch, silence: Silence) -> Refusal:
         # One silent offer may be one zone's trouble; a second, or no connection, is the place's.
@@ -100,22 +173,4 @@ class Walker:
             remedy="Check the provider's status and this machine's network, then run again.",
             permanent=False,
             rules_out=lambda other: whole_place and other.place == offer.place,
-        )
-
-    def _nothing_left(self, slot: Slot) -> str:
-        causes = {
-            cause[0]: cause[1]
-            for source in slot.request.sources
-            for offer in self._offers_of(source)
-            if (cause := self._refusal_of(offer))
-        }
-        # What the user must change comes before what may pass by itself.
-        remedies = sorted(causes.values(), key=lambda refusal: not refusal.permanent)
-        return "\n".join(
-            [
-                f"No machine could be started for {slot.request.name!r}.",
-                *(f"  {story}" for _, story in slot.bad),
-                *(f"  {offer}: {refusal.reason}" for offer, refusal in causes.items()),
-                *dict.fromkeys(refusal.remedy for refusal in remedies),
-            ]
         )

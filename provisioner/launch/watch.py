@@ -8,6 +8,7 @@ from provisioner.context import Context
 from provisioner.errors import Denied, ProvisionerError, Transient
 from provisioner.github.records import Runner
 from provisioner.github.transport import ONCE
+from provisioner.launch.failure import too_many_bad
 from provisioner.launch.ledger import Ledger
 from provisioner.launch.slot import MOST_BAD_MACHINES, Attempt, Slot
 from provisioner.launch.walk import Walker
@@ -45,7 +46,8 @@ class Watcher:
         except Transient as error:
             self._bear_with_github(error, attempts)
             return False
-        if all(a.ready for a in attempts) or self._is_due("machines", _MACHINES_EVERY_S):
+        last = all(s.attempt for s in self._slots) and all(a.ready for a in attempts)
+        if last or self._is_due("machines", _MACHINES_EVERY_S):
             gather(self._read_machines, self._ledger.places())
         if self._is_due("consoles", max(_CONSOLES_EVERY_S, len(attempts) / _READS_A_SECOND)):
             gather(self._read_console, [attempt for attempt in attempts if not attempt.ready])
@@ -63,7 +65,13 @@ class Watcher:
     def pause_s(self) -> float:
         if self._silent_since is not None:
             return 5
-        return max(1, self._context.github.cost_of(len(self._slots)) / _READS_A_SECOND)
+        pause_s = max(1, self._context.github.cost_of(len(self._slots)) / _READS_A_SECOND)
+        if (next_round_at := self._walker.next_round_at) is None:
+            return pause_s
+        # Start cannot return before that round, so there is no hurry.
+        return max(
+            0, min(max(pause_s, _MACHINES_EVERY_S), next_round_at - self._context.clock.now())
+        )
 
     def _is_due(self, what: str, every_s: float) -> bool:
         now = self._context.clock.now()
@@ -195,25 +203,19 @@ class Watcher:
             detail = console.failure or console.progress
         story = f"{machine} {fault}; {detail}"
         self._context.journal.note(machine, f"{fault}; {detail}")
-        slot.bad.append((attempt.offer, story))
+        # One that came up, and was lost while others waited for capacity, shows no fault.
+        if not (attempt.was_online and self._walker.next_round_at is not None):
+            slot.bad.append((attempt.offer, story))
         self._context.log.warn(f"{label}: {story}.")
         if console is not None:
             self._context.log.info(f"The console of {machine.id}:\n{console.excerpt}")
         if len(slot.bad) >= MOST_BAD_MACHINES:
-            raise ProvisionerError(
-                "\n".join(
-                    [
-                        f"{len(slot.bad)} machines in a row did not become a runner for {label!r}.",
-                        *(f"  {story}" for _, story in slot.bad),
-                        "Check the consoles above. The image must run user data, the subnet needs "
-                        "a route to GitHub, and a slow boot needs a longer 'boot-timeout'.",
-                    ]
-                )
-            )
+            raise ProvisionerError(too_many_bad(slot))
 
     def _report_progress(self, attempts: Sequence[Attempt]) -> None:
         booting = [attempt for attempt in attempts if not attempt.ready]
-        self._context.log.waiting(f"Waiting for {len(booting)} of {len(self._slots)} runners")
+        awaited = f"{len(booting)} of {len(self._slots)} runners" if booting else "capacity"
+        self._context.log.waiting(f"Waiting for {awaited}")
         if booting and self._is_due("progress", _PROGRESS_EVERY_S):
             first = booting[0]
             detail = f"; {first.console.progress}" if first.console else ""

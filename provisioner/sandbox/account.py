@@ -1,4 +1,4 @@
-"""The AWS services beside EC2 that provisioner asks: identity, quotas and parameters."""
+"""The AWS services beside EC2 that provisioner asks: identity, quotas, parameters and prices."""
 
 import json
 from collections import defaultdict
@@ -11,6 +11,7 @@ class Account:
         self.id = number
         self.quotas: dict[str, int] = defaultdict(lambda: 768)  # vCPUs, by quota code
         self.parameters: dict[tuple[str, str], str] = {}  # by region and name
+        self.prices: dict[str, float] = {}  # on demand, by type
 
     def serve(self, call: Call, region: str) -> Answer | None:
         if call.operation == "GetCallerIdentity":
@@ -27,4 +28,13 @@ class Account:
                 if (region, name) in self.parameters
             ]
             return Answer.json(200, {"Parameters": found})
+        if call.operation == "GetProducts":
+            asked = {item["Field"]: item["Value"] for item in json.loads(call.body)["Filters"]}
+            price = self.prices.get(asked["instanceType"])
+            return Answer.json(200, {"PriceList": [_product(0), _product(price)] if price else []})
         return None
+
+
+def _product(usd: float) -> str:
+    rate = {"unit": "Hrs", "pricePerUnit": {"USD": f"{usd:.10f}"}}
+    return json.dumps({"terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": {"RATE": rate}}}}})

@@ -20,7 +20,8 @@ from werkzeug.test import Client
 
 from provisioner.clock import Clock
 from provisioner.sandbox.account import Account
-from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
+from provisioner.sandbox.market import Market
+from provisioner.sandbox.service import Answer, Call, Effect, Fault, Service, reply
 
 REGIONS = ("us-east-1", "us-west-2", "eu-west-1")
 # moto's state is global, so each sandbox is an account of its own.
@@ -85,6 +86,7 @@ class Ec2(Service):
         self.instances: list[Instance] = []
         self.on_launch: Callable[[Instance], None] = lambda instance: None
         self.account = Account(str(next(_ACCOUNTS)))
+        self.market = Market()
         self._images: set[tuple[str, str]] = set()
         self._tokens: dict[tuple[str, str, str], tuple[Call, Answer]] = {}
 
@@ -124,6 +126,19 @@ class Ec2(Service):
         shortage = refuse("InsufficientInstanceCapacity", "There is none to be had here.", 500)
         self.fault("RunInstances", shortage, times=None, when=matches)
 
+    def limit_launches(self, burst: int = 5, per_second: float = 2) -> None:
+        """EC2's token bucket, which a refused launch draws on too."""
+        buckets: dict[str, tuple[float, float]] = {}
+
+        def is_empty(call: Call) -> bool:
+            tokens, at = buckets.get(region_of(call), (burst, call.at))
+            tokens = min(burst, tokens + (call.at - at) * per_second)
+            buckets[region_of(call)] = (tokens - (tokens >= 1), call.at)
+            return tokens < 1
+
+        throttle = refuse("RequestLimitExceeded", "Request limit exceeded.", 503)
+        self.faults.insert(0, Fault("RunInstances", throttle, None, is_empty))
+
     def identify(self, call: Call) -> str:
         if target := call.headers.get("x-amz-target"):
             return target.rpartition(".")[2]
@@ -135,6 +150,8 @@ class Ec2(Service):
             return answer
         if call.operation == "RunInstances":
             return self._run_instances(call)
+        if (content := self.market.describe(call)) is not None:
+            return _result(call, content)
         if call.operation == "DescribeRegions":
             items = "".join(f"<item><regionName>{name}</regionName></item>" for name in REGIONS)
             return _result(call, f"<regionInfo>{items}</regionInfo>")
@@ -169,6 +186,8 @@ class Ec2(Service):
             return error("InvalidAMIID.NotFound", missing)
         if len(base64.b64decode(given.get("UserData", ""))) > 16384:
             return error("InvalidParameterValue", "User data is limited to 16384 bytes")
+        if code := self.market.objection(given, [i.parameters for i in self.running]):
+            return error(code, "The reservation cannot take this instance.")
         answer = self._forward(call)
         if made := re.search(rb"<instanceId>(i-\w+)", answer.body):
             self._tokens[key] = (call, answer)

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -68,6 +69,7 @@ class Service:
         self.lock = lock
         self.log: list[Call] = []
         self.faults: list[Fault] = []
+        self.latency_s = 0.0  # in real time, half before a call takes effect and half after
         self._tick = tick
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -108,7 +110,9 @@ class Service:
             self.log.append(call)
             fault = self._take_fault(call)
         call.faulted = fault is not None
+        time.sleep(self.latency_s / 2)
         call.answer = fault.effect(call, proceed) if fault else proceed()
+        time.sleep(self.latency_s / 2)
         return call.answer
 
     def _take_fault(self, call: Call) -> Fault | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from provisioner.context import Context
+from provisioner.costs import ask_prices
 from provisioner.ending import terminate
 from provisioner.errors import ProvisionerError
 from provisioner.model import Failure, Machine, Place, State
@@ -91,6 +92,9 @@ class Sweep:
         findings.failures.update({m.id: Failure(m, "there was no answer in time") for m in doomed})
         failed = {} if self._dry_run else terminate(self._context, doomed)
         findings.failures.update(failed)
+        if not self._dry_run:
+            seen = list(findings.seen.values())
+            ask_prices(self._context, [m for m in seen if m.place == place and self.selects(m)])
         for machine in doomed:
             if machine.id not in failed:
                 findings.ended[machine.id] = machine

@@ -32,6 +32,8 @@ def questions(call, sandbox):
         quota = "{ServiceCode}/{QuotaCode}".format(**json.loads(call.body))
         arn = f"arn:aws:servicequotas:{region}:{ACCOUNT}:{quota}"
         yield Question("servicequotas:GetServiceQuota", arn)
+    elif call.operation == "GetProducts":
+        yield Question("pricing:GetProducts", "*")
     elif call.operation.startswith("Describe"):
         yield Question(f"ec2:{call.operation}", "*")
     else:
@@ -63,6 +65,8 @@ def launch_questions(given, region):
         *tagged,
     }:
         yield Question("ec2:RunInstances", ec2_arn(f"{kind}/x", region), tagged.get(kind, {}))
+    if any(key.endswith("CapacityReservationId") for key in given):
+        yield Question("ec2:RunInstances", ec2_arn("capacity-reservation/x", region))
     if given["ImageId"].startswith("resolve:ssm:"):
         yield parameter_question(given["ImageId"].removeprefix("resolve:ssm:"), region)
     if profile := given.get("IamInstanceProfile.Name"):  # taken to hold the role of that name

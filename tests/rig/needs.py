@@ -38,3 +38,8 @@ def loopback_only():
 def real_root():
     if os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2] == "1":
         pytest.skip("needs root, to switch to user 1001; run scripts/test as root")
+
+
+def system_python():
+    if not Path("/usr/bin/python3").exists():
+        pytest.skip("needs a Python that user 1001 can run; run scripts/test as root")

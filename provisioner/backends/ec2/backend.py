@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from provisioner.backends.ec2 import lookups, parameters, refusals, tags
+from provisioner.backends.ec2 import images, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
-from provisioner.backends.ec2.checks import Checker
 from provisioner.backends.ec2.instances import read_machine
+from provisioner.backends.ec2.offers import Offering
+from provisioner.backends.ec2.prices import Prices
 from provisioner.clock import Clock
 from provisioner.errors import ProvisionerError, Transient
 from provisioner.lease import FIELDS, MANUAL, Run
@@ -24,6 +24,7 @@ from provisioner.model import (
     Offer,
     Payload,
     Place,
+    Rate,
     Refusal,
     Source,
 )
@@ -51,11 +52,14 @@ class _NotYetKnown(Ec2Error):
 
 
 class Ec2Backend:
+    launch_rate: Rate | None = Rate(5, 2)
+
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:
         self._api = Ec2Api(settings, clock)
         self._clock = clock
         self._log = log
-        self._images: dict[Source, ImageTypeDef] = {}
+        self._prices = Prices(self._api, clock)
+        self._images: dict[Source, Mapping[str, ImageTypeDef]] = {}
 
     def validate(self, source: Source, script: str) -> None:
         tags.validate_tags(source)
@@ -63,19 +67,21 @@ class Ec2Backend:
 
     def offers(self, source: Source) -> Sequence[Offer]:
         assert isinstance(source, Ec2Source)
-        # These only refine a launch. If one is really missing, the launch says so.
-        image: ImageTypeDef = {}
-        zones: dict[str, str] = {}
-        with suppress(ProvisionerError):
-            image = lookups.image_of(self._api, source)
-        with suppress(ProvisionerError):
-            zones = lookups.zones_of(self._api, source)
-        self._images[source] = image
-        return lookups.offers_of(source, image, zones)
+        menu = Offering(self._api, source, self._clock.now(), self._log.warn).menu()
+        self._images[source] = menu.images
+        if not source.image or images.is_pattern(source.image):
+            for image in filter(None, menu.images.values()):
+                self._log.info(
+                    f"Image in {source.place}: {image['ImageId']} ({image.get('Name')})."
+                )
+        return menu.offers
+
+    def price(self, item: Offer | Machine) -> float:
+        return self._prices.of(item)
 
     def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
         sent = payload()
-        image = self._images[offer.source]
+        image = self._images[offer.source][offer.architecture]
         request = parameters.launch_parameters(offer, image, sent, self._log.warn)
         try:
             reply = self._api.call(
@@ -144,7 +150,9 @@ class Ec2Backend:
     def check(
         self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
     ) -> list[Check]:
-        return Checker(self._api, place, lambda: self.find(place)).run(wanted, sample)
+        from provisioner.backends.ec2.checks import Checker  # start has no time for it
+
+        return Checker(self._api, self._clock, place, lambda: self.find(place)).run(wanted, sample)
 
     def all_places(self, near: Place) -> list[Place]:
         reply = self._api.call(near.name, lambda ec2: ec2.describe_regions())

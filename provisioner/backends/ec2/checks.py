@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from provisioner.backends.ec2 import instance_types, lookups
+from provisioner.backends.ec2 import images, instance_types, lookups
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
+from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.parameters import launch_parameters
 from provisioner.backends.ec2.refusals import refusal_for
-from provisioner.errors import ProvisionerError, Transient
+from provisioner.clock import Clock
+from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
 from provisioner.model import Check, Ec2Source, Market, Offer, Payload, Place, Source, Status
 
 if TYPE_CHECKING:
@@ -33,8 +36,11 @@ _TRY_AGAIN = "Check AWS's status and this machine's network, then run again."
 class Checker:
     """A fault that leaves the source some offer is a warning; one that leaves none, a failure."""
 
-    def __init__(self, api: Ec2Api, place: Place, find: Callable[[], Sequence[object]]) -> None:
+    def __init__(
+        self, api: Ec2Api, clock: Clock, place: Place, find: Callable[[], Sequence[object]]
+    ) -> None:
         self._api = api
+        self._clock = clock
         self._region = place.name
         self._find = find
         self._checks: list[Check] = []
@@ -43,7 +49,9 @@ class Checker:
         if self._check_identity():
             self._check_listing()
             if wanted is None:
-                needs = {(group, market): 1 for group in _GPU_GROUPS for market in Market}
+                needs = {
+                    (group, market): 1 for group, market in _QUOTA_CODES if group in _GPU_GROUPS
+                }
                 self._check_quotas(needs)
             for source, count in (wanted or {}).items():
                 assert isinstance(source, Ec2Source)
@@ -90,21 +98,30 @@ class Checker:
             self._add("listing", Status.OK, "stop and reap can find machines")
 
     def _check_source(self, source: Ec2Source, count: int, sample: Payload) -> None:
-        image = self._ask(
-            "image",
-            lambda: lookups.image_of(self._api, source),
-            "Give 'aws-ami' an image of this region that is shared with this account.",
+        def warn(text: str) -> None:
+            self._add("offers", Status.WARNING, text)
+
+        try:
+            menu = Offering(self._api, source, self._clock.now(), warn).menu()
+        except (NoOffers, InputError) as error:
+            cause, _, fix = str(error).rpartition(". ")
+            self._add("offers", Status.FAILED, cause, fix)
+            return
+        offers = menu.offers
+        source = replace(source, types=tuple(dict.fromkeys(o.machine_type for o in offers)))
+        types = self._ask(
+            "instance types",
+            lambda: lookups.describe_types(self._api, self._region, source.types),
+            _TRY_AGAIN,
         )
-        types = self._ask("instance types", lambda: self._describe_types(source), _TRY_AGAIN)
-        if image:
-            self._check_image(source, image, types or {})
-        zones = self._check_subnets(source)
-        offers = lookups.offers_of(source, image or {}, zones or {})
-        if zones is not None:
+        for architecture in menu.images:
+            own = {o.machine_type for o in offers if o.architecture == architecture}
+            self._check_image(source, architecture, own, types or {})
+        if (zones := self._check_subnets(source)) is not None:
             offers = [offer for offer in offers if offer.subnet in (None, *zones)]
         offers = self._check_offerings(source, offers)
         needs: dict[tuple[str, Market], int] = {}
-        for offer in offers:
+        for offer in (offer for offer in offers if not offer.reservation):
             cores = (
                 (types or {}).get(offer.machine_type, {}).get("VCpuInfo", {}).get("DefaultVCpus")
             )
@@ -112,24 +129,28 @@ class Checker:
             key = (instance_types.quota_group(offer.machine_type), offer.market)
             needs[key] = min(need, needs.get(key, need))
         self._check_quotas(needs)
-        self._check_launches(offers, image or {}, sample)
-
-    def _describe_types(self, source: Ec2Source) -> dict[str, InstanceTypeInfoTypeDef]:
-        def read(ec2: EC2Client) -> dict[str, InstanceTypeInfoTypeDef]:
-            pages = ec2.get_paginator("describe_instance_types").paginate(Filters=[_only(source)])
-            return {item["InstanceType"]: item for page in pages for item in page["InstanceTypes"]}
-
-        return self._api.call(self._region, read, attempts=3)
+        self._check_launches(offers, menu.images, sample)
 
     def _check_image(
-        self, source: Ec2Source, image: ImageTypeDef, types: Mapping[str, InstanceTypeInfoTypeDef]
+        self,
+        source: Ec2Source,
+        for_architecture: str,
+        names: Collection[str],
+        types: Mapping[str, InstanceTypeInfoTypeDef],
     ) -> None:
+        image = self._ask(
+            "image",
+            lambda: images.image_of(self._api, source, for_architecture),
+            "Give 'aws-ami' an image of this region that is shared with this account.",
+        )
+        if image is None:
+            return
         architecture, state = image["Architecture"], image.get("State", "available")
         found = f"{image['ImageId']} is {architecture}"
         misfits = [
             name
             for name, info in types.items()
-            if architecture not in info["ProcessorInfo"]["SupportedArchitectures"]
+            if name in names and architecture not in info["ProcessorInfo"]["SupportedArchitectures"]
         ]
         if state != "available":
             self._add("image", Status.FAILED, f"{found}, and {state}", "Use an available image.")
@@ -138,7 +159,7 @@ class Checker:
         else:
             self._add(
                 "image",
-                _grade(len(misfits), len(source.types)),
+                _grade(len(misfits), len(names)),
                 found + (f", which {', '.join(misfits)} cannot run" if misfits else ""),
                 "Use an image that suits the types, or move them to a 'fallback' item.",
             )
@@ -227,13 +248,14 @@ class Checker:
         return int(reply["Quota"]["Value"]) if reply else None
 
     def _check_launches(
-        self, offers: Sequence[Offer], image: ImageTypeDef, sample: Payload
+        self, offers: Sequence[Offer], found: Mapping[str, ImageTypeDef], sample: Payload
     ) -> None:
         """For each market, the first offer that EC2 would accept."""
         outcomes: dict[Market, tuple[Offer, tuple[str, str] | None]] = {}
         for offer in offers:
             if offer.market not in outcomes or outcomes[offer.market][1]:
-                outcomes[offer.market] = (offer, self._try_launch(offer, image, sample))
+                fault = self._try_launch(offer, found[offer.architecture], sample)
+                outcomes[offer.market] = (offer, fault)
         refused = sum(fault is not None for _, fault in outcomes.values())
         for offer, fault in outcomes.values():
             if fault is None:

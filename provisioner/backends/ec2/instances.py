@@ -21,6 +21,7 @@ _STATES = {
     "shutting-down": State.ENDED,
     "terminated": State.ENDED,
 }
+_MARKETS = {"spot": Market.SPOT, "capacity-block": Market.CAPACITY_BLOCK}
 _ENDINGS = {
     "Client.InstanceInitiatedShutdown": Ending.POWERED_OFF,
     "Server.SpotInstanceTermination": Ending.PREEMPTED,
@@ -40,7 +41,7 @@ def read_machine(instance: InstanceTypeDef, place: Place) -> Machine:
         lease=lease,
         lease_problem="" if lease else why_unreadable(fields),
         machine_type=instance["InstanceType"],
-        market=Market.SPOT if instance.get("InstanceLifecycle") == "spot" else Market.ON_DEMAND,
+        market=_MARKETS.get(instance.get("InstanceLifecycle", ""), Market.ON_DEMAND),
         zone=instance.get("Placement", {}).get("AvailabilityZone") or place.name,
         launched_at=instance["LaunchTime"].timestamp(),
         state_reason=message if message.startswith(code) else f"{code}: {message}".strip(": "),

@@ -1,33 +1,48 @@
-"""A source's image and zones, and the offers that follow from them."""
+"""What EC2 says of types, subnets and reservations."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from provisioner.backends.ec2 import instance_types
-from provisioner.backends.ec2.api import Ec2Api, Ec2Error
-from provisioner.model import Ec2Source, Offer
+from provisioner.backends.ec2.api import Ec2Api
+from provisioner.gpu import Kind
+from provisioner.model import Ec2Source
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import FilterTypeDef, ImageTypeDef
+    from types_boto3_ec2 import EC2Client
+    from types_boto3_ec2.type_defs import (
+        CapacityReservationTypeDef,
+        FilterTypeDef,
+        InstanceTypeInfoTypeDef,
+    )
 
-_BY_PARAMETER = "resolve:ssm:"
-_ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
+# There is no filter on GPUs, and all types together take a dozen pages.
+GPU_FAMILIES = ("g*", "p*")
 
 
-def image_of(api: Ec2Api, source: Ec2Source) -> ImageTypeDef:
-    region, image_id = source.place.name, source.image
-    if image_id.startswith(_BY_PARAMETER):
-        name = image_id.removeprefix(_BY_PARAMETER)
-        found = api.call_service("ssm", region, lambda ssm: ssm.get_parameters(Names=[name]))
-        if not found.get("Parameters"):
-            raise Ec2Error("ParameterNotFound", f"{region} has no parameter {name}.")
-        image_id = found["Parameters"][0]["Value"]
-    images = api.call(region, lambda ec2: ec2.describe_images(ImageIds=[image_id]), attempts=3)
-    if not images["Images"]:
-        raise Ec2Error("InvalidAMIID.NotFound", f"{region} has no image {image_id}.")
-    return images["Images"][0]
+def describe_types(
+    api: Ec2Api, region: str, names: Sequence[str]
+) -> dict[str, InstanceTypeInfoTypeDef]:
+    def read(ec2: EC2Client) -> dict[str, InstanceTypeInfoTypeDef]:
+        pages = ec2.get_paginator("describe_instance_types").paginate(
+            Filters=[{"Name": "instance-type", "Values": names}], PaginationConfig={"PageSize": 100}
+        )
+        return {item["InstanceType"]: item for page in pages for item in page["InstanceTypes"]}
+
+    return api.call(region, read, attempts=3)
+
+
+def kind_of(info: InstanceTypeInfoTypeDef) -> Kind:
+    gpu = (info.get("GpuInfo", {}).get("Gpus") or [{}])[0]
+    return Kind(
+        name=info["InstanceType"],
+        vcpus=info.get("VCpuInfo", {}).get("DefaultVCpus", 0),
+        memory_mib=info.get("MemoryInfo", {}).get("SizeInMiB", 0),
+        model=gpu.get("Name", ""),
+        gpus=gpu.get("Count", 0) if gpu.get("GpuPartitionSize", 1) >= 1 else 0,
+        gpu_memory_gb=gpu.get("MemoryInfo", {}).get("SizeInMiB", 0) / 1024,
+    )
 
 
 def zones_of(api: Ec2Api, source: Ec2Source) -> dict[str, str]:
@@ -41,18 +56,8 @@ def zones_of(api: Ec2Api, source: Ec2Source) -> dict[str, str]:
     return {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in reply["Subnets"]}
 
 
-def offers_of(source: Ec2Source, image: ImageTypeDef, zones: Mapping[str, str]) -> list[Offer]:
-    architecture = _ARCHITECTURES.get(image.get("Architecture", ""))
-    return [
-        Offer(
-            source=source,
-            machine_type=machine_type,
-            market=market,
-            architecture=architecture or instance_types.architecture(machine_type),
-            zone=zones.get(subnet or ""),
-            subnet=subnet,
-        )
-        for market in source.markets
-        for machine_type in source.types
-        for subnet in source.subnets or (None,)
-    ]
+def reservation(api: Ec2Api, region: str, name: str) -> CapacityReservationTypeDef | None:
+    reply = api.call(
+        region, lambda ec2: ec2.describe_capacity_reservations(CapacityReservationIds=[name])
+    )
+    return next(iter(reply.get("CapacityReservations", [])), None)

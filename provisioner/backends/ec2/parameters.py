@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
+from provisioner.backends.ec2 import images
 from provisioner.backends.ec2.tags import tags_for
 from provisioner.errors import InputError
 from provisioner.model import Ec2Source, Market, Offer, Payload
@@ -14,6 +15,7 @@ from provisioner.model import Ec2Source, Market, Offer, Payload
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
         BlockDeviceMappingTypeDef,
+        CapacityReservationTargetTypeDef,
         EbsBlockDeviceTypeDef,
         ImageTypeDef,
         RunInstancesRequestTypeDef,
@@ -47,7 +49,7 @@ def launch_parameters(
         {"Key": key, "Value": value} for key, value in tags_for(source, payload.lease).items()
     ]
     parameters: RunInstancesRequestTypeDef = {
-        "ImageId": image.get("ImageId", source.image),
+        "ImageId": image.get("ImageId") or images.reference(source, offer.architecture),
         "InstanceType": offer.machine_type,  # type: ignore[typeddict-item]  # stubs lag new types
         "MinCount": 1,
         "MaxCount": 1,
@@ -83,6 +85,16 @@ def launch_parameters(
                 "InstanceInterruptionBehavior": "terminate",
             },
         }
+        if source.max_hourly_price is not None:  # EC2 may choose a dearer zone than was priced
+            options = parameters["InstanceMarketOptions"]["SpotOptions"]
+            options["MaxPrice"] = f"{source.max_hourly_price:.4f}"
+    if offer.reservation:
+        target: CapacityReservationTargetTypeDef = {"CapacityReservationId": offer.reservation}
+        parameters["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
+        if offer.zone and not offer.subnet:
+            parameters["Placement"] = {"AvailabilityZone": offer.zone}
+    if offer.market is Market.CAPACITY_BLOCK:
+        parameters["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
     return parameters
 
 

@@ -1,6 +1,8 @@
 """What each of EC2's refusals rules out, and what the user can do about it."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from provisioner.backends.ec2 import instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
@@ -16,11 +18,12 @@ _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
         ("source",),
         "Give 'aws-ami' an image that exists in this region and is shared with this account.",
     ),
-    "SsmInvalidParameter": (("source",), "Check the parameter's name in 'aws-ami'."),
-    "SsmAccessDenied": (("source",), "Allow ssm:GetParameters for the parameter in 'aws-ami'."),
+    "SsmInvalidParameter": (("source",), "Give 'aws-ami' an image, or a parameter that exists."),
+    "SsmAccessDenied": (("source",), "Allow ssm:GetParameters for the image's parameter."),
     "InvalidGroup": (("source",), "Give 'aws-security-group' groups of the subnet's VPC."),
     "InvalidBlockDeviceMapping": (("source",), "Check the device and size in 'aws-disk'."),
     "VPCIdNotSpecified": (("source",), "The region has no default VPC: set 'aws-subnet'."),
+    "MissingInput": (("source", "zone"), "The default VPC has no subnet there: set 'aws-subnet'."),
     "PendingVerification": ((), "Wait for AWS's e-mail that confirms this region."),
     "OptInRequired": (("source",), "Enable the region, or accept the image's Marketplace terms."),
     "AuthFailure": (("source",), CREDENTIALS_REMEDY),
@@ -36,7 +39,7 @@ _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
     ),
 }
 _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
-    **dict.fromkeys(SHORTAGES, (("zone", "machine_type", "market"), _MORE_CHOICE)),
+    **dict.fromkeys(SHORTAGES, (("zone", "machine_type", "market", "reservation"), _MORE_CHOICE)),
     "InsufficientFreeAddressesInSubnet": (("subnet",), "Add another subnet to 'aws-subnet'."),
     "VolumeLimitExceeded": ((), "Delete unused EBS volumes, or raise the region's storage quota."),
 }
@@ -48,11 +51,24 @@ def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
             reason=f"{code}: {detail}" if detail else code,
             remedy=remedy,
             permanent=permanent,
+            brief=code if code in (*SHORTAGES, *_QUOTAS, "Unsupported") else "",
             rules_out=lambda other: other.place.backend == EC2 and rules_out(other),
         )
 
     if code in _QUOTAS:
-        return refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), False)
+        vcpus = instance_types.size(offer.machine_type) or 0
+        # A quota that is only used up may free itself. One below a single machine will not.
+        limit = re.search(r"vCPU limit of ([0-9]+)", detail)
+        too_low = limit is not None and int(limit[1]) < max(1, vcpus)
+        quota = refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), too_low)
+        return replace(quota, vcpus=vcpus)
+    if offer.reservation and "reservation" in f"{code} {detail}".lower():
+        # A full one may empty, and a block that is yet to begin will.
+        return refusal(
+            _sharing(offer, "reservation"),
+            f"Check that {offer.reservation} is active and has a free instance.",
+            False,
+        )
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
         return refusal(
             lambda other: other.market is Market.SPOT,
@@ -102,7 +118,8 @@ def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
 
 def _same_quota(offer: Offer, other: Offer) -> bool:
     group, size = instance_types.quota_group, instance_types.size
-    if not _sharing(offer, "market")(other) or group(other.machine_type) != group(
+    # A reservation has taken its share of the quota already.
+    if not _sharing(offer, "market", "reservation")(other) or group(other.machine_type) != group(
         offer.machine_type
     ):
         return False
@@ -114,7 +131,9 @@ def _same_quota(offer: Offer, other: Offer) -> bool:
 
 def _quota_remedy(offer: Offer) -> str:
     group = instance_types.quota_group(offer.machine_type)
+    spot = offer.market is Market.SPOT
+    name = f"All {group} Spot Instance Requests" if spot else f"Running On-Demand {group} instances"
     return (
-        f"Raise the {offer.market.value} vCPU quota for {group} instances in {offer.place} "
-        "(Service Quotas > Amazon EC2); a new account's GPU quota is 0."
+        f'Raise the vCPU quota "{name}" in {offer.place} (Service Quotas > Amazon EC2); a new '
+        "account's GPU quota is 0."
     )

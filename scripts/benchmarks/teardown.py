@@ -1,7 +1,6 @@
-"""The targets of docs/performance.md. The product runs in a process of its own."""
+"""Cancelling a start, and reaping at scale."""
 
 import json
-import os
 import re
 import signal
 import subprocess
@@ -9,15 +8,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
+from benchmarks.common import ACTION, IMAGE, Figure, step_environ
 from provisioner.backends.ec2.tags import PREFIX
 from provisioner.lease import Lease, Run
 from provisioner.sandbox import Boot, Sandbox, ec2, github_state
 from provisioner.sandbox.service import Answer, Call
 
-IMAGE = "ami-0123456789abcdef0"
 MACHINES, RUNS, RUNNERS = 2000, 100, 5000
 # On a fake clock, since GitHub's limits spread 2,000 removals over a quarter of an hour. The
 # clock is defined here because importing the sandbox's would load moto into what is measured.
@@ -39,18 +37,6 @@ except ProvisionerError as error:
     print(error)
 print(open("/proc/self/status").read())
 """
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    most: float
-    least: float = 0
-
-
-def step_environ(sandbox: Sandbox, **inputs: str) -> dict[str, str]:
-    return os.environ | {"PROVISIONER_INPUTS": json.dumps(sandbox.secrets | inputs)}
 
 
 def populate(sandbox: Sandbox) -> list[str]:
@@ -111,7 +97,12 @@ def reap_at_scale() -> Iterator[Figure]:
         yield Figure("reap: peak memory, MB", round(int(peak) * 1024 / 1e6), 200)
 
 
-def cancel(github_hangs: bool) -> Iterator[Figure]:
+def cancel() -> Iterator[Figure]:
+    yield from _cancel(github_hangs=False)
+    yield from _cancel(github_hangs=True)
+
+
+def _cancel(github_hangs: bool) -> Iterator[Figure]:
     polled, done = threading.Event(), threading.Event()
 
     def note(call: Call, proceed: Callable[[], Answer]) -> Answer:
@@ -129,8 +120,7 @@ def cancel(github_hangs: bool) -> Iterator[Figure]:
             sandbox.github.fault("delete_runner", hang, times=None)
         listed = json.dumps({"aws-type": "g5.xlarge", "aws-ami": IMAGE, "count": 8})
         environ = step_environ(sandbox, mode="start", **{"runs-on-list": listed})
-        command = [sys.executable, "-m", "provisioner", "action"]
-        with subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(ACTION, env=environ, stdout=subprocess.DEVNULL) as process:
             polled.wait(60)
             began = time.monotonic()
             process.send_signal(signal.SIGINT)
@@ -140,18 +130,3 @@ def cancel(github_hangs: bool) -> Iterator[Figure]:
         ended = len(sandbox.ec2.instances) - len(sandbox.ec2.running)
         yield Figure(f"{name}: machines ended", ended, 8, 8)
         yield Figure(f"{name}: seconds from SIGINT to exit", took, 7)
-
-
-def main() -> int:
-    missed = 0
-    for figures in (cancel(github_hangs=False), cancel(github_hangs=True), reap_at_scale()):
-        for figure in figures:
-            met = figure.least <= figure.value <= figure.most
-            missed += not met
-            target = f"{'' if figure.least == figure.most else 'at most '}{figure.most:g}"
-            print(f"{'ok' if met else 'MISSED':7}{figure.name}: {figure.value:g} ({target})")
-    return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

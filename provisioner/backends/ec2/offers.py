@@ -1,0 +1,169 @@
+"""A source's offers, in order: its reservations, then by market, type and subnet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from provisioner.backends.ec2 import images, instance_types, lookups
+from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.errors import NoOffers, ProvisionerError, Transient
+from provisioner.gpu import check_fit, smallest_fitting
+from provisioner.model import Ec2Source, Market, Offer
+from provisioner.threads import spawn
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import CapacityReservationTypeDef, ImageTypeDef
+
+_OVER = ("expired", "cancelled", "cancelling", "failed", "payment-failed", "unsupported")
+# EC2 ends a Capacity Block's instances this long before the block.
+_BLOCK_CLOSING_S = 1800
+
+
+@dataclass(frozen=True)
+class Menu:
+    offers: list[Offer]
+    images: Mapping[str, ImageTypeDef]  # by the offers' architecture; empty if unreadable
+
+
+class Offering:
+    def __init__(
+        self, api: Ec2Api, source: Ec2Source, now: float, warn: Callable[[str], None]
+    ) -> None:
+        self._api = api
+        self._source = source
+        self._region = source.place.name
+        self._now = now
+        self._warn = warn
+        self._lacks: list[NoOffers] = []
+
+    def menu(self) -> Menu:
+        source = self._source
+        reading_zones = spawn(self._zones)
+        reservations = list(filter(None, map(self._reservation, source.reservations)))
+        types = self.types([item["InstanceType"] for item in reservations])
+        found = self._images([*types, *(item["InstanceType"] for item in reservations)])
+        zones = reading_zones.result()
+        offers = [offer for item in reservations for offer in self._in_reservation(item, zones)]
+        offers += [
+            self._offer(name, market, zones.get(subnet or ""), subnet)
+            for market in source.markets
+            for name in types
+            for subnet in source.subnets or (None,)
+        ]
+        offers = [
+            replace(offer, architecture=_architecture(image, offer.architecture))
+            for offer in offers
+            if (image := found.get(offer.architecture)) is not None
+        ]
+        if not offers:
+            raise self._lacks[0]
+        for lack in self._lacks:
+            self._warn(str(lack))
+        return Menu(offers, {_architecture(image, key): image for key, image in found.items()})
+
+    def types(self, reserved: Sequence[str] = ()) -> Sequence[str]:
+        """Those that were named, or else those that have the GPU."""
+        gpu, named = self._source.gpu, self._source.types
+        if gpu is None:
+            return named
+        try:
+            asked = [*(named or lookups.GPU_FAMILIES), *reserved]
+            described = lookups.describe_types(self._api, self._region, asked)
+        except ProvisionerError as error:
+            if not named and not reserved:
+                raise _no_offers(f"The types with {gpu} could not be read.", error) from None
+            self._warn(f"That the types have {gpu} is checked only on the machine. {error}")
+            return named
+        kinds = {name: lookups.kind_of(info) for name, info in described.items()}
+        for key, names in (("aws-type", named), ("aws-capacity-reservation", reserved)):
+            check_fit(gpu, [kinds[name] for name in names if name in kinds], key)
+        return named or [
+            kind.name for kind in smallest_fitting(gpu, [*kinds.values()], self._region, self._warn)
+        ]
+
+    def _offer(self, name: str, market: Market, zone: str | None, subnet: str | None) -> Offer:
+        return Offer(
+            source=self._source,
+            machine_type=name,
+            market=market,
+            architecture=instance_types.architecture(name),
+            zone=zone,
+            subnet=subnet,
+        )
+
+    def _zones(self) -> dict[str, str]:
+        # They only refine a launch. If a subnet is really missing, the launch says so.
+        with suppress(ProvisionerError):
+            return lookups.zones_of(self._api, self._source)
+        return {}
+
+    def _images(self, types: Sequence[str]) -> dict[str, ImageTypeDef]:
+        source = self._source
+        found: dict[str, ImageTypeDef] = {}
+        for architecture in dict.fromkeys(map(instance_types.architecture, types)):
+            try:
+                found[architecture] = images.image_of(self._api, source, architecture)
+            except ProvisionerError as error:
+                if images.is_pattern(source.image):
+                    self._lacks.append(_no_offers("No image was found.", error))
+                else:
+                    found[architecture] = {}  # the launch says what is wrong, if anything is
+        return found
+
+    def _reservation(self, name: str) -> CapacityReservationTypeDef | None:
+        unusable = f"The reservation {name} cannot be used."
+        try:
+            found = lookups.reservation(self._api, self._region, name)
+        except ProvisionerError as error:
+            self._lacks.append(_no_offers(unusable, error))
+            return None
+        if found is None or found["State"] in _OVER:
+            state = found["State"] if found else f"not in {self._region}"
+            self._lacks.append(
+                NoOffers(f"{unusable} It is {state}.", "Correct 'aws-capacity-reservation'.")
+            )
+            return None
+        return found
+
+    def _in_reservation(
+        self, reservation: CapacityReservationTypeDef, zones: Mapping[str, str]
+    ) -> list[Offer]:
+        source, name = self._source, reservation["CapacityReservationId"]
+        zone, market = reservation["AvailabilityZone"], Market.ON_DEMAND
+        if reservation.get("ReservationType") == "capacity-block":
+            market, end = Market.CAPACITY_BLOCK, reservation.get("EndDate")
+            if end and end.timestamp() - _BLOCK_CLOSING_S < self._now + source.limits.lifetime_s:
+                self._warn(
+                    f"The Capacity Block {name} ends at {end:%Y-%m-%d %H:%M %Z}, and EC2 ends its "
+                    "machines 30 minutes earlier, which is within 'max-lifetime'."
+                )
+        subnets = [subnet for subnet in source.subnets if zones.get(subnet, zone) == zone]
+        if source.subnets and not subnets:
+            self._lacks.append(
+                NoOffers(
+                    f"The reservation {name} is in {zone}.", "Add a subnet there to 'aws-subnet'."
+                )
+            )
+            return []
+        return [
+            replace(
+                self._offer(reservation["InstanceType"], market, zone, subnet), reservation=name
+            )
+            for subnet in subnets or (None,)
+        ]
+
+
+def _architecture(image: ImageTypeDef, otherwise: str) -> str:
+    known = {aws: ours for ours, aws in images.ARCHITECTURES.items()}
+    return known.get(image.get("Architecture", ""), otherwise)
+
+
+def _no_offers(what: str, error: ProvisionerError) -> NoOffers:
+    if isinstance(error, Ec2Error):
+        remedy = error.remedy or "Check the entry against the region."
+        return NoOffers(f"{what} {error.code}: {error.detail}", remedy)
+    passing = isinstance(error, Transient)
+    return NoOffers(f"{what} {error}", "Check AWS's status, then run again.", permanent=not passing)

@@ -1,0 +1,33 @@
+"""Usage: scripts/bench [NAME...]"""
+
+import sys
+
+from benchmarks import install, speed, teardown
+
+BENCHMARKS = {
+    "first-launch": speed.first_launch,
+    "online": speed.online_to_return,
+    "stop": speed.whole_stop,
+    "runners": speed.many_runners,
+    "offers": speed.many_offers,
+    "requests": speed.counted_requests,
+    "points": speed.points,
+    "install": install.cold_install,
+    "cancel": teardown.cancel,
+    "reap": teardown.reap_at_scale,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names).difference(BENCHMARKS):
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Give any of: {', '.join(BENCHMARKS)}.")
+    missed = 0
+    for name in names or BENCHMARKS:
+        for figure in BENCHMARKS[name]():
+            missed += not figure.met
+            print(figure, flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,34 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+from provisioner.sandbox import Sandbox
+
+IMAGE = "ami-0123456789abcdef0"
+ACTION = [sys.executable, "-m", "provisioner", "action"]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    most: float
+    least: float = 0
+    detail: str = ""
+
+    @property
+    def met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        target = f"{'' if self.least == self.most else 'at most '}{self.most:g}"
+        verdict = "ok" if self.met else "MISSED"
+        return f"{verdict:7}{self.name}: {round(self.value, 2):g} ({target}) {self.detail}".rstrip()
+
+
+def step_environ(sandbox: Sandbox, **inputs: str) -> dict[str, str]:
+    given = {"PROVISIONER_INPUTS": json.dumps(sandbox.secrets | inputs)}
+    return os.environ | given | {"GITHUB_STEP_SUMMARY": os.devnull}
