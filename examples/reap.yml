@@ -14,7 +14,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 14
     permissions:
-      actions: read # to see which runs are over
+      actions: write # read shows which runs are over; only rescue needs write
       contents: read
       id-token: write # for the role of iam/github-oidc-role.yml
     steps:
@@ -28,4 +28,5 @@ jobs:
         with:
           mode: reap
           aws-region: all
+          rescue: true
           github-token: ${{ secrets.RUNNER_PAT }}

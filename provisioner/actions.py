@@ -1,34 +1,49 @@
-"""The door from GitHub Actions: inputs from the environment, outputs to its file."""
+"""The door from GitHub Actions: inputs from the environment, outputs to its file.
+
+Each mode imports its own policy, so that a step loads no more than it runs.
+"""
 
 import json
+import os
 import secrets
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from provisioner.doctor import examine
-from provisioner.errors import InputError, ProvisionerError
+from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.evidence import keeping_evidence
 from provisioner.inputs import selectors
 from provisioner.inputs.fields import Fields, Form
 from provisioner.inputs.status import read_status
 from provisioner.interrupt import GRACE_S
-from provisioner.launch import plan, start
+from provisioner.log import Log
 from provisioner.modes import (
     Process,
     connect,
     fail_on,
     is_dry_run,
     prepare_doctor,
+    prepare_reap,
     prepare_start,
     prepare_stop,
-    run_reap,
 )
 from provisioner.remedy import stop_command
 from provisioner.report import checks_text, failed_checks, machine_outputs, plan_text
 from provisioner.selection import Rest
-from provisioner.teardown import stop
 from provisioner.threads import spawn
+
+
+def run_step() -> int:
+    """Returns the exit status."""
+    process = Process(environ=os.environ, log=Log(sys.stdout, annotate=True))
+    with process.interrupt.listening():
+        try:
+            run_action(process)
+        except Exception as error:
+            process.log.error(explain(error))
+            return exit_status(error)
+    return 0
 
 
 def run_action(process: Process) -> None:
@@ -41,6 +56,8 @@ def run_action(process: Process) -> None:
 
 
 def _start(inputs: Fields, process: Process) -> None:
+    from provisioner.launch import plan, start
+
     dry_run = is_dry_run(inputs)
     context, order = prepare_start(inputs, process)
     requests = order.requests
@@ -60,7 +77,9 @@ def _start(inputs: Fields, process: Process) -> None:
 
 
 def _reap(inputs: Fields, process: Process) -> None:
-    fail_on(run_reap(inputs, process).problems)
+    from provisioner.reaper import reap
+
+    fail_on(reap(*prepare_reap(inputs, process)).problems)
 
 
 def _status(inputs: Fields, process: Process) -> None:
@@ -79,12 +98,16 @@ def _status(inputs: Fields, process: Process) -> None:
 
 
 def _doctor(inputs: Fields, process: Process) -> None:
+    from provisioner.doctor import examine
+
     checks = examine(*prepare_doctor(inputs, process))
     process.log.info(checks_text(checks))
     fail_on(failed_checks(checks))
 
 
 def _stop(inputs: Fields, process: Process) -> None:
+    from provisioner.teardown import stop
+
     dry_run = is_dry_run(inputs)
     try:
         prepared = prepare_stop(inputs, process)

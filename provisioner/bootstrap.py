@@ -7,37 +7,52 @@ can be imported. It uses the standard library only.
 import hashlib
 import importlib.util
 import os
+import re
 import runpy
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.machinery import FileFinder, SourceFileLoader
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 LOCK = PACKAGE / "requirements" / "action.txt"
+_PARTS = 2
 
 
 class SetupError(Exception):
     pass
 
 
-def dependencies(temp: Path) -> Path:
+def dependencies(temp: Path) -> list[Path]:
     """Installed once for each job, lock and interpreter."""
-    key = hashlib.sha256(LOCK.read_bytes() + sys.version.encode()).hexdigest()[:16]
-    target = temp / f"provisioner-{key}"
-    if target.is_dir():
-        return target
-    # Renamed when complete, so that an interrupted install is never taken for a finished one.
-    with tempfile.TemporaryDirectory(dir=temp) as scratch:
-        staging = Path(scratch, "site")
-        options = ["--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile"]
-        options += ["--disable-pip-version-check", "--no-input", "--quiet"]
+    lock = LOCK.read_text()
+    target = temp / f"provisioner-{hashlib.sha256((lock + sys.version).encode()).hexdigest()[:16]}"
+    if not target.is_dir():
+        # Renamed when complete, so that an interrupted install is never taken for a finished one.
+        with tempfile.TemporaryDirectory(dir=temp) as scratch:
+            staging = Path(scratch, "site")
+            staging.mkdir()
+            _install(re.findall(r"^[a-z](?:.*\\\n)*.*\n", lock, re.MULTILINE), staging)
+            with suppress(OSError):  # another step may have finished first
+                staging.rename(target)
+    return [target / str(part) for part in range(_PARTS)]
+
+
+def _install(pins: list[str], staging: Path) -> None:
+    """pip asks its index about one package at a time, so several share the lock."""
+    command = [*_pip(), "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
+    command += ["--no-compile", "--disable-pip-version-check", "--no-input", "--quiet"]
+
+    def install(part: int) -> None:
+        (staging / f"{part}.txt").write_text("".join(pins[part::_PARTS]))
         result = subprocess.run(
-            [*_pip(), "install", *options, "--target", str(staging), "-r", str(LOCK)],
+            [*command, "--target", str(part), "-r", f"{part}.txt"],
             env={name: value for name, value in os.environ.items() if name != "PROVISIONER_INPUTS"},
-            cwd=scratch,
+            cwd=staging,
             capture_output=True,
             text=True,
             errors="replace",
@@ -46,9 +61,9 @@ def dependencies(temp: Path) -> Path:
         if result.returncode:
             said = " ".join(result.stderr.split())[-600:]
             raise SetupError(f"pip failed ({said}). Check that the runner reaches a package index")
-        with suppress(OSError):  # another step may have finished first
-            staging.rename(target)
-    return target
+
+    with ThreadPoolExecutor(_PARTS) as pool:
+        list(pool.map(install, range(_PARTS)))
 
 
 def _pip() -> list[str]:
@@ -64,9 +79,24 @@ def _pip() -> list[str]:
     raise SetupError(f"{sys.executable} has no pip. Install it, or run actions/setup-python first")
 
 
+class _Untraced(SourceFileLoader):
+    """Writes no bytecode, to keep the checkout clean."""
+
+    def set_data(self, *details: object, **options: object) -> None:
+        pass
+
+
+def _finder(folder: str) -> FileFinder:
+    if not Path(folder).is_relative_to(PACKAGE):
+        raise ImportError
+    return FileFinder(folder, (_Untraced, [".py"]))
+
+
 def load_package() -> None:
     """By location: the folder above it may be the workspace, which must stay off the path."""
-    spec = importlib.util.spec_from_file_location("provisioner", PACKAGE / "__init__.py")
+    sys.path_hooks.insert(0, _finder)
+    loader = _Untraced("provisioner", str(PACKAGE / "__init__.py"))
+    spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
     assert spec is not None
     assert spec.loader is not None
     sys.modules["provisioner"] = importlib.util.module_from_spec(spec)
@@ -76,13 +106,12 @@ def load_package() -> None:
 def main() -> None:
     try:
         temp = Path(os.environ.get("RUNNER_TEMP") or tempfile.mkdtemp()).resolve()
-        site = dependencies(temp)
+        sites = dependencies(temp)
     except (SetupError, OSError) as error:
         message = str(error).replace("%", "%25").replace("##[", "## [")
         print(f"::error::provisioner could not install its dependencies: {message}.")
         sys.exit(1)
-    sys.path.append(str(site))
-    sys.pycache_prefix = str(site / "bytecode")  # keeps the checkout clean
+    sys.path += map(str, sites)
     load_package()
     runpy.run_module("provisioner", run_name="__main__")
 

@@ -41,6 +41,10 @@ class NoAnswer(Transient):
     """The call may or may not have taken effect."""
 
 
+def exit_status(error: BaseException) -> int:
+    return error.exit_status if isinstance(error, ProvisionerError) else 1
+
+
 def explain(error: BaseException) -> str:
     """Any error as a message, since users are never shown a traceback."""
     if isinstance(error, ProvisionerError):

@@ -23,8 +23,7 @@ from provisioner.interrupt import Interrupt
 from provisioner.journal import Journal
 from provisioner.log import Log
 from provisioner.model import Area, Order, Request
-from provisioner.reaper import Reaped, reap
-from provisioner.selection import Selection
+from provisioner.selection import Reaping, Selection
 
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -70,9 +69,10 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
     return context, read_area(inputs, region), order.requests
 
 
-def run_reap(inputs: Fields, process: Process) -> Reaped:
-    return reap(
-        *prepare_survey(inputs, process),
+def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, Reaping]:
+    context, area = prepare_survey(inputs, process)
+    return context, Reaping(
+        area=area,
         all_repositories=spans_repositories(inputs),
         dry_run=is_dry_run(inputs),
         rescue=inputs.flag("rescue", False),

@@ -1,15 +1,20 @@
 """Results in the forms that people, workflows and scripts read."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from provisioner.clock import spell_duration
 from provisioner.journal import Account
-from provisioner.launch import Started
 from provisioner.model import Check, Machine, Offer, Request, Status
-from provisioner.reaper import Queued, Verdict
 from provisioner.tables import aligned
+
+if TYPE_CHECKING:
+    from provisioner.launch import Started
+    from provisioner.reaper import Queued, Verdict
 
 Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")

@@ -1,4 +1,4 @@
-"""Which machines a stop is asked to end, and where to look."""
+"""Which machines a stop or a reap is asked to end, and where to look."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,3 +45,12 @@ class Selection:
     def covers(self, machine: Machine) -> bool:
         unseen = self.approved is not None and machine.id not in self.approved
         return not unseen and (self.names(machine) or self.rest is not Rest.LEAVE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reaping:
+    area: Area
+    all_repositories: bool = False
+    dry_run: bool = False
+    rescue: bool = False
+    labels: frozenset[str] = frozenset()  # a job queued for one is ours, with no other sign of it

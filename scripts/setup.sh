@@ -40,6 +40,9 @@ use_venv() {
     echo "$stamp" >"$venv/stamp"
   fi
   export PATH=$venv/bin:$PATH
+  # Tests and benchmarks start many processes, and each would compile boto3 anew.
+  export PYTHONPYCACHEPREFIX=$PWD/.cache/bytecode
+  unset PYTHONDONTWRITEBYTECODE
 }
 
 # Debian and Ubuntu ship Python without ensurepip, which venv needs.

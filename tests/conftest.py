@@ -1,8 +1,6 @@
 import os
-from functools import cache
 
 import pytest
-from botocore.loaders import JSONFileLoader
 from hypothesis import settings
 
 from provisioner.sandbox import FakeClock, Sandbox
@@ -13,10 +11,6 @@ from tests.rig.vm import Vm
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-
-
-# Each start or stop makes a boto3 session, which would parse EC2's large model again.
-JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
 
 
 @pytest.hookimpl(wrapper=True)

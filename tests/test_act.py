@@ -1,6 +1,8 @@
 """Whole workflows through the real action.yml, run by act against the sandbox."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.clock import SystemClock
+from provisioner.inputs.fields import Fields
+from provisioner.inputs.order import read_order
+from provisioner.lease import Run
 from tests.rig import needs
 from tests.rig.steps import AMI, REAL_LIST, leftovers, tried
 
@@ -18,6 +24,16 @@ SECRETS = {
     name: f"${{{{ secrets.{name} }}}}"
     for name in ("GH_PERSONAL_ACCESS_TOKEN", "AWS_ACCESS_KEY", "AWS_SECRET_KEY")
 }
+# Stands in for the OIDC login, by leaving what that leaves.
+LOGIN = """
+name: login
+inputs: {role-to-assume: {}, aws-region: {}}
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: printf '%s=sandbox-key\\n' AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY >>"$GITHUB_ENV"
+"""
 
 
 @pytest.fixture
@@ -32,7 +48,7 @@ def act(sandbox, tmp_path):
     repository, home = tmp_path / "repository", tmp_path / "home"
     home.mkdir()
 
-    def act(workflow, label, *, package_at="provisioner"):
+    def act(workflow, *labels, package_at="provisioner", event="push", payload=None):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(needs.ROOT / "provisioner", repository / package_at, ignore=ignored)
         if package_at != "provisioner":
@@ -40,12 +56,19 @@ def act(sandbox, tmp_path):
         for name in ("boto3", "json", "pip", "sitecustomize"):
             (repository / f"{name}.py").write_text("raise SystemExit('imported the workspace')")
         (repository / "workflow.yml").write_text(workflow)
-        (home / "nvidia-smi").write_text("#!/bin/sh\necho the job ran\n")
-        (home / "nvidia-smi").chmod(0o755)
+        (home / "event.json").write_text(json.dumps(payload or {}))
+        for fake in (home / "nvidia-smi", home / "docker", repository / "run-tests.sh"):
+            fake.write_text('#!/bin/sh\necho the job ran "$@"\n')
+            fake.chmod(0o755)
+        (home / "login").mkdir()
+        (home / "login/action.yml").write_text(LOGIN)
         secrets = sandbox.secrets | {"RUNNER_PAT": sandbox.github.token}
         secrets["GITHUB_TOKEN"] = secrets.pop("workflow-token")
-        command = [program, "push", "-W", "workflow.yml", "--no-cache-server"]
-        command += ["-P", "ubuntu-latest=-self-hosted", "-P", f"{label}=-self-hosted"]
+        command = [program, event, "-W", "workflow.yml", "-e", home / "event.json"]
+        command += [f"--platform={label}=-self-hosted" for label in ("ubuntu-latest", *labels)]
+        command += ["--no-cache-server", "--concurrent-jobs=1"]
+        for action in set(re.findall(r"uses: (aws-actions/\S+)", workflow)):
+            command.append(f"--local-repository={action}={home}/login")
         command += [f"--secret={name}" for name in secrets]
         command += [f"--env={name}={value}" for name, value in (sandbox.environ | pip).items()]
         path = os.pathsep.join([str(home), str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -102,11 +125,53 @@ def test_the_root_action_stops_by_label_after_a_failed_job(act, sandbox):
     assert (len(sandbox.ec2.instances), leftovers(sandbox)) == (1, [])
 
 
+@pytest.fixture
+def default_image(sandbox):
+    sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
+
+
+def example(name):
+    return (needs.ROOT / "examples" / name).read_text()
+
+
+@pytest.mark.usefixtures("default_image")
 def test_the_readmes_workflow_runs(act, sandbox):
     readme = (needs.ROOT / "README.md").read_text()
-    parameter = readme.partition("resolve:ssm:")[2].split()[0]
-    sandbox.ec2.account.parameters["us-east-1", parameter] = AMI
-    result = act(readme.partition("```yaml\n")[2].partition("```")[0], "cuda-123")
+    text = readme.partition("```yaml\n")[2].partition("```")[0]
+    # act must know each label beforehand.
+    result = act(text.replace("gpu: A10G\n", "gpu: A10G\n          label: known\n"), "known")
     assert result.returncode == 0, result.stdout
     assert "| the job ran" in result.stdout
-    assert (tried(sandbox), leftovers(sandbox)) == ([("g5.2xlarge", "spot")], [])
+    assert (tried(sandbox), leftovers(sandbox)) == ([("g5.xlarge", "on-demand")], [])
+
+
+@pytest.mark.usefixtures("default_image")
+def test_the_workflow_run_example_reports_on_the_commit_that_was_built(act, sandbox):
+    built = {"head_sha": "a" * 40, "conclusion": "success"}
+    built["head_repository"] = {"full_name": sandbox.repository}
+    # act can check out only its own commit.
+    text = re.sub(', ref: "[^"]+"', "", example("workflow-run.yml"))
+    result = act(text, "cuda-123-1", event="workflow_run", payload={"workflow_run": built})
+    assert result.returncode == 0, result.stdout
+    assert "| the job ran run --rm --gpus all -u 1001" in result.stdout
+    assert [(sha, s["state"], s["context"]) for sha, s in sandbox.github.statuses] == [
+        ("a" * 40, state, "CUDA end-to-end") for state in ("pending", "success")
+    ]
+    assert (tried(sandbox), leftovers(sandbox)) == ([("g5.xlarge", "spot")], [])
+
+
+@pytest.mark.usefixtures("default_image")
+def test_the_sharded_example_runs_each_row_on_its_own_label(act, sandbox):
+    text = example("shards.yml")
+    parsed = yaml.safe_load(text)
+    inputs = parsed["jobs"]["start"]["steps"][-1]["with"] | {
+        "runs-on-list": parsed["env"]["RUNNERS"]
+    }
+    order = read_order(Fields("Input", inputs), Run("123", 1), "us-east-1", pytest.fail)
+    labels = [request.name for request in order.requests]
+    result = act(text, *labels, event="schedule")
+    assert result.returncode == 0, result.stdout
+    ran = sorted(re.findall(r"\| the job ran (.*)", result.stdout))
+    assert ran == ["cpu 1/1", "default 1/2", "default 2/2", "distributed 1/1"]
+    minted = [json.loads(call.body)["labels"] for call in sandbox.github.calls("mint")]
+    assert (sorted(minted), leftovers(sandbox)) == (sorted([label] for label in labels), [])

@@ -43,8 +43,46 @@ def test_the_reference_names_every_input_key_and_output():
 
 def test_shell_scripts_pass_shellcheck():
     scripts = [path for path in ROOT.glob("scripts/*") if path.is_file() and path.suffix != ".py"]
-    lint("shellcheck", ".ci/run", *scripts, *ROOT.glob("provisioner/boot/*.sh"))
+    lint("shellcheck", ".ci/run", *scripts, *ROOT.glob("provisioner/**/*.sh"))
+    lint("shellcheck", *ROOT.glob("ami/steps/*.sh"))
     lint("shellcheck", "--shell=bash", "-", text=ACTION["runs"]["steps"][0]["run"])
+
+
+def test_the_packer_template_is_well_formed(monkeypatch):
+    monkeypatch.setenv("CHECKPOINT_DISABLE", "1")
+    lint("packer", "fmt", "-check", "-diff", "ami")
+    lint("packer", "validate", "-syntax-only", "ami")
+    template = (ROOT / "ami/runner.pkr.hcl").read_text()
+    for variant in ("nvidia", "rocm"):
+        named = re.findall(r'\$\{path.root\}/(.+)"', template.replace("${var.variant}", variant))
+        assert [(ROOT / "ami" / path).is_file() for path in named] == [True] * 5
+
+
+def test_every_action_in_a_workflow_is_pinned_by_its_hash():
+    used = {name for w in WORKFLOWS for name in re.findall(r" uses: (\S+)", w.read_text())}
+    assert {name for name in used if not re.search("@[0-9a-f]{40}$", name)} == {"./provisioner"}
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text().lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in slugs, (page.name, path, anchor)
+
+
+def test_each_message_in_troubleshooting_is_one_that_the_code_has():
+    source = "".join(
+        p.read_text() for s in ("py", "sh") for p in ROOT.glob(f"provisioner/**/*.{s}")
+    )
+    source = re.sub(r'"\s*\n\s*f?"', "", source)
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    messages = re.findall("`([^`]+)`", " ".join(re.findall(r"^\| ([^|]+) \|", page, re.M)))
+    assert len(messages) > 20
+    assert [message for message in messages if message not in source] == []
 
 
 def test_the_role_template_passes_cfn_lint():

@@ -55,11 +55,11 @@ def test_a_run_is_rescued_once(steps, sandbox, stranded, queue, own_token):
 
 def test_days_later_the_earlier_attempt_shows_that_the_label_is_ours(steps, sandbox, queue):
     ours = "provisioner-123-1-0123abcd"
-    queue("cuda", status="completed", conclusion="failure", runner_name=ours)
+    queue("cuda-123-1", status="completed", conclusion="failure", runner_name=ours)
     now = sandbox.clock.now()
     queue("ubuntu-latest", minutes=1, status="completed", conclusion="cancelled", completed_at=now)
     sandbox.github.runs[123].attempt = 2
-    queue("cuda")
+    queue("cuda-123-2")
     steps.reap(rescue="true")
     assert sandbox.github.runs[123].attempt == 3
 

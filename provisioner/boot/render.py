@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from provisioner.gpu import MEMORY_SHARE, Gpu
 from provisioner.model import Download, Downloads, Source
@@ -88,5 +88,5 @@ def _assignments(values: Mapping[str, str | int]) -> str:
 @cache
 def _static(name: str) -> str:
     """Without comment lines and indentation, since user data is short of room."""
-    lines = map(str.lstrip, files("provisioner.boot").joinpath(name).read_text().splitlines())
+    lines = map(str.lstrip, Path(__file__).with_name(name).read_text().splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))

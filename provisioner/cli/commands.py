@@ -1,15 +1,14 @@
 """The commands and their flags."""
 
 import json
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from provisioner import __version__, launch, modes, report
-from provisioner.actions import run_action
+from provisioner import __version__, launch, modes, reaper, report
+from provisioner.actions import run_step
 from provisioner.cli.invocation import invoked, reporting
 from provisioner.cli.stopping import stop_by_hand
 from provisioner.costs import ask_prices, await_prices
@@ -195,7 +194,7 @@ def reap(**options: Any) -> None:
     """
     with invoked(options) as call:
         with call.working():
-            reaped = modes.run_reap(call.inputs, call.process)
+            reaped = reaper.reap(*modes.prepare_reap(call.inputs, call.process))
         verdicts = list(map(report.describe_verdict, reaped.verdicts))
         queued = list(map(report.describe_queued, reaped.queued))
         call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})
@@ -229,9 +228,7 @@ def action() -> None:
     Examples:
       PROVISIONER_INPUTS='{"mode": "reap", "dry-run": "true"}' provisioner action
     """
-    process = modes.Process(environ=os.environ, log=Log(sys.stdout, annotate=True))
-    with process.interrupt.listening(), reporting(process.log):
-        run_action(process)
+    sys.exit(run_step())
 
 
 @main.command()

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from provisioner.backends import configured_region
-from provisioner.errors import InputError, ProvisionerError, explain
+from provisioner.errors import InputError, exit_status, explain
 from provisioner.inputs.fields import Fields
 from provisioner.inputs.text import decode
 from provisioner.lease import REPOSITORY
@@ -49,7 +49,7 @@ def reporting(log: Log) -> Iterator[None]:
         raise
     except Exception as error:
         log.error(explain(error))
-        sys.exit(error.exit_status if isinstance(error, ProvisionerError) else 1)
+        sys.exit(exit_status(error))
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
-from provisioner.inputs.text import MAX_BYTES, Tree, is_collection, read_tree
+from provisioner.inputs.text import is_collection, read_tree
+from provisioner.inputs.tree import MAX_BYTES, Tree
 
 Warn = Callable[[str], None]
 

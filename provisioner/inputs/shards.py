@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from provisioner.errors import InputError
 from provisioner.inputs.fields import Fields, Warn, canonical, listed, shown, trim
-from provisioner.inputs.text import Bare, Tree
+from provisioner.inputs.tree import Bare, Tree
 from provisioner.lease import MANUAL, Run, Shard
 from provisioner.model import Order, Request
 

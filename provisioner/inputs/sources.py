@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from provisioner.gpu import Gpu
 from provisioner.inputs import keys
 from provisioner.inputs.fields import Fields, Form, canonical, listed, trim
-from provisioner.inputs.text import Tree
+from provisioner.inputs.tree import Tree
 from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Source
 
 _DISK = Form(

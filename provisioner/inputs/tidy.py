@@ -5,6 +5,8 @@ Only what stands between values changes. Quoted text and the body of a script ar
 
 import re
 
+from provisioner.inputs.tree import MAX_DEPTH, too_deep
+
 _BLANK = r"[ \t\u00a0\u2000-\u200b\u202f\u3000\ufeff]"
 _BLANKS = re.compile(f"{_BLANK}*")
 _NO_WIDTH = re.compile("[\u200b\ufeff]")
@@ -19,19 +21,14 @@ _WORD = re.compile(r"[\w./]+|.")
 _LINE = re.compile(r".*\n?")
 
 
-class TooDeep(Exception):
-    pass
-
-
-def tidy(text: str, *, tab_width: int, deepest: int) -> str:
-    return _Tidier(re.sub(r"\r\n?", "\n", text), tab_width, deepest).run()
+def tidy(text: str, *, tab_width: int) -> str:
+    return _Tidier(re.sub(r"\r\n?", "\n", text), tab_width).run()
 
 
 class _Tidier:
-    def __init__(self, text: str, tab_width: int, deepest: int) -> None:
+    def __init__(self, text: str, tab_width: int) -> None:
         self._text = text
         self._tab_width = tab_width
-        self._deepest = deepest
         self._at = 0
         self._out: list[str] = []
         self._column = 0
@@ -124,8 +121,8 @@ class _Tidier:
         self._put(word)
         if word in "[{" and (self._last or self._open):
             self._open.append(word)
-            if len(self._open) > self._deepest:
-                raise TooDeep
+            if len(self._open) > MAX_DEPTH + 1:  # a YAML parser would take long to find out
+                raise too_deep()
         elif word in "]}" and self._open:
             self._open.pop()
             word = '"'  # like a quote, it ends a value

@@ -17,6 +17,7 @@ from provisioner.reaper.queue import Queued, check_queue
 from provisioner.reaper.stranded import Supply
 from provisioner.reaper.verdict import Verdict
 from provisioner.registrations import remove_registrations
+from provisioner.selection import Reaping
 from provisioner.survey import Survey, survey
 from provisioner.threads import gather, spawn
 
@@ -31,18 +32,10 @@ class Reaped:
     problems: list[str] = field(default_factory=list)  # each fails the command
 
 
-def reap(
-    context: Context,
-    area: Area,
-    *,
-    all_repositories: bool,
-    dry_run: bool,
-    rescue: bool = False,
-    labels: Collection[str] = (),
-) -> Reaped:
-    """A job that is queued for one of the labels counts as ours, with no other sign of it."""
-    reaper = _Reaper(context, all_repositories, dry_run)
-    work = spawn(lambda: reaper.check_queue(reaper.run(area), labels, rescue))
+def reap(context: Context, asked: Reaping) -> Reaped:
+    dry_run = asked.dry_run
+    reaper = _Reaper(context, asked.all_repositories, dry_run)
+    work = spawn(lambda: reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue))
     if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
         work.result()
     else:

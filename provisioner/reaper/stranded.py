@@ -1,5 +1,6 @@
 """Jobs that wait for a runner of ours which will never come. GitHub lets them queue for a day."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -51,13 +52,13 @@ def find_stranded(context: Context, supply: Supply) -> list[Stranded]:
             return None
         # A re-run can come days later, when only the earlier attempt shows whose label it is.
         served = [label for job in jobs if run.owns(job.runner_name or "") for label in job.labels]
-        known = set(map(str.lower, [*labels, *served])).difference(COMMON_LABELS)
+        known = {_any_attempt(label, run) for label in [*labels, *served]}.difference(COMMON_LABELS)
         stranded = [
             job
             for job in jobs
             if job.status == "queued"
             and now - (job.created_at or now) > QUEUED_TOO_LONG_S
-            and any(label.lower() in known or run.made(label) for label in job.labels)
+            and any(_any_attempt(label, run) in known or run.made(label) for label in job.labels)
             and not _can_be_served(job, supply)
         ]
         return (
@@ -84,6 +85,11 @@ def describe(job: Job, stranded: Stranded, context: Context) -> str:
         f"The job {job.name!r} of run {stranded.run_id} has queued for {queued} for "
         f"{', '.join(map(repr, job.labels))}, and no machine is behind that label."
     )
+
+
+def _any_attempt(label: str, run: Run) -> str:
+    """A job that works its label out asks, in a re-run, for one that no start has made."""
+    return re.sub(rf"(?<![0-9]){run.id}[-_.][0-9]+", run.id, label.lower())
 
 
 def _can_be_served(job: Job, supply: Supply) -> bool:

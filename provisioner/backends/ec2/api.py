@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import gzip
+import json
 import threading
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
+import botocore.session
 from botocore import exceptions as boto
 from botocore.config import Config
+from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 
 from provisioner.clock import Clock
@@ -76,6 +82,19 @@ class NotPermitted(Ec2Denied):
     """The credentials are good, and lack a permission."""
 
 
+class _ModelLoader(JSONFileLoader):
+    """Reads EC2's large model into plain dicts, which is quicker than botocore's ordered ones."""
+
+    def load_file(self, file_path: str) -> Any:
+        packed = Path(f"{file_path}.json.gz")
+        return _model(packed) if packed.is_file() else super().load_file(file_path)
+
+
+@cache
+def _model(packed: Path) -> Any:
+    return json.loads(gzip.decompress(packed.read_bytes()))
+
+
 class Ec2Api:
     def __init__(self, settings: AwsSettings, clock: Clock) -> None:
         self._settings = settings
@@ -117,8 +136,13 @@ class Ec2Api:
         # Clients are safe to share between threads; the session that makes them is not.
         with self._lock:
             if self._session is None:
+                core = botocore.session.get_session()
+                core.get_component("data_loader").file_loader = _ModelLoader()
                 self._session = boto3.Session(
-                    settings.access_key, settings.secret_key, profile_name=settings.profile
+                    settings.access_key,
+                    settings.secret_key,
+                    botocore_session=core,
+                    profile_name=settings.profile,
                 )
             if (service, region) not in self._clients:
                 url = settings.endpoint_url if service == "ec2" else None

@@ -1,3 +1,4 @@
+# With stored AWS keys, and one list for start and stop.
 name: GPU tests
 
 on: push
@@ -9,7 +10,6 @@ permissions:
 env:
   RUNNERS: |
     - runs-on: cuda-${{ github.run_id }}-${{ github.run_attempt }}
-      aws-ami: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       aws-type: [g5.2xlarge, g5.4xlarge]
 
 jobs:

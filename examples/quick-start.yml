@@ -1,0 +1,46 @@
+# One job on an A10G. PROVISIONER_ROLE is the role that iam/github-oidc-role.yml makes.
+name: GPU tests
+
+on:
+  push:
+    branches: [main]
+
+permissions: {}
+
+jobs:
+  start:
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    outputs:
+      label: ${{ steps.gpu.outputs.label }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        id: gpu
+        with:
+          mode: start
+          gpu: A10G
+          github-token: ${{ secrets.RUNNER_PAT }}
+  test:
+    needs: start
+    runs-on: ${{ needs.start.outputs.label }}
+    steps:
+      - run: nvidia-smi
+  stop:
+    needs: [start, test]
+    if: always()
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        with:
+          mode: stop
+          label: ${{ needs.start.outputs.label }}
+          github-token: ${{ secrets.RUNNER_PAT }}

@@ -1,0 +1,68 @@
+# A matrix in which each GPU row gets a machine of its own, for as long as its job runs.
+name: Periodic shards
+
+on:
+  schedule:
+    - cron: "17 */8 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+env:
+  RUNNERS: |
+    - { runs-on: linux.gpu, gpu: L4 }
+    - { runs-on: linux.gpu.4, gpu: "L4:4" }
+
+jobs:
+  start:
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    outputs:
+      matrix: ${{ steps.gpu.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        id: gpu
+        with:
+          mode: start
+          runs-on-list: ${{ env.RUNNERS }}
+          test-matrix: |
+            { include: [
+              { config: "default", shard: 1, num_shards: 2, runner: "linux.gpu" },
+              { config: "default", shard: 2, num_shards: 2, runner: "linux.gpu" },
+              { config: "distributed", shard: 1, num_shards: 1, runner: "linux.gpu.4" },
+              { config: "cpu", shard: 1, num_shards: 1, runner: "ubuntu-latest" },
+            ]}
+          github-token: ${{ secrets.RUNNER_PAT }}
+  test:
+    needs: start
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.start.outputs.matrix) }}
+    runs-on: ${{ matrix.runner }}
+    permissions: { contents: read }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false }
+      - run: ./run-tests.sh "$CONFIG" "$SHARD"
+        env:
+          CONFIG: ${{ matrix.config }}
+          SHARD: ${{ matrix.shard }}/${{ matrix.num_shards }}
+  stop:
+    needs: [start, test]
+    if: always()
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        with:
+          mode: stop
+          runs-on-list: ${{ env.RUNNERS }}
+          github-token: ${{ secrets.RUNNER_PAT }}

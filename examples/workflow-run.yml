@@ -1,0 +1,69 @@
+# CUDA end-to-end tests in a container, after the build, with a status on the commit that was built.
+name: CUDA end-to-end
+
+on: # zizmor: ignore[dangerous-triggers] only the GPU job, which has no secret, runs the built commit
+  workflow_run:
+    workflows: [Build]
+    types: [completed]
+
+permissions: {}
+
+env:
+  RUNNERS: |
+    - runs-on: cuda-${{ github.run_id }}-${{ github.run_attempt }}
+      gpu: A10G
+      aws-disk: 100
+      capacity-wait: 10m
+
+jobs:
+  start:
+    # A fork's code must not reach a machine in your account.
+    if: >-
+      github.event.workflow_run.conclusion == 'success' &&
+      github.event.workflow_run.head_repository.full_name == github.repository
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write, statuses: write }
+    outputs:
+      label: ${{ steps.gpu.outputs.label }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: ./provisioner
+        with: { mode: status, status-result: pending }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        id: gpu
+        with:
+          mode: start
+          runs-on-list: ${{ env.RUNNERS }}
+          github-token: ${{ secrets.RUNNER_PAT }}
+  test:
+    needs: start
+    runs-on: ${{ needs.start.outputs.label }}
+    permissions: { contents: read }
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, ref: "${{ github.event.workflow_run.head_sha }}" }
+      - run: >-
+          docker run --rm --gpus all -u 1001 -v "$PWD:/src" -w /src
+          nvidia/cuda:12.8.1-devel-ubuntu24.04 ./run-e2e-tests.sh
+  stop:
+    needs: [start, test]
+    if: always() && needs.start.result != 'skipped'
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write, statuses: write }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        with:
+          mode: stop
+          runs-on-list: ${{ env.RUNNERS }}
+          github-token: ${{ secrets.RUNNER_PAT }}
+      - uses: ./provisioner
+        if: always()
+        with: { mode: status, status-result: "${{ needs.test.result }}" }
