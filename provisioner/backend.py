@@ -4,7 +4,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from provisioner.lease import Run
-from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Rate, Refusal, Source
+from provisioner.model import (
+    Check,
+    Ending,
+    Failure,
+    Machine,
+    Offer,
+    Payload,
+    Place,
+    Rate,
+    Refusal,
+    Source,
+)
 
 
 class Backend(Protocol):
@@ -33,6 +44,9 @@ class Backend(Protocol):
 
     def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
         """Those of the ids that are in the place, with or without a lease."""
+
+    def fate_of(self, place: Place, runner: str) -> Ending | None:
+        """For a runner whose machine is in no list: how it went, if that is on record."""
 
     def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
         """End machines of one place. One that is already gone is no failure."""

@@ -20,16 +20,21 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 LOCK = PACKAGE / "requirements" / "action.txt"
+GCP_LOCK = LOCK.with_name("gcp.txt")
 _PARTS = 2
+_GCP_KEY = (
+    r"gcp[-_](type|project|zone|image|disk|spot|accelerator|subnet|service[-_]account)"
+    r"(\W|\\t|\\u\w{4}){0,8}:"
+)
 
 
 class SetupError(Exception):
     pass
 
 
-def dependencies(temp: Path) -> list[Path]:
+def dependencies(temp: Path, lock_file: Path) -> list[Path]:
     """Installed once for each job, lock and interpreter."""
-    lock = LOCK.read_text()
+    lock = lock_file.read_text()
     target = temp / f"provisioner-{hashlib.sha256((lock + sys.version).encode()).hexdigest()[:16]}"
     if not target.is_dir():
         # Renamed when complete, so that an interrupted install is never taken for a finished one.
@@ -103,15 +108,28 @@ def load_package() -> None:
     spec.loader.exec_module(sys.modules["provisioner"])
 
 
+def needs_google() -> bool:
+    """By the look of the text, since the parser is not installed yet."""
+    return bool(re.search(_GCP_KEY, os.environ.get("PROVISIONER_INPUTS", ""), re.IGNORECASE))
+
+
+def _report(level: str, what: str, error: Exception) -> None:
+    message = str(error).replace("%", "%25").replace("##[", "## [")
+    print(f"::{level}::provisioner could not install {what}: {message}.", flush=True)
+
+
 def main() -> None:
     try:
         temp = Path(os.environ.get("RUNNER_TEMP") or tempfile.mkdtemp()).resolve()
-        sites = dependencies(temp)
+        sys.path += map(str, dependencies(temp, LOCK))
     except (SetupError, OSError) as error:
-        message = str(error).replace("%", "%25").replace("##[", "## [")
-        print(f"::error::provisioner could not install its dependencies: {message}.")
+        _report("error", "its dependencies", error)
         sys.exit(1)
-    sys.path += map(str, sites)
+    if needs_google():
+        try:
+            sys.path += map(str, dependencies(temp, GCP_LOCK))
+        except (SetupError, OSError) as error:  # stop can still clean the other back ends
+            _report("warning", "Google's libraries", error)
     load_package()
     runpy.run_module("provisioner", run_name="__main__")
 

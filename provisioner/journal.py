@@ -39,6 +39,7 @@ class Account:
 class Journal:
     def __init__(self) -> None:
         self.trials: list[Trial] = []
+        self.remarks: list[str] = []  # about no machine that could be listed
         self.keeps_consoles = False
         self.keeps_prices = False
         self.console_time_s = 0.0  # how long teardown has waited for consoles

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 SCHEMA = "1"
@@ -86,15 +86,17 @@ class Lease:
     label: str
     runner: str
     expires: datetime
+    # GitHub ignores letter case in names, and so do we, except on Compute Engine.
+    exact: bool = field(default=False, compare=False)
 
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
         """To any attempt of the run, or with None to any run."""
         same_run = run is None or self.run.id == run.id
-        return same_run and self.repository.lower() == repository.lower()
+        return same_run and self._same(self.repository, repository)
 
     def answers_to(self, label: str) -> bool:
-        """Its entry's label, or its own shard's. GitHub ignores the case of labels."""
-        if label.lower() == self.label.lower():
+        """Its entry's label, or its own shard's."""
+        if self._same(label, self.label):
             return True
         shard = Shard.read(label)
         return bool(
@@ -103,6 +105,9 @@ class Lease:
             and shard.run == self.run
             and self.runner[-8:].startswith(shard.mark)
         )
+
+    def _same(self, one: str, other: str) -> bool:
+        return one == other if self.exact else one.lower() == other.lower()
 
     def fields(self) -> dict[str, str]:
         return {

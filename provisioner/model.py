@@ -4,15 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+from provisioner.errors import NoAnswer
 from provisioner.gpu import Gpu
 from provisioner.lease import Lease, Shard
 
 EC2 = "ec2"
+GCE = "gce"
+# The key by which an entry names a place of each back end.
+PLACE_KEYS = {EC2: "aws-region", GCE: "gcp-project"}
 
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """Where machines can be listed, such as an EC2 region."""
+    """Where machines can be listed, such as an EC2 region or a Google project."""
 
     backend: str
     name: str
@@ -101,6 +105,17 @@ class Ec2Source(Source):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GceSource(Source):
+    zones: tuple[str, ...]
+    image: str = ""  # none: Google's Deep Learning image
+    markets: tuple[Market, ...] = (Market.ON_DEMAND,)
+    disk_gb: int | None = None
+    accelerator: tuple[str, int] | None = None
+    subnets: tuple[str, ...] = ()
+    service_account: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     labels: tuple[str, ...]
     sources: tuple[Source, ...]
@@ -182,6 +197,7 @@ class Ending(Enum):
 
     POWERED_OFF = "powered off"
     PREEMPTED = "preempted"
+    DEADLINE = "deadline"
     FAULT = "fault"
 
 
@@ -202,6 +218,14 @@ class Machine:
 
     def __str__(self) -> str:
         return f"{self.id} ({self.machine_type} {self.market.value} in {self.zone})"
+
+
+class PartlyListed(NoAnswer):
+    """A part of a place could not be reached. What the rest holds can still be ended."""
+
+    def __init__(self, message: str, machines: list[Machine]) -> None:
+        super().__init__(message)
+        self.machines = machines
 
 
 @dataclass(frozen=True)

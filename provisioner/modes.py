@@ -13,7 +13,7 @@ from provisioner.inputs import keys, machulav
 from provisioner.inputs.account import (
     SECRET_INPUTS,
     UNSET_SECRET_HINT,
-    default_region,
+    read_home,
     read_settings,
 )
 from provisioner.inputs.fields import Fields, trim
@@ -42,8 +42,8 @@ class Process:
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
     context = connect(inputs, process)
     _speak_their_dialect(inputs, process)
-    region = default_region(process.environ)
-    order = read_order(inputs, context.settings.run, region, process.log.warn)
+    home = read_home(process.environ)
+    order = read_order(inputs, context.settings.run, home, process.log.warn)
     if order.requests and context.settings.token is None and not is_dry_run(inputs):
         raise InputError(
             "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty. "
@@ -53,20 +53,20 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
-    return connect(inputs, process), read_selection(inputs, default_region(process.environ))
+    return connect(inputs, process), read_selection(inputs, read_home(process.environ))
 
 
 def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     """For list and reap."""
     context = connect(inputs, process, any_repository=spans_repositories(inputs))
-    return context, read_area(inputs, default_region(process.environ))
+    return context, read_area(inputs, read_home(process.environ))
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
-    context, region = connect(inputs, process), default_region(process.environ)
+    context, home = connect(inputs, process), read_home(process.environ)
     _speak_their_dialect(inputs, process)
-    order = read_order(inputs, context.settings.run, region, process.log.warn, checking=True)
-    return context, read_area(inputs, region), order.requests
+    order = read_order(inputs, context.settings.run, home, process.log.warn, checking=True)
+    return context, read_area(inputs, home), order.requests
 
 
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, Reaping]:
@@ -76,7 +76,7 @@ def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, Reaping]:
         all_repositories=spans_repositories(inputs),
         dry_run=is_dry_run(inputs),
         rescue=inputs.flag("rescue", False),
-        labels=read_selection(inputs, default_region(process.environ)).labels,
+        labels=read_selection(inputs, read_home(process.environ)).labels,
     )
 
 

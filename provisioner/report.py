@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from provisioner.clock import spell_duration
 from provisioner.journal import Account
-from provisioner.model import Check, Machine, Offer, Request, Status
+from provisioner.model import EC2, Check, Machine, Offer, Request, Status
 from provisioner.tables import aligned
 
 if TYPE_CHECKING:
@@ -43,9 +43,10 @@ def describe_runners(started: Sequence[Started]) -> list[dict[str, object]]:
 
 def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
     """Ids and regions are lists in the form that stop takes, so that no machine is left out."""
+    on_ec2 = [item.machine for item in started if item.machine.place.backend == EC2]
     return {
-        "ec2-instance-id": ",".join(item.machine.id for item in started),
-        "region": ",".join(dict.fromkeys(item.machine.place.name for item in started)),
+        "ec2-instance-id": ",".join(machine.id for machine in on_ec2),
+        "region": ",".join(dict.fromkeys(machine.place.name for machine in on_ec2)),
         "runners": json.dumps(describe_runners(started)),
     }
 

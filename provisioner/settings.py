@@ -27,3 +27,4 @@ class Settings:
     runner_group_id: int = 1
     own_runner: str | None = None  # the runner that this process is on, in a workflow
     aws: AwsSettings = AwsSettings()
+    gce_endpoint: str | None = None  # a stand-in

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from provisioner.context import Context
 from provisioner.errors import ProvisionerError, explain
-from provisioner.model import Area, Machine, Place
+from provisioner.model import EC2, Area, Machine, PartlyListed, Place
 from provisioner.threads import gather
 
 
@@ -21,7 +21,7 @@ def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
     if not area.everywhere:
         return list(area.places), []
     said = ""
-    for near in area.places:
+    for near in (place for place in area.places if place.backend == EC2):
         try:
             return list(dict.fromkeys([*area.places, *context.backend(near).all_places(near)])), []
         except ProvisionerError as error:
@@ -36,19 +36,20 @@ def survey(
     context.log.waiting("Looking for machines")
     places, problems = places_in(context, area)
 
-    def search(place: Place) -> list[Machine] | str:
+    def search(place: Place) -> tuple[list[Machine], str | None]:
         try:
-            machines = context.backend(place).find(place)
+            machines, problem = context.backend(place).find(place), None
         except Exception as error:
-            return f"{place} could not be searched: {explain(error)}"
+            machines = error.machines if isinstance(error, PartlyListed) else []
+            problem = f"{place} could not be searched: {explain(error)}"
         on_found(machines)
-        return machines
+        return machines, problem
 
     result = Survey(problems=problems)
-    for place, found in zip(places, gather(search, places), strict=True):
-        if isinstance(found, str):
-            result.problems.append(found)
+    for place, (found, problem) in zip(places, gather(search, places), strict=True):
+        result.machines.extend(found)
+        if problem:
+            result.problems.append(problem)
         else:
             result.searched.append(place)
-            result.machines.extend(found)
     return result

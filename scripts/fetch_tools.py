@@ -19,7 +19,10 @@ PROGRAMS = (
 )
 # What `pip install` of the package needs beyond the action's lock.
 UNLOCKED = ("hatchling", "rich")
-LOCK = Path(__file__).parent.parent / "provisioner/requirements/action.txt"
+LOCKS = [
+    Path(__file__).parent.parent / f"provisioner/requirements/{name}.txt"
+    for name in ("action", "gcp")
+]
 
 
 def fetch_programs(folder: Path) -> None:
@@ -35,7 +38,8 @@ def fetch_programs(folder: Path) -> None:
 def fetch_wheels(folder: Path) -> None:
     """For the action's own install, and for building the package."""
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
-    subprocess.run([*download, "--require-hashes", "--no-deps", "-r", str(LOCK)], check=True)
+    for lock in LOCKS:
+        subprocess.run([*download, "--require-hashes", "--no-deps", "-r", str(lock)], check=True)
     subprocess.run([*download, *UNLOCKED], check=True)
 
 
@@ -56,4 +60,5 @@ def refresh(folder: Path, contents: str, fetch: Callable[[Path], None]) -> None:
 if __name__ == "__main__":
     cache = Path(sys.argv[1]).resolve()
     refresh(cache / "programs", " ".join(PROGRAMS), fetch_programs)
-    refresh(cache / "wheels", f"{sys.version} {UNLOCKED} {LOCK.read_text()}", fetch_wheels)
+    locked = "".join(lock.read_text() for lock in LOCKS)
+    refresh(cache / "wheels", f"{sys.version} {UNLOCKED} {locked}", fetch_wheels)

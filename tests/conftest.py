@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
 from tests.rig.steps import AMI, WEST_AMI, Steps
@@ -32,6 +33,7 @@ def sandbox(clock):
     with Sandbox(clock) as sandbox:
         sandbox.ec2.add_image(AMI)
         sandbox.ec2.add_image(WEST_AMI, "us-west-2")
+        sandbox.gce.images[DEFAULT_IMAGE] = 50
         yield sandbox
     for call in sandbox.github.log:
         if call.answer and not call.faulted and call.operation != "archive":

@@ -13,6 +13,7 @@ import yaml
 
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.clock import SystemClock
+from provisioner.inputs.account import Home
 from provisioner.inputs.fields import Fields
 from provisioner.inputs.order import read_order
 from provisioner.lease import Run
@@ -167,7 +168,7 @@ def test_the_sharded_example_runs_each_row_on_its_own_label(act, sandbox):
     inputs = parsed["jobs"]["start"]["steps"][-1]["with"] | {
         "runs-on-list": parsed["env"]["RUNNERS"]
     }
-    order = read_order(Fields("Input", inputs), Run("123", 1), "us-east-1", pytest.fail)
+    order = read_order(Fields("Input", inputs), Run("123", 1), Home(), pytest.fail)
     labels = [request.name for request in order.requests]
     result = act(text, *labels, event="schedule")
     assert result.returncode == 0, result.stdout

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from provisioner.boot.render import quote
 from provisioner.errors import InputError
 from provisioner.inputs import keys
-from provisioner.inputs.account import default_region, read_settings
+from provisioner.inputs.account import Home, read_home, read_settings
 from provisioner.inputs.fields import Fields
 from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_selection
@@ -26,7 +26,7 @@ def read(listed, warnings=None, **inputs):
     text = listed if isinstance(listed, str) else json.dumps(listed)
     fields = Fields("Input", {"runs-on-list": text, **inputs})
     warn = ([] if warnings is None else warnings).append
-    return read_order(fields, Run("123", 2), "us-east-1", warn).requests
+    return read_order(fields, Run("123", 2), Home(), warn).requests
 
 
 def source(listed, **inputs):
@@ -206,7 +206,8 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
             "fallback 1: 'aws-ami' is missing: the entry's",
         ),
         (entry(fallback=[{"count": 2}]), "applies to a whole entry"),
-        (entry(fallback=[{"gcp-type": "g2-standard-4"}]), "'gcp-type' is not supported"),
+        (entry(fallback=[{"gcp-type": "g2-standard-4"}]), "1: 'gcp-project' is missing"),
+        (entry(gcp_type="g2-standard-4"), "'aws-ami' and 'gcp-type' are for different back ends"),
         (entry(max_hourly_price="2,50"), "US dollars an hour"),
     ],
     ids=lambda value: str(value)[-30:],
@@ -256,9 +257,9 @@ def test_the_api_follows_from_the_server(server, api):
 
 
 def test_the_region_comes_from_the_environment_last():
-    assert default_region({}) == "us-east-1"
+    assert read_home({}).region == "us-east-1"
     assert (
-        default_region({"AWS_REGION": "eu-west-1", "AWS_DEFAULT_REGION": "us-west-2"})
+        read_home({"AWS_REGION": "eu-west-1", "AWS_DEFAULT_REGION": "us-west-2"}).region
         == "eu-west-1"
     )
 
@@ -290,7 +291,7 @@ ENTRIES = st.dictionaries(st.sampled_from(keys.ALL_KEYS), VALUES, max_size=2)
 )
 def test_any_text_gives_requests_or_our_error(text):
     with suppress(InputError):
-        read_selection(Fields("Input", {"runs-on-list": text}), "us-east-1")
+        read_selection(Fields("Input", {"runs-on-list": text}), Home())
     with suppress(InputError):
         assert all(request.labels and request.sources for request in read(text))
 

@@ -10,7 +10,7 @@ import pytest
 
 from provisioner import __version__
 from tests.rig import needs
-from tests.rig.steps import entry, leftovers
+from tests.rig.steps import entry, google, leftovers
 
 
 def run(*command, env=None, **options):
@@ -61,10 +61,10 @@ def test_an_installed_copy_starts_and_stops_a_runner(sandbox, tmp_path, form):
     assert "Provides-Extra: gcp\n" in metadata.read_text()
 
 
-def bootstrap(tmp_path, env):
+def bootstrap(tmp_path, env, command="--version"):
     script = needs.ROOT / "provisioner/bootstrap.py"
     env = {"RUNNER_TEMP": str(tmp_path), **env}
-    return run(sys.executable, "-I", "-S", script, "--version", env=env)
+    return run(sys.executable, "-I", "-S", script, command, env=env)
 
 
 def test_the_action_installs_once_for_a_job(tmp_path):
@@ -77,3 +77,18 @@ def test_the_action_installs_once_for_a_job(tmp_path):
 
     assert __version__ in bootstrap(tmp_path, offline).stdout
     assert __version__ in bootstrap(tmp_path, nothing_to_install_from).stdout
+
+
+def test_googles_libraries_are_installed_only_for_a_list_that_names_them(tmp_path, sandbox):
+    def step(mode, listed):
+        inputs = {"mode": mode, "runs-on-list": json.dumps(listed), **sandbox.secrets}
+        env = needs.offline_pip() | sandbox.environ | {"PROVISIONER_INPUTS": json.dumps(inputs)}
+        result = bootstrap(tmp_path, env, "action")
+        assert result.returncode == 0, result.stdout
+        return bool(list(tmp_path.glob("*/*/google")))
+
+    assert not step("start", entry(name="not gcp-type"))
+    assert step("start", google())
+    assert len(leftovers(sandbox)) == 4
+    step("stop", [entry(), google()])
+    assert leftovers(sandbox) == []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from provisioner.backend import Backend
 from provisioner.clock import Clock
 from provisioner.log import Log
-from provisioner.model import EC2, Place
+from provisioner.model import EC2, GCE, Place
 from provisioner.settings import Settings
 
 
@@ -16,7 +16,13 @@ def _ec2(settings: Settings, clock: Clock, log: Log) -> Backend:
     return Ec2Backend(settings.aws, clock, log)
 
 
-_TABLE: dict[str, Callable[[Settings, Clock, Log], Backend]] = {EC2: _ec2}
+def _gce(settings: Settings, clock: Clock, log: Log) -> Backend:
+    from provisioner.backends.gce.backend import GceBackend
+
+    return GceBackend(settings.gce_endpoint, clock, log)
+
+
+_TABLE: dict[str, Callable[[Settings, Clock, Log], Backend]] = {EC2: _ec2, GCE: _gce}
 
 
 def open_backends(settings: Settings, clock: Clock, log: Log) -> Callable[[Place], Backend]:

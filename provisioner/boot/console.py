@@ -7,7 +7,7 @@ _STEP = re.compile(r"provisioner: step ([a-z-]+)")
 _FAILED = re.compile(r"provisioner: FAILED ([a-z-]+): (.*)")
 _ENDED = re.compile(r"provisioner: ended: (.*)")
 # cloud-init's copy of a line comes with this in front, beside the script's own copy.
-_RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?(cloud-init|sh)\[[0-9]+\]: ")
+_RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|sh)\[[0-9]+\]|.*startup-script): ")
 _EXCERPT_LINES = 30
 
 

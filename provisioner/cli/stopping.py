@@ -44,13 +44,15 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
             raise InputError("--all selects every machine. Drop it, or the ids, --label and --run.")
         return replace(selection, labels=frozenset(), rest=Rest.END, any_run=True)
     if "run" in inputs:
-        return selection if named else replace(selection, rest=Rest.END)
+        unnamed = not named or selection.rest is Rest.END_UNLESS_NEEDED
+        return replace(selection, rest=Rest.END) if unnamed else selection
     if not named:
         raise InputError(
             "Nothing is selected. Give an instance id, --label, --file, --run or --all."
         )
     # An id means one machine, whatever its run; so does a label, unless a workflow is asking.
-    any_run = named == ["ec2-instance-id"] or not (in_workflow or "runs-on-list" in named)
+    by_id = bool(selection.ids) and not selection.labels
+    any_run = by_id or not (in_workflow or "runs-on-list" in named)
     return replace(selection, any_run=any_run)
 
 

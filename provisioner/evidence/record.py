@@ -34,6 +34,7 @@ def make_record(
         "seconds": round(ended_at - began_at, 1),
         "outcome": "done" if error is None else "failed",
         "error": error,
+        "remarks": list(journal.remarks),
         "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
         "machines": [_account(account, ended_at) for account in journal.accounts],
     }
@@ -60,7 +61,7 @@ def _trial(trial: Trial, began_at: float) -> Record:
 
 def _account(account: Account, now: float) -> Record:
     machine, online_at = account.machine, account.online_at
-    ended_at = account.ended_at or machine.ended_at
+    ended_at = machine.ended_at or account.ended_at
     age_s = max(0, (ended_at or now) - machine.launched_at)
     return describe_machine(machine) | {
         "launched": _time(machine.launched_at),

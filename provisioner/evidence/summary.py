@@ -21,11 +21,12 @@ def summary_of(record: Record) -> str:
     if record["error"]:
         lines = record["error"].splitlines()[:_MOST_ERROR_LINES]
         parts.append("**Why:** " + "<br>".join(map(_text, lines)))
+    parts += map(_text, record["remarks"])
     if machines := record["machines"]:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
         parts.append(_table(heads, list(map(_machine_row, machines))))
-    elif not record["error"]:
+    elif len(parts) == 1:
         parts.append("No machine was involved.")
     if offers := record["offers"]:
         rows = [

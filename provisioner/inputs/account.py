@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from provisioner.errors import InputError
 from provisioner.inputs.fields import Fields, Form, trim
@@ -50,15 +51,26 @@ def read_settings(
         runner_group_id=inputs.number("runner-group-id", 1, most=2**31 - 1),
         own_runner=environ.get("RUNNER_NAME"),
         aws=_aws(inputs, environ),
+        gce_endpoint=_url(environ, "PROVISIONER_GCE_ENDPOINT"),
     )
 
 
-def default_region(environ: Mapping[str, str]) -> str:
-    return (
-        _variable(environ, "AWS_REGION", REGION)
-        or _variable(environ, "AWS_DEFAULT_REGION", REGION)
-        or "us-east-1"
+@dataclass(frozen=True)
+class Home:
+    """Where machines are, if neither an entry nor the inputs say."""
+
+    region: str = "us-east-1"
+    project: str = ""
+
+
+def read_home(environ: Mapping[str, str]) -> Home:
+    region = _variable(environ, "AWS_REGION", REGION) or _variable(
+        environ, "AWS_DEFAULT_REGION", REGION
     )
+    # google-github-actions/auth sets each of these.
+    names = ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT")
+    project = next(filter(None, (trim(environ.get(name, "")) for name in names)), "")
+    return Home(region or Home.region, project)
 
 
 def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "") -> str | None:

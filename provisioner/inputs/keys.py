@@ -79,7 +79,18 @@ EC2_KEYS = (
     "aws-instance-profile",
     "aws-capacity-reservation",
 )
-ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS
+GCE_KEYS = (
+    "gcp-type",
+    "gcp-project",
+    "gcp-zone",
+    "gcp-image",
+    "gcp-disk",
+    "gcp-spot",
+    "gcp-accelerator",
+    "gcp-subnet",
+    "gcp-service-account",
+)
+ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS + GCE_KEYS
 
 # What machulav's action calls each key.
 MACHULAV_NAMES = {
@@ -101,7 +112,6 @@ _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
     "ami": "aws-ami",
     "spot": "aws-spot",
 }
-_OTHER_BACKENDS = ("gcp-", "slurm-", "ssh-host", "ssh-dir")
 
 MAX_RUNNERS = 256
 # GitHub takes 100, and start adds self-hosted, the system and the architecture.
@@ -133,18 +143,12 @@ def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
     return labels
 
 
-def refuse_other_backends(fields: Fields) -> None:
-    for key in fields.values:
-        if key.startswith(_OTHER_BACKENDS):
-            raise fields.error(key, "is not supported by this version. Use EC2's 'aws-' keys")
-
-
 def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
     """People pass whole matrix rows, so a foreign key is no error; but a typo should be seen."""
     for key in fields.values:
         if key in ALL_KEYS:
             continue
-        cutoff = 0.6 if key.startswith("aws") else 0.85
+        cutoff = 0.6 if key.startswith(("aws", "gcp", "slurm", "ssh")) else 0.85
         close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=cutoff)
         if meant := _OTHER_WORDS.get(key) or next(iter(close), None):
             warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {meant!r}?")

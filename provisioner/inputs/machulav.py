@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from provisioner.inputs import keys
 from provisioner.inputs.account import UNSET_SECRET_HINT
+from provisioner.inputs.common_keys import read_gpu, read_price, read_tags
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
 from provisioner.inputs.fields import Fields, Form, Warn, listed, shown, trim
-from provisioner.inputs.sources import read_gpu, read_price, read_tags
 from provisioner.lease import Run
 from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Request, Setup
 

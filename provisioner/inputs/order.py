@@ -3,25 +3,25 @@
 from dataclasses import replace
 
 from provisioner.inputs import keys, machulav, runs_on_list
+from provisioner.inputs.account import Home
 from provisioner.inputs.fields import Fields, Warn
-from provisioner.inputs.selectors import read_area
+from provisioner.inputs.selectors import home_of
 from provisioner.inputs.shards import read_shards
 from provisioner.lease import Run
 from provisioner.model import Order, Request
 
 
 def read_order(
-    inputs: Fields, run: Run, region: str, warn: Warn, *, checking: bool = False
+    inputs: Fields, run: Run, home: Home, warn: Warn, *, checking: bool = False
 ) -> Order:
-    """Region is the one to use where the inputs name none. For checking they may name many."""
-    if checking:
-        region = read_area(inputs, region).places[0].name
-    else:
-        region = inputs.text("aws-region", keys.REGION) or region
+    """For checking, the inputs may name many regions."""
+    home = home_of(inputs, home)
+    if not checking:
+        inputs.text("aws-region", keys.REGION)
     if machulav.is_spoken(inputs):
-        requests = [machulav.read_request(inputs, run, region, warn)]
+        requests = [machulav.read_request(inputs, run, home.region, warn)]
     else:
-        requests = runs_on_list.read_requests(inputs, run, region, warn, checking=checking)
+        requests = runs_on_list.read_requests(inputs, run, home, warn, checking=checking)
         requests = _with_inputs(inputs, requests, warn)
     sharded = "test-matrix" in inputs
     order = read_shards(inputs, requests, run, warn) if sharded else Order(requests)

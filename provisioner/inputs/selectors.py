@@ -3,7 +3,10 @@
 Only labels and places are read, so that an entry which start refused does not stop a stop.
 """
 
+from dataclasses import replace
+
 from provisioner.inputs import keys, machulav, runs_on_list
+from provisioner.inputs.account import Home
 from provisioner.inputs.fields import Fields, Form
 from provisioner.model import EC2, Area, Place
 from provisioner.selection import Rest, Selection
@@ -11,31 +14,48 @@ from provisioner.selection import Rest, Selection
 # The inputs that are read here, and that can be wrong without making an id or a label wrong.
 LISTS = ("runs-on-list", "availability-zones-config")
 
-_INSTANCE_ID = Form(r"i-[0-9a-z]{1,32}", "an instance id such as i-0123456789abcdef0")
+_MACHINE_ID = Form(
+    r"(?a)i-[0-9a-z]{1,32}|provisioner-[0-9a-z-]{1,51}|[\w.@:-]{1,300}:[\w-]{1,64}",
+    "an instance id such as i-0123456789abcdef0, or another id that 'provisioner list' shows",
+)
 _REGION_OR_ALL = Form(f"all|{keys.REGION.pattern}", f"{keys.REGION.described}, or 'all'")
 
 
-def read_selection(inputs: Fields, region: str) -> Selection:
-    ids = inputs.texts("ec2-instance-id", _INSTANCE_ID)
+def read_selection(inputs: Fields, home: Home) -> Selection:
+    ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
     given = inputs.texts("label", keys.LABEL)
     labels, unlabelled = set(given), 0
     for entry in runs_on_list.entries(inputs):
         own = entry.texts("runs-on", keys.LABEL)
         labels.update(own[:1])
-        unlabelled += not own
+        # Beside a label, an entry that only names a place only says where to look.
+        unlabelled += not own and not (given and runs_on_list.names_only_places(entry))
     # Start made up the labels of unlabelled entries, and nothing here may tell us what they were.
     unknown = unlabelled > len(given) if "runs-on-list" in inputs else not given
     return Selection(
-        area=read_area(inputs, region),
+        area=read_area(inputs, home),
         ids=frozenset(ids),
         labels=frozenset(labels),
         rest=Rest.END_UNLESS_NEEDED if unknown and not ids else Rest.LEAVE,
     )
 
 
-def read_area(inputs: Fields, region: str) -> Area:
-    """The input's regions and every place in the list, whose entries need only name one."""
-    named = inputs.texts("aws-region", _REGION_OR_ALL)
-    regions = [name for name in named if name != "all"] or [region]
-    regions += runs_on_list.regions(inputs) + machulav.regions(inputs)
-    return Area(tuple(Place(EC2, name) for name in dict.fromkeys(regions)), "all" in named)
+def home_of(inputs: Fields, home: Home) -> Home:
+    return replace(home, region=next(iter(_regions(inputs)), home.region))
+
+
+def read_area(inputs: Fields, home: Home) -> Area:
+    """The input's regions and every place in the list. EC2 is left out if only others are named."""
+    home = home_of(inputs, home)
+    places = runs_on_list.places(inputs, home)
+    places += [Place(EC2, name) for name in machulav.regions(inputs)]
+    ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
+    on_ec2 = any(place.backend == EC2 for place in places) or any(i.startswith("i-") for i in ids)
+    if on_ec2 or not places or "aws-region" in inputs:
+        places = [Place(EC2, name) for name in _regions(inputs) or [home.region]] + places
+    everywhere = "all" in inputs.texts("aws-region", _REGION_OR_ALL)
+    return Area(tuple(dict.fromkeys(places)), everywhere)
+
+
+def _regions(inputs: Fields) -> list[str]:
+    return [name for name in inputs.texts("aws-region", _REGION_OR_ALL) if name != "all"]

@@ -11,7 +11,7 @@ from provisioner.github.client import RunnerBusy
 from provisioner.github.transport import BRIEF
 from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.registrar import Registrar
-from provisioner.model import Failure, Place
+from provisioner.model import Failure, PartlyListed, Place
 from provisioner.remedy import stop_command
 from provisioner.retry import retrying
 from provisioner.threads import spawn_each
@@ -78,9 +78,12 @@ class Rollback:
         """Ends what the launches that were under way, or unanswered, turn out to have made."""
         context, searches = self._context, 0
         while True:
-            with suppress(ProvisionerError):
-                for machine in context.backend(place).find(place, context.settings.run):
-                    self._ledger.add(machine)
+            try:
+                found = context.backend(place).find(place, context.settings.run)
+            except ProvisionerError as error:
+                found = error.machines if isinstance(error, PartlyListed) else []
+            for machine in found:
+                self._ledger.add(machine)
             # Read first: a launch that is settled by now has its machine in the ledger.
             unsettled = [claim for claim in self._ledger.claims() if claim.unsettled == place]
             under_way = any(claim.calling for claim in unsettled)

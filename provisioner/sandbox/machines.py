@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from provisioner.clock import Clock
 from provisioner.sandbox import shapes
 from provisioner.sandbox.ec2 import Instance
+from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github import GitHub
 from provisioner.sandbox.github_state import Runner
 
@@ -23,7 +24,7 @@ class Boot:
 
 @dataclass
 class _Machine:
-    instance: Instance
+    instance: Instance | Vm
     boot: Boot
     tried: bool = False
     runner: Runner | None = None
@@ -37,7 +38,7 @@ class Machines:
         self._clock = clock
         self._machines: list[_Machine] = []
 
-    def launched(self, instance: Instance) -> None:
+    def launched(self, instance: Instance | Vm) -> None:
         boot = self.next.pop(0) if self.next else self.default
         instance.console = boot.console
         if boot.unlisted_for_s:

@@ -1,4 +1,4 @@
-"""The two services and the machines between them."""
+"""The services and the machines between them."""
 
 import os
 import threading
@@ -7,12 +7,13 @@ from unittest import mock
 
 from provisioner.clock import Clock, SystemClock
 from provisioner.sandbox.ec2 import Ec2
+from provisioner.sandbox.gce import Gce
 from provisioner.sandbox.github import GitHub
 from provisioner.sandbox.machines import Machines
 
 
 class Sandbox:
-    """While it is open, the process's own AWS, GitHub and proxy settings are out of reach."""
+    """While it is open, the process's own cloud, GitHub and proxy settings are out of reach."""
 
     repository = "acme/kernels"
     run_id = 123
@@ -25,11 +26,13 @@ class Sandbox:
         lock = threading.RLock()
         self.ec2 = Ec2(self.clock, lock, self.tick)
         self._stack.callback(self.ec2.close)
+        self.gce = Gce(self.clock, lock, self.tick)
+        self._stack.callback(self.gce.close)
         self.github = GitHub(self.clock, lock, self.tick)
         self._stack.callback(self.github.close)
         self.machines = Machines(self.github, self.clock)
-        self.ec2.on_launch = self.machines.launched
-        outside = ("AWS_", "GITHUB_", "GH_", "MOTO_", "RUNNER_")
+        self.ec2.on_launch = self.gce.on_launch = self.machines.launched
+        outside = ("AWS_", "GITHUB_", "GH_", "MOTO_", "RUNNER_", "GOOGLE_", "CLOUDSDK_", "GCLOUD_")
         kept = {
             name: value
             for name, value in os.environ.items()
@@ -44,6 +47,7 @@ class Sandbox:
 
     def tick(self) -> None:
         with self.ec2.lock:
+            self.gce.tick()
             self.machines.tick()
 
     @property
@@ -55,6 +59,7 @@ class Sandbox:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
             "NO_GCE_CHECK": "true",
+            "PROVISIONER_GCE_ENDPOINT": self.gce.url,
             "GITHUB_API_URL": self.github.url + self.github.prefix,
             "GITHUB_SERVER_URL": self.github.url,
             "GITHUB_REPOSITORY": self.repository,

@@ -1,25 +1,42 @@
 """Why a machine had ended before stop came. GitHub only says that the runner lost communication."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from provisioner.boot.console import Console
 from provisioner.consoles import collect_consoles
 from provisioner.context import Context
-from provisioner.model import Ending, Machine
+from provisioner.errors import ProvisionerError
+from provisioner.github.records import Runner
+from provisioner.model import Ending, Machine, Place, State
+from provisioner.threads import gather
+
+_SIGN = "If its job says that the runner lost communication, this is why."
+_LOSSES: dict[Ending | None, tuple[str, str]] = {
+    Ending.PREEMPTED: ("a spot interruption or preemption", "Re-run all jobs, or do without spot."),
+    Ending.DEADLINE: ("its deadline", "Raise 'max-lifetime' if the job needs longer."),
+    Ending.FAULT: ("the provider", "Re-run all jobs."),
+}
 
 
 def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
     """After the terminations, so that none waits for this."""
-    journal = context.journal
+    journal, gone = context.journal, [m for m in machines if m.state is State.ENDED]
     collect_consoles(
-        context, [m for m in machines if journal.keeps_consoles or _may_have_expired(context, m)]
+        context, [m for m in gone if journal.keeps_consoles or _may_have_expired(context, m)]
     )
     for machine in machines:
         console = Console(journal.of(machine).console or "")
-        if loss := _loss(context, machine, console):
-            journal.note(machine, loss[0])
-            context.log.warn(f"{machine} {loss[0]}. {loss[1]}")
-        elif machine.ending is Ending.POWERED_OFF:
+        ending = Ending.DEADLINE if console.hit_deadline else machine.ending
+        # Without the console or a time, a job that ended just before the deadline looks the same.
+        unsure = _may_have_expired(context, machine) and not console.ending
+        if ending in _LOSSES or unsure:
+            what, remedy = _LOSSES[ending if ending in _LOSSES else Ending.DEADLINE]
+            verb = "may have been" if unsure and not machine.ended_at else "was"
+            detail = f" ({machine.state_reason})" if ending is Ending.FAULT else ""
+            journal.note(machine, f"{verb} lost to {what}{detail}")
+            context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")
+        elif ending is Ending.POWERED_OFF:
             journal.note(machine, f"powered itself off ({console.ending or 'before its deadline'})")
         else:
             journal.note(
@@ -27,24 +44,26 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
             )
 
 
+def explain_vanished(
+    context: Context, runners: Sequence[Runner], places: Collection[Place]
+) -> list[Runner]:
+    """Returns the runners whose machines are on record as deleted."""
+
+    def is_lost(runner: Runner) -> bool:
+        for place in sorted(places):
+            with suppress(ProvisionerError):
+                if (ending := context.backend(place).fate_of(place, runner.name)) in _LOSSES:
+                    what, remedy = _LOSSES[ending]
+                    said = f"The machine of {runner.name} in {place} was lost to {what}."
+                    context.journal.remarks.append(said)
+                    context.log.warn(f"{said} {_SIGN} {remedy}")
+                    return True
+        return False
+
+    return [runner for runner, lost in zip(runners, gather(is_lost, runners), strict=True) if lost]
+
+
 def _may_have_expired(context: Context, machine: Machine) -> bool:
     ended_at = machine.ended_at or context.clock.now()
     expired = machine.lease is not None and ended_at >= machine.lease.expires.timestamp()
     return expired and machine.ending is Ending.POWERED_OFF
-
-
-def _loss(context: Context, machine: Machine, console: Console) -> tuple[str, str] | None:
-    """What happened, and what to do about it."""
-    sign = "If its job says that the runner lost communication, this is why."
-    if machine.ending is Ending.PREEMPTED:
-        return (
-            "was lost to a spot interruption",
-            f"{sign} Re-run all jobs, or ask for on-demand machines ('aws-spot').",
-        )
-    if machine.ending is Ending.FAULT:
-        return f"was lost to the provider ({machine.state_reason})", f"{sign} Re-run all jobs."
-    if console.hit_deadline or (_may_have_expired(context, machine) and not console.ending):
-        # Without the console, a job that ended just in time looks the same.
-        how = "was lost to" if console.hit_deadline or machine.ended_at else "may have been lost to"
-        return f"{how} its deadline", f"{sign} Raise 'max-lifetime' if the job needs longer."
-    return None

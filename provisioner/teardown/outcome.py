@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from provisioner.context import Context
 from provisioner.errors import Denied, ProvisionerError, explain
 from provisioner.github.records import Runner
-from provisioner.model import Machine, Place, State
+from provisioner.model import EC2, Machine, Place, State
 from provisioner.remedy import stop_command
 from provisioner.selection import Selection
 from provisioner.teardown.sweep import Sweep
@@ -105,7 +105,7 @@ class Outcome:
         doubts = [
             f"the runner {runner.name} is online, but its machine is not in "
             f"{listed(findings.searched) or 'any region that could be searched'}. "
-            "Check that stop has the same AWS account as start"
+            "Check that stop has the same accounts and the same list as start"
             for runner in self.orphans
             if runner.online
         ]
@@ -113,8 +113,10 @@ class Outcome:
             doubts.append("the other regions could not be listed")
         if not self.machines_done:
             doubts.append(f"stop was interrupted by {self.context.interrupt.name}")
+        wider: list[Place | str] = [place for place in self.named if place.backend != EC2]
+        wider += ["all"] * (len(wider) < len(self.named))
         return problems + [
-            f"A machine may still be running: {doubt}.\nTo end it, run: {self._again(['all'])}"
+            f"A machine may still be running: {doubt}.\nTo end it, run: {self._again(wider)}"
             for doubt in doubts
         ]
 

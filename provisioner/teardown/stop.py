@@ -4,10 +4,10 @@ from provisioner.context import Context
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.interrupt import GRACE_S
-from provisioner.model import Machine, Place
+from provisioner.model import EC2, Machine, Place, State
 from provisioner.registrations import our_registrations, remove_registrations
 from provisioner.selection import Rest, Selection
-from provisioner.teardown.losses import explain_endings
+from provisioner.teardown.losses import explain_endings, explain_vanished
 from provisioner.teardown.outcome import Outcome, Stopped, listed
 from provisioner.teardown.sparing import Sparing
 from provisioner.teardown.sweep import Sweep
@@ -42,6 +42,7 @@ class _Teardown:
         self._named = list(selection.area.places)
         self._no_list_of_places: ProvisionerError | None = None
         self._runners: list[Runner] = []  # the run's registrations that the selection may cover
+        self._lost: list[Runner] = []  # whose machines are known to have been deleted
         self._removed: list[str] = []
         self._machines_done = False
         self._github_silent = False
@@ -57,11 +58,13 @@ class _Teardown:
         runners = our_registrations(self._context, self._sweep.of_run)
         self._runners = runners or []
         self._github_silent = runners is None
+        self._lost = explain_vanished(self._context, self._orphans(), self._findings.searched)
         if self._something_missing():
             self._machines_done = False
             self._search_further()
         self._machines_done = True
-        explain_endings(self._context, self._sweep.already_ended())
+        stopped = [m for m in self._findings.ended.values() if m.state is State.STOPPED]
+        explain_endings(self._context, self._sweep.already_ended() + stopped)
         if self._dry_run:
             self._removed = [runner.name for runner in self._removable()]
         else:
@@ -84,7 +87,8 @@ class _Teardown:
     def _search_further(self) -> None:
         findings = self._findings
         known = findings.searched | set(findings.unsearched)
-        if not self._selection.area.everywhere and known <= set(self._named):
+        regions = [place for place in self._named if place.backend == EC2]
+        if regions and not self._selection.area.everywhere and known <= set(self._named):
             self._context.log.info(
                 f"A machine may be missing from {listed(self._named)}; searching every region."
             )
@@ -96,7 +100,8 @@ class _Teardown:
             self._sweep.run(findings.searched.difference(findings.unsearched))
 
     def _other_places(self) -> list[Place]:
-        near = min(self._findings.searched, default=self._named[0])
+        regions = [place for place in self._findings.searched if place.backend == EC2]
+        near = min(regions, default=self._named[0])
         try:
             places = self._context.backend(near).all_places(near)
         except ProvisionerError as error:
@@ -121,7 +126,8 @@ class _Teardown:
 
     def _orphans(self) -> list[Runner]:
         """Selected registrations for which no machine was found, not even an ended one."""
-        return [r for r in self._runners if not self._machines_of(r) and self._covers(r)]
+        unexplained = [runner for runner in self._runners if runner not in self._lost]
+        return [r for r in unexplained if not self._machines_of(r) and self._covers(r)]
 
     def _covers(self, runner: Runner) -> bool:
         selection = self._selection
@@ -131,7 +137,7 @@ class _Teardown:
 
     def _removable(self) -> list[Runner]:
         # An online runner with no machine in sight is kept: it is the only trace of that machine.
-        removable = [runner for runner in self._orphans() if not runner.online]
+        removable = [runner for runner in self._orphans() if not runner.online] + self._lost
         for runner in self._runners:
             machines = self._machines_of(runner)
             selected = machines and all(map(self._sweep.selects, machines))

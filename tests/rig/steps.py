@@ -32,6 +32,11 @@ def entry(**keys):
     return {key.replace("_", "-"): value for key, value in (base | keys).items()}
 
 
+def google(**keys):
+    base = {"runs_on": "gpu", "gcp_project": "acme-ci", "gcp_type": "g2-standard-4"}
+    return {key.replace("_", "-"): value for key, value in (base | keys).items()}
+
+
 def tried(sandbox):
     """The type and market of each launch request, in order."""
     return [
@@ -41,7 +46,8 @@ def tried(sandbox):
 
 
 def leftovers(sandbox):
-    return [i.id for i in sandbox.ec2.running] + [r.name for r in sandbox.github.runners.values()]
+    machines = [*sandbox.ec2.running, *(vm for vm in sandbox.gce.vms if vm.has_disk)]
+    return [m.id for m in machines] + [r.name for r in sandbox.github.runners.values()]
 
 
 def runner_of(sandbox, instance):

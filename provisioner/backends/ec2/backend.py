@@ -19,6 +19,7 @@ from provisioner.model import (
     EC2,
     Check,
     Ec2Source,
+    Ending,
     Failure,
     Machine,
     Offer,
@@ -109,9 +110,12 @@ class Ec2Backend:
         # As a filter, an unknown id does not fail the call.
         return [
             machine
-            for batch in _batches(sorted(ids))
+            for batch in _batches(sorted(name for name in ids if name.startswith("i-")))
             for machine in self._describe(place, {"Name": "instance-id", "Values": batch})
         ]
+
+    def fate_of(self, place: Place, runner: str) -> Ending | None:
+        return None  # an instance stays in the list for an hour after its end
 
     def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
         left = list(machines)

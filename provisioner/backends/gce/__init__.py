@@ -1,0 +1,1 @@
+"""Google Compute Engine. Only api.py loads the client library, and only for a call."""

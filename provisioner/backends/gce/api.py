@@ -1,0 +1,125 @@
+"""Google's clients, and their errors sorted into ours."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from provisioner.clock import Clock
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled, Unreachable
+from provisioner.retry import retrying
+
+if TYPE_CHECKING:
+    from google.api_core.exceptions import GoogleAPICallError
+    from google.cloud.compute_v1 import Operation
+
+T = TypeVar("T")
+
+# The library's own are ten minutes, with retries of its own.
+PROMPT: dict[str, Any] = {"timeout": 20, "retry": None}
+CREDENTIALS_REMEDY = (
+    "Run google-github-actions/auth first, or provide other Application Default Credentials."
+)
+INSTALL_REMEDY = "In a clone of the project, run: pip install '.[gcp]'"
+_THROTTLES = ("rateLimitExceeded", "userRateLimitExceeded", "RESOURCE_OPERATION_RATE_EXCEEDED")
+
+
+class GceError(ProvisionerError):
+    """A definite no."""
+
+    def __init__(self, code: str, detail: str, remedy: str = "") -> None:
+        super().__init__(f"{code}: {detail} {remedy}".strip())
+        self.code = code
+        self.detail = detail
+        self.remedy = remedy
+
+
+class GceDenied(GceError, Denied):
+    pass
+
+
+class GceApi:
+    def __init__(self, endpoint: str | None, clock: Clock) -> None:
+        self._endpoint = endpoint
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._credentials: object = None
+        self._clients: dict[str, Any] = {}
+
+    def call(self, service: str, operation: Callable[[Any], T], *, attempts: int = 5) -> T:
+        """The service is a client's name without its ending, such as Instances."""
+        retry = retrying(self._clock, attempts=attempts)
+        return retry(lambda: self._call_once(service, operation))
+
+    def _call_once(self, service: str, operation: Callable[[Any], T]) -> T:
+        try:
+            import requests
+            from google.api_core.exceptions import GoogleAPICallError
+            from google.auth.exceptions import GoogleAuthError, TransportError
+            from google.protobuf.json_format import ParseError
+
+            client = self._client(service)
+        except ImportError as error:
+            raise GceDenied("NotInstalled", f"{error}.", INSTALL_REMEDY) from None
+        try:
+            return operation(client)
+        except GoogleAPICallError as error:
+            raise _sort(error) from None
+        except (requests.ConnectTimeout, requests.exceptions.ProxyError, TransportError):
+            raise Unreachable("Compute Engine cannot be reached.") from None
+        except (requests.RequestException, ParseError) as error:
+            if "NewConnectionError" in str(error) or "NameResolutionError" in str(error):
+                raise Unreachable("Compute Engine cannot be reached.") from None
+            raise NoAnswer(f"Compute Engine did not answer ({type(error).__name__}).") from None
+        except GoogleAuthError as error:
+            raise GceDenied("NoCredentials", f"{error}", CREDENTIALS_REMEDY) from None
+
+    def _client(self, service: str) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                from google.cloud import compute_v1
+
+                self._credentials = self._credentials or self._find_credentials()
+                self._clients[service] = getattr(compute_v1, f"{service}Client")(
+                    credentials=self._credentials, client_options={"api_endpoint": self._endpoint}
+                )
+            return self._clients[service]
+
+    def _find_credentials(self) -> object:
+        import google.auth
+        from google.auth.credentials import AnonymousCredentials
+        from google.auth.exceptions import GoogleAuthError
+
+        if self._endpoint:  # no real credential goes to a stand-in
+            return AnonymousCredentials()  # type: ignore[no-untyped-call]
+        try:
+            return google.auth.default(["https://www.googleapis.com/auth/compute"])[0]
+        except GoogleAuthError as error:
+            said = str(error).partition(" To set up")[0]
+            raise GceDenied("NoCredentials", said, CREDENTIALS_REMEDY) from None
+
+
+def failure_of(operation: Operation) -> ProvisionerError | None:
+    for error in operation.error.errors:
+        if error.code in _THROTTLES:
+            return Throttled(f"Compute Engine is throttling this project ({error.code}).")
+        return GceError(error.code, error.message)
+    return None
+
+
+def _sort(error: GoogleAPICallError) -> ProvisionerError:
+    status = int(error.code or 500)
+    first = next(iter(error.errors or ()), None)
+    said = first if isinstance(first, dict) else {}
+    code = said.get("reason") or {404: "notFound", 409: "alreadyExists"}.get(status, str(status))
+    detail = said.get("message") or str(error.message).partition(": ")[2] or str(error.message)
+    if code in _THROTTLES or status == 429:
+        return Throttled(f"Compute Engine is throttling this project ({code}).")
+    if status >= 500 and not code.startswith("ZONE_RESOURCE"):
+        return NoAnswer(f"Compute Engine failed to answer ({status}).")
+    if status == 401:
+        return GceDenied(code, detail, CREDENTIALS_REMEDY)
+    if status == 403 and "quota" not in code.lower():
+        return GceDenied(code, detail, "Grant the role of iam/gcp-role.yml in this project.")
+    return GceError(code, detail)

@@ -1,0 +1,247 @@
+"""The Backend protocol, on Compute Engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import TYPE_CHECKING
+
+from provisioner.backends.gce import marks, offers, parameters
+from provisioner.backends.gce.api import INSTALL_REMEDY, PROMPT, GceApi, GceError, failure_of
+from provisioner.backends.gce.checks import Checker, read_image
+from provisioner.backends.gce.instances import last_part, read_machine
+from provisioner.backends.gce.launcher import Launcher, is_done
+from provisioner.backends.gce.refusals import refusal_for
+from provisioner.clock import Clock
+from provisioner.errors import InputError, ProvisionerError, Transient
+from provisioner.lease import Run
+from provisioner.log import Log
+from provisioner.model import (
+    Check,
+    Ending,
+    Failure,
+    GceSource,
+    Machine,
+    Offer,
+    PartlyListed,
+    Payload,
+    Place,
+    Rate,
+    Refusal,
+    Source,
+    State,
+)
+from provisioner.retry import retrying
+from provisioner.threads import gather
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import GlobalOperationsClient, InstancesClient
+
+_LONGEST_SCRIPT = 256 * 1024
+_RUN_DURATIONS_S = range(30, 120 * 86400 + 1)
+_CONSOLE_BYTES = 64 * 1024
+# The operations after which a VM is deleted, with no trace in any list.
+_DELETIONS = {
+    "compute.instances.preempted": Ending.PREEMPTED,
+    "compute.instances.deferredDelete": Ending.DEADLINE,
+    "compute.instances.hostError": Ending.FAULT,
+}
+
+
+class _NotReady(GceError):
+    pass
+
+
+class GceBackend:
+    launch_rate: Rate | None = None
+
+    def __init__(self, endpoint: str | None, clock: Clock, log: Log) -> None:
+        self._api = GceApi(endpoint, clock)
+        self._launcher = Launcher(self._api, clock, log)
+        self._clock = clock
+        self._log = log
+        self._disk_gb = cache(self._fit_disk)
+        self._launched: dict[str, Machine] = {}
+
+    def validate(self, source: Source, script: str) -> None:
+        assert isinstance(source, GceSource)
+        try:
+            version("google-cloud-compute")
+        except PackageNotFoundError:
+            raise InputError(f"Google's client library is missing. {INSTALL_REMEDY}") from None
+        marks.own_labels(source)
+        offers.check_types(source)
+        if source.limits.lifetime_s not in _RUN_DURATIONS_S:
+            raise InputError("Compute Engine cannot keep this 'max-lifetime'. Give 30s to 120d.")
+        if len(script) > _LONGEST_SCRIPT:
+            raise InputError("'pre-runner-script' is too long for Compute Engine. Shorten it.")
+
+    def offers(self, source: Source) -> Sequence[Offer]:
+        assert isinstance(source, GceSource)
+        return offers.offers_of(source, self._log.warn)
+
+    def price(self, item: Offer | Machine) -> float:
+        raise ProvisionerError("Compute Engine's API gives no prices.")
+
+    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
+        disk_gb = self._disk_gb(offer.source)
+        try:
+            self._api.call("Instances", lambda _: None)  # loads the library, which takes seconds
+            sent = payload()
+            self._launcher.insert(offer, sent, disk_gb)
+        except GceError as error:
+            return refusal_for(offer, error)
+        machine = Machine(
+            id=parameters.name_for(sent),
+            place=offer.place,
+            state=State.PENDING,
+            lease=sent.lease,
+            machine_type=offer.machine_type,
+            market=offer.market,
+            zone=offer.zone or "",
+            launched_at=self._clock.now(),
+        )
+        return self._launched.setdefault(machine.id, machine)
+
+    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
+        return None  # the operation has said so already
+
+    def find(self, place: Place, run: Run | None = None) -> list[Machine]:
+        def of_run(machines: list[Machine]) -> list[Machine]:
+            return [m for m in machines if not run or (m.lease and m.lease.run.id == run.id)]
+
+        launched = [machine for machine in list(self._launched.values()) if machine.place == place]
+        try:
+            listed = self._list(place, "labels.{}={}".format(*marks.MARK))
+        except PartlyListed as error:
+            raise PartlyListed(str(error), of_run(error.machines)) from None
+        known = {machine.id for machine in listed}
+        return of_run(listed + [self._unlisted(m) for m in launched if m.id not in known])
+
+    def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
+        names = [name for name in ids if name.startswith("provisioner-")]
+        return [machine for name in names for machine in self._list(place, f"name={name}")]
+
+    def fate_of(self, place: Place, runner: str) -> Ending | None:
+        def read(client: GlobalOperationsClient) -> list[str]:
+            only = f'targetLink eq ".*/instances/{runner}-.*"'
+            asked = {"project": place.name, "filter": only}
+            return [
+                operation.operation_type
+                for _, scoped in client.aggregated_list(asked, **PROMPT)
+                for operation in scoped.operations
+                if last_part(operation.target_link).startswith(runner)
+            ]
+
+        kinds = self._api.call("GlobalOperations", read, attempts=2)
+        return next((ending for kind, ending in _DELETIONS.items() if kind in kinds), None)
+
+    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+        def end(machine: Machine) -> Failure | None:
+            retry = retrying(self._clock, attempts=12, on=_NotReady, longest_pause_s=5)
+            try:
+                retry(self._delete, machine)
+            except ProvisionerError as error:
+                return Failure(machine, str(error))
+            return None
+
+        return list(filter(None, gather(end, machines)))
+
+    def diagnostics(self, machine: Machine) -> str:
+        def read(client: InstancesClient) -> str:
+            text, start = "", -_CONSOLE_BYTES  # counted from the end
+            for _ in range(20):
+                page = client.get_serial_port_output({**_key(machine), "start": start}, **PROMPT)
+                text += page.contents
+                if not page.contents or page.next_ in (0, start):
+                    break
+                start = page.next_
+            return text[-_CONSOLE_BYTES:]
+
+        return self._api.call("Instances", read, attempts=2)
+
+    def check(
+        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+    ) -> list[Check]:
+        return Checker(self._api, place, lambda: self.find(place)).run(wanted or {})
+
+    def all_places(self, near: Place) -> list[Place]:
+        return [near]
+
+    def removal_command(self, machine: Machine) -> str:
+        where = f"--project {machine.place} --zone {machine.zone}"
+        return f"gcloud compute instances delete {machine.id} {where} --quiet"
+
+    def _fit_disk(self, source: GceSource) -> int | None:
+        least = 0
+        if source.disk_gb is not None:
+            with suppress(ProvisionerError):  # if the image is really missing, the launch says so
+                least = read_image(self._api, source).disk_size_gb
+            if source.disk_gb < least:
+                self._log.warn(
+                    f"'gcp-disk' is raised from {source.disk_gb} to {least} GB, the image's size."
+                )
+        return source.disk_gb and max(source.disk_gb, least)
+
+    def _list(self, place: Place, only: str) -> list[Machine]:
+        def read(client: InstancesClient) -> list[Machine]:
+            asked = {"project": place.name, "filter": only, "max_results": 500}
+            machines: list[Machine] = []
+            unreached: set[str] = set()
+            for page in client.aggregated_list(asked, **PROMPT).pages:
+                unreached.update(map(last_part, page.unreachables))
+                for scope, scoped in page.items.items():
+                    machines += [read_machine(instance, place) for instance in scoped.instances]
+                    if scoped.warning.code == "UNREACHABLE":  # type: ignore[attr-defined]
+                        unreached.add(last_part(scope))
+            if unreached:
+                raise PartlyListed(
+                    f"{', '.join(sorted(unreached))} could not be reached.", machines
+                )
+            return machines
+
+        return self._api.call("Instances", read, attempts=4)
+
+    def _unlisted(self, machine: Machine) -> Machine:
+        """A preempted VM is deleted outright, but a list can also lag."""
+        if machine.state is State.ENDED:
+            return machine
+        try:
+            instance = self._api.call("Instances", lambda c: c.get(_key(machine), **PROMPT))
+        except GceError as error:
+            if error.code != "notFound":
+                return machine
+            self._launched[machine.id] = replace(machine, state=State.ENDED, state_reason="deleted")
+            return self._launched[machine.id]
+        return read_machine(instance, machine.place)
+
+    def _delete(self, machine: Machine) -> None:
+        try:
+            operation = self._api.call(
+                "Instances", lambda c: c.delete_unary(_key(machine), **PROMPT)
+            )
+            # A deletion takes a minute or more, but one that is going to fail does so at once.
+            if not is_done(operation):
+                asked = {
+                    "project": machine.place.name,
+                    "zone": machine.zone,
+                    "operation": operation.name,
+                }
+                with suppress(Transient, GceError):
+                    operation = self._api.call(
+                        "ZoneOperations", lambda c: c.wait(asked, timeout=2, retry=None), attempts=1
+                    )
+            if failure := failure_of(operation):
+                raise failure
+        except GceError as error:
+            if error.code in ("resourceNotReady", "RESOURCE_NOT_READY"):
+                raise _NotReady(error.code, error.detail) from None
+            if error.code not in ("notFound", "RESOURCE_NOT_FOUND"):
+                raise
+
+
+def _key(machine: Machine) -> dict[str, str]:
+    return {"project": machine.place.name, "zone": machine.zone, "instance": machine.id}

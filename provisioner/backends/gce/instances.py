@@ -1,0 +1,52 @@
+"""Compute Engine's description of a VM, as a machine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from provisioner.backends.gce import marks
+from provisioner.lease import read_lease, why_unreadable
+from provisioner.model import Ending, Machine, Market, Place, State
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import Instance
+
+_STATES = {
+    **dict.fromkeys(("PENDING", "PROVISIONING", "STAGING"), State.PENDING),
+    # TERMINATED is only powered off: the VM and its disk are still there.
+    **dict.fromkeys(
+        ("STOPPING", "STOPPED", "SUSPENDING", "SUSPENDED", "TERMINATED"), State.STOPPED
+    ),
+}
+
+
+def read_machine(instance: Instance, place: Place) -> Machine:
+    metadata = {item.key: item.value for item in instance.metadata.items}
+    fields = marks.lease_fields(instance.labels, metadata)
+    lease, is_off = read_lease(fields), instance.status == "TERMINATED"
+    return Machine(
+        id=instance.name,
+        place=place,
+        state=_STATES.get(instance.status, State.RUNNING),
+        lease=lease and replace(lease, exact=True),
+        lease_problem="" if lease else why_unreadable(fields),
+        machine_type=last_part(instance.machine_type),
+        market=Market.SPOT
+        if instance.scheduling.provisioning_model == "SPOT"
+        else Market.ON_DEMAND,
+        zone=last_part(instance.zone),
+        launched_at=seconds_of(instance.creation_timestamp) or 0,
+        state_reason=instance.status_message or instance.status,
+        ending=Ending.POWERED_OFF if is_off else None,
+        ended_at=seconds_of(instance.last_stop_timestamp) if is_off else None,
+    )
+
+
+def last_part(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def seconds_of(time: str) -> float | None:
+    return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp() if time else None

@@ -1,0 +1,56 @@
+"""The lease on a VM. This is a stored format.
+
+Labels allow too few characters for it, so the whole lease is JSON in the VM's metadata. The labels
+only mark the VM and its disk for listing and for people, and nothing is matched by them.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+
+from provisioner.errors import InputError
+from provisioner.lease import Lease
+from provisioner.model import Source
+
+METADATA_KEY = "provisioner-lease"
+MARK = ("provisioner", "lease")
+# Of 64.
+_MOST_OWN_LABELS = 59
+
+
+def labels_for(source: Source, lease: Lease) -> dict[str, str]:
+    fields = lease.fields()
+    shown = {
+        f"provisioner-{n}": _label(fields[n]) for n in ("schema", "repository", "run", "label")
+    }
+    return {**own_labels(source), **shown, MARK[0]: MARK[1]}
+
+
+def own_labels(source: Source) -> dict[str, str]:
+    """Fitted, not refused, since an entry's tags must serve in both clouds."""
+    labels: dict[str, str] = {}
+    for name, value in source.tags:
+        key = _label(name if re.match("[A-Za-z]", name) else f"tag-{name}")
+        if key in labels or re.match(f"{MARK[0]}($|-)", key):
+            raise InputError(
+                f"'tags' sets {name!r}, which on Compute Engine is the label {key!r}, a name that "
+                "is reserved or taken. Rename the tag."
+            )
+        labels[key] = _label(value)
+    if len(labels) > _MOST_OWN_LABELS:
+        raise InputError(f"'tags' has {len(labels)} tags. Give at most {_MOST_OWN_LABELS}.")
+    return labels
+
+
+def lease_fields(labels: Mapping[str, str], metadata: Mapping[str, str]) -> dict[str, str]:
+    """Empty for a VM with no lease."""
+    if METADATA_KEY not in metadata and labels.get(MARK[0]) != MARK[1]:
+        return {}
+    try:
+        return {name: str(value) for name, value in json.loads(metadata[METADATA_KEY]).items()}
+    except (KeyError, ValueError, AttributeError):
+        return {"schema": labels.get("provisioner-schema", "")}
+
+
+def _label(text: str) -> str:
+    return re.sub("[^a-z0-9_-]", "-", text.lower())[:63]

@@ -1,0 +1,98 @@
+"""The body of an insert, in the client library's field names."""
+
+import json
+import re
+from typing import Any
+
+from provisioner.backends.gce import machine_types, marks
+from provisioner.model import GceSource, Market, Offer, Payload
+
+DEFAULT_IMAGE = (
+    "projects/deeplearning-platform-release/global/images/family/"
+    "common-cu129-ubuntu-2404-nvidia-580"
+)
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
+def image_path(source: GceSource) -> str:
+    image = _relative(source.image) or DEFAULT_IMAGE
+    if image.startswith("projects/"):
+        return image
+    owner, _, family = image.partition("/")
+    if family and owner not in ("global", "family"):
+        return f"projects/{owner}/global/images/family/{family}"
+    return f"projects/{source.place.name}/global/images/{image.removeprefix('global/images/')}"
+
+
+def subnet_path(project: str, zone: str, subnet: str) -> str:
+    path = _relative(subnet) if "/" in subnet else f"regions/{region_of(zone)}/subnetworks/{subnet}"
+    return path if path.startswith("projects/") else f"projects/{project}/{path}"
+
+
+def name_for(payload: Payload) -> str:
+    """A runner's name outlives a refused launch, whose VM may not be gone yet."""
+    return f"{payload.lease.runner}-{payload.token[:6]}"
+
+
+def instance_for(
+    offer: Offer, payload: Payload, disk_gb: int | None, *, external_address: bool
+) -> dict[str, Any]:
+    source, zone, machine_type = offer.source, offer.zone or "", offer.machine_type
+    assert isinstance(source, GceSource)
+    labels = marks.labels_for(source, payload.lease)
+    disk = {
+        "source_image": image_path(source),
+        "disk_type": f"zones/{zone}/diskTypes/{machine_types.disk_type(machine_type)}",
+        "disk_size_gb": disk_gb,
+        "labels": labels,
+    }
+    metadata = {
+        "startup-script": payload.script,
+        marks.METADATA_KEY: json.dumps(payload.lease.fields()),
+        "install-nvidia-driver": "True",  # Deep Learning images that lack it then fetch it
+    }
+    spot = offer.market is Market.SPOT
+    # A VM with a GPU cannot migrate, and a standard e2 must.
+    migrates = machine_type.startswith("e2-") and not spot
+    instance: dict[str, Any] = {
+        "name": name_for(payload),
+        "machine_type": f"zones/{zone}/machineTypes/{machine_type}",
+        "labels": labels,
+        "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
+        "disks": [{"boot": True, "auto_delete": True, "initialize_params": disk}],
+        "network_interfaces": [_interface(offer, external_address)],
+        "scheduling": {
+            "provisioning_model": "SPOT" if spot else "STANDARD",
+            "on_host_maintenance": "MIGRATE" if migrates else "TERMINATE",
+            "automatic_restart": False,
+            "max_run_duration": {"seconds": source.limits.lifetime_s},
+            "instance_termination_action": "DELETE",
+        },
+    }
+    if added := machine_types.accelerator_of(source, machine_type):
+        path = f"zones/{zone}/acceleratorTypes/{added[0]}"
+        instance["guest_accelerators"] = [{"accelerator_type": path, "accelerator_count": added[1]}]
+    if source.service_account:
+        scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+        instance["service_accounts"] = [{"email": source.service_account, "scopes": scopes}]
+    return instance
+
+
+def _interface(offer: Offer, external_address: bool) -> dict[str, Any]:
+    interface: dict[str, Any] = (
+        {"subnetwork": subnet_path(offer.place.name, offer.zone or "", offer.subnet)}
+        if offer.subnet
+        else {"network": "global/networks/default"}
+    )
+    if external_address:
+        interface["access_configs"] = [{"name": "External NAT", "type_": "ONE_TO_ONE_NAT"}]
+    if machine_types.needs_gvnic(offer.machine_type):
+        interface["nic_type"] = "GVNIC"
+    return interface
+
+
+def _relative(link: str) -> str:
+    return re.sub("^https://[^/]+/compute/v1/", "", link)

@@ -1,0 +1,101 @@
+"""What each of Compute Engine's refusals rules out, whether the call or its operation gives it."""
+
+import re
+from collections.abc import Callable
+
+from provisioner.backends.gce import machine_types
+from provisioner.backends.gce.api import CREDENTIALS_REMEDY, GceError
+from provisioner.backends.gce.parameters import region_of
+from provisioner.model import GCE, GceSource, Offer, Refusal
+
+_SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
+_MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
+# Words of the message, what another offer must share to be ruled out, and the remedy.
+_BY_TEXT: tuple[tuple[str, tuple[str, ...], str], ...] = (
+    ("serviceaccount", ("source",), "Check 'gcp-service-account', and grant Service Account User."),
+    ("machinetype|acceleratortype", ("zone", "machine_type"), "Choose a zone that has this type."),
+    ("disksize", ("source",), "Give 'gcp-disk' at least the image's size."),
+    ("image", ("source",), "Give 'gcp-image' an image that exists and that this project may use."),
+    ("subnetwork", ("region", "subnet"), "Give 'gcp-subnet' a subnet of each zone's region."),
+    ("networks/default", ("subnet",), "The project has no default network: set 'gcp-subnet'."),
+    ("unknownzone|locations/|'zone'", ("zone",), "Check 'gcp-zone'."),
+    ("billing|hasnotbeenused|isdisabled", (), "Enable billing and the Compute Engine API."),
+)
+
+
+def refusal_for(offer: Offer, error: GceError) -> Refusal:
+    def refusal(
+        rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True, brief: str = ""
+    ) -> Refusal:
+        return Refusal(
+            reason=f"{error.code}: {error.detail}",
+            remedy=remedy,
+            permanent=permanent,
+            brief=brief,
+            rules_out=lambda other: other.place.backend == GCE and rules_out(other),
+        )
+
+    code = error.code
+    if code.startswith(_SHORTAGES):
+        return refusal(_sharing(offer, "zone", "machine_type", "market"), _MORE_CHOICE, False, code)
+    if code in ("QUOTA_EXCEEDED", "quotaExceeded"):
+        named = re.search(r"Quota '(\w+)'", error.detail)
+        metric = named[1] if named else "of this type"
+        everywhere = metric.endswith("_ALL_REGIONS")
+        where = "" if everywhere else f" in {region_of(offer.zone or '')}"
+        limit = re.search(r"Limit: ([0-9]+)", error.detail)
+        need = _need(offer, metric)
+        return refusal(
+            _same_quota(offer, metric, everywhere),
+            f"Raise the quota {metric} of {offer.place}{where} (IAM & Admin > Quotas)"
+            + (f"; each machine needs {need}." if need else "."),
+            permanent=limit is not None and int(limit[1]) < max(1, need),
+            brief=f"{code} ({metric})",
+        )
+    if code == "IP_SPACE_EXHAUSTED":
+        return refusal(_sharing(offer, "region", "subnet"), "Add a subnet to 'gcp-subnet'.", False)
+    if error.remedy == CREDENTIALS_REMEDY:
+        return refusal(lambda _: True, CREDENTIALS_REMEDY)
+    text = error.detail.lower().replace(" ", "")
+    for words, shared, remedy in _BY_TEXT:
+        if re.search(words, text):
+            return refusal(_sharing(offer, *shared), remedy)
+    if error.remedy or code == "notFound":
+        return refusal(_sharing(offer), error.remedy or "Check 'gcp-project'.")
+    return refusal(
+        _sharing(offer, "source", "machine_type", "market"),
+        "Correct the entry as Compute Engine's message says.",
+    )
+
+
+def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
+    def value(of: Offer, name: str) -> object:
+        return region_of(of.zone or "") if name == "region" else getattr(of, name)
+
+    return lambda other: all(value(other, n) == value(offer, n) for n in ("place", *attributes))
+
+
+def _need(offer: Offer, metric: str) -> int:
+    assert isinstance(offer.source, GceSource)
+    kind = machine_types.kind_of(offer.source, offer.machine_type)
+    if kind is None:
+        return 0
+    return kind.gpus if "GPU" in metric else kind.vcpus if "CPUS" in metric else 0
+
+
+def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer], bool]:
+    def group(of: Offer) -> object:
+        assert isinstance(of.source, GceSource)
+        kind = machine_types.kind_of(of.source, of.machine_type)
+        return kind.model if kind and "GPU" in metric else of.machine_type.partition("-")[0]
+
+    def covers(other: Offer) -> bool:
+        if other.place != offer.place or _need(other, metric) < _need(offer, metric):
+            return False
+        if everywhere:
+            return True
+        if not re.search("GPU|CPU|of this type", metric):  # disks, addresses or instances
+            return _sharing(offer, "region")(other)
+        return _sharing(offer, "region", "market")(other) and group(other) == group(offer)
+
+    return covers

@@ -1,0 +1,67 @@
+"""The gcp- keys."""
+
+import re
+
+from provisioner.inputs import keys
+from provisioner.inputs.account import Home
+from provisioner.inputs.common_keys import read_common, read_gpu, read_markets
+from provisioner.inputs.fields import Fields, Form
+from provisioner.model import GCE, GceSource, Place, Source
+
+_DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
+_NAME = "[a-z][a-z0-9-]{0,62}"
+_PROJECT = Form(r"([a-z0-9.-]{1,60}:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id, such as my-ci-123")
+_LINK = rf"(https://[a-z.]+/compute/v1/)?(projects/{_PROJECT.pattern}/)?"
+_TYPE = Form(r"(?ai)[a-z][a-z0-9]{0,9}(-[a-z0-9]+){1,5}", "a machine type such as g2-standard-4")
+_ZONE = Form(r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}-[a-z0-9]{1,5}", "a zone such as us-central1-a")
+_IMAGE = Form(
+    rf"({_LINK}global/images/)?(family/)?{_NAME}|{_PROJECT.pattern}/{_NAME}",
+    "an image's name or path, family/NAME, or PROJECT/FAMILY",
+)
+_ACCELERATOR = Form(
+    rf"(?ai)({_NAME})(?:: ?([1-9][0-9]?))?", "a type and perhaps a count, such as nvidia-tesla-t4:2"
+)
+_SUBNET = Form(rf"({_LINK}regions/{_NAME}/subnetworks/)?{_NAME}", "a subnet's name or path")
+_ACCOUNT = Form(r"(?a)default|[\w.+-]{1,100}@[\w.-]{1,200}", "a service account's e-mail address")
+
+
+def places(fields: Fields, home: Home) -> list[Place]:
+    names = fields.texts("gcp-project", _PROJECT) or [home.project]
+    if not re.fullmatch(_PROJECT.pattern, names[0]):
+        raise fields.error(
+            "gcp-project",
+            f"is missing, and GOOGLE_CLOUD_PROJECT names none. Give {_PROJECT.described}",
+        )
+    return [Place(GCE, name) for name in names]
+
+
+def sources(fields: Fields, home: Home) -> list[Source]:
+    types = fields.texts("gcp-type", _TYPE)
+    added = re.fullmatch(_ACCELERATOR.pattern, fields.text("gcp-accelerator", _ACCELERATOR) or "")
+    if not (types or added or read_gpu(fields)):
+        raise fields.error(
+            "gcp-type",
+            f"is missing, so there is nothing to launch. Give {_TYPE.described}, or a 'gpu'",
+        )
+    disk = re.fullmatch(keys.SIZE.pattern, fields.text("gcp-disk", keys.SIZE) or "")
+    return [
+        GceSource(
+            place=place,
+            **read_common(fields),
+            types=tuple(dict.fromkeys(name.lower() for name in types)),
+            zones=fields.texts("gcp-zone", _ZONE) or _DEFAULT_ZONES,
+            image=fields.text("gcp-image", _IMAGE) or "",
+            disk_gb=int(disk[1]) if disk else None,
+            markets=read_markets(fields, "gcp-spot", "false"),
+            accelerator=(added[1].lower(), int(added[2] or 1)) if added else None,
+            subnets=fields.texts("gcp-subnet", _SUBNET),
+            service_account=fields.text("gcp-service-account", _ACCOUNT),
+        )
+        for place in places(fields, home)
+    ]
+
+
+def not_inherited(item: Fields, entry: Fields, home: Home) -> set[str]:
+    """An accelerator goes with the entry's own types."""
+    built_in = not all(name.lower().startswith("n1-") for name in item.texts("gcp-type", _TYPE))
+    return {"gcp-accelerator"} if built_in else set()
