@@ -7,7 +7,7 @@ branding:
 # Defaults live in Python, where an empty input is an unset one.
 inputs:
   mode:
-    description: start (the default), stop, status, reap or doctor.
+    description: start (the default), stop, run, status, reap or doctor.
   runs-on-list:
     description: One entry for each kind of runner, as JSON or YAML. Other modes take the same list.
   github-token:
@@ -50,13 +50,29 @@ inputs:
   test-matrix:
     description: For start, a matrix whose rows each get a machine of the entry that runner names.
   evidence-dir:
-    description: For start and stop, a folder for a JSON record and each machine's console.
+    description: For start, stop and run, a folder for a JSON record and each machine's console.
   status-context:
     description: For status, the name of the commit status. The workflow's name if not set.
   status-result:
     description: For status, pending or a job's result.
   status-sha:
     description: For status, the commit. The head commit of the triggering run if not set.
+  ssh-config:
+    description: The text of an ssh_config, in place of the user's own.
+  ssh-key:
+    description: A private key for the Slurm login node or the host.
+  ssh-gateway-key:
+    description: A private key for the gateway, if it needs another.
+  ssh-known-hosts:
+    description: The pinned host keys of every hop, as known_hosts lines.
+  command:
+    description: For run, the bash to run on the host or the node.
+  env:
+    description: For run, KEY=value lines.
+  sync:
+    description: For run, the paths or globs to send, one a line. The workspace if not set.
+  collect:
+    description: For run, the paths or globs to fetch into evidence-dir, one a line.
 
   # Those of machulav/ec2-github-runner, for one machine with no runs-on-list.
   ec2-instance-type:

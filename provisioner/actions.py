@@ -25,6 +25,7 @@ from provisioner.modes import (
     is_dry_run,
     prepare_doctor,
     prepare_reap,
+    prepare_run,
     prepare_start,
     prepare_stop,
 )
@@ -48,10 +49,18 @@ def run_step() -> int:
 
 def run_action(process: Process) -> None:
     inputs = _inputs(process.environ)
-    modes = {"start": _start, "stop": _stop, "reap": _reap, "doctor": _doctor, "status": _status}
+    modes = {
+        "start": _start,
+        "stop": _stop,
+        "run": _run,
+        "reap": _reap,
+        "doctor": _doctor,
+        "status": _status,
+    }
     given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
     mode = (given or "start").lower()
-    with keeping_evidence(mode, inputs, process) if mode in ("start", "stop") else nullcontext():
+    kept = mode in ("start", "stop", "run")
+    with process.cleanup, keeping_evidence(mode, inputs, process) if kept else nullcontext():
         modes[mode](inputs, process)
 
 
@@ -74,6 +83,18 @@ def _start(inputs: Fields, process: Process) -> None:
     _write_outputs(process, machine_outputs(start(context, requests)))
     if order.matrix:
         _write_outputs(process, {"matrix": order.matrix})
+
+
+def _run(inputs: Fields, process: Process) -> None:
+    from provisioner.launch import plan
+    from provisioner.running import run
+
+    context, request, work = prepare_run(inputs, process)
+    if is_dry_run(inputs):
+        process.log.info(plan_text(plan(context, [request])))
+        return
+    _write_outputs(process, {"label": request.label})
+    run(context, request, work)
 
 
 def _reap(inputs: Fields, process: Process) -> None:

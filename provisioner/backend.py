@@ -1,9 +1,10 @@
 """What policy needs from a supplier of machines. SDK objects never cross this line."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
-from provisioner.lease import Run
+from provisioner.lease import Lease, Run
 from provisioner.model import (
     Check,
     Ending,
@@ -16,11 +17,10 @@ from provisioner.model import (
     Refusal,
     Source,
 )
+from provisioner.remote_model import Allocation, Handover, Progress
 
 
 class Backend(Protocol):
-    launch_rate: Rate | None  # in one place
-
     def validate(self, source: Source, script: str) -> None:
         """Raise InputError, making no call, if the source or this boot script cannot be sent."""
 
@@ -29,12 +29,6 @@ class Backend(Protocol):
 
     def price(self, item: Offer | Machine) -> float:
         """In US dollars an hour. Raises if it is not known."""
-
-    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
-        """Make one attempt, asking for the payload as late as possible.
-
-        After a Transient error the caller repeats the call with the same payload.
-        """
 
     def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
         """For a machine that died because its launch was refused after all."""
@@ -67,3 +61,37 @@ class Backend(Protocol):
 
     def removal_command(self, machine: Machine) -> str:
         """What a person runs to end the machine without provisioner."""
+
+
+class Cloud(Backend, Protocol):
+    """It makes a machine, which boots into its work."""
+
+    launch_rate: Rate | None  # in one place
+
+    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
+        """Make one attempt, asking for the payload as late as possible.
+
+        After a Transient error the caller repeats the call with the same payload.
+        """
+
+
+class Remote(Backend, Protocol):
+    """It lends a machine, which is given its work once it is ours."""
+
+    def reserve(self, offer: Offer, lease: Lease, *, for_command: bool) -> Machine | Refusal:
+        """After a Transient error, the same runner name gets the same machine."""
+
+    def allocation(self, machine: Machine, offer: Offer) -> Allocation | Refusal: ...
+
+    def hand_over(self, machine: Machine, handover: Handover) -> Machine:
+        """Replaces the lease and starts the work."""
+
+    def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None: ...
+
+    def follow(self, machine: Machine, offset: int) -> Progress: ...
+
+    def halt(self, machines: Sequence[Machine]) -> list[Failure]:
+        """Ends the work, and keeps its folder."""
+
+    def pull(self, machine: Machine, folder: Path) -> list[str]:
+        """Fetches what was to be collected. Returns the patterns that matched nothing."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
-from provisioner.backend import Backend
+from provisioner.backend import Backend, Cloud, Remote
 from provisioner.clock import Clock
 from provisioner.github.client import GitHub
 from provisioner.interrupt import Interrupt
@@ -22,3 +23,9 @@ class Context:
     log: Log
     interrupt: Interrupt
     journal: Journal
+
+    def cloud(self, place: Place) -> Cloud:
+        return cast(Cloud, self.backend(place))
+
+    def remote(self, place: Place) -> Remote:
+        return cast(Remote, self.backend(place))

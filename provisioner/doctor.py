@@ -13,7 +13,7 @@ from provisioner.github.groups import check_group
 from provisioner.github.transport import BRIEF
 from provisioner.launch import validate
 from provisioner.lease import Lease
-from provisioner.model import Area, Check, Payload, Place, Request, Source, Status
+from provisioner.model import HOST, SLURM, Area, Check, Payload, Place, Request, Source, Status
 from provisioner.survey import places_in
 from provisioner.threads import gather, spawn
 
@@ -21,16 +21,19 @@ from provisioner.threads import gather, spawn
 def examine(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     validate(context, requests)
     context.log.waiting("Checking")
-    work = spawn(lambda: _check_github(context) + _check_places(context, area, requests))
+    only_own = all(place.backend in (SLURM, HOST) for place in area.places)
+    work = spawn(lambda: _check_github(context, only_own) + _check_places(context, area, requests))
     if not context.interrupt.wait(work, grace_s=0):
         raise ProvisionerError(f"Doctor was interrupted by {context.interrupt.name}.")
     return work.result()
 
 
-def _check_github(context: Context) -> list[Check]:
+def _check_github(context: Context, optional: bool) -> list[Check]:
     github, settings = context.github, context.settings
     if settings.token is None:
         fix = "Set 'github-token', or GH_TOKEN for the command."
+        if optional:
+            return [Check("GitHub token", Status.NOT_CHECKED, "there is none; run needs none", fix)]
         return [Check("GitHub token", Status.FAILED, "there is none", fix)]
 
     def token() -> Check:

@@ -6,16 +6,21 @@ from provisioner.consoles import collect_consoles
 from provisioner.context import Context
 from provisioner.errors import explain
 from provisioner.model import Failure, Machine
+from provisioner.results import bring_back
 
 
 def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failure]:
     """Ends machines of one place, and returns the failures by id. It never raises."""
     if not machines:
         return {}
-    if context.journal.keeps_consoles:  # a console goes with its machine
-        collect_consoles(context, machines)
+    folder, kept = context.journal.folder, set()
     try:
-        failures = context.backend(machines[0].place).terminate(machines)
+        if folder and (holding := [machine for machine in machines if machine.holds_results]):
+            kept = bring_back(context, holding, folder)
+        if folder:  # a console goes with its machine
+            collect_consoles(context, machines)
+        machines = [machine for machine in machines if machine.id not in kept]
+        failures = context.backend(machines[0].place).terminate(machines) if machines else []
     except Exception as error:  # even a bug here must not keep other places from being cleaned
         failures = [Failure(machine, explain(error)) for machine in machines]
     failed = {failure.machine.id: failure for failure in failures}

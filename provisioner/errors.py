@@ -11,6 +11,14 @@ class InputError(ProvisionerError):
     exit_status = 2
 
 
+class CommandFailed(ProvisionerError):
+    """The user's own command did, and its status becomes ours."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.exit_status = status
+
+
 class NoOffers(ProvisionerError):
     """A source has nothing to try, though another may."""
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from provisioner.model import Machine, Offer
 
@@ -40,10 +41,14 @@ class Journal:
     def __init__(self) -> None:
         self.trials: list[Trial] = []
         self.remarks: list[str] = []  # about no machine that could be listed
-        self.keeps_consoles = False
+        self.folder: Path | None = None  # for evidence
         self.keeps_prices = False
         self.console_time_s = 0.0  # how long teardown has waited for consoles
         self._accounts: dict[str, Account] = {}
+
+    @property
+    def keeps_consoles(self) -> bool:
+        return self.folder is not None
 
     @property
     def accounts(self) -> list[Account]:

@@ -10,13 +10,15 @@ from provisioner.lease import Lease, Shard
 
 EC2 = "ec2"
 GCE = "gce"
+SLURM = "slurm"
+HOST = "host"
 # The key by which an entry names a place of each back end.
-PLACE_KEYS = {EC2: "aws-region", GCE: "gcp-project"}
+PLACE_KEYS = {EC2: "aws-region", GCE: "gcp-project", SLURM: "slurm-host", HOST: "ssh-host"}
 
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """Where machines can be listed, such as an EC2 region or a Google project."""
+    """Where machines can be listed: an EC2 region, a Google project or an SSH host."""
 
     backend: str
     name: str
@@ -37,6 +39,7 @@ class Market(Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
     CAPACITY_BLOCK = "capacity-block"
+    OWN = "own"  # a host or a cluster
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Source:
     gpu: Gpu | None = None
     max_hourly_price: float | None = None  # in US dollars
     types: tuple[str, ...] = ()  # none: those that have the GPU
+    queue_wait_s: int = 0  # for each offer, where there is a queue
 
     @property
     def names_gpu_and_types(self) -> bool:
@@ -116,6 +120,19 @@ class GceSource(Source):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RemoteSource(Source):
+    folder: str = "~/.provisioner"  # holds one folder for each lease
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmSource(RemoteSource):
+    partitions: tuple[str, ...] = ()
+    gres: str | None = None
+    account: str | None = None
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     labels: tuple[str, ...]
     sources: tuple[Source, ...]
@@ -131,6 +148,11 @@ class Request:
         return self.labels[0]
 
     @property
+    def mark(self) -> str:
+        """How the random part of its runners' names begins."""
+        return self.shard.mark if self.shard else ""
+
+    @property
     def name(self) -> str:
         """The label that a job asks for."""
         return str(self.shard or self.label)
@@ -142,6 +164,10 @@ class Order:
 
     requests: list[Request]
     matrix: str = ""  # as JSON, with the labels of the shards
+
+
+def _own(place: Place, partition: str) -> str:
+    return f"partition {partition} of {place}" if place.backend == SLURM else f"host {place}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +189,8 @@ class Offer:
         return self.reservation or self.zone or self.subnet or self.place.name
 
     def __str__(self) -> str:
+        if self.market is Market.OWN:
+            return _own(self.place, self.machine_type)
         named = ", ".join(filter(None, (self.subnet, self.reservation)))
         where = f"{self.zone or self.place}{f' ({named})' if named else ''}"
         return f"{self.machine_type} {self.market.value} in {where}"
@@ -193,8 +221,9 @@ class State(Enum):
 
 
 class Ending(Enum):
-    """Why a machine went, where nobody asked the provider to end it."""
+    """Why a machine went."""
 
+    ASKED = "asked"
     POWERED_OFF = "powered off"
     PREEMPTED = "preempted"
     DEADLINE = "deadline"
@@ -215,8 +244,12 @@ class Machine:
     ending: Ending | None = None
     ended_at: float | None = None  # where the provider says
     lease_problem: str = ""  # why lease is None
+    handle: str = ""  # what its back end knows it by, where that is not the id
+    holds_results: bool = False  # of a command, to be fetched before it is removed
 
     def __str__(self) -> str:
+        if self.market is Market.OWN:
+            return f"{self.id} ({_own(self.place, self.machine_type)})"
         return f"{self.id} ({self.machine_type} {self.market.value} in {self.zone})"
 
 

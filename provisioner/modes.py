@@ -1,9 +1,10 @@
 """What the action and the command line share: inputs in, what each mode needs out."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from provisioner.backends import open_backends
+from provisioner.backends import Backends
 from provisioner.clock import Clock, SystemClock
 from provisioner.context import Context
 from provisioner.errors import InputError, ProvisionerError
@@ -23,6 +24,7 @@ from provisioner.interrupt import Interrupt
 from provisioner.journal import Journal
 from provisioner.log import Log
 from provisioner.model import Area, Order, Request
+from provisioner.remote_model import Work
 from provisioner.selection import Reaping, Selection
 
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -37,6 +39,7 @@ class Process:
     clock: Clock = field(default_factory=SystemClock)
     interrupt: Interrupt = field(default_factory=Interrupt)
     journal: Journal = field(default_factory=Journal)
+    cleanup: ExitStack = field(default_factory=ExitStack)  # for its door to close
 
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
@@ -50,6 +53,17 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
             f"Give a token that may manage runners. {UNSET_SECRET_HINT}."
         )
     return context, order
+
+
+def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Work]:
+    from provisioner.inputs.work import only_request, read_work, secrets_in
+
+    context = connect(inputs, process)
+    order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
+    request, work = only_request(order), read_work(inputs, process.environ)
+    for secret in secrets_in(work):
+        process.log.hide(secret)
+    return context, request, work
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
@@ -99,12 +113,16 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
         *(inputs.values.get(key) for key in SECRET_INPUTS),
         *(process.environ.get(name) for name in _SECRET_VARIABLES),
     ):
-        log.hide(trim(secret) if isinstance(secret, str) else None)
+        for line in secret.splitlines() if isinstance(secret, str) else ():
+            if not line.lstrip().startswith("-----"):  # a key's frame is how a whole one is found
+                log.hide(trim(line))
     settings = read_settings(inputs, process.environ, any_repository=any_repository)
+    backends = Backends(settings, clock, log)
+    process.cleanup.callback(backends.close)
     return Context(
         settings=settings,
         github=GitHub(settings, Transport(settings.api_url, clock, log)),
-        backend=open_backends(settings, clock, log),
+        backend=backends.of,
         clock=clock,
         log=log,
         interrupt=process.interrupt,

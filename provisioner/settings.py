@@ -16,6 +16,17 @@ class AwsSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SshSettings:
+    """As the texts of files. For an empty one, the user's own is used."""
+
+    config: str = ""
+    key: str = field(default="", repr=False)
+    gateway_key: str = field(default="", repr=False)
+    known_hosts: str = ""
+    temp_dir: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     repository: str  # empty only where every repository is meant
     run: Run
@@ -27,4 +38,5 @@ class Settings:
     runner_group_id: int = 1
     own_runner: str | None = None  # the runner that this process is on, in a workflow
     aws: AwsSettings = AwsSettings()
+    ssh: SshSettings = SshSettings()
     gce_endpoint: str | None = None  # a stand-in

@@ -11,8 +11,13 @@ apt_install() {
   ((EUID == 0)) && command -v apt-get >/dev/null || return 1
   echo "Installing $*"
   apt-get -qq update || true
+  # The tests start their own sshd and Slurm on loopback; the packages' services must not start.
+  local policy=/usr/sbin/policy-rc.d ours='' status=0
+  [[ -e $policy ]] || { ours=1 && printf '#!/bin/sh\nexit 101\n' >$policy && chmod +x $policy; }
   DEBIAN_FRONTEND=noninteractive apt-get -qqy --no-install-recommends \
-    -o DPkg::Lock::Timeout=120 install "$@" >/dev/null
+    -o DPkg::Lock::Timeout=120 install "$@" >/dev/null || status=$?
+  [[ -z $ours ]] || rm $policy
+  return $status
 }
 
 find_python() {

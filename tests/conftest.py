@@ -6,6 +6,7 @@ from hypothesis import settings
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
+from tests.rig.site import Cluster, Site
 from tests.rig.steps import AMI, WEST_AMI, Steps
 from tests.rig.vm import Vm
 
@@ -52,3 +53,18 @@ def vm(tmp_path):
     vm = Vm(tmp_path)
     yield vm
     vm.close()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def site(cluster, sandbox, steps):
+    """Tests that use this need BriskClock, since real processes take real time."""
+    with Site(cluster, sandbox) as site:
+        steps.inputs |= site.inputs
+        steps.env |= site.env
+        yield site

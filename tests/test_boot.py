@@ -1,12 +1,11 @@
 """The boot scripts, run for real around a stand-in for the runner program."""
 
 import re
-import time
 
 import pytest
 
 from provisioner.boot.console import Console
-from tests.rig.steps import AMI, entry
+from tests.rig.steps import AMI, entry, until
 from tests.rig.vm import RUNS_A_JOB, archive, runner_with
 
 LINGER_THEN_OFF = ["sleep 90", "poweroff"]
@@ -20,13 +19,6 @@ def boot(steps, sandbox, vm):
         vm.boot(sandbox.ec2.running[0].script)
 
     return boot
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_the_deadline_comes_first_and_the_power_off_last(boot, vm):

@@ -162,7 +162,7 @@ OFF = "Client.InstanceInitiatedShutdown"
     ("code", "later_s", "console", "said"),
     [
         ("Server.SpotInstanceTermination", 60, "", "was lost to a spot interruption"),
-        ("Server.InternalError", 60, "", "was lost to the provider (Server.InternalError)"),
+        ("Server.InternalError", 60, "", "was lost to a fault (Server.InternalError)"),
         (OFF, 3700, "provisioner: ended: max-lifetime is over\n", "was lost to its deadline"),
         (OFF, 3700, None, "may have been lost to its deadline"),
         (OFF, 3700, "provisioner: ended: the runner exited\n", None),

@@ -77,11 +77,15 @@ def gate(tmp_path):
         script("sleep", f"echo >>waits; {meanwhile}")
         name, _, count = wanted.partition(":")
         text = (needs.ROOT / "provisioner/boot/gpu.sh").read_text()
-        # A real ROCm must stay out of reach, and three tries show as much as thirty-six.
-        text = text.replace(":/opt/rocm/bin", "").replace("tries = 36", "tries = 3")
+        text = text.replace(":/opt/rocm/bin", "")  # a real ROCm must stay out of reach
         result = subprocess.run(
             ["bash", "-c", text, "-", *gate_arguments(Gpu.named(name, int(count or 1))).split()],
-            env={"PATH": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path), **(env or {})},
+            env={
+                "GPU_TRIES": "4",
+                "PATH": str(tmp_path),
+                "LD_LIBRARY_PATH": str(tmp_path),
+                **(env or {}),
+            },
             capture_output=True,
             text=True,
         )

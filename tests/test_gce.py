@@ -270,6 +270,15 @@ def test_stop_says_how_a_vm_was_lost(steps, sandbox, clock, loss):
     assert f"was lost to {loss.partition(',')[0]}" in result.warnings
 
 
+def test_a_second_stop_trusts_the_record_of_a_deletion_over_githubs_lag(steps, sandbox):
+    steps.started(google())
+    sandbox.gce.vms[0].delete()
+    sandbox.tick()
+    sandbox.github.runners[1].online = True
+    result = steps.stop(google())
+    assert (result.status, result.warnings, leftovers(sandbox)) == (0, "", [])
+
+
 TO_GOOGLE = entry(aws_disk=64, fallback=PLACE | {"gpu": "L4"})
 TO_AWS = google(gcp_disk=64, fallback={"aws-type": "g5.xlarge", "aws-ami": AMI})
 

@@ -5,7 +5,7 @@ import pytest
 from provisioner.clock import SystemClock
 from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
-from tests.rig.steps import REAL_LIST, entry, leftovers
+from tests.rig.steps import REAL_LIST, entry, leftovers, until
 from tests.rig.vm import real_runner
 
 
@@ -14,11 +14,13 @@ def clock():
     return SystemClock()
 
 
-@pytest.fixture(autouse=True)
-def boot_what_is_launched(sandbox, vm):
+@pytest.fixture
+def vm(sandbox, vm):
+    """Boots what is launched."""
     sandbox.machines.default = Boot(online_after_s=None)
     sandbox.github.archives["x64"] = real_runner()
     sandbox.ec2.on_launch = lambda instance: vm.boot(instance.script)
+    return vm
 
 
 def test_the_runner_takes_a_job_as_user_1001_and_the_machine_powers_off(steps, sandbox, vm):
@@ -45,3 +47,15 @@ def test_a_job_longer_than_the_idle_timeout_is_not_cut_short(steps, sandbox, vm)
     steps.started(entry(idle_timeout="10s"))
     assert (vm.wait(), broker.conclusion) == (0, "succeeded"), vm.console
     assert "idle-timeout" not in vm.console
+
+
+def test_the_runner_takes_a_job_in_a_slurm_allocation(steps, sandbox, site):
+    site.cluster.start_slurm()
+    sandbox.github.faults.clear()
+    sandbox.github.archives["x64"] = real_runner()
+    broker = Broker(sandbox, 'echo "$(id -u) $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES" >~/job')
+    listed = {"runs-on": "gpu", "slurm-host": "login", "slurm-gres": "gpu:2"}
+    steps.started(listed)
+    until(lambda: not site.cluster.jobs())
+    assert (broker.conclusion, (site.home / "job").read_text()) == ("succeeded", "54321 a 0,1\n")
+    assert (steps.stop(listed).status, leftovers(sandbox), site.leftovers()) == (0, [], [])

@@ -96,10 +96,10 @@ look() {
 }
 
 # The driver, and the fabric manager of an 8-GPU machine, can take minutes to start.
-for ((tries = 36; tries > 0 && SECONDS < 180; tries--)); do
+for ((tries = ${GPU_TRIES:-36}; tries > 0 && SECONDS < 180; tries--)); do
   look
   verdict=$?
-  ((verdict == 1)) || break
+  ((verdict == 1 && tries > 1)) || break
   sleep 5
 done
 found=$(grep . <<<"$names" | sort | uniq -c | sed -E 's/^ *([0-9]+) /\1 x /' | paste -sd ,)

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from provisioner.gpu import MEMORY_SHARE, Gpu
+from provisioner.lease import Lease
 from provisioner.model import Download, Downloads, Source
+from provisioner.remote_model import Handover, Work
 
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
 _NO_DOWNLOAD = Download(url="", sha256="")
@@ -30,10 +32,55 @@ def boot_script(
 ) -> str:
     """grace_s is added to the first idle period: the time that start may still wait for others."""
     setup = source.setup
+    values: dict[str, str | int] = {
+        "DEADLINE": int(deadline),
+        "LIFETIME_S": source.limits.lifetime_s,
+        "BOOT_S": source.limits.boot_s,
+        "RUNNER_USER": setup.user,
+        "RUNNER_DIR": setup.runner_dir,
+        "PACKAGES": " ".join(setup.packages),
+        "FOLLOW_CD": int(setup.follows_cd),
+        "SERVICE": int(setup.as_service),
+        "VERBOSE": int(setup.verbose),
+        "PRE_RUNNER_SCRIPT": source.pre_runner_script,
+        "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
+        "GPU_SCRIPT": static("gpu.sh") if source.gpu else "",
+        "WORK_SCRIPT": static("work.sh"),
+    }
+    return f"#!/bin/bash\n{_assignments(values)}{static('vm.sh')}"
+
+
+def runner_handover(
+    source: Source, lease: Lease, enrolment: Enrolment, downloads: Downloads, grace_s: int
+) -> Handover:
+    settings = _work_settings(source, enrolment, downloads, grace_s)
+    return Handover(lease=lease, settings=settings, files=_files(source))
+
+
+def command_handover(source: Source, lease: Lease, work: Work) -> Handover:
+    files = {
+        "command.sh": work.command,
+        "env": "".join(f"export {name}={quote(value)}\n" for name, value in work.env),
+        "collect": "".join(f"{pattern}\n" for pattern in work.collect),
+    }
+    settings = _assignments({"GPU": gate_arguments(source.gpu) if source.gpu else ""})
+    return Handover(lease=lease, settings=settings, files=_files(source) | files)
+
+
+def hold_script() -> str:
+    return static("tree.sh") + static("hold.sh")
+
+
+def _files(source: Source) -> dict[str, str]:
+    own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
+    return {name: static(name) for name in ("work.sh", "gpu.sh")} | own
+
+
+def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:
     work: dict[str, str | int] = {
         "GPU": gate_arguments(source.gpu) if source.gpu else "",
-        "KEEP_RUNNER": int(bool(setup.runner_dir)),
-        "SERVICE": int(setup.as_service),
+        "KEEP_RUNNER": int(bool(source.setup.runner_dir)),
+        "SERVICE": int(source.setup.as_service),
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,
         "JIT_CONFIG": enrolment.jit_config,
@@ -48,22 +95,7 @@ def boot_script(
         work[f"{architecture}_URL"] = download.url
         work[f"{architecture}_SHA256"] = download.sha256
         work[f"{architecture}_TOKEN"] = download.token
-    values: dict[str, str | int] = {
-        "DEADLINE": int(deadline),
-        "LIFETIME_S": source.limits.lifetime_s,
-        "BOOT_S": source.limits.boot_s,
-        "RUNNER_USER": setup.user,
-        "RUNNER_DIR": setup.runner_dir,
-        "PACKAGES": " ".join(setup.packages),
-        "FOLLOW_CD": int(setup.follows_cd),
-        "SERVICE": int(setup.as_service),
-        "VERBOSE": int(setup.verbose),
-        "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "WORK_SETTINGS": _assignments(work),
-        "GPU_SCRIPT": _static("gpu.sh") if source.gpu else "",
-        "WORK_SCRIPT": _static("work.sh"),
-    }
-    return f"#!/bin/bash\n{_assignments(values)}{_static('vm.sh')}"
+    return _assignments(work)
 
 
 def gate_arguments(gpu: Gpu) -> str:
@@ -76,7 +108,7 @@ def quote(value: str) -> str:
         return value
     escaped = (
         _ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\x{byte:02x}")
-        for byte in value.encode()
+        for byte in value.encode(errors="surrogateescape")
     )
     return f"$'{''.join(escaped)}'"
 
@@ -86,7 +118,7 @@ def _assignments(values: Mapping[str, str | int]) -> str:
 
 
 @cache
-def _static(name: str) -> str:
+def static(name: str | Path) -> str:
     """Without comment lines and indentation, since user data is short of room."""
-    lines = map(str.lstrip, Path(__file__).with_name(name).read_text().splitlines())
+    lines = map(str.lstrip, (Path(__file__).parent / name).read_text().splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Checks the GPUs, gets the runner and runs it. Needs no privileges.
+# Checks the GPUs, then runs the runner, or else STATE_DIR/command.sh. Needs no privileges.
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
 # architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
@@ -15,7 +15,7 @@ fail() { reason=$1 && exit 1; }
 
 finish() {
   local status=$?
-  ((status == 0)) || say "FAILED $step: ${reason:-exit status $status}"
+  [[ $status == 0 || $step == command ]] || say "FAILED $step: ${reason:-exit status $status}"
   echo "$status" >"$state/exit-status"
 }
 
@@ -44,7 +44,7 @@ download() {
   until printf '%s' "${token:+Authorization: Bearer $token}" |
     curl -fsSL -H @- --connect-timeout 15 --speed-limit 10000 --speed-time 30 \
       -o "$archive" --url "$url"; do
-    ((--tries)) || fail 'the runner could not be downloaded; the subnet needs a route to GitHub'
+    ((--tries)) || fail 'the runner could not be downloaded; the machine needs a route to GitHub'
     sleep 3
   done
   [[ $(sha256sum <"$archive") == "$sum "* ]] || fail 'the archive does not match its checksum'
@@ -94,11 +94,30 @@ rm "$state/settings"
 cd -P "$runner_dir"
 ((EUID)) || export RUNNER_ALLOW_RUNASROOT=1
 
+# Only where there is no vm.sh to run it as root. Its exports are kept.
+if [[ -e $state/pre-runner.sh ]]; then
+  begin pre-runner-script
+  # shellcheck disable=SC2016
+  bash -ec 'trap "env -0 >\"$0/exports\"" EXIT; . "$0/pre-runner.sh"; env -0 >"$0/exports"' "$state"
+  while IFS= read -rd '' pair; do
+    [[ $pair == PWD=* ]] || export "${pair?}" 2>/dev/null || true
+  done <"$state/exports"
+fi
+
 if [[ $GPU ]]; then
   begin gpu
   read -ra wanted <<<"$GPU"
   found=$(bash "$state/gpu.sh" "${wanted[@]}") || fail "$found"
   say "gpu: $found"
+fi
+
+if [[ -e $state/command.sh ]]; then
+  begin command
+  # The folder and the variables are set after the profile, which may change both.
+  # shellcheck disable=SC2016
+  bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
+    "$state/command.sh" "$PWD"
+  exit
 fi
 
 begin download

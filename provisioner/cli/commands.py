@@ -1,14 +1,15 @@
 """The commands and their flags."""
 
 import json
+import shlex
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from provisioner import __version__, launch, modes, reaper, report
+from provisioner import __version__, launch, modes, reaper, report, running
 from provisioner.actions import run_step
+from provisioner.cli import flags
 from provisioner.cli.invocation import invoked, reporting
 from provisioner.cli.stopping import stop_by_hand
 from provisioner.costs import ask_prices, await_prices
@@ -19,51 +20,7 @@ from provisioner.log import Log
 from provisioner.model import State
 from provisioner.survey import survey
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _PRICES_WITHIN_S = 5
-
-_json = click.option("--json", is_flag=True, help="Print the result as JSON.")
-_gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4 or H100:2.")
-_run = click.option("--run", metavar="ID", help="A workflow run, or manual.")
-_group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
-_dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
-_evidence = click.option(
-    "--evidence-dir", metavar="FOLDER", help="Keep a record and consoles here."
-)
-_all_repositories = click.option(
-    "--all-repositories", is_flag=True, help="Not only this repository's machines."
-)
-
-
-def _shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
-    options = (
-        click.option("--runs-on-list", metavar="TEXT", help="The entries, as JSON or YAML."),
-        click.option(
-            "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
-        ),
-        click.option(
-            "--repository",
-            metavar="OWNER/NAME",
-            help="[default: GITHUB_REPOSITORY, or the git remote]",
-        ),
-        click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
-        click.option(
-            "--region",
-            "aws_region",
-            metavar="REGION",
-            help=f"{region} [default: AWS_REGION, the profile's, or us-east-1]",
-        ),
-        click.option("--profile", metavar="NAME", help="An AWS profile."),
-        _json,
-    )
-
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -83,18 +40,16 @@ def main() -> None:
 
 
 @main.command()
-@_shared(region="For entries that name none.")
-@_run
-@_group
-@_dry_run
-@_evidence
-@_gpu
-@click.option(
-    "--capacity-wait", metavar="DURATION", help="Keep trying while sold out. [default: 0]"
-)
+@flags.shared(region="For entries that name none.")
+@flags.run_id
+@flags.group
+@flags.dry_run
+@flags.evidence
+@flags.gpu
+@flags.capacity_wait
 @click.option("--max-hourly-price", metavar="USD", help="Launch nothing dearer.")
-@click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
-@click.option("--max-lifetime", metavar="DURATION", help="Power off after this long. [default: 6h]")
+@flags.label
+@flags.lifetime
 def start(**options: Any) -> None:
     """Launch machines and wait until their runners are online.
 
@@ -120,13 +75,13 @@ def start(**options: Any) -> None:
 @main.command()
 @click.argument("ec2_instance_id", nargs=-1, metavar="[INSTANCE_ID]...")
 @click.option("--label", metavar="LABEL", multiple=True, help="May be repeated.")
-@_run
+@flags.run_id
 @click.option("--all", is_flag=True, help="Every machine of the repository.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
-@_dry_run
-@_evidence
-@_shared()
+@flags.dry_run
+@flags.evidence
+@flags.shared()
 def stop(**options: Any) -> None:
     """End machines, and remove their registrations.
 
@@ -143,9 +98,54 @@ def stop(**options: Any) -> None:
         stop_by_hand(call)
 
 
+@main.command("run")
+@click.argument("words", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
+@click.option("--command", "-c", metavar="BASH", help="In place of a program and its arguments.")
+@click.option("--sync", metavar="PATH", multiple=True, help="Send this path or glob. [default: .]")
+@click.option("--collect", metavar="PATH", multiple=True, help="Fetch this into --evidence-dir.")
+@click.option("--env-file", "env", metavar="FILE", help="KEY=value lines; - for stdin.")
+@flags.evidence
+@flags.gpu
+@flags.capacity_wait
+@flags.label
+@flags.lifetime
+@flags.run_id
+@flags.dry_run
+@flags.shared()
+def run_command(words: tuple[str, ...], **options: Any) -> None:
+    """Run a command on a Slurm cluster or an SSH host, and exit as it did.
+
+    \b
+    Examples:
+      provisioner run --runs-on-list '{ssh-host: gpu-1}' --gpu L4 -- make test
+      provisioner run -f cluster.yml --collect build.log --evidence-dir out -c './build >build.log'
+    """
+    both = bool(words and options["command"])
+    options["command"] = options["command"] or shlex.join(words)
+    with invoked(options) as call, keeping_evidence("run", call.inputs, call.process):
+        if both:
+            raise InputError("Both --command and a program were given. Give one.")
+        context, request, work = modes.prepare_run(call.inputs, call.process)
+        if modes.is_dry_run(call.inputs):
+            plan = launch.plan(context, [request])
+            call.show(report.describe_plan(plan), report.plan_text(plan))
+            return
+        status = 1
+        try:
+            with call.working():
+                running.run(context, request, work)
+            status = 0
+        except ProvisionerError as error:
+            status = error.exit_status
+            raise
+        finally:
+            machines = [report.describe_machine(a.machine) for a in context.journal.accounts]
+            call.show({"status": status, "machine": machines[-1] if machines else None})
+
+
 @main.command("list")
-@_all_repositories
-@_shared()
+@flags.all_repositories
+@flags.shared()
 def list_machines(**options: Any) -> None:
     """Show the machines that have a lease.
 
@@ -180,10 +180,10 @@ def list_machines(**options: Any) -> None:
 
 
 @main.command()
-@_all_repositories
-@_dry_run
+@flags.all_repositories
+@flags.dry_run
 @click.option("--rescue", is_flag=True, help="Re-run a run whose job waits for a lost machine.")
-@_shared()
+@flags.shared()
 def reap(**options: Any) -> None:
     """End machines that have expired, are stopped, or whose run is over.
 
@@ -202,9 +202,9 @@ def reap(**options: Any) -> None:
 
 
 @main.command()
-@_shared()
-@_group
-@_gpu
+@flags.shared()
+@flags.group
+@flags.gpu
 def doctor(**options: Any) -> None:
     """Check a set-up without spending.
 
@@ -232,7 +232,7 @@ def action() -> None:
 
 
 @main.command()
-@_json
+@flags.as_json
 def demo(**options: Any) -> None:
     """Start and stop a runner in a simulation. Needs no account.
 

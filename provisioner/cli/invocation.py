@@ -21,6 +21,8 @@ from provisioner.lease import REPOSITORY
 from provisioner.log import Log
 from provisioner.modes import Process
 
+_BY_LINES = ("sync", "collect")
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -58,7 +60,8 @@ def invoked(options: Mapping[str, Any]) -> Iterator[Invocation]:
     with reporting(log):
         environ = _environ(options)
         process = Process(environ=environ, log=log)
-        yield Invocation(_inputs(options, environ), process, options["json"])
+        with process.cleanup:
+            yield Invocation(_inputs(options, environ), process, options["json"])
 
 
 def _log() -> Log:
@@ -100,7 +103,9 @@ def _repository_of_clone() -> str | None:
 
 def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     values = {
-        name: ",".join(value) if isinstance(value, tuple) else value and str(value)
+        name: ("\n" if name in _BY_LINES else ",").join(value)
+        if isinstance(value, tuple)
+        else value and str(value)
         for name, value in options.items()
     }
     # Never a flag: other users can read a command line.
@@ -108,11 +113,18 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     if path := values.pop("file"):
         if values["runs_on_list"]:
             raise InputError("Both --file and --runs-on-list were given. Give one.")
-        try:
-            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"--file {path!r} cannot be read: {error.strerror}.") from None
-        values["runs_on_list"] = decode(f"--file {path!r}", data)
+        values["runs_on_list"] = _read("--file", path)
         if not values["runs_on_list"].strip():
             raise InputError(f"--file {path!r} is empty. Write the entries in it.")
+    for name, flag in (("ssh_config", "--ssh-config"), ("env", "--env-file")):
+        if path := values.get(name):
+            values[name] = _read(flag, path)
     return Fields("Input", values)
+
+
+def _read(flag: str, path: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{flag} {path!r} cannot be read: {error.strerror}.") from None
+    return decode(f"{flag} {path!r}", data)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,10 +25,10 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
         try:
             folder = _folder(inputs)
         except InputError as problem:
-            if mode == "start":
+            if mode != "stop":
                 raise
             process.log.warn(str(problem))  # no reason to leave a machine running
-        process.journal.keeps_consoles = folder is not None
+        process.journal.folder = folder
         process.journal.keeps_prices = bool(folder or process.environ.get("GITHUB_STEP_SUMMARY"))
         yield
     except Exception as failure:
@@ -70,7 +71,7 @@ def _keep(
             consoles = {account.machine.id: account.console for account in journal.accounts}
             for machine in record["machines"]:
                 if console := consoles.get(machine["id"]):
-                    stem = f"{mode}-{machine['id']}".replace("/", "-")
+                    stem = re.sub(r"[^\w.-]", "-", f"{mode}-{machine['id']}")
                     machine["console"] = _write_new(folder, stem, ".log", clean(console))
             _write_new(folder, mode, ".json", json.dumps(record, indent=2) + "\n")
     finally:

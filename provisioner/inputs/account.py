@@ -8,7 +8,7 @@ from provisioner.errors import InputError
 from provisioner.inputs.fields import Fields, Form, trim
 from provisioner.inputs.keys import REGION
 from provisioner.lease import MANUAL, REPOSITORY, Run
-from provisioner.settings import AwsSettings, Settings
+from provisioner.settings import AwsSettings, Settings, SshSettings
 
 SECRET_INPUTS = (
     "github-token",
@@ -16,6 +16,8 @@ SECRET_INPUTS = (
     "workflow-token",
     "aws-access-key",
     "aws-secret-key",
+    "ssh-key",
+    "ssh-gateway-key",
 )
 UNSET_SECRET_HINT = (
     "A secret reads as empty when it is not set, is misspelled, or the run comes from a fork"
@@ -51,6 +53,13 @@ def read_settings(
         runner_group_id=inputs.number("runner-group-id", 1, most=2**31 - 1),
         own_runner=environ.get("RUNNER_NAME"),
         aws=_aws(inputs, environ),
+        ssh=SshSettings(
+            config=_file(inputs, "ssh-config"),
+            key=_private_key(inputs, "ssh-key"),
+            gateway_key=_private_key(inputs, "ssh-gateway-key"),
+            known_hosts=_file(inputs, "ssh-known-hosts"),
+            temp_dir=environ.get("RUNNER_TEMP"),
+        ),
         gce_endpoint=_url(environ, "PROVISIONER_GCE_ENDPOINT"),
     )
 
@@ -109,6 +118,22 @@ def _secret(inputs: Fields, key: str) -> str | None:
             key, "holds a space, a line break or a non-ASCII character. Store the secret again"
         )
     return value
+
+
+def _file(inputs: Fields, key: str) -> str:
+    """As OpenSSH needs it, however it was pasted: LF, no padding, and a last line break."""
+    return "".join(f"{trim(line)}\n" for line in (inputs.text(key) or "").splitlines())
+
+
+def _private_key(inputs: Fields, key: str) -> str:
+    text = _file(inputs, key).replace("\\n", "\n").rstrip()
+    if text and not re.fullmatch(
+        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----\n.+\n-----END .*-----", text
+    ):
+        raise inputs.error(
+            key, "is not a private key. Store the whole file, with its BEGIN and END lines"
+        )
+    return text and f"{text}\n"
 
 
 def _organization(inputs: Fields, repository: str) -> str | None:

@@ -52,6 +52,14 @@ INPUTS = (
     "status-context",
     "status-result",
     "status-sha",
+    "ssh-config",
+    "ssh-key",
+    "ssh-gateway-key",
+    "ssh-known-hosts",
+    "command",
+    "env",
+    "sync",
+    "collect",
     *MACHINE_INPUTS,
     *SETUP_INPUTS,
     *IDLE_INPUTS,
@@ -90,7 +98,18 @@ GCE_KEYS = (
     "gcp-subnet",
     "gcp-service-account",
 )
-ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS + GCE_KEYS
+REMOTE_KEYS = (
+    "slurm-host",
+    "slurm-partition",
+    "slurm-gres",
+    "slurm-account",
+    "slurm-options",
+    "slurm-queue-wait",
+    "slurm-dir",
+    "ssh-host",
+    "ssh-dir",
+)
+ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS + GCE_KEYS + REMOTE_KEYS
 
 # What machulav's action calls each key.
 MACHULAV_NAMES = {

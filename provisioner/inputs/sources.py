@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from provisioner.inputs import ec2_keys, gce_keys
+from provisioner.inputs import ec2_keys, gce_keys, remote_keys
 from provisioner.inputs.account import Home
 from provisioner.inputs.common_keys import LIFETIME_KEYS
 from provisioner.inputs.fields import Fields
-from provisioner.model import EC2, GCE, PLACE_KEYS, Place, Source
+from provisioner.model import EC2, GCE, HOST, PLACE_KEYS, SLURM, Place, Source
 
 
 @dataclass(frozen=True)
 class _Reader:
-    prefix: str
+    prefixes: tuple[str, ...]
     deciding: tuple[str, ...]  # the keys that say what to launch
     places: Callable[[Fields, Home], list[Place]]
     sources: Callable[[Fields, Home], list[Source]]
@@ -21,18 +21,24 @@ class _Reader:
 
 _READERS = {
     EC2: _Reader(
-        "aws",
+        ("aws",),
         ("aws-type", "aws-capacity-reservation"),
         ec2_keys.places,
         ec2_keys.sources,
         ec2_keys.not_inherited,
     ),
     GCE: _Reader(
-        "gcp-",
+        ("gcp-",),
         ("gcp-type", "gcp-accelerator"),
         gce_keys.places,
         gce_keys.sources,
         gce_keys.not_inherited,
+    ),
+    SLURM: _Reader(
+        ("slurm-",), ("slurm-host",), remote_keys.slurm_places, remote_keys.slurm_sources
+    ),
+    HOST: _Reader(
+        ("ssh-host", "ssh-dir"), ("ssh-host",), remote_keys.host_places, remote_keys.host_sources
     ),
 }
 # With another GPU, these no longer hold.
@@ -41,12 +47,14 @@ _CHOSEN_FOR_A_GPU = (*_READERS[EC2].deciding, *_READERS[GCE].deciding, "slurm-gr
 
 def backends_named(fields: Fields) -> list[str]:
     keys = fields.values.keys() - LIFETIME_KEYS
-    return [name for name, r in _READERS.items() if any(key.startswith(r.prefix) for key in keys)]
+    return [name for name, r in _READERS.items() if any(key.startswith(r.prefixes) for key in keys)]
 
 
 def names_only_places(fields: Fields) -> bool:
     keys = fields.values.keys() - {*PLACE_KEYS.values(), "gcp-zone"}
-    return not any(key.startswith(("gpu", *(r.prefix for r in _READERS.values()))) for key in keys)
+    return "gpu" not in keys and not any(
+        key.startswith(reader.prefixes) for key in keys for reader in _READERS.values()
+    )
 
 
 def read_sources(entry: Fields, items: list[Fields], home: Home) -> list[Source]:
@@ -89,7 +97,7 @@ def _backend_of(fields: Fields) -> str | None:
     deciding = [name for name in named if any(key in fields for key in _READERS[name].deciding)]
     if len(named) > 1 and (len(deciding) != 1 or "fallback" not in fields):
         first, second = (
-            next(key for key in fields.values if key.startswith(_READERS[name].prefix))
+            next(key for key in fields.values if key.startswith(_READERS[name].prefixes))
             for name in (deciding if len(deciding) > 1 else named)[:2]
         )
         raise fields.error(

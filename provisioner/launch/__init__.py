@@ -1,6 +1,6 @@
 """Start: bring every requested runner online, or leave nothing behind."""
 
 from provisioner.launch.registrar import validate
-from provisioner.launch.start import Started, plan, start
+from provisioner.launch.start import Started, acquire, plan, start
 
-__all__ = ["Started", "plan", "start", "validate"]
+__all__ = ["Started", "acquire", "plan", "start", "validate"]

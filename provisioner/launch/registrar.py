@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
-from provisioner.boot.render import Enrolment, boot_script
+from provisioner.boot.render import Enrolment, boot_script, runner_handover
 from provisioner.context import Context
 from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
@@ -17,7 +17,8 @@ from provisioner.github.transport import ONCE, PATIENT, Patience
 from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.slot import MOST_BAD_MACHINES
 from provisioner.lease import Lease
-from provisioner.model import Downloads, Offer, Payload, Request
+from provisioner.model import Downloads, Offer, Payload, Request, SlurmSource
+from provisioner.remote_model import Handover
 from provisioner.retry import retrying
 
 # GitHub does not say how long an unused config lasts, and some have gone within minutes.
@@ -54,7 +55,7 @@ class Registrar:
         # A runner that is up early must not idle out while start waits for the others.
         boots = [source.limits.boot_s for request in requests for source in request.sources]
         alone = sum(request.count for request in requests) == 1
-        wait_s = max(request.wait_s for request in requests)
+        wait_s = max(request.wait_s + _queueing_s(request) for request in requests)
         self._grace_s = 0 if alone else wait_s + MOST_BAD_MACHINES * max(boots)
 
     def prepare(self) -> None:
@@ -85,6 +86,22 @@ class Registrar:
         return retry(self._register, request, labels)
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
+        lease = self._lease(request, offer, registration)
+        script = boot_script(
+            offer.source,
+            registration.enrolment,
+            self._downloads,
+            deadline=lease.expires.timestamp(),
+            grace_s=self._grace_s,
+        )
+        return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
+
+    def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
+        lease, enrolment = self._lease(request, offer, registration), registration.enrolment
+        return runner_handover(offer.source, lease, enrolment, self._downloads, self._grace_s)
+
+    def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
+        """Also sees to it that the downloads are good for this offer."""
         settings = self._context.settings
         if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
             self._read_downloads()  # Enterprise Server's download tokens expire
@@ -101,14 +118,7 @@ class Registrar:
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
                 "boot will fail unless the image has the runner in /opt/actions-runner."
             )
-        script = boot_script(
-            offer.source,
-            registration.enrolment,
-            self._downloads,
-            deadline=deadline,
-            grace_s=self._grace_s,
-        )
-        return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
+        return lease
 
     def revoke(self, claim: Claim, patience: Patience) -> None:
         claim.wanted = False
@@ -133,8 +143,7 @@ class Registrar:
     def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
         """Each try has a new name: after a lost reply the old is taken, and its config gone."""
         context = self._context
-        mark = request.shard.mark if request.shard else ""
-        claim = self._ledger.claim(context.settings.run.new_runner_name(mark))
+        claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
         claim.wanted = False
         enrolment = Enrolment(
             name=claim.name, labels=labels, url=context.github.registration_url, group=self._group
@@ -153,6 +162,12 @@ class Registrar:
         context.log.hide(enrolment.jit_config or enrolment.token)
         claim.wanted = True
         return Registration(claim, enrolment, context.clock.now())
+
+
+def _queueing_s(request: Request) -> int:
+    """The longest that one walk can spend in queues."""
+    queued = (source for source in request.sources if isinstance(source, SlurmSource))
+    return sum(source.queue_wait_s * (len(source.partitions) or 1) for source in queued)
 
 
 def _labels(request: Request, offer: Offer) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def end_machines(
 
 
 class Rollback:
-    def __init__(self, context: Context, ledger: Ledger, registrar: Registrar) -> None:
+    def __init__(self, context: Context, ledger: Ledger, registrar: Registrar | None) -> None:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
@@ -97,6 +97,8 @@ class Rollback:
                 return
 
     def _revoke(self, claim: Claim) -> None:
+        if self._registrar is None:
+            return
         retry = retrying(self._context.clock, attempts=5, on=RunnerBusy, longest_pause_s=2)
         with suppress(ProvisionerError):
             retry(self._registrar.revoke, claim, BRIEF)

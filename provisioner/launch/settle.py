@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from provisioner.context import Context
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient, Unreachable
 from provisioner.github.transport import PATIENT
-from provisioner.launch.ledger import Ledger
+from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.registrar import Registrar, Registration
 from provisioner.model import Machine, Offer, Payload, Refusal, Request
 from provisioner.retry import retrying
@@ -52,6 +52,11 @@ class Launch:
         self.registration = kept
         self.in_doubt = False  # an earlier try may have made a machine
 
+    @property
+    def claim(self) -> Claim:
+        assert self.registration is not None
+        return self.registration.claim
+
     def settle(self) -> Machine | Refusal:
         clock = self._context.clock
         while_busy = retrying(clock, attempts=_THROTTLED_ATTEMPTS, on=_Busy)
@@ -88,7 +93,7 @@ class Launch:
                 return made
 
             try:
-                outcome = self._context.backend(place).launch(self._offer, payload)
+                outcome = self._context.cloud(place).launch(self._offer, payload)
             except (NoAnswer, Throttled, Unreachable) as error:
                 self._record(sent, in_doubt=self.in_doubt or (sent and isinstance(error, NoAnswer)))
                 if not isinstance(error, Throttled):

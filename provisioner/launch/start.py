@@ -1,8 +1,9 @@
 """The rounds of a start, and the rollback that guards them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from provisioner.consoles import collect_consoles
 from provisioner.context import Context
@@ -16,8 +17,10 @@ from provisioner.launch.rollback import Rollback, end_machines
 from provisioner.launch.slot import Slot
 from provisioner.launch.walk import Walker
 from provisioner.launch.watch import Watcher
-from provisioner.model import Machine, Offer, Request
+from provisioner.model import Machine, Offer, Request, Source
 from provisioner.threads import gather, side_by_side, spawn
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +38,32 @@ def start(context: Context, requests: Sequence[Request]) -> list[Started]:
     validate(context, requests)
     ledger = Ledger()
     registrar = Registrar(context, ledger, requests)
-    work = spawn(_Rounds(context, ledger, registrar, requests).run)
+    return _all_or_nothing(
+        context, ledger, registrar, _Rounds(context, ledger, registrar, requests).run
+    )
+
+
+def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
+    """One machine of a host or a cluster, with no runner."""
+    ledger, slot = Ledger(), Slot(request)
+    walker = Walker(context, ledger, None, [slot])
+
+    def rounds() -> tuple[Machine, Source]:
+        while True:
+            walker.fill()
+            if slot.attempt:
+                for place in ledger.places():  # a job that was given up, and could not be cancelled
+                    end_machines(context, ledger, place, keep=frozenset([slot.attempt.machine.id]))
+                return slot.attempt.machine, slot.attempt.offer.source
+            context.clock.sleep(max(0, (walker.next_round_at or 0) - context.clock.now()))
+
+    return _all_or_nothing(context, ledger, None, rounds)
+
+
+def _all_or_nothing(
+    context: Context, ledger: Ledger, registrar: Registrar | None, rounds: Callable[[], T]
+) -> T:
+    work = spawn(rounds)
     context.interrupt.wait(work, grace_s=0)
     error: BaseException | None
     if context.interrupt.name is not None:

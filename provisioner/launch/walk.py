@@ -9,6 +9,7 @@ from provisioner.context import Context
 from provisioner.costs import ask_prices
 from provisioner.errors import ProvisionerError
 from provisioner.journal import Trial
+from provisioner.launch.allocate import Allocate
 from provisioner.launch.catalogue import Catalogue
 from provisioner.launch.failure import may_pass, nothing_left
 from provisioner.launch.ledger import Ledger
@@ -17,7 +18,7 @@ from provisioner.launch.refusals import Refusals
 from provisioner.launch.registrar import Registrar, Registration
 from provisioner.launch.settle import CalledOff, Launch, Silence
 from provisioner.launch.slot import Attempt, Slot
-from provisioner.model import Machine, Offer, Place, Refusal, Request
+from provisioner.model import Machine, Offer, Place, Refusal, RemoteSource, Request
 from provisioner.threads import gather
 
 _FIRST_PAUSE_S = 15
@@ -26,8 +27,9 @@ _LONGEST_PAUSE_S = 90
 
 class Walker:
     def __init__(
-        self, context: Context, ledger: Ledger, registrar: Registrar, slots: Sequence[Slot]
+        self, context: Context, ledger: Ledger, registrar: Registrar | None, slots: Sequence[Slot]
     ) -> None:
+        """With no registrar, the machines are for a command."""
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
@@ -62,7 +64,8 @@ class Walker:
         self._silences.clear()
         self._refusals.forget_passing()
         self.catalogue.forget_passing()
-        gather(self._registrar.confirm, list(self._kept.values()))
+        if self._registrar:
+            gather(self._registrar.confirm, list(self._kept.values()))
 
     def _end_round(self) -> None:
         """Jitter keeps runs that were refused together from coming back together."""
@@ -110,15 +113,7 @@ class Walker:
 
     def _launch(self, slot: Slot, offer: Offer) -> bool:
         context, request = self._context, slot.request
-        launch = Launch(
-            context,
-            self._ledger,
-            self._registrar,
-            request,
-            offer,
-            kept=self._kept.pop(slot, None),
-            turn=lambda: self._turn(offer, launch.in_doubt),
-        )
+        launch = self._prepare(slot, offer)
         trial = self._record(request, offer)
         try:
             outcome: Machine | Refusal | None = launch.settle()
@@ -131,10 +126,8 @@ class Walker:
             trial.finish(str(error), context.clock.now())
             raise
         if isinstance(outcome, Machine):
-            assert launch.registration is not None
-            claim = launch.registration.claim
             slot.attempt = Attempt(
-                claim=claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
+                claim=launch.claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
             )
             trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
             context.log.info(f"{request.name}: launched {outcome}.")
@@ -148,12 +141,28 @@ class Walker:
             self.note(request, offer, outcome)
         return False
 
+    def _prepare(self, slot: Slot, offer: Offer) -> Launch | Allocate:
+        context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)
+        if isinstance(offer.source, RemoteSource):
+            return Allocate(context, ledger, self._registrar, slot.request, offer, kept=kept)
+        assert self._registrar is not None
+        launch = Launch(
+            context,
+            ledger,
+            self._registrar,
+            slot.request,
+            offer,
+            kept=kept,
+            turn=lambda: self._turn(offer, launch.in_doubt),
+        )
+        return launch
+
     def _turn(self, offer: Offer, in_doubt: bool) -> bool:
         def still_wanted() -> bool:
             self._ledger.check_open()
             return in_doubt or not self._refusals.of(offer)
 
-        rate = self._context.backend(offer.place).launch_rate
+        rate = self._context.cloud(offer.place).launch_rate
         if rate is None:
             return True
         pacer = self._pacers.setdefault(offer.place, Pacer(rate, self._context.clock))
@@ -164,7 +173,7 @@ class Walker:
         self._context.journal.trials.append(trial)
         return trial
 
-    def _give_up_on(self, offer: Offer, launch: Launch, silence: Silence) -> Refusal:
+    def _give_up_on(self, offer: Offer, launch: Launch | Allocate, silence: Silence) -> Refusal:
         # One silent offer may be one zone's trouble; a second, or no connection, is the place's.
         self._silences[offer.place] += 1
         whole_place = self._silences[offer.place] > 1 or not launch.in_doubt

@@ -118,7 +118,7 @@ class _Reaper:
             elif (over_s := self._context.clock.now() - lease.expires.timestamp()) > EXPIRY_GRACE_S:
                 reason = f"its lease expired {spell_duration(over_s)} ago"
                 verdicts.append(Verdict(machine, True, reason))
-            elif machine.state is State.STOPPED:
+            elif machine.state is State.STOPPED and not machine.holds_results:
                 verdicts.append(Verdict(machine, True, "it is stopped"))
             else:
                 self._undecided.append((machine, lease))

@@ -8,14 +8,14 @@ from provisioner.consoles import collect_consoles
 from provisioner.context import Context
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
-from provisioner.model import Ending, Machine, Place, State
+from provisioner.model import Ending, Machine, Market, Place, State
 from provisioner.threads import gather
 
 _SIGN = "If its job says that the runner lost communication, this is why."
 _LOSSES: dict[Ending | None, tuple[str, str]] = {
     Ending.PREEMPTED: ("a spot interruption or preemption", "Re-run all jobs, or do without spot."),
     Ending.DEADLINE: ("its deadline", "Raise 'max-lifetime' if the job needs longer."),
-    Ending.FAULT: ("the provider", "Re-run all jobs."),
+    Ending.FAULT: ("a fault", "Re-run all jobs."),
 }
 
 
@@ -37,7 +37,8 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
             journal.note(machine, f"{verb} lost to {what}{detail}")
             context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")
         elif ending is Ending.POWERED_OFF:
-            journal.note(machine, f"powered itself off ({console.ending or 'before its deadline'})")
+            verb = "had finished" if machine.market is Market.OWN else "powered itself off"
+            journal.note(machine, f"{verb} ({console.ending or 'before its deadline'})")
         else:
             journal.note(
                 machine, f"had already ended ({machine.state_reason or 'no reason given'})"
@@ -52,11 +53,13 @@ def explain_vanished(
     def is_lost(runner: Runner) -> bool:
         for place in sorted(places):
             with suppress(ProvisionerError):
-                if (ending := context.backend(place).fate_of(place, runner.name)) in _LOSSES:
+                ending = context.backend(place).fate_of(place, runner.name)
+                if ending in _LOSSES:
                     what, remedy = _LOSSES[ending]
                     said = f"The machine of {runner.name} in {place} was lost to {what}."
                     context.journal.remarks.append(said)
                     context.log.warn(f"{said} {_SIGN} {remedy}")
+                if ending:
                     return True
         return False
 

@@ -4,7 +4,7 @@ from provisioner.context import Context
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.interrupt import GRACE_S
-from provisioner.model import EC2, Machine, Place, State
+from provisioner.model import EC2, HOST, SLURM, Machine, Place, State
 from provisioner.registrations import our_registrations, remove_registrations
 from provisioner.selection import Rest, Selection
 from provisioner.teardown.losses import explain_endings, explain_vanished
@@ -55,7 +55,10 @@ class _Teardown:
         # An unlisted id cannot wait for GitHub, which may be down.
         if self._missing_ids():
             self._search_further()
-        runners = our_registrations(self._context, self._sweep.of_run)
+        # A command that was run with no token has no registration, and no list here lags.
+        only_own = all(place.backend in (SLURM, HOST) for place in self._named)
+        needless = only_own and self._context.settings.token is None
+        runners = [] if needless else our_registrations(self._context, self._sweep.of_run)
         self._runners = runners or []
         self._github_silent = runners is None
         self._lost = explain_vanished(self._context, self._orphans(), self._findings.searched)

@@ -2,11 +2,13 @@
 
 import io
 import json
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
 
 from provisioner.actions import run_action
@@ -55,6 +57,13 @@ def runner_of(sandbox, instance):
     return next(runner for runner in sandbox.github.runners.values() if runner.name == name)
 
 
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def in_region(region):
     return lambda call: region_of(call) == region
 
@@ -89,11 +98,32 @@ class Result:
         return "\n".join(re.findall(r"^::warning::(.*)", self.log, re.M))
 
 
+class BriskClock:
+    """A wait takes a moment of real time, in which other processes get on, and skips the rest."""
+
+    def __init__(self):
+        self._skipped = 0
+
+    def now(self):
+        return time.time() + self._skipped
+
+    def sleep(self, seconds):
+        time.sleep(0.03)
+        self._skipped += seconds
+
+
+def _in_child(environ):
+    os.environ.clear()
+    os.environ.update(environ)
+    run_action(Process(environ=environ, log=Log(io.StringIO()), clock=BriskClock()))
+
+
 class Steps:
     def __init__(self, sandbox, folder):
         self.sandbox = sandbox
         self._output = folder / "output"
         self.summary = folder / "summary"
+        self.inputs, self.env = {}, {}  # for every step
         self._processes = []
 
     def start(self, *entries, **options):
@@ -137,6 +167,13 @@ class Steps:
         self._processes.append(process)
         return process
 
+    def fork(self, mode, *entries, env=None, **inputs):
+        """A process that has its libraries loaded already, for tests that need hundreds."""
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["tests.rig.child"])
+        environ = os.environ | self._environ(mode, entries, env, inputs)
+        return context.Process(target=_in_child, args=(environ,), daemon=True)
+
     def finish(self, process):
         log, _ = process.communicate(timeout=60)
         return self._result(process.returncode, log)
@@ -147,7 +184,7 @@ class Steps:
             process.wait()
 
     def _environ(self, mode, entries, env, inputs):
-        given = {name.replace("_", "-"): value for name, value in inputs.items()}
+        given = {name.rstrip("_").replace("_", "-"): value for name, value in inputs.items()}
         secrets = {k.lower().replace("_", "-"): v for k, v in self.sandbox.secrets.items()}
         listed = {"runs-on-list": json.dumps(entries)} if entries else {}
         self._output.write_text("")
@@ -155,7 +192,10 @@ class Steps:
         return {
             **self.sandbox.environ,
             "GITHUB_OUTPUT": str(self._output),
-            "PROVISIONER_INPUTS": json.dumps({"mode": mode, **secrets, **listed, **given}),
+            "PROVISIONER_INPUTS": json.dumps(
+                {"mode": mode, **secrets, **self.inputs, **listed, **given}
+            ),
+            **self.env,
             **(env or {}),
         }
 

@@ -1,4 +1,4 @@
-"""The Backend protocol, on EC2."""
+"""The Cloud protocol, on EC2."""
 
 from __future__ import annotations
 

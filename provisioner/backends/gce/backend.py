@@ -1,4 +1,4 @@
-"""The Backend protocol, on Compute Engine."""
+"""The Cloud protocol, on Compute Engine."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ _DELETIONS = {
     "compute.instances.preempted": Ending.PREEMPTED,
     "compute.instances.deferredDelete": Ending.DEADLINE,
     "compute.instances.hostError": Ending.FAULT,
+    "delete": Ending.ASKED,
 }
 
 

@@ -1,0 +1,63 @@
+# An L4 on Compute Engine, or else on EC2. For Google alone, drop the fallback and the AWS login.
+name: L4 in either cloud
+
+on:
+  push:
+    branches: [main]
+
+permissions: {}
+
+env:
+  RUNNERS: |
+    - runs-on: l4-${{ github.run_id }}-${{ github.run_attempt }}
+      gpu: L4
+      gcp-zone: [us-central1-a, us-central1-b, us-east1-c]
+      gcp-spot: true
+      fallback:
+        - aws-region: us-east-1
+
+jobs:
+  start:
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    outputs:
+      label: ${{ steps.gpu.outputs.label }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          project_id: ${{ vars.GCP_PROJECT }}
+          workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        id: gpu
+        with:
+          mode: start
+          runs-on-list: ${{ env.RUNNERS }}
+          github-token: ${{ secrets.RUNNER_PAT }}
+  test:
+    needs: start
+    runs-on: ${{ needs.start.outputs.label }}
+    steps:
+      - run: nvidia-smi
+  stop:
+    needs: [start, test]
+    if: always()
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          project_id: ${{ vars.GCP_PROJECT }}
+          workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        with:
+          mode: stop
+          runs-on-list: ${{ env.RUNNERS }}
+          github-token: ${{ secrets.RUNNER_PAT }}

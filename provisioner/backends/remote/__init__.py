@@ -1,0 +1,1 @@
+"""Machines that a team already has, reached over SSH: plain hosts and Slurm clusters."""

@@ -1,0 +1,265 @@
+"""What hosts and Slurm clusters have in common: a folder for each lease, driven by leases.sh."""
+
+import secrets
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from provisioner.backends.remote import records, workspace
+from provisioner.backends.remote.ssh import Ssh, SshDenied, last_words
+from provisioner.boot.render import hold_script, quote, static
+from provisioner.clock import Clock
+from provisioner.errors import NoAnswer, ProvisionerError, Transient
+from provisioner.lease import Lease, Run
+from provisioner.log import Log
+from provisioner.model import (
+    Check,
+    Ending,
+    Failure,
+    Machine,
+    Market,
+    Offer,
+    Payload,
+    Place,
+    Refusal,
+    RemoteSource,
+    Source,
+    State,
+    Status,
+)
+from provisioner.remote_model import Handover, Progress
+from provisioner.retry import retrying
+
+T = TypeVar("T")
+
+# A login's greeting may come before our output.
+_BEGINNING = b"\n==provisioner==\n"
+_REFUSED, _LATER = 69, 75
+_CHUNK_BYTES = 1 << 20
+_CONSOLE_BYTES, _LOG_BYTES = 1 << 16, 1 << 26
+
+
+class Refused(ProvisionerError):
+    """The far side said no."""
+
+
+class RemoteBackend:
+    script: str  # what follows leases.sh
+    folder_key: str
+
+    def __init__(self, ssh: Ssh, clock: Clock, log: Log) -> None:
+        self._ssh = ssh
+        self._clock = clock
+        self._log = log
+
+    def validate(self, source: Source, script: str) -> None:
+        pass  # nothing here has a limit
+
+    def price(self, item: Offer | Machine) -> float:
+        return 0
+
+    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
+        return None
+
+    def fate_of(self, place: Place, runner: str) -> Ending | None:
+        return None  # a record stays until stop or reap removes it
+
+    def all_places(self, near: Place) -> list[Place]:
+        return [near]
+
+    def find(self, place: Place, run: Run | None = None) -> list[Machine]:
+        machines = records.read_machines(self._text(place, "list"), place, self._clock.now())
+        return [m for m in machines if not run or (m.lease and m.lease.run.id == run.id)]
+
+    def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
+        here = any(name.startswith(f"{place}:") for name in ids)
+        return [machine for machine in self.find(place) if machine.id in ids] if here else []
+
+    def halt(self, machines: Sequence[Machine]) -> list[Failure]:
+        return self._end("keep", machines)
+
+    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+        return self._end("remove", machines)
+
+    def diagnostics(self, machine: Machine) -> str:
+        most = _LOG_BYTES if machine.holds_results else _CONSOLE_BYTES
+        return self._text(machine.place, "tail", machine.handle, str(most), attempts=2)
+
+    def hand_over(self, machine: Machine, handover: Handover) -> Machine:
+        files = " ".join(f"[{name}]={quote(text)}" for name, text in handover.files.items())
+        given = f"declare -A FILES=({files})\nSETTINGS={quote(handover.settings)}"
+        lease = records.encode(handover.lease)
+        self._call(machine.place, "hand_over", machine.handle, lease, given=given)
+        return replace(machine, lease=handover.lease, launched_at=self._clock.now())
+
+    def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
+        host, folder = machine.place.name, self._work_folder(machine)
+
+        def send(source: Path, paths: Sequence[str], *options: str) -> None:
+            self._again(
+                lambda: self._ssh.rsync(host, options, paths, source=f"{source}/", to=folder)
+            )
+
+        send(root, names, *(f"--exclude={pattern}" for pattern in workspace.WITHHELD))
+        if configs := dict(workspace.harmless_configs(root, names)):
+            with tempfile.TemporaryDirectory() as scratch:
+                for path, text in configs.items():
+                    Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(scratch, path).write_text(text)
+                send(Path(scratch), list(configs), "--no-implied-dirs")
+
+    def follow(self, machine: Machine, offset: int) -> Progress:
+        asked = (machine.handle, str(offset), str(_CHUNK_BYTES))
+        word, _, output = self._call(machine.place, "follow", *asked, attempts=1).partition(b"\n")
+        whole = len(output) < _CHUNK_BYTES
+        status = int(word) if word.isdigit() and whole else None
+        return Progress(output=output, status=status, gone=word == b"gone")
+
+    def pull(self, machine: Machine, folder: Path) -> list[str]:
+        listed = self._call(machine.place, "collected", machine.handle).decode(
+            errors="surrogateescape"
+        )
+        found = [item[1:] for item in listed.split("\0") if item.startswith("+")]
+        if found:
+            # No link may lead out of the folder, and no earlier file is lost.
+            options = ["--safe-links", "--backup", f"--suffix=.earlier-{secrets.token_hex(2)}"]
+            host, source = machine.place.name, self._work_folder(machine)
+            self._again(
+                lambda: self._ssh.rsync(
+                    host, options, found, source=source, to=f"{folder.absolute()}/"
+                )
+            )
+        return [item[1:] for item in listed.split("\0") if item.startswith("!")]
+
+    def check(
+        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+    ) -> list[Check]:
+        try:
+            self.find(place)
+            checks = [Check("access", Status.OK, "stop and reap can find its leases")]
+            for source in wanted or {}:
+                assert isinstance(source, RemoteSource)
+                checks += [*self._check_folder(source), *self._check_offers(source)]
+        except ProvisionerError as error:
+            checks = [Check("access", Status.FAILED, *_cause_and_remedy(error))]
+        return [replace(check, name=f"{place}: {check.name}") for check in dict.fromkeys(checks)]
+
+    def _check_offers(self, source: RemoteSource) -> list[Check]:
+        raise NotImplementedError
+
+    def _check_folder(self, source: RemoteSource) -> list[Check]:
+        said = [
+            line.split(" ", 1)
+            for line in self._text(source.place, "check", source.folder).splitlines()
+        ]
+        checks = [
+            Check("folder", Status.FAILED, f"{path} cannot be written", f"Set '{self.folder_key}'.")
+            for word, path in said
+            if word == "unwritable"
+        ]
+        if lacking := ", ".join(tool for word, tool in said if word == "lacks"):
+            fix = "Install it. Only run needs rsync; only a runner needs curl, tar and libicu."
+            checks.append(Check("tools", Status.WARNING, f"it lacks {lacking}", fix))
+        return checks or [Check("folder and tools", Status.OK, f"{source.folder} can be used")]
+
+    def _reserve(
+        self, offer: Offer, lease: Lease, for_command: bool, *more: str
+    ) -> tuple[str, Machine]:
+        """What the far side answered, and the machine if that was a yes."""
+        source, now = offer.source, self._clock.now()
+        assert isinstance(source, RemoteSource)
+        limits = source.limits
+        # A workspace can take long to send.
+        handover_s = max(limits.boot_s, limits.idle_s) if for_command else limits.boot_s
+        said = self._text(
+            offer.place,
+            "reserve",
+            *(
+                lease.runner,
+                records.encode(lease),
+                source.folder,
+                str(int(now)),
+                offer.machine_type,
+            ),
+            *(str(int(for_command)), str(limits.lifetime_s), str(handover_s), *more),
+            given=f"HOLD_SCRIPT={quote(hold_script())}",
+            attempts=1,
+        ).strip()
+        return said, Machine(
+            id=f"{offer.place}:{said or lease.runner}",
+            handle=lease.runner,
+            place=offer.place,
+            state=State.PENDING,
+            lease=lease,
+            machine_type=offer.machine_type,
+            market=Market.OWN,
+            zone=offer.place.name,
+            launched_at=now,
+            holds_results=for_command,
+        )
+
+    def _shut_out(self, offer: Offer, error: ProvisionerError) -> Refusal:
+        reason, remedy = _cause_and_remedy(error)
+        if "folder" in reason:
+            remedy = f"Give '{self.folder_key}' a folder that this user may write."
+        self._log.warn(f"{reason} {remedy}")
+        return Refusal(
+            reason=reason,
+            remedy=remedy,
+            permanent=True,
+            rules_out=lambda o: o.source == offer.source,
+        )
+
+    def _end(self, then: str, machines: Sequence[Machine]) -> list[Failure]:
+        place = machines[0].place
+        try:
+            left = self._text(place, "end", then, *(m.handle for m in machines)).splitlines()
+        except ProvisionerError as error:
+            return [Failure(machine, str(error)) for machine in machines]
+        for folder in (line for line in left if line.startswith("/")):
+            self._log.warn(f"{folder} on {place} holds files of another user, and is left.")
+        return [Failure(m, "it could not be made to end") for m in machines if m.handle in left]
+
+    def _work_folder(self, machine: Machine) -> str:
+        return f":{self._text(machine.place, 'folder', machine.handle).strip()}/"
+
+    def _again(self, work: Callable[[], T], attempts: int = 4) -> T:
+        return retrying(self._clock, attempts=attempts, on=Transient)(work)
+
+    def _text(self, place: Place, *words: str, given: str = "", attempts: int = 4) -> str:
+        return self._call(place, *words, given=given, attempts=attempts).decode(errors="replace")
+
+    def _call(self, place: Place, *words: str, given: str = "", attempts: int = 4) -> bytes:
+        here = Path(__file__).parent
+        parts = [static("tree.sh"), static(here / "leases.sh"), static(here / self.script), given]
+        parts += [
+            "open_records",
+            f"printf {quote(_BEGINNING.decode())}",
+            "do_" + " ".join(map(quote, words)),
+        ]
+        # In braces, so that a script which is cut short does nothing at all.
+        script = "{\n" + "\n".join(parts) + "\n} </dev/null\n"
+
+        def once() -> bytes:
+            done = self._ssh.run(place.name, script, timeout_s=90)
+            _, begun, output = done.stdout.partition(_BEGINNING)
+            said = last_words(done.stderr) or f"exit status {done.returncode}"
+            if done.returncode == _LATER:
+                raise NoAnswer(f"{place} could not answer: {said}.")
+            if done.returncode == _REFUSED:
+                raise Refused(f"{place} refused: {said.rstrip('.')}.")
+            if done.returncode or not begun:
+                raise ProvisionerError(
+                    f"A command failed on {place} ({said}). It needs Linux and bash 4.2."
+                )
+            return output
+
+        return self._again(once, attempts)
+
+
+def _cause_and_remedy(error: ProvisionerError) -> tuple[str, str]:
+    if isinstance(error, SshDenied):
+        return error.reason, error.remedy
+    return str(error), "Check the host's name, 'ssh-config', and the host itself."

@@ -1,0 +1,56 @@
+"""A plain host, which serves one lease at a time."""
+
+from collections.abc import Sequence
+
+from provisioner.backends.remote.base import Refused, RemoteBackend
+from provisioner.backends.remote.ssh import SshDenied
+from provisioner.boot.render import gate_arguments, quote, static
+from provisioner.lease import Lease
+from provisioner.model import Check, Machine, Market, Offer, Refusal, RemoteSource, Source, Status
+from provisioner.remote_model import Allocation
+
+
+class HostBackend(RemoteBackend):
+    script = "host.sh"
+    folder_key = "ssh-dir"
+
+    def offers(self, source: Source) -> Sequence[Offer]:
+        return [Offer(source=source, machine_type="host", market=Market.OWN, architecture="x64")]
+
+    def reserve(self, offer: Offer, lease: Lease, *, for_command: bool) -> Machine | Refusal:
+        try:
+            said, machine = self._reserve(offer, lease, for_command)
+        except (SshDenied, Refused) as error:
+            return self._shut_out(offer, error)
+        if said != "busy":
+            return machine
+        return Refusal(
+            reason="It is busy with another lease.",
+            remedy="List more hosts in 'ssh-host', or a 'fallback'.",
+            permanent=False,
+            rules_out=lambda other: other.place == offer.place,
+        )
+
+    def allocation(self, machine: Machine, offer: Offer) -> Allocation | Refusal:
+        word, _, detail = (
+            self._text(machine.place, "allocation", machine.handle).strip().partition("\t")
+        )
+        if word == "FAILED":
+            return self._shut_out(offer, Refused(f"Nothing could be started on it ({detail})."))
+        return Allocation(processor=detail) if word == "ready" else Allocation(waiting=detail)
+
+    def removal_command(self, machine: Machine) -> str:
+        host, _, port = machine.place.name.partition(":")
+        return f"ssh {f'-p {port} ' * bool(port)}{host} pkill -f '{machine.handle}/state/[h]old.sh'"
+
+    def _check_offers(self, source: RemoteSource) -> list[Check]:
+        if source.gpu is None:
+            return []
+        given = f"GPU_SCRIPT={quote(static('gpu.sh'))}"
+        said = self._text(source.place, "gate", *gate_arguments(source.gpu).split(), given=given)
+        *found, status = said.splitlines()
+        if status == "0":
+            return [Check("GPUs", Status.OK, " ".join(found))]
+        return [
+            Check("GPUs", Status.FAILED, " ".join(found), "Correct 'gpu', or the host's driver.")
+        ]

@@ -1,0 +1,51 @@
+#!/bin/bash
+# A plain host. Its claim is a lock that hold.sh keeps open, so a crash or a reboot frees it.
+# shellcheck disable=SC2154 # leases.sh sets the variables
+
+# Hosts can share a home folder, and containers a host name.
+scope() { echo "host-$(uname -n)-${SSH_CONNECTION##* }"; }
+is_held() { [[ -e $state/alive ]] && ! flock -ns "$state/alive" true; }
+is_alive() { is_held; }
+list_jobs() { :; }
+relabel() { :; }
+
+do_reserve() {
+  # A lost reply: the first try has started it, or is about to.
+  if read_record "$1" && { is_held || [[ -e $state/held ]]; }; then return; fi
+  local claim=/tmp/provisioner-${records##*/}.lock
+  { has flock && has setsid; } || refuse 'it lacks flock or setsid, of util-linux'
+  # Readable by all, since other users' leases count too.
+  [[ -e $claim ]] || (umask 022 && set -C && : >"$claim") 2>/dev/null
+  [[ -r $claim ]] || refuse "$claim cannot be read"
+  exec 9<"$claim"
+  if ! flock -n 9; then
+    read_record "$1" && later 'an earlier try is still under way'
+    echo busy
+    return
+  fi
+  make_folder "${@:1:6}"
+  exec 8>>"$state/alive"
+  flock 8 && cd "$folder" &&
+    setsid -f bash "$state/hold.sh" "$1" "$folder" "$7" "$8" </dev/null >>"$state/log" 2>&1
+}
+
+do_allocation() {
+  need_record "$1"
+  for _ in {1..50}; do
+    [[ -e $state/ready ]] && printf 'ready\t%s\n' "$(<"$state/ready")" && return
+    sleep 0.1
+  done
+  is_held && printf 'PENDING\tstarting\n' && return
+  printf 'FAILED\t%s\n' "$(tail -n 1 "$state/log")"
+}
+
+halt() {
+  if is_held; then
+    for _ in {1..10}; do [[ -e $state/pid ]] || sleep 0.1; done
+    kill -TERM "$(<"$state/pid")"
+    flock -sw 3 "$state/alive" true || kill -KILL "$(<"$state/pid")"
+  fi 2>/dev/null
+  end_tree "$1"
+}
+
+do_gate() { GPU_TRIES=1 bash -c "$GPU_SCRIPT" gpu.sh "$@"; echo $?; }

@@ -1,0 +1,152 @@
+#!/bin/bash
+# What the controller asks of a host or a login node. It is sent with each call, after tree.sh and
+# before host.sh or slurm.sh, which give scope, is_alive, halt and list_jobs.
+# Exit status: 69 is a refusal, and 75 asks for the same call again.
+set -u
+export LC_ALL=C
+
+refuse() { echo "$*" >&2 && exit 69; }
+later() { echo "$*" >&2 && exit 75; }
+has() { command -v "$1" >/dev/null; }
+
+# One file for each lease, in a fixed place, so that stop needs to know only the host.
+open_records() {
+  local own
+  own=$(scope) || exit
+  records=$HOME/.provisioner/leases/$own
+}
+
+# Sets lease, folder, began, kind and for_command.
+read_record() {
+  [[ -e $records/$1 ]] || return 1
+  IFS=$'\t' read -r lease folder began kind for_command <"$records/$1" || return 1
+  state=$folder/state
+}
+
+need_record() { read_record "$1" || refuse "the lease $1 has been ended"; }
+
+write_record() {
+  printf '%s\t%s\t%s\t%s\t%s\n' "$lease" "$folder" "$began" "$kind" "$for_command" \
+    >"$records/.$1" && mv "$records/.$1" "$records/$1"
+}
+
+absolute() {
+  local path=${1#\~/}
+  [[ $path == '~' ]] && path=.
+  [[ $path == /* ]] && echo "$path" || echo "$HOME/$path"
+}
+
+# The record comes first, so that nothing exists without one.
+make_folder() {
+  lease=$2 folder=$(absolute "$3")/$1 began=$4 kind=$5 for_command=$6
+  state=$folder/state
+  if ! { mkdir -p "$records" && write_record "$1" && mkdir -p "${folder%/*}" &&
+    (umask 077 && mkdir -p "$state" && printf '%s' "$HOLD_SCRIPT" >"$state/hold.sh"); }; then
+    rm -f "$records/$1"
+    refuse "the folder $folder cannot be made"
+  fi
+  if ((for_command)); then mkdir -p "$folder/work"; fi
+}
+
+remove() {
+  # Whatever a record says, only a folder that bears the lease's own name is ours.
+  if [[ $folder == /*/"$1" && -e $folder ]] && ! rm -rf "$folder" 2>/dev/null; then
+    chmod -R u+rwX "$folder" 2>/dev/null
+    rm -rf "$folder" 2>/dev/null || echo "$folder"
+  fi
+  rm -f "$records/$1"
+}
+
+# Empty until hold.sh has begun.
+holding() { if is_held; then echo yes; elif [[ -e $state/held ]]; then echo no; fi; }
+
+do_list() {
+  local file name status ended ending
+  # Records before jobs: a job that is newer than its record's reading is then still seen.
+  for file in "$records"/provisioner-*; do
+    name=${file##*/}
+    read_record "$name" || continue
+    status=$(cat "$state/over" 2>/dev/null) ended=$(stat -c %Y "$state/over" 2>/dev/null)
+    ending=$(tail -c 2000 "$state/log" 2>/dev/null | grep -a '^provisioner: ended: ' |
+      tail -n 1 | tr -cd '[:print:]')
+    printf '%s\t' record "$name" "$lease" "$began" "$kind" "$for_command" \
+      "$(cat "$state/id" 2>/dev/null)" "$(holding)" "$status" "$ended"
+    echo "${ending#provisioner: ended: }"
+  done
+  list_jobs
+}
+
+do_hand_over() {
+  need_record "$1"
+  lease=$2
+  write_record "$1" || exit
+  relabel "$1"
+  [[ -e $state/handed ]] && return
+  umask 077
+  local name
+  for name in "${!FILES[@]}"; do printf '%s' "${FILES[$name]}" >"$state/$name" || exit; done
+  printf '%s' "$SETTINGS" >"$state/settings.new" && mv "$state/settings.new" "$state/settings" &&
+    touch "$state/handed"
+}
+
+do_folder() { need_record "$1" && echo "$folder/work"; }
+
+# The status is read before the log, so that a finished log is whole.
+do_follow() {
+  need_record "$1"
+  ls "$state" >/dev/null
+  if [[ -s $state/over ]]; then
+    cat "$state/over"
+  elif (($(stat -c %s "$state/log" 2>/dev/null || echo 0) > $2)) || is_alive "$1"; then
+    echo running
+  else
+    echo gone
+  fi
+  tail -c "+$(($2 + 1))" "$state/log" 2>/dev/null | head -c "$3"
+  return 0
+}
+
+do_tail() { read_record "$1" && tail -c "$2" "$state/log" 2>/dev/null || true; }
+
+# Each path that is to come back, or ! and a pattern that matches nothing.
+do_collected() {
+  need_record "$1"
+  [[ -e $state/collect ]] && cd "$folder/work" || return 0
+  local pattern path found IFS=
+  shopt -s globstar dotglob nullglob
+  while read -r pattern; do
+    found=''
+    for path in $pattern; do
+      [[ -e $path ]] && found=1 && printf '+%s\0' "$path"
+    done
+    [[ $found ]] || printf '!%s\0' "$pattern"
+  done <"$state/collect"
+}
+
+# Prints each name that may still be running, and with "remove" each folder that had to be left.
+do_end() {
+  local then=$1 name
+  shift
+  for name in "$@"; do
+    (
+      folder='' state=/nonexistent
+      read_record "$name"
+      if ! halt "$name"; then
+        echo "$name"
+      elif [[ $then == remove ]]; then
+        remove "$name"
+      fi
+    ) &
+  done
+  wait
+}
+
+do_check() {
+  local tool parent
+  for tool in flock setsid rsync curl tar gzip sha256sum; do has $tool || echo "lacks $tool"; done
+  [[ $(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) == *libicuuc* ]] || echo 'lacks libicu'
+  for parent in "$(absolute "$1")" "$records"; do
+    while [[ ! -e $parent ]]; do parent=$(dirname "$parent"); done
+    [[ -d $parent && -w $parent ]] || echo "unwritable $parent"
+  done
+}

@@ -1,0 +1,193 @@
+"""The system's OpenSSH: one connection to each host, which every call shares."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from provisioner.backends.remote.material import make_folder
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Unreachable
+from provisioner.settings import SshSettings
+
+Done = subprocess.CompletedProcess[bytes]
+
+_SSH_FAILED = 255
+# rsync's statuses for a lost connection, and for a file that went away while it was listed.
+_RSYNC_CUT_OFF, _RSYNC_VANISHED = (10, 12, 20, 30, 35, _SSH_FAILED), 24
+# sshd allows ten sessions on a connection.
+_SESSIONS = 8
+_CONNECTING_S = 60
+_PIN = (
+    "Check the key with the host's administrator, then pin it: put its line, as ssh-keyscan prints "
+    "it, in 'ssh-known-hosts', or else in ~/.ssh/known_hosts. A gateway needs its own line."
+)
+_KEYS = "Check the user name, 'ssh-key' and 'ssh-gateway-key'; a key must have no passphrase."
+# What ssh says, and the remedy.
+_REFUSALS = (
+    (r"[Hh]ost key for \S+ has changed|No \w+ host key is known for \S+", _PIN),
+    (r"Host key verification failed", _PIN),
+    (r"\S*:? ?Permission denied \(.*\)|Too many authentication failures", _KEYS),
+    (r"line \d+: .*|Bad owner or permissions on .*", "Correct 'ssh-config', or ~/.ssh/config."),
+)
+
+
+class SshDenied(Denied):
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(f"{reason} {remedy}")
+        self.reason = reason
+        self.remedy = remedy
+
+
+@dataclass
+class _Link:
+    host: str
+    socket: Path
+    master: subprocess.Popen[bytes] | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    sessions: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_SESSIONS))
+
+    @property
+    def name(self) -> str:
+        return self.host.partition(":")[0]
+
+    @property
+    def ssh(self) -> list[str]:
+        port = self.host.partition(":")[2]
+        wrapper = str(self.socket.with_name("ssh"))
+        return ["sh", wrapper, "-S", str(self.socket), *(["-p", port] if port else [])]
+
+
+class Ssh:
+    def __init__(self, settings: SshSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._folder: Path | None = None
+        self._links: dict[str, _Link] = {}
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._closed = False
+
+    def run(self, host: str, script: str, *, timeout_s: float) -> Done:
+        """The script goes on standard input, where no other user sees it."""
+        link = self._connect(host)
+        done = self._through(
+            link, [*link.ssh, "--", link.name, "bash -s"], script.encode(), timeout_s
+        )
+        if done.returncode == _SSH_FAILED or done.returncode < 0:
+            raise _dropped(host, done.stderr)
+        return done
+
+    def rsync(
+        self, host: str, options: Sequence[str], names: Sequence[str], *, source: str, to: str
+    ) -> None:
+        """A path that begins with a colon is on the host."""
+        link = self._connect(host)
+        ends = [link.name + end if end.startswith(":") else end for end in (source, to)]
+        command = ["rsync", "-rlpt", "--protect-args", "--files-from=-", "--from0", "--timeout=120"]
+        command += ["-e", " ".join(link.ssh), *options, "--", *ends]
+        done = self._through(link, command, b"\0".join(map(os.fsencode, names)), None)
+        said = last_words(done.stderr)
+        if done.returncode in _RSYNC_CUT_OFF and "not found" not in said:
+            raise _dropped(host, done.stderr)
+        if done.returncode not in (0, _RSYNC_VANISHED):
+            raise ProvisionerError(f"rsync with {host} failed ({said}). Both ends need rsync 3.")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for child in self._children:
+            _kill(child)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _connect(self, host: str) -> _Link:
+        with self._lock:
+            self._check_open()
+            self._folder = self._folder or make_folder(self._settings, _program("ssh"))
+            link = self._links.setdefault(host, _Link(host, self._folder / str(len(self._links))))
+        with link.lock:
+            if link.master is None or link.master.poll() is not None:
+                self._open(link)
+        return link
+
+    def _open(self, link: _Link) -> None:
+        """The connection lasts as long as its standard input, and so no longer than we do."""
+        link.socket.unlink(missing_ok=True)
+        command = [*link.ssh, "-M", "-o", "ControlPersist=no", "--", link.name, "cat >/dev/null"]
+        errors, deadline = link.socket.with_suffix(".log"), time.monotonic() + _CONNECTING_S
+        with errors.open("wb") as file:
+            link.master = self._spawn(command, file)
+        while link.master.poll() is None and time.monotonic() < deadline:
+            if link.socket.exists():
+                return
+            time.sleep(0.01)
+        _kill(link.master)
+        self._check_open()
+        said = errors.read_bytes()
+        for pattern, remedy in _REFUSALS:
+            if match := re.search(pattern, said.decode(errors="replace")):
+                raise SshDenied(f"SSH to {link.host} was refused: {match[0].strip()}.", remedy)
+        raise Unreachable(
+            f"{link.host} cannot be reached by SSH ({last_words(said) or 'no answer'})."
+        )
+
+    def _through(
+        self, link: _Link, command: list[str], given: bytes, timeout_s: float | None
+    ) -> Done:
+        with link.sessions:
+            child = self._spawn(command, subprocess.PIPE)
+            try:
+                out, said = child.communicate(given, timeout=timeout_s)
+            except subprocess.TimeoutExpired:
+                _kill(child)
+                raise _dropped(link.host, b"") from None
+        return Done(command, child.returncode, out, said)
+
+    def _spawn(self, command: list[str], output: int | IO[bytes]) -> subprocess.Popen[bytes]:
+        environ = {k: value for k, value in os.environ.items() if k != "PROVISIONER_INPUTS"}
+        environ["PATH"] = f"{self._folder}{os.pathsep}{environ.get('PATH', os.defpath)}"
+        with self._lock:
+            self._check_open()
+            child = subprocess.Popen(
+                [_program(command[0]), *command[1:]],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=environ,
+                start_new_session=True,  # Ctrl-C must leave it for the teardown
+            )
+            self._children = [*(c for c in self._children if c.returncode is None), child]
+            return child
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ProvisionerError("The step is ending.")
+
+
+def last_words(said: bytes) -> str:
+    return " ".join(said.decode(errors="replace").split())[-400:]
+
+
+def _dropped(host: str, said: bytes) -> NoAnswer:
+    return NoAnswer(f"The connection to {host} was lost ({last_words(said) or 'no answer'}).")
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    """With its group, which holds the hop to a gateway."""
+    if child.poll() is None:
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def _program(name: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise SshDenied(f"This machine has no {name}.", "Install OpenSSH's client and rsync.")

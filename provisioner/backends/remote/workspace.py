@@ -1,0 +1,42 @@
+"""The workspace as it is sent: with git's history, and without its credentials."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+# For rsync. actions/checkout leaves its token in a config, and Google's login a file of its own.
+WITHHELD = (
+    ".git/config",
+    ".git/config.worktree",
+    ".git/modules/**/config",
+    ".git-credentials",
+    "git-credentials-*.config",
+    "gha-creds-*.json",
+)
+_KEPT = re.compile(
+    r"(?i)\s*(\[(core|extensions|remote|branch|submodule)\b.*\]"
+    r"|(repositoryformatversion|filemode|bare|worktree|objectformat|refstorage|partialclone\w*"
+    r"|promisor|url|fetch|remote|merge|active)\s*=.*)\s*"
+)
+
+
+def harmless_configs(root: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """For each git config among the paths, its path and what git needs of it."""
+    for name in names:
+        for folder, inner, files in os.walk(root / name):
+            parts = Path(folder).relative_to(root).parts
+            if ".git" in parts:
+                inner[:] = [part for part in inner if part not in ("objects", "logs", "refs")]
+                if "config" in files and "HEAD" in files:
+                    text = Path(folder, "config").read_text(errors="replace")
+                    yield "/".join([*parts, "config"]), "".join(_kept_lines(text))
+
+
+def _kept_lines(text: str) -> Iterator[str]:
+    wanted = False
+    for line in text.splitlines():
+        kept = bool(_KEPT.fullmatch(line))
+        wanted = kept if line.lstrip().startswith("[") else wanted
+        if wanted and kept:
+            yield re.sub("://[^/ ]*@", "://", line) + "\n"

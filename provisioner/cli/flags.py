@@ -1,0 +1,57 @@
+"""The flags that several commands have."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+as_json = click.option("--json", is_flag=True, help="Print the result as JSON.")
+gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4 or H100:2.")
+run_id = click.option("--run", metavar="ID", help="A workflow run, or manual.")
+group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
+evidence = click.option("--evidence-dir", metavar="FOLDER", help="Keep a record and consoles here.")
+all_repositories = click.option(
+    "--all-repositories", is_flag=True, help="Not only this repository's machines."
+)
+capacity_wait = click.option(
+    "--capacity-wait", metavar="DURATION", help="Keep trying while all is taken. [default: 0]"
+)
+label = click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
+lifetime = click.option(
+    "--max-lifetime", metavar="DURATION", help="End after this long. [default: 6h]"
+)
+
+
+def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
+    options = (
+        click.option("--runs-on-list", metavar="TEXT", help="The entries, as JSON or YAML."),
+        click.option(
+            "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
+        ),
+        click.option(
+            "--repository",
+            metavar="OWNER/NAME",
+            help="[default: GITHUB_REPOSITORY, or the git remote]",
+        ),
+        click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
+        click.option(
+            "--region",
+            "aws_region",
+            metavar="REGION",
+            help=f"{region} [default: AWS_REGION, the profile's, or us-east-1]",
+        ),
+        click.option("--profile", metavar="NAME", help="An AWS profile."),
+        click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
+        as_json,
+    )
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate

@@ -1,0 +1,77 @@
+"""The inputs of mode: run."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from provisioner.errors import InputError
+from provisioner.inputs.fields import Fields, trim
+from provisioner.model import Order, RemoteSource, Request
+from provisioner.remote_model import Work
+
+_SECRET_NAME = re.compile("(?i)token|secret|pass|key|cred")
+
+
+def only_request(order: Order) -> Request:
+    if [request.count for request in order.requests] != [1]:
+        raise InputError(
+            "Run takes one entry in 'runs-on-list', for one machine, such as {ssh-host: gpu-1}. "
+            "Give alternatives as 'fallback' items."
+        )
+    [request] = order.requests
+    if clouds := [source for source in request.sources if not isinstance(source, RemoteSource)]:
+        raise InputError(
+            f"'runs-on-list' has a cloud source ({clouds[0].place}), and run works only with "
+            "'slurm-host' and 'ssh-host'. Remove it, or use start and stop."
+        )
+    return request
+
+
+def read_work(inputs: Fields, environ: Mapping[str, str]) -> Work:
+    if "command" not in inputs:
+        raise inputs.error("command", "is empty. Give the bash to run")
+    collect = _patterns(inputs, "collect")
+    if collect and "evidence-dir" not in inputs:
+        raise inputs.error("collect", "has nowhere to go. Set 'evidence-dir'")
+    root = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
+    sync: list[str] = []
+    for pattern in _patterns(inputs, "sync") or ["."]:
+        literal = os.path.lexists(root / pattern)
+        found = [pattern] if literal else glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+        if not found:
+            raise inputs.wrong("sync", pattern, f"paths or globs that match something in {root}")
+        sync += found
+    return Work(
+        command=inputs.verbatim("command").replace("\r\n", "\n"),
+        env=tuple(_variables(inputs).items()),
+        root=root,
+        sync=tuple(dict.fromkeys(sync)),
+        collect=tuple(collect),
+    )
+
+
+def secrets_in(work: Work) -> list[str]:
+    return [value for name, value in work.env if _SECRET_NAME.search(name)]
+
+
+def _patterns(inputs: Fields, key: str) -> list[str]:
+    patterns = list(filter(None, map(trim, inputs.verbatim(key).splitlines())))
+    for pattern in patterns:
+        if pattern.startswith(("/", "~")) or ".." in PurePosixPath(pattern).parts:
+            raise inputs.wrong(key, pattern, "paths or globs inside the workspace, one a line")
+    return [str(PurePosixPath(pattern)) for pattern in patterns]
+
+
+def _variables(inputs: Fields) -> dict[str, str]:
+    variables = {}
+    for number, line in enumerate(re.split(r"\r?\n", inputs.verbatim("env")), 1):
+        if not trim(line) or trim(line).startswith("#"):
+            continue
+        name, equals, value = line.partition("=")
+        if not equals or not re.fullmatch(r"(?a)[A-Za-z_]\w*", trim(name)):
+            # The line itself may be part of a secret.
+            raise inputs.error("env", f"has no KEY=value on line {number}. Give one a line")
+        variables[trim(name)] = value
+    return variables

@@ -1,0 +1,12 @@
+"""Loaded once, by the process from which Steps.fork makes the others."""
+
+import boto3
+from google.cloud import compute_v1
+
+import provisioner.backends.ec2.backend
+import provisioner.backends.gce.backend
+import provisioner.launch
+import provisioner.teardown
+import tests.rig.steps
+
+__all__ = ["boto3", "compute_v1", "provisioner", "tests"]

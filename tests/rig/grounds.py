@@ -1,0 +1,71 @@
+"""Each back end, as the tests that hold for all of them see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from provisioner.sandbox.service import Service, lose_reply, lose_request
+from tests.rig.steps import entry, google, leftovers
+
+NAMES = ("ec2", "gce", "slurm", "host")
+
+
+@dataclass
+class Ground:
+    entry: dict  # good for two machines
+    service: Service  # where its calls can be seen and spoiled
+    launching: str
+    listing: str
+    machines: Callable[[], int]  # that are using a GPU, or waiting for one
+    leftovers: Callable[[], list]
+    over_ssh: bool = False
+
+    def is_over_ssh(self, operation):
+        return self.over_ssh and operation in ("reserve", "allocation", "hand_over", "list", "end")
+
+    def holdings(self):
+        """The leftovers that name a lease or a machine, without the processes that come and go."""
+        return [item for item in self.leftovers() if " " not in item or "/hold.sh " in item]
+
+    def spoil(self, operation, *, after_effect, times=1):
+        """Loses the request, or only its reply."""
+        if after_effect and self.is_over_ssh(operation):
+            self.service.fault(f"{operation}:done", lose_request, times=times)
+        else:
+            self.service.fault(operation, lose_reply if after_effect else lose_request, times=times)
+
+
+def ground(name, request):
+    sandbox = request.getfixturevalue("sandbox")
+    if name == "ec2":
+        return Ground(
+            entry(),
+            sandbox.ec2,
+            "RunInstances",
+            "DescribeInstances",
+            lambda: len(sandbox.ec2.running),
+            lambda: leftovers(sandbox),
+        )
+    if name == "gce":
+        return Ground(
+            google(),
+            sandbox.gce,
+            "insert",
+            "list",
+            lambda: len(sandbox.gce.existing),
+            lambda: leftovers(sandbox),
+        )
+    site = request.getfixturevalue("site")
+    if name == "slurm":
+        site.cluster.start_slurm()
+    return Ground(
+        {"runs-on": "gpu"}
+        | ({"slurm-host": "login"} if name == "slurm" else {"ssh-host": "one, two"}),
+        site.tap,
+        "reserve",
+        "list",
+        lambda: (
+            len(site.cluster.jobs()) or len(list(site.home.glob(".provisioner/leases/host-*/p*")))
+        ),
+        lambda: leftovers(sandbox) + site.leftovers(),
+        over_ssh=True,
+    )
