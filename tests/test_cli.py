@@ -61,7 +61,7 @@ def test_a_run_alone_selects_all_of_its_machines(cli, sandbox, tmp_path):
         (["stop", "--all", "--label", "gpu", "--yes"], "--all selects every machine"),
         (["list", "--profile", "missing"], "Check --profile"),
         (["reap", "--region", "mars"], "a region such as"),
-        (["doctor", "--runs-on-list", '{"aws-type": "g5.xlarge"}'], "'aws-ami' is missing"),
+        (["doctor", "--runs-on-list", '{"aws-ami": "ami-1"}'], "'aws-type' is missing"),
     ],
 )
 def test_bad_usage_exits_2_before_any_call(cli, sandbox, arguments, said):
@@ -198,6 +198,8 @@ def test_list_shows_a_row_for_each_live_machine(cli, steps, sandbox, clock):
         "LABEL": "gpu",
         "RUN": "123/1",
         "STATE": "running",
+        "USD/HOUR": "unknown",
+        "USD SO FAR": "unknown",
     }
     assert "No machine of acme/kernels in us-east-1" in cli("list").stderr
     everything = json.loads(cli("list", "--region", "all", "--all-repositories", "--json").stdout)

@@ -83,16 +83,17 @@ class NotPermitted(Ec2Denied):
 
 
 class _ModelLoader(JSONFileLoader):
-    """Reads EC2's large model into plain dicts, which is quicker than botocore's ordered ones."""
+    """Reads the large models into plain dicts, which is quicker than botocore's ordered ones."""
 
     def load_file(self, file_path: str) -> Any:
-        packed = Path(f"{file_path}.json.gz")
-        return _model(packed) if packed.is_file() else super().load_file(file_path)
+        paths = (Path(file_path + ending) for ending in (".json", ".json.gz"))
+        return next((_model(path) for path in paths if path.is_file()), None)
 
 
 @cache
-def _model(packed: Path) -> Any:
-    return json.loads(gzip.decompress(packed.read_bytes()))
+def _model(path: Path) -> Any:
+    data = path.read_bytes()
+    return json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
 
 
 class Ec2Api:
