@@ -55,8 +55,10 @@ jobs:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
       - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        if: always() # one failed login must not keep the other cloud from being cleaned
         with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
+        if: always()
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}

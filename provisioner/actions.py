@@ -13,7 +13,7 @@ from pathlib import Path
 
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.evidence import keeping_evidence
-from provisioner.inputs import selectors
+from provisioner.inputs import keys, machulav, selectors
 from provisioner.inputs.fields import Fields, Form
 from provisioner.inputs.status import read_status
 from provisioner.interrupt import GRACE_S
@@ -59,6 +59,8 @@ def run_action(process: Process) -> None:
     }
     given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
     mode = (given or "start").lower()
+    if mode in ("start", "doctor") and machulav.is_spoken(inputs):
+        process.log.rename(keys.MACHULAV_NAMES)
     kept = mode in ("start", "stop", "run")
     with process.cleanup, keeping_evidence(mode, inputs, process) if kept else nullcontext():
         modes[mode](inputs, process)

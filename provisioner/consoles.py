@@ -17,6 +17,8 @@ def collect_consoles(context: Context, machines: Sequence[Machine]) -> None:
     """Never raises, and does nothing once a signal has come."""
     journal, over = context.journal, threading.Event()
     left_s = BUDGET_S - journal.console_time_s
+    # A command's log that was streamed is here already, and can be large.
+    machines = [m for m in machines if not (m.holds_results and journal.of(m).console is not None)]
     if not machines or left_s <= 0 or context.interrupt.name is not None:
         return
 

@@ -12,6 +12,8 @@ EC2 = "ec2"
 GCE = "gce"
 SLURM = "slurm"
 HOST = "host"
+# Stands for a Google project that nothing names, as when the login step has failed.
+NO_PROJECT = "(no project)"
 # The key by which an entry names a place of each back end.
 PLACE_KEYS = {EC2: "aws-region", GCE: "gcp-project", SLURM: "slurm-host", HOST: "ssh-host"}
 

@@ -10,7 +10,6 @@ from provisioner.context import Context
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.github.client import GitHub
 from provisioner.github.transport import Transport
-from provisioner.inputs import keys, machulav
 from provisioner.inputs.account import (
     SECRET_INPUTS,
     UNSET_SECRET_HINT,
@@ -44,7 +43,6 @@ class Process:
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
     context = connect(inputs, process)
-    _speak_their_dialect(inputs, process)
     home = read_home(process.environ)
     order = read_order(inputs, context.settings.run, home, process.log.warn)
     if order.requests and context.settings.token is None and not is_dry_run(inputs):
@@ -78,7 +76,6 @@ def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
     context, home = connect(inputs, process), read_home(process.environ)
-    _speak_their_dialect(inputs, process)
     order = read_order(inputs, context.settings.run, home, process.log.warn, checking=True)
     return context, read_area(inputs, home), order.requests
 
@@ -128,8 +125,3 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
         interrupt=process.interrupt,
         journal=process.journal,
     )
-
-
-def _speak_their_dialect(inputs: Fields, process: Process) -> None:
-    if machulav.is_spoken(inputs):
-        process.log.rename(keys.MACHULAV_NAMES)

@@ -12,14 +12,15 @@ _BY_FORM = re.compile(
     r"|\beyJ[\w+/=.-]{40,}"  # JSON in base64: a just-in-time config, or a JWT
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
 )
+# A log of machine learning is full of tokens, so the name must end so and the value be long.
 _BY_NAME = re.compile(
     r"""(?ix)
-    ( (?:token|secret|passw(?:or)?d|jit_?config|(?:api|access|secret|private)[_-]?key) \w{0,20}
+    ( (?:token|secret|passw(?:or)?d|jit_?config|(?:api|access|secret|private)[_-]?key)
       (?: ["']? = | ["'] : \ ? )
     | --(?:token|jitconfig|password) \s
     | authorization: \ (?:bearer|basic|token) \s
     | :// [^\s/:@]{1,100} : (?=[^\s/@]+@) )
-    (?: "[^"\n]+" | '[^'\n]+' | [^\s"'@]+ )
+    (?: "[^"\n]{8,}" | '[^'\n]{8,}' | [^\s"'@]{8,} )
     """
 )
 

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from provisioner import consoles
+from provisioner.redaction import without_secrets
 from provisioner.sandbox import Boot, ec2
 from tests.rig.steps import Hang, entry, leftovers
 
@@ -112,6 +113,11 @@ def test_stop_removes_secrets_that_it_was_never_given(step, steps, sandbox, fold
     [text] = (path.read_text() for path in folder.glob("*.log"))
     assert re.fullmatch(r"before\n.*\*\*\*.*\nafter", text, re.S)
     assert "hunter2" not in text
+
+
+def test_ordinary_talk_of_tokens_is_not_taken_for_a_secret():
+    line = "num_tokens=123456789 tokenizer=bert-base-uncased pad_token=0 token: missing"
+    assert without_secrets(line) == line
 
 
 def test_users_text_stays_text_in_the_summary(step):

@@ -316,6 +316,13 @@ def test_one_broken_cloud_does_not_keep_the_other_from_being_cleaned(
         assert """--runs-on-list '[{"gcp-project": "acme-ci"}]'""" in result.error
 
 
+def test_stop_cleans_ec2_though_googles_login_left_no_project(steps, sandbox):
+    listed = entry(fallback={"gcp-type": "g2-standard-4"})
+    steps.started(listed, env={"GOOGLE_CLOUD_PROJECT": "acme-ci"})
+    result = steps.stop(listed)
+    assert (result.status, "Set 'gcp-project'" in result.error, leftovers(sandbox)) == (1, True, [])
+
+
 def test_a_start_that_stays_on_ec2_loads_nothing_of_googles(steps, sandbox):
     inputs = {"runs-on-list": json.dumps(TO_GOOGLE), **sandbox.secrets}
     command = [sys.executable, "-X", "importtime", "-m", "provisioner", "action"]

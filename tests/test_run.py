@@ -153,6 +153,7 @@ def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, ev
     process = steps.spawn("run", place, command=LONG, collect="*.log")
     until((site.home / "began").exists)
     process.kill()
+    until(lambda: not list(site.temp.iterdir()))  # the keys go even so
     result = steps.stop(place)
     assert (result.status, result.warnings, site.leftovers()) == (0, "", [])
     assert ((evidence / "part.log").exists(), "working" in log_in(evidence)) == (True, True)

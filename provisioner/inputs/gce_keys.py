@@ -6,7 +6,7 @@ from provisioner.inputs import keys
 from provisioner.inputs.account import Home
 from provisioner.inputs.common_keys import read_common, read_gpu, read_markets
 from provisioner.inputs.fields import Fields, Form
-from provisioner.model import GCE, GceSource, Place, Source
+from provisioner.model import GCE, NO_PROJECT, GceSource, Place, Source
 
 _DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
 _NAME = "[a-z][a-z0-9-]{0,62}"
@@ -26,16 +26,17 @@ _ACCOUNT = Form(r"(?a)default|[\w.+-]{1,100}@[\w.-]{1,200}", "a service account'
 
 
 def places(fields: Fields, home: Home) -> list[Place]:
-    names = fields.texts("gcp-project", _PROJECT) or [home.project]
-    if not re.fullmatch(_PROJECT.pattern, names[0]):
+    """A missing project is no error here, so that stop still cleans the other back ends."""
+    default = home.project if re.fullmatch(_PROJECT.pattern, home.project) else NO_PROJECT
+    return [Place(GCE, name) for name in fields.texts("gcp-project", _PROJECT) or [default]]
+
+
+def sources(fields: Fields, home: Home) -> list[Source]:
+    if places(fields, home)[0].name == NO_PROJECT:
         raise fields.error(
             "gcp-project",
             f"is missing, and GOOGLE_CLOUD_PROJECT names none. Give {_PROJECT.described}",
         )
-    return [Place(GCE, name) for name in names]
-
-
-def sources(fields: Fields, home: Home) -> list[Source]:
     types = fields.texts("gcp-type", _TYPE)
     added = re.fullmatch(_ACCELERATOR.pattern, fields.text("gcp-accelerator", _ACCELERATOR) or "")
     if not (types or added or read_gpu(fields)):

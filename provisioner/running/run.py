@@ -91,6 +91,7 @@ class _Task:
                 while self.stream.read().output:
                     pass
             self.stream.flush()
+        self._context.journal.of(self._machine).console = self.stream.text
         return "".join(f.reason for f in terminate(self._context, [self._machine]).values())
 
     def _follow(self, deadline: float) -> int:

@@ -114,7 +114,11 @@ class Gce(Service):
         self._failures.append((when, {"errors": [{"code": code, "message": message or code}]}))
 
     def sell_out(self, zone: str | None = None) -> None:
-        self.fail_operations("ZONE_RESOURCE_POOL_EXHAUSTED", when=lambda at, _: zone in (None, at))
+        self.fail_operations(
+            "ZONE_RESOURCE_POOL_EXHAUSTED",
+            "The zone has no room.",
+            when=lambda at, _: zone in (None, at),
+        )
 
     def tick(self) -> None:
         for vm in self.existing:

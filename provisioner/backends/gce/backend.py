@@ -20,6 +20,7 @@ from provisioner.errors import InputError, ProvisionerError, Transient
 from provisioner.lease import Run
 from provisioner.log import Log
 from provisioner.model import (
+    NO_PROJECT,
     Check,
     Ending,
     Failure,
@@ -188,6 +189,9 @@ class GceBackend:
         return source.disk_gb and max(source.disk_gb, least)
 
     def _list(self, place: Place, only: str) -> list[Machine]:
+        if place.name == NO_PROJECT:
+            raise GceError("NoProject", "No Google project is named.", "Set 'gcp-project'.")
+
         def read(client: InstancesClient) -> list[Machine]:
             asked = {"project": place.name, "filter": only, "max_results": 500}
             machines: list[Machine] = []

@@ -33,7 +33,6 @@ _USABLE_PARENT = re.compile(r"(?a)[\w./-]{1,55}")
 
 
 def make_folder(settings: SshSettings, program: str) -> Path:
-    """The runner empties its own temp folder after a job, even one that was killed."""
     parents = (settings.temp_dir, tempfile.gettempdir(), "/tmp")
     parent = next(p for p in parents if p and _USABLE_PARENT.fullmatch(p) and Path(p).is_dir())
     folder = Path(tempfile.mkdtemp(prefix="ssh-", dir=parent))

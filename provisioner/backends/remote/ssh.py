@@ -29,7 +29,10 @@ _PIN = (
     "Check the key with the host's administrator, then pin it: put its line, as ssh-keyscan prints "
     "it, in 'ssh-known-hosts', or else in ~/.ssh/known_hosts. A gateway needs its own line."
 )
-_KEYS = "Check the user name, 'ssh-key' and 'ssh-gateway-key'; a key must have no passphrase."
+_KEYS = (
+    "Check the user name, 'ssh-key' and 'ssh-gateway-key'. A key must have no passphrase, and a "
+    "secret that is not set reads as empty."
+)
 # What ssh says, and the remedy.
 _REFUSALS = (
     (r"[Hh]ost key for \S+ has changed|No \w+ host key is known for \S+", _PIN),
@@ -72,6 +75,7 @@ class Ssh:
         self._folder: Path | None = None
         self._links: dict[str, _Link] = {}
         self._children: list[subprocess.Popen[bytes]] = []
+        self._guard: subprocess.Popen[bytes] | None = None
         self._closed = False
 
     def run(self, host: str, script: str, *, timeout_s: float) -> Done:
@@ -106,11 +110,15 @@ class Ssh:
             _kill(child)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+        if self._guard:
+            _kill(self._guard)
 
     def _connect(self, host: str) -> _Link:
         with self._lock:
             self._check_open()
-            self._folder = self._folder or make_folder(self._settings, _program("ssh"))
+            if self._folder is None:
+                self._folder = make_folder(self._settings, _program("ssh"))
+                self._guard = _remove_when_we_end(self._folder)
             link = self._links.setdefault(host, _Link(host, self._folder / str(len(self._links))))
         with link.lock:
             if link.master is None or link.master.poll() is not None:
@@ -177,6 +185,18 @@ def last_words(said: bytes) -> str:
 
 def _dropped(host: str, said: bytes) -> NoAnswer:
     return NoAnswer(f"The connection to {host} was lost ({last_words(said) or 'no answer'}).")
+
+
+def _remove_when_we_end(folder: Path) -> subprocess.Popen[bytes]:
+    """Its standard input closes even if this process is killed."""
+    return subprocess.Popen(
+        ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.environ.get("PATH", os.defpath)},
+        start_new_session=True,
+    )
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
