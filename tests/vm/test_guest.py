@@ -74,7 +74,9 @@ def test_the_deadline_survives_a_job_that_cancels_shutdown(boot):
 
 
 def test_the_deadline_survives_a_reboot(boot):
-    console, left_s = boot("sudo systemctl reboot --force; sleep infinity", max_lifetime=LIFETIME)
+    # A gentler reboot ends the boot script first, which may then power off by itself.
+    job = "sync; sudo systemctl reboot --force --force; sleep infinity"
+    console, left_s = boot(job, max_lifetime=LIFETIME)
     assert console.count("Linux version") == 2
     assert "provisioner: step" not in console.rpartition("Linux version")[2]
     assert left_s < 2
