@@ -42,6 +42,12 @@ print(open("/proc/self/status").read())
 def populate(sandbox: Sandbox) -> list[str]:
     """Machines of completed runs, each with its runner, among runners that are not ours."""
     moto, scope, ids = sandbox.ec2.moto(), f"repos/{sandbox.repository}", []
+    # moto reads every tag of the region for each instance, so a page would outlast our timeout.
+    moto.describe_tags = lambda filters: [
+        {"resource_id": name, "key": key, "value": value}
+        for name in filters["resource-id"]
+        for key, value in moto.tags.get(name, {}).items()
+    ]
     for number in range(MACHINES):
         run = Run(str(1 + number % RUNS))
         sandbox.github.runs[int(run.id)] = github_state.Run(status="completed")
