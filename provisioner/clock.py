@@ -1,6 +1,7 @@
 """Time, behind an interface so that tests cross a deadline without waiting."""
 
 import time
+from datetime import datetime
 from typing import Protocol
 
 
@@ -24,3 +25,8 @@ def spell_duration(seconds: float) -> str:
     hours, rest = divmod(round(seconds), 3600)
     parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
+
+
+def seconds_of(stamp: str | None) -> float | None:
+    """Of a time in ISO 8601, whose Z Python 3.10 does not read."""
+    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp() if stamp else None

@@ -29,6 +29,16 @@ class NoOffers(ProvisionerError):
         self.permanent = permanent
 
 
+class Rejected(ProvisionerError):
+    """A provider's definite no."""
+
+    def __init__(self, code: str, detail: str, remedy: str = "") -> None:
+        super().__init__(f"{code}: {detail} {remedy}".strip())
+        self.code = code
+        self.detail = detail
+        self.remedy = remedy
+
+
 class Denied(ProvisionerError):
     """A service refused the credentials, or they lack a permission."""
 

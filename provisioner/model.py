@@ -263,6 +263,11 @@ class PartlyListed(NoAnswer):
         self.machines = machines
 
 
+def listed_despite(error: Exception) -> list[Machine]:
+    """What a search that failed did find."""
+    return error.machines if isinstance(error, PartlyListed) else []
+
+
 @dataclass(frozen=True)
 class Failure:
     """A machine that could not be ended."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from provisioner.context import Context
 from provisioner.errors import ProvisionerError, explain
-from provisioner.model import EC2, Area, Machine, PartlyListed, Place
+from provisioner.model import EC2, Area, Machine, Place, listed_despite
 from provisioner.threads import gather
 
 
@@ -40,7 +40,7 @@ def survey(
         try:
             machines, problem = context.backend(place).find(place), None
         except Exception as error:
-            machines = error.machines if isinstance(error, PartlyListed) else []
+            machines = listed_despite(error)
             problem = f"{place} could not be searched: {explain(error)}"
         on_found(machines)
         return machines, problem

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
+
+from provisioner.clock import seconds_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +52,8 @@ class Job:
             conclusion=data.get("conclusion"),
             labels=tuple(data.get("labels", ())),
             runner_name=data.get("runner_name") or None,
-            created_at=_seconds(data.get("created_at") or data.get("started_at")),
-            completed_at=_seconds(data.get("completed_at")),
+            created_at=seconds_of(data.get("created_at") or data.get("started_at")),
+            completed_at=seconds_of(data.get("completed_at")),
         )
 
 
@@ -75,7 +76,3 @@ class RunState:
             status=data["status"] or "unknown",
             triggered_by=(data.get("triggering_actor") or {}).get("login", ""),
         )
-
-
-def _seconds(time: str | None) -> float | None:
-    return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp() if time else None

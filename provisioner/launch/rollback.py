@@ -11,7 +11,7 @@ from provisioner.github.client import RunnerBusy
 from provisioner.github.transport import BRIEF
 from provisioner.launch.ledger import Claim, Ledger
 from provisioner.launch.registrar import Registrar
-from provisioner.model import Failure, PartlyListed, Place
+from provisioner.model import Failure, Place, listed_despite
 from provisioner.remedy import stop_command
 from provisioner.retry import retrying
 from provisioner.threads import spawn_each
@@ -81,7 +81,7 @@ class Rollback:
             try:
                 found = context.backend(place).find(place, context.settings.run)
             except ProvisionerError as error:
-                found = error.machines if isinstance(error, PartlyListed) else []
+                found = listed_despite(error)
             for machine in found:
                 self._ledger.add(machine)
             # Read first: a launch that is settled by now has its machine in the ledger.

@@ -7,7 +7,7 @@ from provisioner.context import Context
 from provisioner.costs import ask_prices
 from provisioner.ending import terminate
 from provisioner.errors import ProvisionerError
-from provisioner.model import Failure, Machine, PartlyListed, Place, State
+from provisioner.model import Failure, Machine, Place, State, listed_despite
 from provisioner.selection import Selection
 from provisioner.teardown.sparing import Sparing
 from provisioner.threads import gather
@@ -63,7 +63,7 @@ class Sweep:
             machines = backend.find(place, self.of_run)
         except Exception as error:  # even a bug here must not keep other places from being swept
             findings.unsearched[place] = error
-            machines = error.machines if isinstance(error, PartlyListed) else []
+            machines = listed_despite(error)
             findings.seen.update({machine.id: machine for machine in machines})
             return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
         findings.unsearched.pop(place, None)

@@ -23,6 +23,7 @@ from provisioner.errors import (
     InputError,
     NoAnswer,
     ProvisionerError,
+    Rejected,
     Throttled,
     Unreachable,
 )
@@ -64,14 +65,8 @@ CREDENTIALS_REMEDY = (
 )
 
 
-class Ec2Error(ProvisionerError):
-    """A definite no."""
-
-    def __init__(self, code: str, detail: str, remedy: str = "") -> None:
-        super().__init__(f"{code}: {detail} {remedy}".strip())
-        self.code = code
-        self.detail = detail
-        self.remedy = remedy
+class Ec2Error(Rejected):
+    pass
 
 
 class Ec2Denied(Ec2Error, Denied):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from provisioner.clock import Clock
-from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled, Unreachable
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Rejected, Throttled, Unreachable
 from provisioner.retry import retrying
 
 if TYPE_CHECKING:
@@ -25,14 +25,8 @@ INSTALL_REMEDY = "In a clone of the project, run: pip install '.[gcp]'"
 _THROTTLES = ("rateLimitExceeded", "userRateLimitExceeded", "RESOURCE_OPERATION_RATE_EXCEEDED")
 
 
-class GceError(ProvisionerError):
-    """A definite no."""
-
-    def __init__(self, code: str, detail: str, remedy: str = "") -> None:
-        super().__init__(f"{code}: {detail} {remedy}".strip())
-        self.code = code
-        self.detail = detail
-        self.remedy = remedy
+class GceError(Rejected):
+    pass
 
 
 class GceDenied(GceError, Denied):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks
+from provisioner.clock import seconds_of
 from provisioner.lease import read_lease, why_unreadable
 from provisioner.model import Ending, Machine, Market, Place, State
 
@@ -46,7 +46,3 @@ def read_machine(instance: Instance, place: Place) -> Machine:
 
 def last_part(link: str) -> str:
     return link.rpartition("/")[2]
-
-
-def seconds_of(time: str) -> float | None:
-    return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp() if time else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from provisioner.backends.remote.base import Refused, RemoteBackend
-from provisioner.backends.remote.ssh import SshDenied
+from provisioner.backends.remote.ssh import SshDenied, by_hand
 from provisioner.boot.render import gate_arguments, quote, static
 from provisioner.lease import Lease
 from provisioner.model import Check, Machine, Market, Offer, Refusal, RemoteSource, Source, Status
@@ -40,8 +40,7 @@ class HostBackend(RemoteBackend):
         return Allocation(processor=detail) if word == "ready" else Allocation(waiting=detail)
 
     def removal_command(self, machine: Machine) -> str:
-        host, _, port = machine.place.name.partition(":")
-        return f"ssh {f'-p {port} ' * bool(port)}{host} pkill -f '{machine.handle}/state/[h]old.sh'"
+        return f"{by_hand(machine.place.name)} pkill -f '{machine.handle}/state/[h]old.sh'"
 
     def _check_offers(self, source: RemoteSource) -> list[Check]:
         if source.gpu is None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
-from provisioner.backends.remote.ssh import SshDenied
+from provisioner.backends.remote.ssh import SshDenied, by_hand
 from provisioner.gpu import Gpu
 from provisioner.lease import Lease
 from provisioner.model import (
@@ -79,8 +79,7 @@ class SlurmBackend(RemoteBackend):
         return Allocation(waiting=reason)
 
     def removal_command(self, machine: Machine) -> str:
-        host, _, port = machine.place.name.partition(":")
-        return f"ssh {f'-p {port} ' * bool(port)}{host} scancel --name={machine.handle}"
+        return f"{by_hand(machine.place.name)} scancel --name={machine.handle}"
 
     def _options(self, offer: Offer) -> list[str]:
         source = offer.source

@@ -179,6 +179,12 @@ class Ssh:
             raise ProvisionerError("The step is ending.")
 
 
+def by_hand(host: str) -> str:
+    """What a person types to reach the host."""
+    name, _, port = host.partition(":")
+    return f"ssh -p {port} {name}" if port else f"ssh {name}"
+
+
 def last_words(said: bytes) -> str:
     return " ".join(said.decode(errors="replace").split())[-400:]
 
