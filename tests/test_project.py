@@ -3,6 +3,8 @@
 import json
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -23,6 +25,30 @@ def lint(name, *arguments, text=None):
     command = [needs.program(name), *arguments]
     result = subprocess.run(command, cwd=ROOT, input=text, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_no_symlink_is_tracked():
+    """One that dangles fails "Set up job" for everyone who uses the action by its hash."""
+    assert [name for name in needs.tracked_files() if (ROOT / name).is_symlink()] == []
+
+
+def machine_paths_in(text):
+    """Paths that can only be those of the computer on which the text was written."""
+    here = [f"{folder}/" for folder in (ROOT, sys.prefix, Path.home() / ".cache")]
+    anywhere = [
+        r"/(home|Users)/(?!runner\b|actions-runner\b|data\b)\w+/",
+        r"/root/\.\w+",
+        r"/tmp/(pytest-of-|tmp\w{8})",
+        r"/[\w/.-]+/site-packages/",
+    ]
+    pattern = "|".join([*map(re.escape, here), *anywhere])
+    return [found[0] for found in re.finditer(rf"(?<![\w.}}/-])({pattern})", text)]
+
+
+def test_no_machine_path_is_tracked():
+    assert len(machine_paths_in(f"{ROOT}/README.md and {Path('/home', 'me', 'x')}")) == 2
+    texts = {name: (ROOT / name).read_text() for name in needs.tracked_files()}
+    assert {name: paths for name, text in texts.items() if (paths := machine_paths_in(text))} == {}
 
 
 def test_the_two_action_files_are_equal():

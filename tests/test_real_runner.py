@@ -24,16 +24,16 @@ def vm(sandbox, vm):
 
 
 def test_the_runner_takes_a_job_as_user_1001_and_the_machine_powers_off(steps, sandbox, vm):
-    broker = Broker(
-        sandbox,
+    script = (
         'echo "job $(id -u) $USER $HOME $(id -Gn | grep -ow docker)" >>/mnt/events\n'
         "env >/mnt/env\n"
-        "cat /proc/[0-9]*/cmdline >/mnt/commands || true\n",
+        "cat /proc/[0-9]*/cmdline >/mnt/commands || true\n"
     )
+    job = Broker(sandbox).queue("aws_cuda-123-1", {"run": script})
     steps.started(runs_on_list=REAL_LIST)
     assert vm.wait() == 0, vm.console
 
-    assert broker.conclusion == "succeeded"
+    assert job.conclusion == "succeeded"
     assert vm.events[-2:] == ["job 1001 runner /home/runner docker", "poweroff"]
     config = sandbox.github.calls("mint")[0].answer.body.decode().split('"')[-2]
     assert len(config) > 2000
@@ -43,9 +43,9 @@ def test_the_runner_takes_a_job_as_user_1001_and_the_machine_powers_off(steps, s
 
 
 def test_a_job_longer_than_the_idle_timeout_is_not_cut_short(steps, sandbox, vm):
-    broker = Broker(sandbox, "/usr/bin/sleep 12")
+    job = Broker(sandbox).queue("gpu", {"run": "/usr/bin/sleep 12"})
     steps.started(entry(idle_timeout="10s"))
-    assert (vm.wait(), broker.conclusion) == (0, "succeeded"), vm.console
+    assert (vm.wait(), job.conclusion) == (0, "succeeded"), vm.console
     assert "idle-timeout" not in vm.console
 
 
@@ -53,9 +53,10 @@ def test_the_runner_takes_a_job_in_a_slurm_allocation(steps, sandbox, site):
     site.cluster.start_slurm()
     sandbox.github.faults.clear()
     sandbox.github.archives["x64"] = real_runner()
-    broker = Broker(sandbox, 'echo "$(id -u) $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES" >~/job')
+    script = 'echo "$(id -u) $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES" >~/job'
+    job = Broker(sandbox).queue("gpu", {"run": script})
     listed = {"runs-on": "gpu", "slurm-host": "login", "slurm-gres": "gpu:2"}
     steps.started(listed)
     until(lambda: not site.cluster.jobs())
-    assert (broker.conclusion, (site.home / "job").read_text()) == ("succeeded", "54321 a 0,1\n")
+    assert (job.conclusion, (site.home / "job").read_text()) == ("succeeded", "54321 a 0,1\n")
     assert (steps.stop(listed).status, leftovers(sandbox), site.leftovers()) == (0, [], [])

@@ -1,11 +1,17 @@
-"""The service that GitHub's real runner program talks to, grafted onto the stand-in."""
+"""The services that GitHub's real runner program talks to, grafted onto the stand-in.
+
+They hand out queued jobs by label, serve actions as archives, pass on cancellations, and keep the
+logs and summaries that a runner uploads.
+"""
 
 import base64
 import json
 import time
 import uuid
+from dataclasses import dataclass, field
 
 from provisioner.sandbox.service import Answer
+from tests.rig.job_message import job_message
 
 
 def jwt():
@@ -16,24 +22,65 @@ def jwt():
     )
 
 
+@dataclass(kw_only=True)
+class QueuedJob:
+    """A job, written as in a workflow file, and what has become of it."""
+
+    runs_on: str
+    steps: list
+    outputs: dict
+    secrets: dict
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    listed: object = None  # The REST API's record of the job, once a runner has taken it.
+    runner_id: int | None = None
+    cancel_is_due: bool = False
+    conclusion: str | None = None
+    results: dict = field(default_factory=dict)  # The values of its outputs.
+    uploads: dict = field(default_factory=dict)
+
+    def cancel(self):
+        self.cancel_is_due = True
+
+    @property
+    def log(self):
+        return self.uploads.get("GetJobLogsSignedBlobURL", b"").decode()
+
+    @property
+    def summary(self):
+        return self.uploads.get("GetStepSummarySignedBlobURL", b"").decode()
+
+
 class Broker:
-    """Gives the first runner that connects one job, a bash script; or, for None, no job."""
-
-    def __init__(self, sandbox, script):
-        self.conclusion = None
+    def __init__(self, sandbox):
+        self.actions = {}  # The archive of each action, by its repository's name.
         self._sandbox = sandbox
-        self._script = script
-        self._job = None
-        self._job_id = str(uuid.uuid4())
-        ours = lambda call: call.path.startswith("/_runner/")  # noqa: E731
-        sandbox.github.fault("unknown", self._serve, times=None, when=ours)
+        self._jobs = {}
+        for prefix, serve in (
+            ("/_runner/", self._serve_runner),
+            ("/_action/", self._serve_archive),
+            ("/_blob/", self._keep_upload),
+            ("/actions/build/", self._resolve_actions),
+            ("/twirp/", self._serve_results),
+        ):
+            sandbox.github.fault(
+                "unknown",
+                lambda call, proceed, serve=serve: serve(call),
+                times=None,
+                when=lambda call, prefix=prefix: call.path.startswith(prefix),
+            )
 
-    def _serve(self, call, proceed):
+    def queue(self, runs_on, *steps, outputs=None, secrets=None):
+        job = QueuedJob(runs_on=runs_on, steps=steps, outputs=outputs or {}, secrets=secrets or {})
+        self._jobs[job.id] = job
+        return job
+
+    def _serve_runner(self, call):
         github = self._sandbox.github
         _, _, number, *_, action = call.path.split("/")
         runner, url = github.runners.get(int(number)), f"{github.url}/_runner/{number}/"
         if runner is None:
             return Answer.json(404, {})
+        job = next((job for job in self._jobs.values() if job.runner_id == runner.id), None)
         if action == "token":
             token = {"access_token": jwt(), "token_type": "bearer", "expires_in": 3600}
             return Answer.json(200, token)
@@ -41,52 +88,62 @@ class Broker:
             runner.online = call.method == "POST"
             return Answer.json(200, {"sessionId": str(uuid.uuid4())})
         if action == "message":
-            if self._job or self._script is None:
-                time.sleep(0.2)  # a long poll; without it the runner spins
-                return Answer(202)
-            self._job = github.begin_job(runner, self._sandbox.run_id)
-            body = json.dumps({"runner_request_id": self._job_id, "run_service_url": url})
-            return Answer.json(
-                200, {"messageId": 1, "messageType": "RunnerJobRequest", "body": body}
-            )
+            return self._next_message(runner, job, url)
         if action == "acquirejob":
-            return Answer.json(200, self._message(url))
+            return Answer.json(200, job_message(job, self._sandbox, url, jwt()))
         if action == "renewjob":
             return Answer.json(200, {"lockedUntil": "2099-01-01T00:00:00Z"})
         if action == "completejob":
-            self.conclusion = json.loads(call.body)["conclusion"]
-            github.finish_job(runner, self._job)
+            report = json.loads(call.body)
+            job.results = {name: v["value"] for name, v in report.get("outputs", {}).items()}
+            job.conclusion = report["conclusion"]
+            github.finish_job(runner, job.listed)
         return Answer.json(200, {})
 
-    def _message(self, url):
-        context = {"repository": self._sandbox.repository, "run_id": str(self._sandbox.run_id)}
-        connection = {
-            "name": "SystemVssConnection",
-            "url": url,
-            "authorization": {"scheme": "OAuth", "parameters": {"AccessToken": jwt()}},
+    def _next_message(self, runner, job, url):
+        if job and job.cancel_is_due:
+            job.cancel_is_due = False
+            return _message(2, "JobCancellation", {"jobId": job.id, "timeout": "00:05:00"})
+        for queued in list(self._jobs.values()):
+            if job is None and queued.runner_id is None and queued.runs_on in runner.labels:
+                queued.runner_id = runner.id
+                queued.listed = self._sandbox.github.begin_job(runner, self._sandbox.run_id)
+                request = {"runner_request_id": queued.id, "run_service_url": url}
+                return _message(1, "RunnerJobRequest", request)
+        time.sleep(0.2)  # This is a long poll. Without a pause, the runner would spin.
+        return Answer(202)
+
+    def _resolve_actions(self, call):
+        found = {
+            f"{asked['action']}@{asked['version']}": {
+                "name": asked["action"],
+                "resolved_name": asked["action"],
+                "version": asked["version"],
+                "resolved_sha": asked["version"],
+                "tar_url": f"{self._sandbox.github.url}/_action/{asked['action']}",
+            }
+            for asked in json.loads(call.body)["actions"]
         }
-        step = {
-            "type": "action",
-            "id": str(uuid.uuid4()),
-            "name": "__run",
-            "contextName": "__run",
-            "condition": "success()",
-            "reference": {"type": "script"},
-            "inputs": {"type": 2, "map": [{"Key": "script", "Value": self._script}]},
-        }
-        return {
-            "messageType": "RunnerJobRequest",
-            "plan": {"planId": str(uuid.uuid4())},
-            "timeline": {"id": str(uuid.uuid4())},
-            "jobId": self._job_id,
-            "jobName": "test",
-            "jobDisplayName": "test",
-            "requestId": 1,
-            "variables": {"system.github.job": {"value": "test"}},
-            "mask": [],
-            "contextData": {
-                "github": {"t": 2, "d": [{"k": k, "v": v} for k, v in context.items()]}
-            },
-            "resources": {"endpoints": [connection]},
-            "steps": [step],
-        }
+        return Answer.json(200, {"actions": found})
+
+    def _serve_archive(self, call):
+        return Answer(200, self.actions[call.path.removeprefix("/_action/")])
+
+    def _serve_results(self, call):
+        method = call.path.rpartition("/")[2]
+        if not method.endswith("SignedBlobURL"):
+            return Answer.json(200, {"ok": True})
+        job_id = json.loads(call.body)["workflow_job_run_backend_id"]
+        url = f"{self._sandbox.github.url}/_blob/{job_id}/{method}?signed=yes"
+        storage = {"blob_storage_type": "BLOB_STORAGE_TYPE_AZURE", "soft_size_limit": 2**20}
+        return Answer.json(200, {"logs_url": url, "summary_url": url, **storage})
+
+    def _keep_upload(self, call):
+        _, _, job_id, method = call.path.split("/")
+        uploads = self._jobs[job_id].uploads
+        uploads[method] = uploads.get(method, b"") + call.body
+        return Answer(201)
+
+
+def _message(number, kind, body):
+    return Answer.json(200, {"messageId": number, "messageType": kind, "body": json.dumps(body)})

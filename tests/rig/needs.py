@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,6 +17,15 @@ def program(name):
     folders = [str(PROGRAMS / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
     found = shutil.which(name, path=os.pathsep.join(folders))
     return found or pytest.skip(f"{name} is not installed; run scripts/test")
+
+
+def tracked_files():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git clone of the project")
+    # Under sudo the clone belongs to another user, which git otherwise refuses to read.
+    command = [program("git"), f"--git-dir={ROOT / '.git'}", "ls-files", "-z"]
+    names = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return [name for name in names.split("\0") if name and os.path.lexists(ROOT / name)]
 
 
 def offline_pip():
