@@ -141,6 +141,9 @@ runs:
   using: composite
   steps:
     - id: provisioner
+      # On a cancel the runner tests this condition again, and interrupts the step if it is false.
+      # The caller's own always() does not reach in here. Stop and status must be left to finish.
+      if: success() || contains(inputs.mode, 'stop') || contains(inputs.mode, 'status')
       shell: bash
       env:
         PROVISIONER_INPUTS: ${{ toJSON(inputs) }}
