@@ -9,7 +9,7 @@ from provisioner.sandbox.service import Answer, Call
 class Account:
     def __init__(self, number: str) -> None:
         self.id = number
-        self.quotas: dict[str, int] = defaultdict(lambda: 768)  # vCPUs, by quota code
+        self.quotas: dict[str, int] = defaultdict(lambda: 2048)  # vCPUs, by quota code
         self.parameters: dict[tuple[str, str], str] = {}  # by region and name
         self.prices: dict[str, float] = {}  # on demand, by type
 

@@ -1,12 +1,14 @@
-"""EC2: moto, behind the behaviour that it lacks (client tokens, image checks, lag, consoles)."""
+"""EC2: moto, behind the awkward behaviour that it lacks.
+
+That is client tokens, image checks, quotas, the shipped policy's tag conditions, a region that is
+denied, listings that lag, instances that take time to shut down, and consoles.
+"""
 
 import base64
-import gzip
 import itertools
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
@@ -14,51 +16,21 @@ from xml.sax.saxutils import escape
 
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
-from moto.ec2.models.instances import StateReason
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import Client
 
 from provisioner.clock import Clock
+from provisioner.sandbox import ec2_policy, ec2_rules
 from provisioner.sandbox.account import Account
+from provisioner.sandbox.ec2_instance import Instance as Instance
 from provisioner.sandbox.market import Market
 from provisioner.sandbox.service import Answer, Call, Effect, Fault, Service, reply
 
 REGIONS = ("us-east-1", "us-west-2", "eu-west-1")
+# An organization's policy denies everything here, yet DescribeRegions lists it.
+DENIED_REGION = "sa-east-1"
 # moto's state is global, so each sandbox is an account of its own.
 _ACCOUNTS = itertools.count(100_000_000_000)
-
-
-@dataclass(kw_only=True)
-class Instance:
-    id: str
-    region: str
-    parameters: dict[str, str]
-    launched_at: float
-    record: Any  # moto's
-    console: str = ""
-    listed_from: float = 0
-
-    @property
-    def running(self) -> bool:
-        return self.record.state not in ("shutting-down", "terminated")
-
-    @property
-    def tags(self) -> dict[str, str]:
-        return {tag["key"]: tag["value"] for tag in self.record.get_tags()}
-
-    @property
-    def user_data(self) -> bytes:
-        return base64.b64decode(self.parameters.get("UserData", ""))
-
-    @property
-    def script(self) -> str:
-        data = self.user_data
-        return (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode()
-
-    def end(self, code: str, message: str = "") -> None:
-        self.record.terminate()
-        self.record._reason = ""  # EC2 gives no time for an ending that nobody asked for
-        self.record.state_reason = StateReason(f"{code}: {message}".strip(": "), code)
 
 
 def error(code: str, message: str = "", status: int = 400) -> Answer:
@@ -87,6 +59,10 @@ class Ec2(Service):
         self.on_launch: Callable[[Instance], None] = lambda instance: None
         self.account = Account(str(next(_ACCOUNTS)))
         self.market = Market()
+        self.enforces_policy = True
+        self.denied_regions = {DENIED_REGION}
+        self.shutdown_s = 30.0  # For this long an ended instance still holds its quota.
+        self._connected: set[str] = set()
         self._images: set[tuple[str, str]] = set()
         self._tokens: dict[tuple[str, str, str], tuple[Call, Answer]] = {}
 
@@ -119,7 +95,7 @@ class Ec2(Service):
             return (
                 machine_type in (None, call.parameters["InstanceType"])
                 and market in (None, market_of(call))
-                and subnet in (None, call.parameters.get("SubnetId"))
+                and subnet in (None, ec2_rules.subnet_in(call.parameters))
                 and region in (None, region_of(call))
             )
 
@@ -145,49 +121,76 @@ class Ec2(Service):
         call.parameters.update(parse_qsl(call.body.decode(), keep_blank_values=True))
         return call.parameters.get("Action", "")
 
+    def tick(self) -> None:
+        for instance in self.instances:
+            instance.tick()
+
     def serve(self, call: Call) -> Answer:
-        if answer := self.account.serve(call, region_of(call)):
+        region = region_of(call)
+        if region in self.denied_regions and call.operation != "GetCallerIdentity":
+            return _denial(call, "A service control policy denies this region.")
+        if answer := self.account.serve(call, region):
             return answer
         if call.operation == "RunInstances":
             return self._run_instances(call)
         if (content := self.market.describe(call)) is not None:
             return _result(call, content)
         if call.operation == "DescribeRegions":
-            items = "".join(f"<item><regionName>{name}</regionName></item>" for name in REGIONS)
+            names = sorted({*REGIONS, *self.denied_regions})
+            items = "".join(f"<item><regionName>{name}</regionName></item>" for name in names)
             return _result(call, f"<regionInfo>{items}</regionInfo>")
-        unlisted = [i for i in self.instances if i.listed_from > self.clock.now()]
-        named = {value for key, value in call.parameters.items() if key.startswith("InstanceId")}
-        if unknown := [instance.id for instance in unlisted if instance.id in named]:
-            return error("InvalidInstanceID.NotFound", f"The ID '{unknown[0]}' does not exist")
-        if call.operation == "GetConsoleOutput":
-            text = "".join(instance.console for instance in self.instances if instance.id in named)
-            return _result(call, f"<output>{base64.b64encode(text.encode()).decode()}</output>")
-        reservations = self.moto(region_of(call)).reservations
+        if call.operation in ec2_policy.CALLS_ON_LEASED_MACHINES:
+            return self._act_on_instances(call)
+        if call.operation == "DescribeRouteTables":
+            self._connect_default_vpc(region)
+        unlisted = [instance.record for instance in self.instances if not instance.is_listed]
+        reservations = self.moto(region).reservations
         hidden = {
             key: reservations.pop(key)
             for key, reservation in list(reservations.items())
-            if any(instance.record in reservation.instances for instance in unlisted)
+            if any(record in reservation.instances for record in unlisted)
         }
         try:
             return self._forward(call)
         finally:
             reservations.update(hidden)
 
+    def _act_on_instances(self, call: Call) -> Answer:
+        """Terminates instances or reads a console. One bad id fails the whole call."""
+        backend = self.moto(region_of(call))
+        launched = {instance.id: instance for instance in self.instances}
+        records = {record.id: record for record in backend.all_instances()}
+        named = [value for key, value in call.parameters.items() if key.startswith("InstanceId")]
+        for name in named:
+            is_known = name in records and (name not in launched or launched[name].is_listed)
+            # IAM is asked first, and an unknown id has no tag that could meet the condition.
+            tags = backend.tags.get(name, {}) if is_known else {}
+            if self.enforces_policy and ec2_policy.TAG_NEEDED_TO_END not in tags:
+                return _denial(call, f"No policy allows it on the instance {name}.")
+            if not is_known:
+                return error("InvalidInstanceID.NotFound", f"The ID '{name}' does not exist")
+        if call.operation == "GetConsoleOutput":
+            text = "".join(launched[name].console for name in named if name in launched)
+            return _result(call, f"<output>{base64.b64encode(text.encode()).decode()}</output>")
+        items = ""
+        for name in named:
+            # A benchmark may have put an instance straight into moto.
+            launched.get(name, records[name]).terminate()
+            state = f"<currentState><name>{records[name].state}</name></currentState>"
+            items += f"<item><instanceId>{name}</instanceId>{state}</item>"
+        return _result(call, f"<instancesSet>{items}</instancesSet>")
+
     def _run_instances(self, call: Call) -> Answer:
         region, given = region_of(call), call.parameters
+        if self.enforces_policy and not ec2_policy.may_launch(given):
+            return _denial(call, "No policy allows a launch without a lease.")
         # A token is its zone's own once a subnet is named.
-        key = (region, given.get("SubnetId", ""), given["ClientToken"])
+        key = (region, ec2_rules.subnet_in(given) or "", given["ClientToken"])
         if key in self._tokens:
             first, answer = self._tokens[key]
             return answer if first.parameters == given else error("IdempotentParameterMismatch")
-        name = given["ImageId"].removeprefix("resolve:ssm:")
-        if (region, self.account.parameters.get((region, name), name)) not in self._images:
-            missing = f"The image id '[{given['ImageId']}]' does not exist"
-            return error("InvalidAMIID.NotFound", missing)
-        if len(base64.b64decode(given.get("UserData", ""))) > 16384:
-            return error("InvalidParameterValue", "User data is limited to 16384 bytes")
-        if code := self.market.objection(given, [i.parameters for i in self.running]):
-            return error(code, "The reservation cannot take this instance.")
+        if objection := self._objection(region, given):
+            return error(*objection)
         answer = self._forward(call)
         if made := re.search(rb"<instanceId>(i-\w+)", answer.body):
             self._tokens[key] = (call, answer)
@@ -197,10 +200,41 @@ class Ec2(Service):
                 parameters=given,
                 launched_at=self.clock.now(),
                 record=self.moto(region).get_instance(made[1].decode()),
+                clock=self.clock,
+                shutdown_s=self.shutdown_s,
             )
+            # moto calls every instance that names a market a spot instance.
+            instance.record.lifecycle = given.get("InstanceMarketOptions.MarketType")
             self.instances.append(instance)
             self.on_launch(instance)
         return answer
+
+    def _objection(self, region: str, launch: dict[str, str]) -> ec2_rules.Objection | None:
+        name = launch["ImageId"].removeprefix("resolve:ssm:")
+        image_id = self.account.parameters.get((region, name), name)
+        if (region, image_id) not in self._images:
+            return "InvalidAMIID.NotFound", f"The image id '[{launch['ImageId']}]' does not exist"
+        architecture = self.moto(region).amis[image_id].architecture
+        if objection := ec2_rules.form_objection(launch, architecture):
+            return objection
+        holders = [i.parameters for i in self.instances if i.region == region and i.holds_quota]
+        if code := self.market.objection(launch, holders):
+            return code, "The reservation cannot take this instance."
+        if launch.get("DryRun") == "true":
+            return None  # A dry run does not count vCPUs.
+        return ec2_rules.quota_objection(launch, holders, self.account.quotas)
+
+    def _connect_default_vpc(self, region: str) -> None:
+        """A real default VPC has a route to an internet gateway, which moto's lacks."""
+        if region in self._connected:
+            return
+        self._connected.add(region)
+        backend = self.moto(region)
+        gateway, vpc_id = backend.create_internet_gateway(), backend.default_vpc.id
+        backend.attach_internet_gateway(gateway.id, vpc_id)
+        for table in backend.describe_route_tables(filters={"vpc-id": [vpc_id]}):
+            if table.main_association_id:
+                backend.create_route(table.id, "0.0.0.0/0", gateway_id=gateway.id)
 
     def _forward(self, call: Call) -> Answer:
         headers = {**call.headers, "x-moto-account-id": self.account.id}
@@ -215,3 +249,10 @@ def _moto_client() -> Client:
 
 def _result(call: Call, content: str) -> Answer:
     return Answer(200, f"<{call.operation}Response>{content}</{call.operation}Response>".encode())
+
+
+def _denial(call: Call, why: str) -> Answer:
+    said = f"You are not authorized to perform {call.operation}. {why}"
+    if "x-amz-target" in call.headers:  # The services beside EC2 answer in JSON.
+        return Answer.json(400, {"__type": "AccessDeniedException", "message": said})
+    return error("UnauthorizedOperation", said, 403)

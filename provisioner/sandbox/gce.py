@@ -55,6 +55,8 @@ class Vm:
     has_disk: bool = True
     console: str = ""
     listed_from: float = 0
+    shutdown_s: float = 0  # How long it shows as STOPPING after a power-off or a deletion.
+    stopping_until: float = 0
 
     @property
     def id(self) -> str:
@@ -63,6 +65,10 @@ class Vm:
     @property
     def running(self) -> bool:
         return self.status == "RUNNING"
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.clock.now() < self.stopping_until
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -74,17 +80,24 @@ class Vm:
 
     def end(self, code: str = "", message: str = "") -> None:
         """Powering off only stops it, and clears its deadline."""
+        self._begin_stopping()
         self.status, self.stopped_at = "TERMINATED", self.clock.now()
 
     def delete(self, by: str = "delete") -> None:
-        self.status, self.ended_by = "DELETED", by
+        self._begin_stopping()
+        self.status, self.ended_by = "DELETED", self.ended_by or by
         self.has_disk = not self.body["disks"][0].get("autoDelete")
+
+    def _begin_stopping(self) -> None:
+        if self.running:
+            self.stopping_until = self.clock.now() + self.shutdown_s
 
     def json(self) -> Json:
         times = {"creationTimestamp": timestamp(self.launched_at)}
         if self.stopped_at:
             times["lastStopTimestamp"] = timestamp(self.stopped_at)
-        return {**self.body, **times, "status": self.status, "zone": f"zones/{self.zone}"}
+        status = "STOPPING" if self.is_stopping else self.status
+        return {**self.body, **times, "status": status, "zone": f"zones/{self.zone}"}
 
 
 class Gce(Service):
@@ -99,13 +112,20 @@ class Gce(Service):
         self.quotas: dict[str, float] = {}
         self.unreachable: set[str] = set()
         self.page_size = 500
+        self.shutdown_s = 30.0  # For this long an ended VM is still listed, and holds its quota.
         self._failures: list[tuple[Callable[[str, Json], bool], Json]] = []
         self._operations: dict[str, Json] = {}  # by request id
         self._waited: set[str] = set()
+        self._deletions: dict[str, Vm] = {}  # by the operation's name
 
     @property
     def existing(self) -> list[Vm]:
         return [vm for vm in self.vms if vm.status != "DELETED"]
+
+    @property
+    def _visible(self) -> list[Vm]:
+        """The VMs that the API shows, which include those whose deletion is under way."""
+        return [vm for vm in self.vms if vm.status != "DELETED" or vm.is_stopping]
 
     def fail_operations(
         self, code: str, message: str = "", when: Callable[[str, Json], bool] = lambda *_: True
@@ -176,11 +196,14 @@ class Gce(Service):
         if self._vm(zone, body["name"]):
             return error(409, "alreadyExists")
         failure = next((failure for when, failure in self._failures if when(zone, body)), None)
+        holders = [(vm.body, vm.zone) for vm in self.vms if vm.running or vm.is_stopping]
+        if not failure and (over := gce_rules.quota_exceeded(body, zone, holders, self.quotas)):
+            failure = {"errors": [{"code": "QUOTA_EXCEEDED", "message": over}]}
         if failure is None:
-            self.vms.append(
-                Vm(zone=zone, body=body, launched_at=self.clock.now(), clock=self.clock)
-            )
-            self.on_launch(self.vms[-1])
+            vm = Vm(zone=zone, body=body, launched_at=self.clock.now(), clock=self.clock)
+            vm.shutdown_s = self.shutdown_s
+            self.vms.append(vm)
+            self.on_launch(vm)
         return self._begin(request_id, failure)
 
     def _begin(self, name: str, failure: Json | None = None) -> Json:
@@ -191,13 +214,14 @@ class Gce(Service):
         return {"name": name, "status": "RUNNING"}
 
     def _wait(self, call: Call, zone: str, name: str) -> Json | None:
-        if name not in self._waited:  # a wait may come back before the end
+        is_deleting = name in self._deletions and self._deletions[name].is_stopping
+        if name not in self._waited or is_deleting:  # a wait may come back before the end
             self._waited.add(name)
             return {"name": name, "status": "RUNNING"}
         return self._operations.get(name)
 
     def _vm(self, zone: str, name: str) -> Vm | None:
-        return next((vm for vm in self.existing if (vm.zone, vm.id) == (zone, name)), None)
+        return next((vm for vm in self._visible if (vm.zone, vm.id) == (zone, name)), None)
 
     def _get(self, call: Call, zone: str, name: str) -> Json | None:
         vm = self._vm(zone, name)
@@ -207,7 +231,9 @@ class Gce(Service):
         if (vm := self._vm(zone, name)) is None:
             return None
         vm.delete()
-        return self._begin(str(uuid.uuid4()))
+        operation = str(uuid.uuid4())
+        self._deletions[operation] = vm
+        return self._begin(operation)
 
     def _serial(self, call: Call, zone: str, name: str) -> Answer | Json | None:
         if (vm := self._vm(zone, name)) is None:
@@ -225,7 +251,7 @@ class Gce(Service):
             return error(400, "invalid", "Invalid list filter expression.")
         found = [
             vm
-            for vm in self.existing
+            for vm in self._visible
             if only[2] == (vm.id if only[1] == "name" else vm.body["labels"].get(only[1][7:]))
             and vm.zone not in self.unreachable
             and vm.listed_from <= self.clock.now()

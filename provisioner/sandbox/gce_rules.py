@@ -1,7 +1,7 @@
 """What Compute Engine rejects in an insert, in its own kind of words."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 ZONES = ("us-central1-a", "us-central1-b", "us-central1-c", "europe-west4-a")
@@ -57,3 +57,41 @@ def objections(vm: Mapping[str, Any], zone: str) -> Iterator[str]:
         yield f"The {disk_type} disk type cannot be used by {kind}."
     if kind.startswith("a3-") and vm["networkInterfaces"][0].get("nicType") != "GVNIC":
         yield f"{kind} needs the GVNIC interface."
+
+
+def quota_exceeded(
+    vm: Mapping[str, Any],
+    zone: str,
+    holders: Sequence[tuple[Mapping[str, Any], str]],
+    limits: Mapping[str, float],
+) -> str | None:
+    """The operation's message, if the VM's GPUs do not fit beside those of the holders.
+
+    Each holder is a VM with its zone. A quota that the limits do not name is unlimited.
+    """
+    metric, count = _gpus(vm)
+    region = zone.rpartition("-")[0]
+    held = [(*_gpus(other), where.rpartition("-")[0]) for other, where in holders]
+    in_region = sum(n for other, n, where in held if (other, where) == (metric, region))
+    for name, in_use, scope in (
+        (metric, in_region, f"in region {region}"),
+        ("GPUS_ALL_REGIONS", sum(n for _, n, _ in held), "globally"),
+    ):
+        if count and name in limits and in_use + count > limits[name]:
+            return f"Quota '{name}' exceeded.  Limit: {float(limits[name])} {scope}."
+    return None
+
+
+def _gpus(vm: Mapping[str, Any]) -> tuple[str, int]:
+    """The regional quota that a VM draws on, and how many GPUs it has."""
+    for added in vm.get("guestAccelerators", []):
+        model = added["acceleratorType"].rpartition("-")[2].upper()
+        return f"NVIDIA_{model}_GPUS", added["acceleratorCount"]
+    kind = vm["machineType"].rpartition("/")[2]
+    family, _, size = kind.rpartition("-")
+    if family == "g2-standard":
+        return "NVIDIA_L4_GPUS", {"24": 2, "48": 4, "96": 8}.get(size, 1)
+    if size.endswith("g"):
+        metrics = {"a2-highgpu": "NVIDIA_A100_GPUS", "a2-ultragpu": "NVIDIA_A100_80GB_GPUS"}
+        return metrics.get(family, "GPUS_PER_GPU_FAMILY"), int(size[:-1])
+    return "", 0

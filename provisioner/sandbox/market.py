@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from provisioner.sandbox import shapes
+from provisioner.sandbox.ec2_rules import subnet_in
 from provisioner.sandbox.service import Call
 
 _TARGET = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
+_GROUP_ARN = "arn:aws:ec2:us-east-1:111122223333:placement-group/"
 
 
 @dataclass(kw_only=True)
@@ -17,6 +19,8 @@ class Reservation:
     is_block: bool = False
     state: str = "active"
     ends_at: float | None = None
+    is_interruptible: bool = False
+    placement_group: str | None = None
 
 
 class Market:
@@ -43,6 +47,8 @@ class Market:
                 state=found.state,
                 reservationType="capacity-block" if found.is_block else "default",
                 endDate=found.ends_at and shapes.timestamp(found.ends_at),
+                interruptible=found.is_interruptible and "true",
+                placementGroupArn=found.placement_group and _GROUP_ARN + found.placement_group,
             )
             return f"<capacityReservationSet>{item or ''}</capacityReservationSet>"
         return None
@@ -55,11 +61,14 @@ class Market:
             return None
         reservation = self.reservations[name]
         market = "capacity-block" if reservation.is_block else None
+        if reservation.is_interruptible:
+            market = "interruptible-capacity-reservation"
         if (
             reservation.state != "active"
             or launch["InstanceType"] != reservation.machine_type
             or launch.get("InstanceMarketOptions.MarketType") != market
-            or not (launch.get("SubnetId") or launch.get("Placement.AvailabilityZone"))
+            or launch.get("Placement.GroupName") != reservation.placement_group
+            or not (subnet_in(launch) or launch.get("Placement.AvailabilityZone"))
         ):
             return "InvalidParameterValue"
         taken = sum(other.get(_TARGET) == name for other in running)

@@ -47,6 +47,7 @@ class Sandbox:
 
     def tick(self) -> None:
         with self.ec2.lock:
+            self.ec2.tick()
             self.gce.tick()
             self.machines.tick()
 
