@@ -14,7 +14,7 @@ from provisioner.github.transport import BRIEF
 from provisioner.launch import validate
 from provisioner.lease import Lease
 from provisioner.model import HOST, SLURM, Area, Check, Payload, Place, Request, Source, Status
-from provisioner.survey import places_in
+from provisioner.survey import places_in, survey
 from provisioner.threads import gather, spawn
 
 
@@ -104,6 +104,9 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
     checks = [
         Check("regions", Status.FAILED, said, "Name the regions instead.") for said in problems
     ]
+    if area.everywhere:
+        closed = survey(context, area).closed
+        places = [place for place in places if place not in closed]
     checks += [line for lines in gather(check, places) for line in lines]
     if not requests:
         fix = "Give doctor the same 'runs-on-list' as start."

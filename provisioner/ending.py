@@ -1,11 +1,12 @@
-"""The one way in which policy ends machines."""
+"""The one way in which policy ends machines, and learns why one has ended."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from provisioner.consoles import collect_consoles
 from provisioner.context import Context
-from provisioner.errors import explain
-from provisioner.model import Failure, Machine
+from provisioner.errors import ProvisionerError, explain
+from provisioner.model import Ending, Failure, Machine
 from provisioner.results import bring_back
 
 
@@ -31,3 +32,11 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failur
             context.journal.note(machine, "was terminated").ended_at = context.clock.now()
             context.log.info(f"Terminated {machine}.")
     return failed
+
+
+def why_ended(context: Context, machine: Machine) -> Ending | None:
+    """Compute Engine's listing never says why a VM is going, but its history of operations does."""
+    if machine.ending is None and machine.lease:
+        with suppress(ProvisionerError):
+            return context.backend(machine.place).fate_of(machine.place, machine.lease.runner)
+    return machine.ending

@@ -43,6 +43,10 @@ class Denied(ProvisionerError):
     """A service refused the credentials, or they lack a permission."""
 
 
+class Forbidden(Denied):
+    """The credentials have not expired, but they may not make this call in this place."""
+
+
 class Transient(ProvisionerError):
     """The same call may succeed later."""
 

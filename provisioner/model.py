@@ -1,10 +1,10 @@
 """What is asked for, what can be tried, and what a launch made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from provisioner.errors import NoAnswer
+from provisioner.errors import Forbidden, NoAnswer
 from provisioner.gpu import Gpu
 from provisioner.lease import Lease, Shard
 
@@ -35,6 +35,23 @@ class Area:
 
     places: tuple[Place, ...]
     everywhere: bool = False
+    assumed: tuple[Place, ...] = ()  # Those of the places that are only there by default.
+
+    def closed_places(
+        self, errors: Mapping[Place, Exception], searched: Collection[Place]
+    ) -> list[Place]:
+        """The places that a search of everywhere may leave out without failing.
+
+        Many organizations deny the regions that they do not use, and nothing of ours can run
+        there. A denial still counts in a place that was named, or if no region answered at all.
+        """
+        named = set(self.places).difference(self.assumed)
+        answering = {place.backend for place in searched} if self.everywhere else set()
+        return [
+            place
+            for place, error in errors.items()
+            if isinstance(error, Forbidden) and place not in named and place.backend in answering
+        ]
 
 
 class Market(Enum):
@@ -248,6 +265,7 @@ class Machine:
     lease_problem: str = ""  # why lease is None
     handle: str = ""  # what its back end knows it by, where that is not the id
     holds_results: bool = False  # of a command, to be fetched before it is removed
+    shutting_down: bool = False  # It can do no more work, but it still holds its quota.
 
     def __str__(self) -> str:
         if self.market is Market.OWN:

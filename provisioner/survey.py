@@ -14,6 +14,7 @@ class Survey:
     machines: list[Machine] = field(default_factory=list)  # recently ended ones too
     searched: list[Place] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    closed: list[Place] = field(default_factory=list)  # Nobody named these, and they are denied.
 
 
 def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
@@ -36,20 +37,29 @@ def survey(
     context.log.waiting("Looking for machines")
     places, problems = places_in(context, area)
 
-    def search(place: Place) -> tuple[list[Machine], str | None]:
+    def search(place: Place) -> tuple[list[Machine], Exception | None]:
         try:
-            machines, problem = context.backend(place).find(place), None
+            machines, failure = context.backend(place).find(place), None
         except Exception as error:
-            machines = listed_despite(error)
-            problem = f"{place} could not be searched: {explain(error)}"
+            machines, failure = listed_despite(error), error
         on_found(machines)
-        return machines, problem
+        return machines, failure
 
     result = Survey(problems=problems)
-    for place, (found, problem) in zip(places, gather(search, places), strict=True):
+    errors: dict[Place, Exception] = {}
+    for place, (found, error) in zip(places, gather(search, places), strict=True):
         result.machines.extend(found)
-        if problem:
-            result.problems.append(problem)
+        if error:
+            errors[place] = error
         else:
             result.searched.append(place)
+    result.closed = area.closed_places(errors, result.searched)
+    if result.closed:
+        names = ", ".join(map(str, result.closed))
+        context.log.info(f"Left out {names}, where these credentials may not list machines.")
+    result.problems += [
+        f"{place} could not be searched: {explain(error)}"
+        for place, error in errors.items()
+        if place not in result.closed
+    ]
     return result

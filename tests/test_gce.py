@@ -189,7 +189,11 @@ def test_a_project_that_forbids_external_addresses_gets_none(steps, sandbox):
     assert not sandbox.gce.existing[0].body["networkInterfaces"][0].get("accessConfigs")
 
 
-def test_a_vm_that_fails_or_vanishes_is_replaced_with_its_console_shown(steps, sandbox, clock):
+@pytest.mark.parametrize("shutdown_s", [0, 30])
+def test_a_vm_that_fails_or_vanishes_is_replaced_with_its_console_shown(
+    steps, sandbox, clock, shutdown_s
+):
+    sandbox.gce.shutdown_s = shutdown_s
     console = "x\n" * 5000 + "startup-script: provisioner: FAILED gpu: found no GPU\n"
     sandbox.machines.next = [Boot(online_after_s=None, console=console), Boot(online_after_s=None)]
 
@@ -199,7 +203,8 @@ def test_a_vm_that_fails_or_vanishes_is_replaced_with_its_console_shown(steps, s
 
     sandbox.gce.fault("list", preempt, when=lambda _: len(sandbox.gce.vms) == 2)
     began, result = clock.now(), steps.started(google())
-    assert ("found no GPU" in result.warnings, "died (deleted)" in result.warnings) == (True, True)
+    assert "found no GPU" in result.warnings
+    assert f"died ({'STOPPING' if shutdown_s else 'deleted'})" in result.warnings
     assert (len(sandbox.gce.existing), clock.now() - began < 120) == (1, True)
 
 
@@ -254,7 +259,9 @@ def test_a_deletion_is_retried_until_ready_and_a_refusal_gives_the_command(steps
 
 
 @pytest.mark.parametrize("loss", ["a spot interruption", "its deadline", "its deadline, stopped"])
-def test_stop_says_how_a_vm_was_lost(steps, sandbox, clock, loss):
+@pytest.mark.parametrize("shutdown_s", [0, 30])
+def test_stop_says_how_a_vm_was_lost(steps, sandbox, clock, loss, shutdown_s):
+    sandbox.gce.shutdown_s = shutdown_s
     steps.started(google(max_lifetime="1h"))
     [vm], [runner] = sandbox.gce.vms, sandbox.github.runners.values()
     if "spot" in loss:
@@ -267,7 +274,9 @@ def test_stop_says_how_a_vm_was_lost(steps, sandbox, clock, loss):
             vm.end()
     result = steps.stop(google())
     assert (result.status, leftovers(sandbox)) == (0, [])
-    assert f"was lost to {loss.partition(',')[0]}" in result.warnings
+    # A VM that is still stopping does not say yet when it powered off.
+    verb = "may have been" if "stopped" in loss and shutdown_s else "was"
+    assert f"{verb} lost to {loss.partition(',')[0]}" in result.warnings
 
 
 def test_a_second_stop_trusts_the_record_of_a_deletion_over_githubs_lag(steps, sandbox):

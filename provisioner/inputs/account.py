@@ -70,6 +70,7 @@ class Home:
 
     region: str = "us-east-1"
     project: str = ""
+    region_is_assumed: bool = False  # The environment names no region either.
 
 
 def read_home(environ: Mapping[str, str]) -> Home:
@@ -79,7 +80,7 @@ def read_home(environ: Mapping[str, str]) -> Home:
     # google-github-actions/auth sets each of these.
     names = ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT")
     project = next(filter(None, (trim(environ.get(name, "")) for name in names)), "")
-    return Home(region or Home.region, project)
+    return Home(region or Home.region, project, region_is_assumed=not region)
 
 
 def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "") -> str | None:

@@ -51,10 +51,12 @@ def read_area(inputs: Fields, home: Home) -> Area:
     places += [Place(EC2, name) for name in machulav.regions(inputs)]
     ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
     on_ec2 = any(place.backend == EC2 for place in places) or any(i.startswith("i-") for i in ids)
+    is_assumed = home.region_is_assumed and not _regions(inputs) and not on_ec2
     if on_ec2 or not places or "aws-region" in inputs:
         places = [Place(EC2, name) for name in _regions(inputs) or [home.region]] + places
     everywhere = "all" in inputs.texts("aws-region", _REGION_OR_ALL)
-    return Area(tuple(dict.fromkeys(places)), everywhere)
+    assumed = (Place(EC2, home.region),) if everywhere and is_assumed else ()
+    return Area(tuple(dict.fromkeys(places)), everywhere, assumed)
 
 
 def _regions(inputs: Fields) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from provisioner.boot.console import Console
 from provisioner.consoles import collect_consoles
 from provisioner.context import Context
+from provisioner.ending import why_ended
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.model import Ending, Machine, Market, Place, State
@@ -25,11 +26,12 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
     collect_consoles(
         context, [m for m in gone if journal.keeps_consoles or _may_have_expired(context, m)]
     )
-    for machine in machines:
+    endings = gather(lambda machine: why_ended(context, machine), machines)
+    for machine, recorded in zip(machines, endings, strict=True):
         console = Console(journal.of(machine).console or "")
-        ending = Ending.DEADLINE if console.hit_deadline else machine.ending
+        ending = Ending.DEADLINE if console.hit_deadline else recorded
         # Without the console or a time, a job that ended just before the deadline looks the same.
-        unsure = _may_have_expired(context, machine) and not console.ending
+        unsure = _may_have_expired(context, machine) and not (console.ending or ending in _LOSSES)
         if ending in _LOSSES or unsure:
             what, remedy = _LOSSES[ending if ending in _LOSSES else Ending.DEADLINE]
             verb = "may have been" if unsure and not machine.ended_at else "was"
@@ -69,4 +71,6 @@ def explain_vanished(
 def _may_have_expired(context: Context, machine: Machine) -> bool:
     ended_at = machine.ended_at or context.clock.now()
     expired = machine.lease is not None and ended_at >= machine.lease.expires.timestamp()
-    return expired and machine.ending is Ending.POWERED_OFF
+    # A Google VM that powers itself off shows no sign of that until it has stopped.
+    is_stopping = machine.state is State.STOPPED and machine.shutting_down
+    return expired and (machine.ending is Ending.POWERED_OFF or is_stopping)

@@ -51,6 +51,9 @@ class _Teardown:
         if self._selection.area.everywhere:
             self._named += self._other_places()
         self._sweep.run(self._named)
+        findings = self._findings
+        closed = self._selection.area.closed_places(findings.unsearched, findings.searched)
+        self._named = [place for place in self._named if place not in closed]
         self._machines_done = not self._missing_ids() and self._found_any()
         # An unlisted id cannot wait for GitHub, which may be down.
         if self._missing_ids():

@@ -20,6 +20,7 @@ from botocore.parsers import ResponseParserError
 from provisioner.clock import Clock
 from provisioner.errors import (
     Denied,
+    Forbidden,
     InputError,
     NoAnswer,
     ProvisionerError,
@@ -45,7 +46,6 @@ _CONFIG = Config(
 )
 _THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled")
 _BAD_CREDENTIALS = (
-    "AuthFailure",
     "ExpiredToken",
     "InvalidClientTokenId",
     "RequestExpired",
@@ -73,8 +73,12 @@ class Ec2Denied(Ec2Error, Denied):
     pass
 
 
-class NotPermitted(Ec2Denied):
+class NotPermitted(Ec2Denied, Forbidden):
     """The credentials are good, and lack a permission."""
+
+
+class _RegionClosed(Ec2Denied, Forbidden):
+    """The region is not enabled, or it does not accept this kind of credentials."""
 
 
 class _ModelLoader(JSONFileLoader):
@@ -167,7 +171,9 @@ def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerErro
     if code in ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"):
         remedy = f"Allow {service.replace('-', '')}:{error.operation_name} for these credentials."
         return NotPermitted(code, detail, remedy)
-    if code in _BAD_CREDENTIALS or code == "OptInRequired":
+    if code in ("AuthFailure", "OptInRequired"):
+        return _RegionClosed(code, detail, CREDENTIALS_REMEDY)
+    if code in _BAD_CREDENTIALS:
         return Ec2Denied(code, detail, CREDENTIALS_REMEDY)
     if status >= 500 and code not in SHORTAGES:
         return NoAnswer(f"AWS in {region} failed to answer ({code}).")

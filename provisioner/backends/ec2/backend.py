@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.prices import Prices
+from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.clock import Clock
-from provisioner.errors import ProvisionerError, Transient
 from provisioner.lease import FIELDS, MANUAL, Run
 from provisioner.log import Log
 from provisioner.model import (
@@ -29,7 +29,6 @@ from provisioner.model import (
     Refusal,
     Source,
 )
-from provisioner.retry import retrying
 from provisioner.settings import AwsSettings
 
 if TYPE_CHECKING:
@@ -38,18 +37,6 @@ if TYPE_CHECKING:
         FilterTypeDef,
         ImageTypeDef,
     )
-
-_NOT_FOUND = "InvalidInstanceID.NotFound"
-# For this long after a launch, "not found" can mean that the id has not spread yet.
-_LAG_S = 300
-# The most values that a filter takes; EC2 also advises against larger terminations.
-_BATCH = 200
-
-T = TypeVar("T")
-
-
-class _NotYetKnown(Ec2Error):
-    pass
 
 
 class Ec2Backend:
@@ -110,7 +97,7 @@ class Ec2Backend:
         # As a filter, an unknown id does not fail the call.
         return [
             machine
-            for batch in _batches(sorted(name for name in ids if name.startswith("i-")))
+            for batch in batches(sorted(name for name in ids if name.startswith("i-")))
             for machine in self._describe(place, {"Name": "instance-id", "Values": batch})
         ]
 
@@ -118,23 +105,7 @@ class Ec2Backend:
         return None  # an instance stays in the list for an hour after its end
 
     def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
-        left = list(machines)
-        failures: list[Failure] = []
-
-        def one_round() -> None:
-            outcomes = [outcome for batch in _batches(left) for outcome in self._terminate(batch)]
-            left[:] = [machine for machine, error in outcomes if isinstance(error, _NotYetKnown)]
-            failures.extend(
-                Failure(m, str(e)) for m, e in outcomes if not isinstance(e, _NotYetKnown)
-            )
-            if left:
-                raise _NotYetKnown(_NOT_FOUND, "EC2 does not know this new instance yet.")
-
-        try:
-            retrying(self._clock, attempts=7, on=_NotYetKnown)(one_round)
-        except _NotYetKnown as error:
-            failures.extend(Failure(machine, str(error)) for machine in left)
-        return failures
+        return Termination(self._api, self._clock, self.find_ids).run(machines)
 
     def diagnostics(self, machine: Machine) -> str:
         def read(latest: bool) -> str:
@@ -165,24 +136,6 @@ class Ec2Backend:
     def removal_command(self, machine: Machine) -> str:
         return f"aws ec2 terminate-instances --region {machine.place} --instance-ids {machine.id}"
 
-    def _terminate(self, machines: Sequence[Machine]) -> list[tuple[Machine, ProvisionerError]]:
-        ids = [machine.id for machine in machines]
-        try:
-            self._api.call(
-                machines[0].place.name, lambda ec2: ec2.terminate_instances(InstanceIds=ids)
-            )
-        except Transient as error:
-            return [(machine, error) for machine in machines]
-        except Ec2Error as error:
-            if len(machines) > 1:  # one bad id fails the whole batch
-                middle = len(machines) // 2
-                return self._terminate(machines[:middle]) + self._terminate(machines[middle:])
-            if error.code != _NOT_FOUND:
-                return [(machines[0], error)]
-            if self._clock.now() - machines[0].launched_at < _LAG_S:
-                return [(machines[0], _NotYetKnown(error.code, error.detail))]
-        return []
-
     def _describe(self, place: Place, only: FilterTypeDef) -> list[Machine]:
         def read(ec2: EC2Client) -> list[Machine]:
             pages = ec2.get_paginator("describe_instances").paginate(
@@ -196,7 +149,3 @@ class Ec2Backend:
             ]
 
         return self._api.call(place.name, read)
-
-
-def _batches(items: Sequence[T]) -> list[Sequence[T]]:
-    return [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]

@@ -46,6 +46,7 @@ def read_machine(instance: InstanceTypeDef, place: Place) -> Machine:
         launched_at=instance["LaunchTime"].timestamp(),
         state_reason=message if message.startswith(code) else f"{code}: {message}".strip(": "),
         ending=_ENDINGS.get(code) or (Ending.FAULT if code.startswith("Server.") else None),
+        shutting_down=instance["State"]["Name"] in ("shutting-down", "stopping"),
         ended_at=_time_in(instance.get("StateTransitionReason", "")),
     )
 

@@ -13,12 +13,11 @@ from provisioner.model import Ending, Machine, Market, Place, State
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Instance
 
+_SHUTTING_DOWN = ("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING")
 _STATES = {
     **dict.fromkeys(("PENDING", "PROVISIONING", "STAGING"), State.PENDING),
     # TERMINATED is only powered off: the VM and its disk are still there.
-    **dict.fromkeys(
-        ("STOPPING", "STOPPED", "SUSPENDING", "SUSPENDED", "TERMINATED"), State.STOPPED
-    ),
+    **dict.fromkeys((*_SHUTTING_DOWN, "STOPPED", "SUSPENDED", "TERMINATED"), State.STOPPED),
 }
 
 
@@ -40,6 +39,7 @@ def read_machine(instance: Instance, place: Place) -> Machine:
         launched_at=seconds_of(instance.creation_timestamp) or 0,
         state_reason=instance.status_message or instance.status,
         ending=Ending.POWERED_OFF if is_off else None,
+        shutting_down=instance.status in _SHUTTING_DOWN,
         ended_at=seconds_of(instance.last_stop_timestamp) if is_off else None,
     )
 
