@@ -1,5 +1,6 @@
 """What is asked for, what can be tried, and what a launch made."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -58,6 +59,7 @@ class Market(Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
     CAPACITY_BLOCK = "capacity-block"
+    INTERRUPTIBLE = "interruptible"  # A reservation that its owner may take back.
     OWN = "own"  # a host or a cluster
 
 
@@ -72,6 +74,10 @@ class Limits:
     lifetime_s: int = 6 * 3600
     boot_s: int = 600
     idle_s: int = 3600  # 0: no limit
+    bare_metal_boot_s: int = 1800  # Bare metal can take 20 minutes to reach our first boot step.
+
+    def boot_s_of(self, machine_type: str) -> int:
+        return self.bare_metal_boot_s if re.search(r"[.-]metal\b", machine_type) else self.boot_s
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +111,17 @@ class Source:
         """If so, the two can contradict each other."""
         return self.gpu is not None and bool(self.types)
 
+    @property
+    def may_install_a_driver(self) -> bool:
+        return bool(self.pre_runner_script or self.setup.packages)
+
+    def way_out(self, offer: "Offer") -> object | None:
+        """A value that is equal for offers whose machines reach the internet in the same way.
+
+        None means that the machines are not made in a network of the user's choice.
+        """
+        return None
+
 
 @dataclass(frozen=True)
 class Disk:
@@ -125,6 +142,12 @@ class Ec2Source(Source):
     # In EC2's own JSON, and as text so that a source can be hashed.
     block_devices: str = "[]"
     metadata_options: str = "{}"
+    public_ip: bool | None = None  # None leaves it to the subnet.
+
+    def way_out(self, offer: "Offer") -> object:
+        # The script counts, since it may set a proxy.
+        script = self.pre_runner_script
+        return (self.place, offer.subnet, self.security_groups, self.public_ip, script)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +159,11 @@ class GceSource(Source):
     accelerator: tuple[str, int] | None = None
     subnets: tuple[str, ...] = ()
     service_account: str | None = None
+
+    def way_out(self, offer: "Offer") -> object:
+        # Each region has a subnet of that name, and its own Cloud NAT.
+        region = (offer.zone or "").rpartition("-")[0]
+        return (self.place, region, offer.subnet, self.pre_runner_script)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +226,11 @@ class Offer:
     zone: str | None = None
     subnet: str | None = None
     reservation: str | None = None
+    placement_group: str | None = None  # The one that the reservation is in.
+
+    @property
+    def boot_s(self) -> int:
+        return self.source.limits.boot_s_of(self.machine_type)
 
     @property
     def place(self) -> Place:
@@ -216,6 +249,15 @@ class Offer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Quota:
+    """A limit that refused a launch, and that other machines may be using up."""
+
+    used_by: Callable[["Machine"], int]  # Gives 0 for a machine that does not draw on it.
+    need: int = 1  # How much of it the refused machine would have used.
+    limit: int | None = None  # None if it is not known.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Refusal:
     reason: str
     remedy: str
@@ -223,6 +265,7 @@ class Refusal:
     rules_out: Callable[[Offer], bool]
     brief: str = ""  # in place of the reason, in a table
     vcpus: int = 0  # of one machine, where a quota refused them
+    quota: Quota | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

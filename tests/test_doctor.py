@@ -94,7 +94,7 @@ def test_no_spot_quota_only_warns_where_on_demand_follows(doctor, sandbox):
 def test_without_entries_a_new_accounts_quota_is_still_found(doctor, sandbox):
     sandbox.ec2.account.quotas.default_factory = int
     result = doctor({"aws-region": "us-west-2"})
-    assert sum("us-west-2" in line and ": 0 vCPUs" in line for line in result.lines["failed"]) == 4
+    assert sum("us-west-2" in line and ": 0 vCPUs" in line for line in result.lines["failed"]) == 5
     assert "the same 'runs-on-list'" in result.lines["not checked"][0]
 
 
@@ -106,7 +106,7 @@ def test_a_check_without_its_permission_is_not_checked(doctor, sandbox):
     )
     sandbox.github.fault("group", github.refuse(403, "Forbidden"))
     result = doctor(entry(aws_subnet=sandbox.ec2.subnet("us-east-1a")), organization="acme")
-    assert (result.status, len(result.lines["not checked"])) == (0, 6)
+    assert (result.status, len(result.lines["not checked"])) == (0, 7)
     assert "Allow servicequotas:GetServiceQuota" in result.log
 
 
@@ -134,3 +134,54 @@ def test_the_tokens_permissions_are_tried(doctor, sandbox):
 def test_a_closed_runner_group_fails(doctor, sandbox):
     sandbox.github.groups[1] = Group(allows_public=False)
     assert "Allow them" in doctor(entry(), organization="acme").lines["failed"][0]
+
+
+def test_p5_has_a_spot_quota_of_its_own(doctor, sandbox):
+    sandbox.ec2.account.quotas["L-C4BD4855"] = 0
+    [line] = doctor(entry(aws_type="p5.48xlarge", aws_spot="only")).lines["failed"]
+    assert "--quota-code L-C4BD4855 --desired-value 192" in line
+    assert doctor(entry(aws_type="p4d.24xlarge", aws_spot="only")).status == 0
+
+
+@pytest.fixture
+def subnet_routed_to(sandbox):
+    """Makes a subnet outside the default VPC, which gives its machines no public address."""
+
+    def subnet_routed_to(target):
+        moto = sandbox.ec2.moto()
+        vpc = moto.create_vpc("10.0.0.0/16")
+        subnet = moto.create_subnet(vpc.id, "10.0.0.0/24", availability_zone="us-east-1a")
+        table = moto.create_route_table(vpc.id)
+        moto.associate_route_table(table.id, subnet_id=subnet.id)
+        if target == "internet gateway":
+            moto.create_route(table.id, "0.0.0.0/0", gateway_id=moto.create_internet_gateway().id)
+        if target == "NAT":
+            gateway = moto.create_nat_gateway(subnet.id, None, [], "private")
+            moto.create_route(table.id, "0.0.0.0/0", nat_gateway_id=gateway.id)
+        return subnet.id
+
+    return subnet_routed_to
+
+
+@pytest.mark.parametrize(
+    ("target", "public_ip", "warning"),
+    [
+        ("nothing", True, "no route to the internet"),
+        ("internet gateway", None, "no public address Set the key 'aws-public-ip' to true"),
+        ("internet gateway", True, None),
+        ("NAT", None, None),
+    ],
+)
+def test_a_subnet_needs_a_route_out(doctor, subnet_routed_to, target, public_ip, warning):
+    subnet = subnet_routed_to(target)
+    lines = doctor(entry(aws_subnet=subnet, aws_public_ip=public_ip)).lines
+    assert list(lines) == (["ok", "warning"] if warning else ["ok"])
+    if warning:
+        [line] = lines["warning"]
+        assert f"route out: {subnet}" in line
+        assert warning in line
+
+
+def test_the_default_vpc_is_cut_off_without_a_public_address(doctor):
+    [line] = doctor(entry(aws_public_ip=False)).lines["warning"]
+    assert "the default VPC: no NAT gateway" in line

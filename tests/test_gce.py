@@ -76,7 +76,7 @@ def test_every_key_reaches_the_vm(steps, sandbox):
         ({"gpu": "H100:8"}, "a3-highgpu-8g", False),
         ({"gpu": "H200:8", "gcp-spot": "only"}, "a3-ultragpu-8g", False),
         ({"gpu": "T4:3"}, "n1-standard-16", True),
-        ({"gcp-accelerator": "nvidia-tesla-v100"}, "n1-standard-4", False),
+        ({"gcp-accelerator": "nvidia-tesla-v100"}, "n1-standard-4", True),
         ({"gcp-type": "e2-standard-2"}, "e2-standard-2", False),
     ],
 )

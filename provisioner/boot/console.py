@@ -21,6 +21,16 @@ class Console:
         return f"its boot failed at step '{match[1]}': {match[2].strip()}" if match else None
 
     @property
+    def failed_step(self) -> str | None:
+        match = _FAILED.search(self.text)
+        return match[1] if match else None
+
+    @property
+    def has_no_route(self) -> bool:
+        """Whether the download failed without any answer, as work.sh reports it."""
+        return self.failed_step == "download" and "needs a route" in (self.failure or "")
+
+    @property
     def ending(self) -> str | None:
         ended = _ENDED.search(self.text)
         return ended[1].strip() if ended else None

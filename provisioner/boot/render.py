@@ -25,6 +25,7 @@ class Enrolment:
     group: str = ""
     jit_config: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
+    default_labels: bool = True  # With a token, the runner adds self-hosted and two more.
 
 
 def boot_script(
@@ -89,6 +90,7 @@ def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, g
         "REGISTRATION_NAME": enrolment.name,
         "REGISTRATION_LABELS": ",".join(enrolment.labels),
         "REGISTRATION_GROUP": enrolment.group,
+        "REGISTRATION_OPTION": "" if enrolment.default_labels else "--no-default-labels",
     }
     for architecture in ("X64", "ARM64"):
         download = downloads.get(architecture.lower(), _NO_DOWNLOAD)

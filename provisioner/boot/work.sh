@@ -2,7 +2,8 @@
 # Checks the GPUs, then runs the runner, or else STATE_DIR/command.sh. Needs no privileges.
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
-# architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS and GROUP.
+# architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
+# OPTION, which is one more argument for config.sh.
 set -euo pipefail
 state=$1
 runner_dir=$2
@@ -39,12 +40,18 @@ outdated() {
 download() {
   local archive=$runner_dir/runner.tar.gz
   [[ $url ]] || fail 'the image has no runner, and GitHub listed no download with a checksum'
-  local tries=4
+  local tries=4 status
   # The header comes on standard input to keep the token off the command line.
   until printf '%s' "${token:+Authorization: Bearer $token}" |
     curl -fsSL -H @- --connect-timeout 15 --speed-limit 10000 --speed-time 30 \
       -o "$archive" --url "$url"; do
-    ((--tries)) || fail 'the runner could not be downloaded; the machine needs a route to GitHub'
+    status=$?
+    if ((--tries == 0)); then
+      # With these statuses, curl could not look the host up or connect to it.
+      [[ $status == [567] || $status == 28 ]] &&
+        fail 'the runner could not be downloaded; the machine needs a route to GitHub'
+      fail "the runner could not be downloaded; curl exited with status $status"
+    fi
     sleep 3
   done
   [[ $(sha256sum <"$archive") == "$sum "* ]] || fail 'the archive does not match its checksum'
@@ -131,7 +138,8 @@ else
   begin register
   ACTIONS_RUNNER_INPUT_TOKEN=$REGISTRATION_TOKEN ./config.sh --unattended \
     --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
-    ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"}
+    ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"} \
+    ${REGISTRATION_OPTION:+"$REGISTRATION_OPTION"}
 fi
 
 ((SERVICE)) && exit 0

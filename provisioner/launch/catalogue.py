@@ -42,6 +42,10 @@ class Catalogue:
                     self._offers[source], self.lacks[source] = (), lack
             return self._offers[source]
 
+    def known_offers(self) -> list[Offer]:
+        """The offers of the sources that have been read so far."""
+        return [offer for offers in list(self._offers.values()) for offer in offers]
+
     def forget_passing(self) -> None:
         for source in [source for source, lack in self.lacks.items() if not lack.permanent]:
             del self._offers[source], self.lacks[source]

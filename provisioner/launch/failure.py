@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from provisioner.clock import spell_duration
 from provisioner.errors import NoOffers
 from provisioner.launch.slot import Slot
-from provisioner.model import Offer, Refusal
+from provisioner.model import Machine, Offer, Refusal
 from provisioner.tables import aligned
 
 _TYPES_A_ROW = 4
@@ -17,9 +17,16 @@ def may_pass(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> boo
 
 
 def nothing_left(
-    slot: Slot, refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers], runners: int
+    slot: Slot,
+    refused: Mapping[Offer, Refusal],
+    lacks: Sequence[NoOffers],
+    runners: int,
+    holders: Sequence[Machine] = (),
 ) -> str:
-    """Runners is how many the start wants of this entry."""
+    """Runners is how many the start wants of this entry.
+
+    The holders are machines that did not finish shutting down while start waited for their quota.
+    """
     request = slot.request
     can_pass = may_pass(refused, lacks)
     waited = f" within {spell_duration(request.wait_s)}" if request.wait_s and can_pass else ""
@@ -31,6 +38,9 @@ def nothing_left(
         need = f" This entry needs {refusal.vcpus * runners} vCPUs, besides any in use."
         steps.setdefault(refusal.remedy, refusal.remedy + (need if refusal.vcpus else ""))
     advice = [*steps.values(), *dict.fromkeys(lack.remedy for lack in lacks)]
+    if holders:
+        names = ", ".join(machine.id for machine in holders)
+        advice.insert(0, f"Run again once {names} has shut down and no longer holds the quota.")
     if can_pass:
         advice.append(f"Wait for capacity, with {'a longer ' if waited else ''}'capacity-wait'.")
     return "\n".join(
@@ -46,14 +56,8 @@ def nothing_left(
 
 def too_many_bad(slot: Slot) -> str:
     stories = [story for _, story in slot.bad]
-    advice = (
-        "Check that 'gpu' is what these machines have, and that the image's driver supports it."
-        if "at step 'gpu'" in stories[-1]
-        else "Check the consoles above. The image must run user data, the subnet needs a route to "
-        "GitHub, and a slow boot needs a longer 'boot-timeout'."
-    )
     head = f"{len(stories)} machines in a row did not become a runner for {slot.request.name!r}."
-    return "\n".join([head, *(f"  {story}" for story in stories), advice])
+    return "\n".join([head, *(f"  {story}" for story in stories), *dict.fromkeys(slot.advice)])
 
 
 def _rows(refused: Mapping[Offer, Refusal]) -> list[tuple[str, ...]]:

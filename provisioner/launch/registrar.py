@@ -52,11 +52,12 @@ class Registrar:
         self._downloads: Downloads = {}
         self._read_at = 0.0
         self._group = ""
-        # A runner that is up early must not idle out while start waits for the others.
-        boots = [source.limits.boot_s for request in requests for source in request.sources]
-        alone = sum(request.count for request in requests) == 1
-        wait_s = max(request.wait_s + _queueing_s(request) for request in requests)
-        self._grace_s = 0 if alone else wait_s + MOST_BAD_MACHINES * max(boots)
+        self._requests = requests
+        self._grace_s = _longest_wait_s(requests, [])
+
+    def allow_for(self, offers: Sequence[Offer]) -> None:
+        """The types that were chosen for a GPU may boot more slowly than the entries show."""
+        self._grace_s = _longest_wait_s(self._requests, offers)
 
     def prepare(self) -> None:
         github, log = self._context.github, self._context.log
@@ -146,7 +147,11 @@ class Registrar:
         claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
         claim.wanted = False
         enrolment = Enrolment(
-            name=claim.name, labels=labels, url=context.github.registration_url, group=self._group
+            name=claim.name,
+            labels=labels,
+            url=context.github.registration_url,
+            group=self._group,
+            default_labels=request.common_labels,
         )
         try:
             with self._ledger.calling(claim):
@@ -162,6 +167,17 @@ class Registrar:
         context.log.hide(enrolment.jit_config or enrolment.token)
         claim.wanted = True
         return Registration(claim, enrolment, context.clock.now())
+
+
+def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int:
+    """How long start may wait for other runners, while one that is up early must not idle out."""
+    if sum(request.count for request in requests) == 1:
+        return 0
+    sources = [source for request in requests for source in request.sources]
+    boots = [source.limits.boot_s_of(name) for source in sources for name in source.types or [""]]
+    boots += [offer.boot_s for offer in offers]
+    wait_s = max(request.wait_s + _queueing_s(request) for request in requests)
+    return wait_s + MOST_BAD_MACHINES * max(boots)
 
 
 def _queueing_s(request: Request) -> int:

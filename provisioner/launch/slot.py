@@ -30,3 +30,5 @@ class Slot:
     request: Request
     attempt: Attempt | None = None
     bad: list[tuple[Offer, str]] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)  # What to do about each bad machine.
+    reclaimed: list[Offer] = field(default_factory=list)  # The provider took their machines back.

@@ -117,6 +117,7 @@ class _Rounds:
     def run(self) -> list[Started]:
         requests = [slot.request for slot in self._slots]
         side_by_side(self._registrar.prepare, lambda: self._walker.catalogue.check(requests))
+        self._registrar.allow_for(self._walker.catalogue.known_offers())
         while True:
             self._walker.fill()
             online = self._watcher.check()

@@ -14,15 +14,18 @@ from provisioner.launch.catalogue import Catalogue
 from provisioner.launch.failure import may_pass, nothing_left
 from provisioner.launch.ledger import Ledger
 from provisioner.launch.pace import Pacer
+from provisioner.launch.quota_wait import PAUSE_S, QuotaWait, with_own_use
 from provisioner.launch.refusals import Refusals
 from provisioner.launch.registrar import Registrar, Registration
 from provisioner.launch.settle import CalledOff, Launch, Silence
 from provisioner.launch.slot import Attempt, Slot
-from provisioner.model import Machine, Offer, Place, Refusal, RemoteSource, Request
+from provisioner.model import Machine, Market, Offer, Place, Refusal, RemoteSource, Request
 from provisioner.threads import gather
 
 _FIRST_PAUSE_S = 15
 _LONGEST_PAUSE_S = 90
+# Once this many of a runner's machines have been taken back, spot is tried last.
+_RECLAIMS_BEFORE_ON_DEMAND = 2
 
 
 class Walker:
@@ -41,6 +44,8 @@ class Walker:
         self._kept: dict[Slot, Registration] = {}  # from a refused offer, for the next
         self._waiting: dict[Slot, None] = {}  # every offer has refused them in this round
         self._round = 1
+        self._quota_wait = QuotaWait(context)
+        self._holders: list[Machine] = []  # The next round is only for the quota that these hold.
         self.catalogue = Catalogue(context)
         self.next_round_at: float | None = None
 
@@ -62,6 +67,8 @@ class Walker:
         self.next_round_at = None
         self._waiting.clear()
         self._silences.clear()
+        self._holders = []
+        self._quota_wait.begin_round()
         self._refusals.forget_passing()
         self.catalogue.forget_passing()
         if self._registrar:
@@ -70,6 +77,13 @@ class Walker:
     def _end_round(self) -> None:
         """Jitter keeps runs that were refused together from coming back together."""
         now, first = self._context.clock.now(), next(iter(self._waiting))
+        if self._holders:
+            self.next_round_at = now + PAUSE_S
+            self._context.log.info(
+                f"Round {self._round}: the quota may be held by {self._holders[0]}, which is "
+                f"shutting down. Trying again in {spell_duration(PAUSE_S)}."
+            )
+            return
         left_s = max(0, self._began_at + min(s.request.wait_s for s in self._waiting) - now)
         longest_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self._round - 1, 8))
         pause_s = min(left_s, longest_s * random.uniform(0.5, 1))
@@ -93,22 +107,46 @@ class Walker:
             with self._refusals.scouting(offer):
                 if not self._refusals.of(offer) and self._launch(slot, offer):
                     return
-        refused = {o: cause for o in self._in_order(slot) if (cause := self._refusals.of(o))}
+        self._wait_or_give_up(slot)
+
+    def _wait_or_give_up(self, slot: Slot) -> None:
+        """Every offer has refused this runner in this round."""
+        request = slot.request
+        attempts = filter(None, (other.attempt for other in self._slots))
+        own = [attempt.machine for attempt in attempts if not attempt.served]
+        refused = {
+            offer: with_own_use(refusal, offer, own)
+            for offer in self._in_order(slot)
+            if (refusal := self._refusals.of(offer))
+        }
         lacks = [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
         time_is_up = self._context.clock.now() >= self._began_at + request.wait_s
         if time_is_up or not may_pass(refused, lacks):
-            runners = sum(other.request.sources == request.sources for other in self._slots)
-            raise ProvisionerError(nothing_left(slot, refused, lacks, runners))
+            holders = self._quota_wait.holders(refused)
+            if not (holders and self._quota_wait.has_time_left()):
+                runners = sum(other.request.sources == request.sources for other in self._slots)
+                raise ProvisionerError(nothing_left(slot, refused, lacks, runners, holders))
+            self._holders = holders
         self._waiting[slot] = None
 
     def _in_order(self, slot: Slot) -> Iterator[Offer]:
         """Lazily, so that a fallback costs nothing until it is reached.
 
-        Offers that gave a bad machine come last: the subnet or the type may be the cause.
+        Offers that gave a bad machine come last, since the subnet or the type may be the cause.
+        So do those whose machines were taken back, and all spot offers if that keeps happening.
         """
-        suspects = Counter(offer for offer, _ in slot.bad)
+        suspects = Counter([*slot.reclaimed, *(offer for offer, _ in slot.bad)])
+        avoids_spot = len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND
+        later: list[Offer] = []
         for source in slot.request.sources:
-            yield from (offer for offer in self.catalogue.offers(source) if offer not in suspects)
+            for offer in self.catalogue.offers(source):
+                if offer in suspects:
+                    continue
+                if avoids_spot and offer.market is Market.SPOT:
+                    later.append(offer)
+                else:
+                    yield offer
+        yield from later
         yield from sorted(suspects, key=suspects.__getitem__)
 
     def _launch(self, slot: Slot, offer: Offer) -> bool:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from provisioner.boot.console import Console
 from provisioner.clock import spell_duration
 from provisioner.context import Context
+from provisioner.ending import why_ended
 from provisioner.errors import Denied, ProvisionerError, Transient
 from provisioner.github.records import Runner
 from provisioner.github.transport import ONCE
+from provisioner.launch import causes
 from provisioner.launch.failure import too_many_bad
 from provisioner.launch.ledger import Ledger
 from provisioner.launch.slot import MOST_BAD_MACHINES, Attempt, Slot
 from provisioner.launch.walk import Walker
-from provisioner.model import Machine, Place, State
+from provisioner.model import Ending, Machine, Place, State
 from provisioner.threads import gather
 
 _MACHINES_EVERY_S = 5
@@ -184,33 +186,57 @@ class Watcher:
 
     def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
-        machine, label = attempt.machine, slot.request.name
+        machine, offer = attempt.machine, attempt.offer
         attempt.claim.wanted = False
         slot.attempt = None
-        if refusal := self._context.backend(machine.place).refusal_behind(machine, attempt.offer):
+        if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
             self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
-            self._walker.note(slot.request, attempt.offer, refusal)
+            self._walker.note(slot.request, offer, refusal)
             return
-        unreadable = self._read_console(attempt)
-        console = attempt.console
-        if console is None:
-            detail = (
-                f"its console could not be read ({unreadable})"
-                if unreadable
-                else "its console is empty"
-            )
+        has_died = machine.state in (State.STOPPED, State.ENDED)
+        ending = why_ended(self._context, machine) if has_died else None
+        if ending is Ending.PREEMPTED:
+            story = self._tell(slot, attempt, f"{fault}; the provider took it back")
         else:
-            detail = console.failure or console.progress
-        story = f"{machine} {fault}; {detail}"
-        self._context.journal.note(machine, f"{fault}; {detail}")
+            story = self._tell(slot, attempt, f"{fault}; {self._console_detail(attempt)}")
+            if attempt.console:
+                self._context.log.info(f"The console of {machine.id}:\n{attempt.console.excerpt}")
         # One that came up, and was lost while others waited for capacity, shows no fault.
-        if not (attempt.was_online and self._walker.next_round_at is not None):
-            slot.bad.append((attempt.offer, story))
-        self._context.log.warn(f"{label}: {story}.")
-        if console is not None:
-            self._context.log.info(f"The console of {machine.id}:\n{console.excerpt}")
-        if len(slot.bad) >= MOST_BAD_MACHINES:
-            raise ProvisionerError(too_many_bad(slot))
+        if attempt.was_online and self._walker.next_round_at is not None:
+            return
+        if ending is Ending.PREEMPTED:  # This is a shortage, and no fault of the machine's.
+            if offer in slot.reclaimed:
+                self._walker.note(slot.request, offer, causes.reclaimed_again(offer))
+            slot.reclaimed.append(offer)
+        elif self._is_cut_off(attempt) and (refusal := causes.no_route(offer)):
+            self._walker.note(slot.request, offer, refusal)
+        else:
+            slot.bad.append((offer, story))
+            slot.advice.append(causes.advice_for(machine, ending, attempt.console))
+            if len(slot.bad) >= MOST_BAD_MACHINES:
+                raise ProvisionerError(too_many_bad(slot))
+
+    def _tell(self, slot: Slot, attempt: Attempt, event: str) -> str:
+        story = f"{attempt.machine} {event}"
+        self._context.journal.note(attempt.machine, event)
+        self._context.log.warn(f"{slot.request.name}: {story}.")
+        return story
+
+    def _console_detail(self, attempt: Attempt) -> str:
+        unreadable = self._read_console(attempt)
+        if attempt.console:
+            return attempt.console.failure or attempt.console.progress
+        if unreadable:
+            return f"its console could not be read ({unreadable})"
+        return "its console is empty"
+
+    def _is_cut_off(self, attempt: Attempt) -> bool:
+        """Whether its network has no route out. Another runner there proves that it has one."""
+        if not (attempt.console and attempt.console.has_no_route):
+            return False
+        online = [s.attempt.offer for s in self._slots if s.attempt and s.attempt.was_online]
+        way_out = attempt.offer.source.way_out(attempt.offer)
+        return all(other.source.way_out(other) != way_out for other in online)
 
     def _report_progress(self, attempts: Sequence[Attempt]) -> None:
         booting = [attempt for attempt in attempts if not attempt.ready]
@@ -226,7 +252,7 @@ class Watcher:
 
 
 def _fault(attempt: Attempt, read_at: float) -> str | None:
-    machine, boot_s = attempt.machine, attempt.offer.source.limits.boot_s
+    machine, boot_s = attempt.machine, attempt.offer.boot_s
     if machine.state in (State.STOPPED, State.ENDED):
         return f"died ({machine.state_reason or 'no reason given'})"
     if attempt.ready:

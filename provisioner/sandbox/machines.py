@@ -67,6 +67,9 @@ class Machines:
             machine.runner = github.runners.get(shapes.runner_id_in(config))
         elif scope := github.registration_tokens.get(_setting(script, "REGISTRATION_TOKEN")):
             labels = _setting(script, "REGISTRATION_LABELS").split(",")
+            if _setting(script, "REGISTRATION_OPTION") != "--no-default-labels":
+                # config.sh adds these by itself. The sandbox takes every machine for x64.
+                labels = list(dict.fromkeys([*labels, "self-hosted", "Linux", "X64"]))
             name = _setting(script, "REGISTRATION_NAME")
             machine.runner = github.add_runner(name, scope, labels, ephemeral=False)
         if machine.runner:

@@ -11,6 +11,7 @@ from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.prices import Prices
+from provisioner.backends.ec2.quotas import KnownLimits
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.clock import Clock
 from provisioner.lease import FIELDS, MANUAL, Run
@@ -46,6 +47,7 @@ class Ec2Backend:
         self._api = Ec2Api(settings, clock)
         self._clock = clock
         self._log = log
+        self._limits = KnownLimits(self._api)
         self._prices = Prices(self._api, clock)
         self._images: dict[Source, Mapping[str, ImageTypeDef]] = {}
 
@@ -76,7 +78,7 @@ class Ec2Backend:
                 offer.place.name, lambda ec2: ec2.run_instances(**request), attempts=1
             )
         except Ec2Error as error:
-            return refusals.refusal_for(offer, error.code, error.detail)
+            return refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
         machine = read_machine(reply["Instances"][0], offer.place)
         return replace(
             machine, lease=sent.lease, market=offer.market, launched_at=self._clock.now()

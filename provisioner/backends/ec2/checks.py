@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from provisioner.backends.ec2 import images, instance_types, lookups
+from provisioner.backends.ec2 import images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
 from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.parameters import launch_parameters
+from provisioner.backends.ec2.quotas import GPU_QUOTAS, VcpuQuota, read_limit
 from provisioner.backends.ec2.refusals import refusal_for
 from provisioner.clock import Clock
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
@@ -21,15 +22,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_GPU_GROUPS = ("G and VT", "P")
-_QUOTA_CODES = {
-    ("G and VT", Market.ON_DEMAND): "L-DB2E81BA",
-    ("G and VT", Market.SPOT): "L-3819A6DF",
-    ("P", Market.ON_DEMAND): "L-417A185B",
-    ("P", Market.SPOT): "L-7212CCBC",
-    ("Standard", Market.ON_DEMAND): "L-1216C47A",
-    ("Standard", Market.SPOT): "L-34B43A08",
-}
 _TRY_AGAIN = "Check AWS's status and this machine's network, then run again."
 
 
@@ -49,10 +41,7 @@ class Checker:
         if self._check_identity():
             self._check_listing()
             if wanted is None:
-                needs = {
-                    (group, market): 1 for group, market in _QUOTA_CODES if group in _GPU_GROUPS
-                }
-                self._check_quotas(needs)
+                self._check_quotas(dict.fromkeys(GPU_QUOTAS, 1))
             for source, count in (wanted or {}).items():
                 assert isinstance(source, Ec2Source)
                 self._check_source(source, count, sample)
@@ -119,14 +108,15 @@ class Checker:
             self._check_image(source, architecture, own, types or {})
         if (zones := self._check_subnets(source)) is not None:
             offers = [offer for offer in offers if offer.subnet in (None, *zones)]
+        self._check_routes(source)
         offers = self._check_offerings(source, offers)
-        needs: dict[tuple[str, Market], int] = {}
+        needs: dict[VcpuQuota, int] = {}
         for offer in (offer for offer in offers if not offer.reservation):
             cores = (
                 (types or {}).get(offer.machine_type, {}).get("VCpuInfo", {}).get("DefaultVCpus")
             )
             need = count * (cores or instance_types.size(offer.machine_type) or 1)
-            key = (instance_types.quota_group(offer.machine_type), offer.market)
+            key = VcpuQuota.of(offer.machine_type, offer.market)
             needs[key] = min(need, needs.get(key, need))
         self._check_quotas(needs)
         self._check_launches(offers, menu.images, sample)
@@ -145,24 +135,19 @@ class Checker:
         )
         if image is None:
             return
-        architecture, state = image["Architecture"], image.get("State", "available")
+        architecture = image["Architecture"]
         found = f"{image['ImageId']} is {architecture}"
         misfits = [
             name
             for name, info in types.items()
             if name in names and architecture not in info["ProcessorInfo"]["SupportedArchitectures"]
         ]
-        if state != "available":
-            self._add("image", Status.FAILED, f"{found}, and {state}", "Use an available image.")
-        elif image.get("Platform", "").lower() == "windows":
-            self._add("image", Status.FAILED, f"{found} Windows", "Use a Linux image.")
-        else:
-            self._add(
-                "image",
-                _grade(len(misfits), len(names)),
-                found + (f", which {', '.join(misfits)} cannot run" if misfits else ""),
-                "Use an image that suits the types, or move them to a 'fallback' item.",
-            )
+        self._add(
+            "image",
+            _grade(len(misfits), len(names)),
+            found + (f", which {', '.join(misfits)} cannot run" if misfits else ""),
+            "Use an image that suits the types, or move them to a 'fallback' item.",
+        )
 
     def _check_subnets(self, source: Ec2Source) -> dict[str, str] | None:
         if not source.subnets:
@@ -216,9 +201,25 @@ class Checker:
             )
         return possible
 
-    def _check_quotas(self, needs: Mapping[tuple[str, Market], int]) -> None:
-        names = {key: f"{key[1].value} vCPU quota for {key[0]}" for key in needs}
-        limits = {key: self._quota(names[key], _QUOTA_CODES.get(key)) for key in needs}
+    def _check_routes(self, source: Ec2Source) -> None:
+        """A fault is only a warning, since a proxy or a narrower route may still reach GitHub."""
+        name = "route out"
+        found = self._ask(
+            name, lambda: routes.obstacles(self._api, source), _TRY_AGAIN, Status.NOT_CHECKED
+        )
+        alike: dict[tuple[str, str] | None, list[str]] = {}
+        for subnet, obstacle in (found or {}).items():
+            alike.setdefault(obstacle, []).append(subnet)
+        for obstacle, subnets in alike.items():
+            where = ", ".join(subnets) if source.subnets or len(alike) > 1 else "the default VPC"
+            if obstacle:
+                self._add(name, Status.WARNING, f"{where}: {obstacle[0]}", obstacle[1])
+            else:
+                self._add(name, Status.OK, f"{where}: there is a route to the internet")
+
+    def _check_quotas(self, needs: Mapping[VcpuQuota, int]) -> None:
+        names = {key: f"{key.market.value} vCPU quota for {key.group}" for key in needs}
+        limits = {key: self._quota(names[key], key.code) for key in needs}
         short = [key for key, limit in limits.items() if limit is not None and limit < needs[key]]
         for key, limit in limits.items():
             if limit is not None:
@@ -227,7 +228,7 @@ class Checker:
                     _grade(len(short), len(needs)) if key in short else Status.OK,
                     f"{limit} vCPUs" + (f", and {needs[key]} are needed" if needs[key] > 1 else ""),
                     "Run: aws service-quotas request-service-quota-increase --service-code ec2"
-                    f" --region {self._region} --quota-code {_QUOTA_CODES[key]}"
+                    f" --region {self._region} --quota-code {key.code}"
                     f" --desired-value {max(needs[key], 8)}",
                 )
 
@@ -235,17 +236,12 @@ class Checker:
         if code is None:
             self._add(name, Status.NOT_CHECKED, "its code is not known", "See Service Quotas.")
             return None
-        reply = self._ask(
+        return self._ask(
             name,
-            lambda: self._api.call_service(
-                "service-quotas",
-                self._region,
-                lambda quotas: quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code),
-            ),
+            lambda: read_limit(self._api, self._region, code),
             "Look the quota up under Service Quotas > Amazon EC2.",
             lack=Status.NOT_CHECKED,
         )
-        return int(reply["Quota"]["Value"]) if reply else None
 
     def _check_launches(
         self, offers: Sequence[Offer], found: Mapping[str, ImageTypeDef], sample: Payload

@@ -15,10 +15,25 @@ DEFAULT_PARAMETER = (
 )
 ARCHITECTURES = {"x64": "x86_64", "arm64": "arm64"}
 _BY_PARAMETER = "resolve:ssm:"
+# The default image has NVIDIA's open driver, which needs a whole GPU of Turing's age or newer.
+_NOT_DRIVEN_BY_DEFAULT = ("g2", "g3", "g3s", "g4ad", "g6f", "gr6f", "p2", "p3", "p3dn")
 
 
 def reference(source: Ec2Source, architecture: str) -> str:
     return source.image or _BY_PARAMETER + DEFAULT_PARAMETER.format(ARCHITECTURES[architecture])
+
+
+def default_lacks_driver(machine_type: str) -> bool:
+    return machine_type.partition(".")[0] in _NOT_DRIVEN_BY_DEFAULT
+
+
+def unusable(image: ImageTypeDef) -> tuple[str, str] | None:
+    """The cause and the remedy, if no machine could become a runner from this image."""
+    if image.get("Platform", "").lower() == "windows":
+        return f"The image {image['ImageId']} is Windows.", "Give 'aws-ami' a Linux image."
+    if (state := image.get("State", "available")) != "available":
+        return f"The image {image['ImageId']} is {state}.", "Give 'aws-ami' an available image."
+    return None
 
 
 def is_pattern(image: str) -> bool:

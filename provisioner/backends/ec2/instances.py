@@ -11,6 +11,7 @@ from provisioner.lease import read_lease, why_unreadable
 from provisioner.model import Ending, Machine, Market, Place, State
 
 if TYPE_CHECKING:
+    from types_boto3_ec2.literals import MarketTypeType
     from types_boto3_ec2.type_defs import InstanceTypeDef
 
 _STATES = {
@@ -21,9 +22,16 @@ _STATES = {
     "shutting-down": State.ENDED,
     "terminated": State.ENDED,
 }
-_MARKETS = {"spot": Market.SPOT, "capacity-block": Market.CAPACITY_BLOCK}
+# EC2's names for the markets. A launch on demand names none.
+MARKET_NAMES: dict[Market, MarketTypeType] = {
+    Market.SPOT: "spot",
+    Market.CAPACITY_BLOCK: "capacity-block",
+    Market.INTERRUPTIBLE: "interruptible-capacity-reservation",
+}
+_MARKETS: dict[str, Market] = {name: market for market, name in MARKET_NAMES.items()}
 _ENDINGS = {
     "Client.InstanceInitiatedShutdown": Ending.POWERED_OFF,
+    "Client.UserInitiatedShutdown": Ending.ASKED,
     "Server.SpotInstanceTermination": Ending.PREEMPTED,
     "Server.SpotInstanceShutdown": Ending.PREEMPTED,
 }

@@ -15,7 +15,11 @@ from provisioner.model import Ec2Source, Market, Offer
 from provisioner.threads import spawn
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import CapacityReservationTypeDef, ImageTypeDef
+    from types_boto3_ec2.type_defs import (
+        CapacityReservationTypeDef,
+        ImageTypeDef,
+        InstanceTypeInfoTypeDef,
+    )
 
 _OVER = ("expired", "cancelled", "cancelling", "failed", "payment-failed", "unsupported")
 # EC2 ends a Capacity Block's instances this long before the block.
@@ -38,6 +42,7 @@ class Offering:
         self._now = now
         self._warn = warn
         self._lacks: list[NoOffers] = []
+        self._described: dict[str, InstanceTypeInfoTypeDef] = {}
 
     def menu(self) -> Menu:
         source = self._source
@@ -58,6 +63,8 @@ class Offering:
             for offer in offers
             if (image := found.get(offer.architecture)) is not None
         ]
+        misfits = self._without_driver(offers) | self._of_another_architecture(offers)
+        offers = [offer for offer in offers if offer.machine_type not in misfits]
         if not offers:
             raise self._lacks[0]
         for lack in self._lacks:
@@ -77,12 +84,41 @@ class Offering:
                 raise _no_offers(f"The types with {gpu} could not be read.", error) from None
             self._warn(f"That the types have {gpu} is checked only on the machine. {error}")
             return named
+        self._described = described
         kinds = {name: lookups.kind_of(info) for name, info in described.items()}
         for key, names in (("aws-type", named), ("aws-capacity-reservation", reserved)):
             check_fit(gpu, [kinds[name] for name in names if name in kinds], key)
         return named or [
             kind.name for kind in smallest_fitting(gpu, [*kinds.values()], self._region, self._warn)
         ]
+
+    def _without_driver(self, offers: Sequence[Offer]) -> set[str]:
+        """The types to leave out because the default image cannot drive their GPUs."""
+        source = self._source
+        names = sorted(set(filter(images.default_lacks_driver, (o.machine_type for o in offers))))
+        if source.image or not names:
+            return set()
+        reason = f"The default image has no driver for the GPUs of {', '.join(names)}."
+        remedy = "Give 'aws-ami' an image that has one."
+        if source.may_install_a_driver:
+            self._warn(f"{reason} {remedy} Ignore this if your script or packages install it.")
+            return set()
+        self._lacks.append(NoOffers(reason, remedy))
+        return set(names)
+
+    def _of_another_architecture(self, offers: Sequence[Offer]) -> set[str]:
+        """The types that are known not to run their image. EC2 itself refuses the others."""
+        misfits = {
+            offer.machine_type: architecture
+            for offer in offers
+            if (described := self._described.get(offer.machine_type))
+            and (architecture := images.ARCHITECTURES[offer.architecture])
+            not in described["ProcessorInfo"]["SupportedArchitectures"]
+        }
+        for name, architecture in misfits.items():
+            reason = f"The image is {architecture}, which {name} cannot run."
+            self._lacks.append(NoOffers(reason, "Give 'aws-ami' an image that suits the type."))
+        return set(misfits)
 
     def _offer(self, name: str, market: Market, zone: str | None, subnet: str | None) -> Offer:
         return Offer(
@@ -105,12 +141,18 @@ class Offering:
         found: dict[str, ImageTypeDef] = {}
         for architecture in dict.fromkeys(map(instance_types.architecture, types)):
             try:
-                found[architecture] = images.image_of(self._api, source, architecture)
+                image = images.image_of(self._api, source, architecture)
             except ProvisionerError as error:
                 if images.is_pattern(source.image):
                     self._lacks.append(_no_offers("No image was found.", error))
                 else:
                     found[architecture] = {}  # the launch says what is wrong, if anything is
+                continue
+            if fault := images.unusable(image):
+                # An image that is still being made becomes available by itself.
+                self._lacks.append(NoOffers(*fault, permanent=image.get("State") != "pending"))
+            else:
+                found[architecture] = image
         return found
 
     def _reservation(self, name: str) -> CapacityReservationTypeDef | None:
@@ -133,6 +175,8 @@ class Offering:
     ) -> list[Offer]:
         source, name = self._source, reservation["CapacityReservationId"]
         zone, market = reservation["AvailabilityZone"], Market.ON_DEMAND
+        if reservation.get("Interruptible"):
+            market = Market.INTERRUPTIBLE
         if reservation.get("ReservationType") == "capacity-block":
             market, end = Market.CAPACITY_BLOCK, reservation.get("EndDate")
             if end and end.timestamp() - _BLOCK_CLOSING_S < self._now + source.limits.lifetime_s:
@@ -148,9 +192,12 @@ class Offering:
                 )
             )
             return []
+        group = reservation.get("PlacementGroupArn", "").partition(":placement-group/")[2]
         return [
             replace(
-                self._offer(reservation["InstanceType"], market, zone, subnet), reservation=name
+                self._offer(reservation["InstanceType"], market, zone, subnet),
+                reservation=name,
+                placement_group=group or None,
             )
             for subnet in subnets or (None,)
         ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from provisioner.backends.ec2 import images
+from provisioner.backends.ec2.instances import MARKET_NAMES
 from provisioner.backends.ec2.tags import tags_for
 from provisioner.errors import InputError
 from provisioner.model import Ec2Source, Market, Offer, Payload
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         CapacityReservationTargetTypeDef,
         EbsBlockDeviceTypeDef,
         ImageTypeDef,
+        InstanceNetworkInterfaceSpecificationTypeDef,
         RunInstancesRequestTypeDef,
         TagTypeDef,
     )
@@ -70,10 +72,7 @@ def launch_parameters(
     }
     if disks := _disk_mappings(source, image, warn):
         parameters["BlockDeviceMappings"] = disks
-    if offer.subnet:
-        parameters["SubnetId"] = offer.subnet
-    if source.security_groups:
-        parameters["SecurityGroupIds"] = source.security_groups
+    _choose_network(parameters, source, offer.subnet)
     if profile := source.instance_profile:
         is_arn = profile.startswith("arn:")
         parameters["IamInstanceProfile"] = {"Arn": profile} if is_arn else {"Name": profile}
@@ -93,9 +92,33 @@ def launch_parameters(
         parameters["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
         if offer.zone and not offer.subnet:
             parameters["Placement"] = {"AvailabilityZone": offer.zone}
-    if offer.market is Market.CAPACITY_BLOCK:
-        parameters["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
+        if offer.placement_group:
+            parameters.setdefault("Placement", {})["GroupName"] = offer.placement_group
+        if offer.market in MARKET_NAMES:
+            parameters["InstanceMarketOptions"] = {"MarketType": MARKET_NAMES[offer.market]}
     return parameters
+
+
+def _choose_network(
+    parameters: RunInstancesRequestTypeDef, source: Ec2Source, subnet: str | None
+) -> None:
+    if source.public_ip is None:
+        if subnet:
+            parameters["SubnetId"] = subnet
+        if source.security_groups:
+            parameters["SecurityGroupIds"] = source.security_groups
+        return
+    # Only an interface can ask for an address, and it must then hold the subnet and the groups.
+    interface: InstanceNetworkInterfaceSpecificationTypeDef = {
+        "DeviceIndex": 0,
+        "AssociatePublicIpAddress": source.public_ip,
+        "DeleteOnTermination": True,
+    }
+    if subnet:
+        interface["SubnetId"] = subnet
+    if source.security_groups:
+        interface["Groups"] = source.security_groups
+    parameters["NetworkInterfaces"] = [interface]
 
 
 def _disk_mappings(

@@ -6,7 +6,10 @@ from dataclasses import replace
 
 from provisioner.backends.ec2 import instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
-from provisioner.model import EC2, Market, Offer, Refusal
+from provisioner.backends.ec2.quotas import VcpuQuota
+from provisioner.model import EC2, Ec2Source, Machine, Market, Offer, Quota, Refusal
+
+_ReadLimit = Callable[[str, VcpuQuota], int | None]
 
 _QUOTAS = ("VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded")
 _MORE_CHOICE = "List more types in 'aws-type', subnets in other zones, or 'fallback' regions."
@@ -31,12 +34,16 @@ _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
     "InvalidClientTokenId": ((), CREDENTIALS_REMEDY),
     "RequestExpired": ((), CREDENTIALS_REMEDY),
     "SignatureDoesNotMatch": ((), CREDENTIALS_REMEDY),
-    # A policy can allow some types, markets or subnets and not others.
-    "UnauthorizedOperation": (
-        ("source", "machine_type", "market", "subnet"),
-        "Allow ec2:RunInstances and ec2:CreateTags for these credentials, and iam:PassRole if "
-        "'aws-instance-profile' is set.",
-    ),
+}
+_KEY_REMEDY = (
+    "A volume could not be made, most often because these credentials may not use the KMS key that "
+    "encrypts it. Check the key of the image, and the account's default key for EBS."
+)
+# The state reasons of a pending instance that the entry itself causes, and the remedy for each.
+_DIED_OF_THE_ENTRY = {
+    "Client.InternalError": _KEY_REMEDY,
+    "Client.InvalidKMSKey": _KEY_REMEDY,
+    "Client.InvalidSnapshot": "Use an image and block devices whose snapshots still exist.",
 }
 _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
     **dict.fromkeys(SHORTAGES, (("zone", "machine_type", "market", "reservation"), _MORE_CHOICE)),
@@ -45,7 +52,9 @@ _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
 }
 
 
-def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
+def refusal_for(
+    offer: Offer, code: str, detail: str, read_limit: _ReadLimit = lambda *_: None
+) -> Refusal:
     def refusal(rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True) -> Refusal:
         return Refusal(
             reason=f"{code}: {detail}" if detail else code,
@@ -56,18 +65,22 @@ def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
         )
 
     if code in _QUOTAS:
-        vcpus = instance_types.size(offer.machine_type) or 0
+        quota = _over_quota(offer, detail, read_limit)
         # A quota that is only used up may free itself. One below a single machine will not.
-        limit = re.search(r"vCPU limit of ([0-9]+)", detail)
-        too_low = limit is not None and int(limit[1]) < max(1, vcpus)
-        quota = refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), too_low)
-        return replace(quota, vcpus=vcpus)
+        too_low = quota.limit is not None and quota.limit < quota.need
+        refused = refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), too_low)
+        return replace(refused, vcpus=instance_types.size(offer.machine_type) or 0, quota=quota)
+    if code == "UnauthorizedOperation":
+        # A policy can allow some types, markets or subnets and not others.
+        alike = _sharing(offer, "source", "machine_type", "market", "subnet", "reservation")
+        return refusal(alike, _permission_remedy(offer))
     if offer.reservation and "reservation" in f"{code} {detail}".lower():
         # A full one may empty, and a block that is yet to begin will.
-        return refusal(
-            _sharing(offer, "reservation"),
-            f"Check that {offer.reservation} is active and has a free instance.",
-            False,
+        remedy = f"Check that {offer.reservation} is active and has a free instance."
+        room = (offer.machine_type, offer.zone, offer.market)
+        return replace(
+            refusal(_sharing(offer, "reservation"), remedy, False),
+            quota=Quota(used_by=lambda m: int((m.machine_type, m.zone, m.market) == room)),
         )
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
         return refusal(
@@ -80,7 +93,10 @@ def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
         return refusal(lambda _: True, "AWS has blocked this account: contact its support.")
     for table in (_PASSING, _PERMANENT):
         if row := table.get(code) or table.get(code.partition(".")[0]):
-            return refusal(_sharing(offer, *row[0]), row[1], table is _PERMANENT)
+            refused = refusal(_sharing(offer, *row[0]), row[1], table is _PERMANENT)
+            # Every machine of the region holds some of its storage and of its addresses.
+            is_held = code in ("VolumeLimitExceeded", "InsufficientFreeAddressesInSubnet")
+            return replace(refused, quota=Quota(used_by=lambda _: 1) if is_held else None)
     # The codes that remain are shared by many faults, which only the text tells apart.
     text = detail.lower().replace(" ", "")
     if "instanceprofile" in text or code == "NoSuchEntity":
@@ -100,8 +116,11 @@ def refusal_for(offer: Offer, code: str, detail: str) -> Refusal:
 
 
 def late_refusal_for(offer: Offer, state_reason: str) -> Refusal | None:
-    """EC2 can accept a launch and only then find that it has no room."""
+    """EC2 can accept a launch and only then find that it has no room, or cannot make a volume."""
     code, _, detail = state_reason.partition(": ")
+    if remedy := _DIED_OF_THE_ENTRY.get(".".join(code.split(".")[:2])):
+        alike = _sharing(offer, "source")
+        return Refusal(reason=state_reason, remedy=remedy, permanent=True, rules_out=alike)
     code = code.partition(".")[2]
     return refusal_for(offer, code, detail) if code in _PASSING else None
 
@@ -116,24 +135,50 @@ def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
     )
 
 
+def _over_quota(offer: Offer, detail: str, read_limit: _ReadLimit) -> Quota:
+    kind = VcpuQuota.of(offer.machine_type, offer.market)
+    # The message for spot gives no number.
+    stated = re.search(r"vCPU limit of ([0-9]+)", detail)
+
+    def used_by(machine: Machine) -> int:
+        is_same = VcpuQuota.of(machine.machine_type, machine.market) == kind
+        return (instance_types.size(machine.machine_type) or 1) if is_same else 0
+
+    return Quota(
+        used_by=used_by,
+        need=instance_types.size(offer.machine_type) or 1,
+        limit=int(stated[1]) if stated else read_limit(offer.place.name, kind),
+    )
+
+
 def _same_quota(offer: Offer, other: Offer) -> bool:
-    group, size = instance_types.quota_group, instance_types.size
+    kinds = {VcpuQuota.of(each.machine_type, each.market) for each in (offer, other)}
     # A reservation has taken its share of the quota already.
-    if not _sharing(offer, "market", "reservation")(other) or group(other.machine_type) != group(
-        offer.machine_type
-    ):
+    if len(kinds) > 1 or not _sharing(offer, "reservation")(other):
         return False
-    refused, asked = size(offer.machine_type), size(other.machine_type)
+    refused, asked = (instance_types.size(each.machine_type) for each in (offer, other))
     if refused is None or asked is None:
         return other.machine_type == offer.machine_type
     return asked >= refused
 
 
 def _quota_remedy(offer: Offer) -> str:
-    group = instance_types.quota_group(offer.machine_type)
-    spot = offer.market is Market.SPOT
-    name = f"All {group} Spot Instance Requests" if spot else f"Running On-Demand {group} instances"
+    name = VcpuQuota.of(offer.machine_type, offer.market).name
     return (
         f'Raise the vCPU quota "{name}" in {offer.place} (Service Quotas > Amazon EC2); a new '
         "account's GPU quota is 0."
     )
+
+
+def _permission_remedy(offer: Offer) -> str:
+    """Names what this launch needs beyond a plain one, which an older role may lack."""
+    source = offer.source
+    assert isinstance(source, Ec2Source)
+    remedy = "Allow ec2:RunInstances and ec2:CreateTags for these credentials"
+    if source.instance_profile:
+        remedy += ", iam:PassRole for the role in 'aws-instance-profile'"
+    if offer.placement_group:
+        remedy += ", ec2:RunInstances on placement-group/* for the reservation's group"
+    if '"SnapshotId"' in source.block_devices:
+        remedy += ", ec2:RunInstances on snapshot/* for the snapshot's owner"
+    return f"{remedy}. If the role limits regions, types, subnets or repositories, check those."

@@ -16,6 +16,7 @@ def offers_of(source: GceSource, warn: Callable[[str], None]) -> list[Offer]:
             f"Compute Engine has no standard market for {', '.join(types)}.",
             "Set 'gcp-spot' to true.",
         )
+    _warn_of_old_gpus(source, types, warn)
     wheres = [
         (zone, subnet)
         for zone in source.zones
@@ -51,6 +52,17 @@ def check_types(source: GceSource) -> None:
     if source.gpu:
         kinds = filter(None, (machine_types.kind_of(source, name) for name in _named(source)))
         check_fit(source.gpu, kinds, "gcp-type" if source.types else "gcp-accelerator")
+
+
+def _warn_of_old_gpus(source: GceSource, types: Sequence[str], warn: Callable[[str], None]) -> None:
+    """This only warns, because Google does not list the GPUs that its image can drive."""
+    for name in () if source.image else types:
+        model, _ = machine_types.accelerator_of(source, name) or ("", 0)
+        if model.endswith(("-v100", "-p100", "-p4")):
+            warn(
+                f"The default image's driver may not support {model}, which is older than Turing. "
+                "Give 'gcp-image' an image whose driver does, unless your script installs one."
+            )
 
 
 def _named(source: GceSource) -> Sequence[str]:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import CREDENTIALS_REMEDY, GceError
 from provisioner.backends.gce.parameters import region_of
-from provisioner.model import GCE, GceSource, Offer, Refusal
+from provisioner.model import GCE, GceSource, Machine, Market, Offer, Quota, Refusal
 
 _SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
 _MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
@@ -45,13 +46,19 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
         where = "" if everywhere else f" in {region_of(offer.zone or '')}"
         limit = re.search(r"Limit: ([0-9]+)", error.detail)
         need = _need(offer, metric)
-        return refusal(
+        quota = Quota(
+            used_by=lambda machine: _used_by(machine, offer, metric),
+            need=max(1, need),
+            limit=int(limit[1]) if limit and need else None,
+        )
+        refused = refusal(
             _same_quota(offer, metric, everywhere),
             f"Raise the quota {metric} of {offer.place}{where} (IAM & Admin > Quotas)"
             + (f"; each machine needs {need}." if need else "."),
             permanent=limit is not None and int(limit[1]) < max(1, need),
             brief=f"{code} ({metric})",
         )
+        return replace(refused, quota=quota)
     if code == "IP_SPACE_EXHAUSTED":
         return refusal(_sharing(offer, "region", "subnet"), "Add a subnet to 'gcp-subnet'.", False)
     if error.remedy == CREDENTIALS_REMEDY:
@@ -83,12 +90,29 @@ def _need(offer: Offer, metric: str) -> int:
     return kind.gpus if "GPU" in metric else kind.vcpus if "CPUS" in metric else 0
 
 
-def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer], bool]:
-    def group(of: Offer) -> object:
-        assert isinstance(of.source, GceSource)
-        kind = machine_types.kind_of(of.source, of.machine_type)
-        return kind.model if kind and "GPU" in metric else of.machine_type.partition("-")[0]
+def _used_by(machine: Machine, offer: Offer, metric: str) -> int:
+    """How much of the quota that refused the offer is held by the machine."""
+    like = replace(offer, machine_type=machine.machine_type, zone=machine.zone)
+    if not (metric.endswith("_ALL_REGIONS") or _sharing(offer, "region")(like)):
+        return 0
+    # Spot VMs draw on the standard quota too, unless the project has a preemptible one.
+    if metric.startswith("PREEMPTIBLE_") and machine.market is not Market.SPOT:
+        return 0
+    # Every VM holds a disk and an address. A type that we do not know may hold anything.
+    if not _need(offer, metric):
+        return 1
+    is_shared = metric.endswith("_ALL_REGIONS") or _group(like, metric) == _group(offer, metric)
+    return _need(like, metric) if is_shared else 0
 
+
+def _group(offer: Offer, metric: str) -> str:
+    """Types share a GPU quota if they have one model, and a CPU quota if they have one family."""
+    assert isinstance(offer.source, GceSource)
+    kind = machine_types.kind_of(offer.source, offer.machine_type)
+    return kind.model if kind and "GPU" in metric else offer.machine_type.partition("-")[0]
+
+
+def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer], bool]:
     def covers(other: Offer) -> bool:
         if other.place != offer.place or _need(other, metric) < _need(offer, metric):
             return False
@@ -96,6 +120,7 @@ def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer]
             return True
         if not re.search("GPU|CPU|of this type", metric):  # disks, addresses or instances
             return _sharing(offer, "region")(other)
-        return _sharing(offer, "region", "market")(other) and group(other) == group(offer)
+        is_alike = _group(other, metric) == _group(offer, metric)
+        return is_alike and _sharing(offer, "region", "market")(other)
 
     return covers
