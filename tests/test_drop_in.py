@@ -141,7 +141,7 @@ def test_machulavs_forms(start, steps, sandbox, fill, form):
     [instance] = sandbox.ec2.running
     assert {name: instance.parameters.get(name) for name in parameters} == fill(parameters)
     assert instance.tags.items() >= tags.items()
-    assert bool(result.warnings) == (form == "a second disk")
+    assert bool(result.warnings) == (form in ("a second disk", "no subnet"))
 
     outputs = result.outputs
     assert (outputs["ec2-instance-id"], outputs["region"]) == (instance.id, "us-east-1")

@@ -4,18 +4,12 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 from provisioner.gpu import Gpu
-from provisioner.inputs.fields import Fields, Form, canonical, listed, trim
+from provisioner.inputs.fields import Fields, Form, canonical, listed, trim, truth_of
 from provisioner.inputs.tree import Tree
 from provisioner.model import Limits, Market
 
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
-_MARKETS = {
-    "true": (Market.SPOT, Market.ON_DEMAND),
-    "false": (Market.ON_DEMAND,),
-    "only": (Market.SPOT,),
-}
-_SPOT = Form("(?ai)" + "|".join(_MARKETS), "true (spot, then on-demand), false or only")
 _GPU = Form(
     r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
     "a model and perhaps a count, such as L4 or H100:2",
@@ -42,12 +36,19 @@ def read_common(fields: Fields) -> Common:
 
 
 def read_markets(fields: Fields, key: str, default: str) -> tuple[Market, ...]:
-    return _MARKETS[(fields.text(key, _SPOT) or default).lower()]
+    value = fields.text(key) or default
+    if value.lower() == "only":
+        return (Market.SPOT,)
+    spot_first = truth_of(value)
+    if spot_first is None:
+        raise fields.wrong(key, value, "true (spot, then on-demand), false or only")
+    return (Market.SPOT, Market.ON_DEMAND) if spot_first else (Market.ON_DEMAND,)
 
 
 def read_gpu(fields: Fields) -> Gpu | None:
     # A matrix row may have its own key of this name, which says only yes or no.
-    if (fields.text("gpu") or "false").lower() in ("true", "false", "0", "none"):
+    value = fields.text("gpu") or "none"
+    if truth_of(value) is not None or value.lower() in ("0", "none"):
         return None
     name, _, count = (fields.text("gpu", _GPU) or "").partition(":")
     gpu = Gpu.named(name, int(count or 1))
@@ -70,6 +71,7 @@ def _limits(fields: Fields) -> Limits:
         lifetime_s=min(lifetimes, default=default.lifetime_s),
         boot_s=fields.duration_s("boot-timeout", default.boot_s),
         idle_s=fields.duration_s("idle-timeout", default.idle_s),
+        bare_metal_boot_s=fields.duration_s("boot-timeout", default.bare_metal_boot_s),
     )
 
 

@@ -7,6 +7,7 @@ from provisioner.inputs import keys
 from provisioner.inputs.fields import Fields, Form, Warn
 
 _SWITCH = Form("enabled|disabled", "enabled or disabled")
+_JSON_TRUTH = Form("(?i)true|false", "true or false")
 _WORD = Form(r"[!-~]{1,2048}", "one word")
 # A form for text, or else the type.
 _Kinds = Mapping[str, Form | type[int] | type[bool] | None]
@@ -61,7 +62,7 @@ def _read(given: Fields, kinds: _Kinds, warn: Warn) -> dict[str, object]:
         elif isinstance(kind := kinds[name], Form):
             read[name] = given.text(key, kind)
         elif kind is bool:
-            read[name] = given.flag(key, False)
+            read[name] = (given.text(key, _JSON_TRUTH) or "").lower() == "true"
         elif kind is int:
             read[name] = given.number(key, 0, most=1_000_000)
     return read

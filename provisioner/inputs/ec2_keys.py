@@ -39,6 +39,7 @@ def sources(fields: Fields, home: Home) -> list[Source]:
             subnets=fields.texts("aws-subnet", keys.SUBNET),
             security_groups=fields.texts("aws-security-group", keys.GROUP),
             instance_profile=fields.text("aws-instance-profile", keys.PROFILE),
+            public_ip=fields.flag("aws-public-ip", False) if "aws-public-ip" in fields else None,
         )
     ]
 

@@ -13,6 +13,8 @@ Warn = Callable[[str], None]
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
 _LONGEST_DURATION_S = 365 * 86400
+# YAML 1.1 made all of these truth values, so people type them all.
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PADDING = re.compile(r"\A[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+\Z")
 
 
@@ -24,6 +26,11 @@ class Form:
 
 def canonical(key: str) -> str:
     return trim(key).lower().replace("_", "-")
+
+
+def truth_of(text: str) -> bool | None:
+    """None for text that is no truth value."""
+    return _TRUTH.get(text.lower())
 
 
 def trim(text: str) -> str:
@@ -119,8 +126,11 @@ class Fields:
         return tuple(dict.fromkeys(found))
 
     def flag(self, key: str, default: bool) -> bool:
-        value = self.text(key, Form("(?i)true|false", "true or false"))
-        return default if value is None else value.lower() == "true"
+        value = self.text(key)
+        truth = default if value is None else truth_of(value)
+        if truth is None:
+            raise self.wrong(key, value, "true or false")
+        return truth
 
     def number(self, key: str, default: int, *, most: int) -> int:
         wanted = f"a whole number from 1 to {most}"

@@ -65,7 +65,7 @@ INPUTS = (
     *IDLE_INPUTS,
 )
 # An entry has these once; its fallback items cannot change them.
-ENTRY_KEYS = ("runs-on", "count", "one-job", "capacity-wait", "fallback")
+ENTRY_KEYS = ("runs-on", "count", "one-job", "common-labels", "capacity-wait", "fallback")
 SOURCE_KEYS = (
     "gpu",
     "max-hourly-price",
@@ -86,6 +86,7 @@ EC2_KEYS = (
     "aws-security-group",
     "aws-instance-profile",
     "aws-capacity-reservation",
+    "aws-public-ip",
 )
 GCE_KEYS = (
     "gcp-type",
@@ -165,9 +166,12 @@ def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
 def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
     """People pass whole matrix rows, so a foreign key is no error; but a typo should be seen."""
     for key in fields.values:
-        if key in ALL_KEYS:
-            continue
-        cutoff = 0.6 if key.startswith(("aws", "gcp", "slurm", "ssh")) else 0.85
-        close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=cutoff)
-        if meant := _OTHER_WORDS.get(key) or next(iter(close), None):
+        looks_like_ours = key.startswith(("aws-", "gcp-", "slurm-", "ssh-"))
+        if key not in ALL_KEYS and (meant := nearest_key(key, loosely=looks_like_ours)):
             warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {meant!r}?")
+
+
+def nearest_key(key: str, *, loosely: bool = False) -> str | None:
+    """The key of ours that was probably meant."""
+    close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=0.6 if loosely else 0.85)
+    return _OTHER_WORDS.get(key) or next(iter(close), None)

@@ -6,13 +6,22 @@ With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 import re
 from dataclasses import replace
 
-from provisioner.inputs import keys
+from provisioner.inputs import blanks, keys
 from provisioner.inputs.account import UNSET_SECRET_HINT
 from provisioner.inputs.common_keys import read_gpu, read_price, read_tags
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
 from provisioner.inputs.fields import Fields, Form, Warn, listed, shown, trim
 from provisioner.lease import Run
-from provisioner.model import EC2, Disk, Ec2Source, Limits, Market, Place, Request, Setup
+from provisioner.model import (
+    EC2,
+    Disk,
+    Ec2Source,
+    Limits,
+    Market,
+    Place,
+    Request,
+    Setup,
+)
 
 _LIFETIME_S = 24 * 3600
 # The original's timeout begins once the instance runs and a pause of 30 s is over.
@@ -53,12 +62,14 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         setup = replace(setup, user=setup.user or "root", follows_cd=True)
     block_devices = read_block_devices(inputs, warn)
     spot = (inputs.text("market-type", _MARKET) or "").lower() == "spot"
+    boot_s = _boot_s(inputs, warn)
     source = Ec2Source(
         place=Place(EC2, region),
         limits=replace(
             limits,
             lifetime_s=inputs.duration_s("max-lifetime", limits.lifetime_s),
-            boot_s=_boot_s(inputs, warn),
+            boot_s=boot_s or limits.boot_s,
+            bare_metal_boot_s=boot_s or limits.bare_metal_boot_s,
         ),
         setup=setup,
         gpu=gpu,
@@ -72,6 +83,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         block_devices=block_devices,
         metadata_options=read_metadata_options(inputs, warn),
     )
+    blanks.warn_of_machulavs(inputs, _zones(inputs), warn)
     zones = _zones(inputs) or [Fields(inputs.where, {})]
     return Request(
         labels=keys.read_labels(inputs, "label") or (run.new_label(),),
@@ -98,7 +110,13 @@ def regions(inputs: Fields) -> list[str]:
 def _zones(inputs: Fields) -> list[Fields]:
     example = '{"imageId": "ami-0123", "subnetId": "subnet-0123", "securityGroupId": "sg-0123"}'
     items = inputs.mappings("availability-zones-config", "availability-zones-config item", example)
-    return [Fields(i.where, {k.replace("-", ""): v for k, v in i.values.items()}) for i in items]
+    return [
+        Fields(
+            item.where,
+            {key.replace("-", ""): item.values.get(key) for key in [*item.values, *item.cleared]},
+        )
+        for item in items
+    ]
 
 
 def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2Source:
@@ -136,14 +154,15 @@ def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
     return value == "true"
 
 
-def _boot_s(inputs: Fields, warn: Warn) -> int:
+def _boot_s(inputs: Fields, warn: Warn) -> int | None:
+    """None where the default applies."""
     key = "startup-timeout-minutes"
     value = inputs.text(key) or "0"
     match = re.match(r"[0-9]{1,5}(\.[0-9]+)?", value)
     if match is None:
         warn(f"{inputs.where} '{key}' is {shown(value)}, so the default is used. Give a number.")
     seconds = round(float(match[0]) * 60) if match else 0
-    return seconds + _BEFORE_THE_TIMEOUT_S if seconds else Limits().boot_s
+    return seconds + _BEFORE_THE_TIMEOUT_S if seconds else None
 
 
 def _disk(inputs: Fields) -> Disk | None:

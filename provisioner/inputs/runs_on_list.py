@@ -1,6 +1,6 @@
 """The runs-on-list dialect."""
 
-from provisioner.inputs import keys, sources
+from provisioner.inputs import blanks, keys, sources
 from provisioner.inputs.account import Home
 from provisioner.inputs.common_keys import read_gpu, read_price
 from provisioner.inputs.fields import Fields, Warn
@@ -37,6 +37,7 @@ def read_requests(
         if checking and names_only_places(whole) and not _PLACES_TO_CHECK & whole.values.keys():
             continue
         if _names_a_machine(whole):
+            blanks.warn_of_entry(entry, _fallback_items(entry), warn)
             own = keys.read_labels(entry, "runs-on") or labels or (run.new_label(),)
             requests.append(_request(whole, own, home, warn))
         else:
@@ -87,5 +88,6 @@ def _request(entry: Fields, labels: tuple[str, ...], home: Home, warn: Warn) -> 
         sources=tuple(sources.read_sources(entry, items, home)),
         count=entry.number("count", 1, most=keys.MAX_RUNNERS),
         one_job=entry.flag("one-job", True),
+        common_labels=entry.flag("common-labels", True),
         wait_s=entry.duration_s("capacity-wait", 0, least=0),
     )

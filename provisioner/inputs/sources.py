@@ -7,6 +7,7 @@ from provisioner.inputs import ec2_keys, gce_keys, remote_keys
 from provisioner.inputs.account import Home
 from provisioner.inputs.common_keys import LIFETIME_KEYS
 from provisioner.inputs.fields import Fields
+from provisioner.inputs.keys import ALL_KEYS, nearest_key
 from provisioner.model import EC2, GCE, HOST, PLACE_KEYS, SLURM, Place, Source
 
 
@@ -17,6 +18,20 @@ class _Reader:
     places: Callable[[Fields, Home], list[Place]]
     sources: Callable[[Fields, Home], list[Source]]
     not_inherited: Callable[[Fields, Fields, Home], set[str]] = lambda *_: set()
+
+    def keys_in(self, fields: Fields) -> list[str]:
+        """A matrix row's own keys, such as awscli, do not count, however they begin.
+
+        A misspelled key that says what to launch does. Its entry is then an error, where skipping
+        it would leave the job queued for a day.
+        """
+        return [
+            key
+            for key in fields.values
+            if key.startswith(self.prefixes)
+            and key not in LIFETIME_KEYS
+            and (key in ALL_KEYS or nearest_key(key) in self.deciding)
+        ]
 
 
 _READERS = {
@@ -46,15 +61,12 @@ _CHOSEN_FOR_A_GPU = (*_READERS[EC2].deciding, *_READERS[GCE].deciding, "slurm-gr
 
 
 def backends_named(fields: Fields) -> list[str]:
-    keys = fields.values.keys() - LIFETIME_KEYS
-    return [name for name, r in _READERS.items() if any(key.startswith(r.prefixes) for key in keys)]
+    return [name for name, reader in _READERS.items() if reader.keys_in(fields)]
 
 
 def names_only_places(fields: Fields) -> bool:
-    keys = fields.values.keys() - {*PLACE_KEYS.values(), "gcp-zone"}
-    return "gpu" not in keys and not any(
-        key.startswith(reader.prefixes) for key in keys for reader in _READERS.values()
-    )
+    rest = fields.without(*PLACE_KEYS.values(), "gcp-zone")
+    return "gpu" not in rest and not backends_named(rest)
 
 
 def read_sources(entry: Fields, items: list[Fields], home: Home) -> list[Source]:
@@ -97,7 +109,7 @@ def _backend_of(fields: Fields) -> str | None:
     deciding = [name for name in named if any(key in fields for key in _READERS[name].deciding)]
     if len(named) > 1 and (len(deciding) != 1 or "fallback" not in fields):
         first, second = (
-            next(key for key in fields.values if key.startswith(_READERS[name].prefixes))
+            _READERS[name].keys_in(fields)[0]
             for name in (deciding if len(deciding) > 1 else named)[:2]
         )
         raise fields.error(
