@@ -4,6 +4,7 @@ The user exists only in the daemons' own mount namespaces, and each daemon has a
 that ends with it.
 """
 
+import itertools
 import os
 import shlex
 import shutil
@@ -76,9 +77,14 @@ until [[ -e ~/job ]]; do sleep 0.1; done
 """ + RUNS_A_JOB.replace("/mnt/events", "~/events").format(job=". ~/job")
 
 
+# The kernel may hand out one free port twice, so each worker counts through a range of its own.
+# The ranges lie below the ports that the kernel chooses, in a namespace that only the tests use.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = itertools.count(10000 + 2000 * _WORKER)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return next(_PORTS)
 
 
 def is_listening(port):
