@@ -19,20 +19,28 @@ variable "copy_to" {
 }
 
 variable "instance_type" {
-  description = "The build machine. It needs a GPU, because the last step runs the gate."
+  description = "The build machine. By default, the variant's own in the table below."
   type        = string
-  default     = "g6.xlarge"
+  default     = null
 }
 
 variable "gpu" {
-  description = "The model that the build machine has, as its driver names it."
+  description = "The model that the build machine has, as its driver names it. Empty skips the gate."
   type        = string
-  default     = "L4"
+  default     = null
 }
 
 locals {
+  # EC2 no longer lists a machine with an AMD GPU, so the ROCm image is built without one.
+  builders = {
+    nvidia = { instance_type = "g6.xlarge", gpu = "L4" }
+    rocm   = { instance_type = "m7i.2xlarge", gpu = "" }
+  }
+  instance_type = coalesce(var.instance_type, local.builders[var.variant].instance_type)
+  gpu           = var.gpu == null ? local.builders[var.variant].gpu : var.gpu
+
   name        = "provisioner-${var.variant}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
-  environment = [for name, value in local.versions : "${name}=${value}"]
+  environment = [for name, value in merge(local.versions, { VARIANT = var.variant }) : "${name}=${value}"]
   as_root     = "sudo env DEBIAN_FRONTEND=noninteractive {{ .Vars }} bash {{ .Path }}"
 }
 
@@ -40,7 +48,7 @@ source "amazon-ebs" "runner" {
   ami_name      = local.name
   ami_regions   = var.copy_to
   region        = var.region
-  instance_type = var.instance_type
+  instance_type = local.instance_type
   ssh_username  = "ubuntu"
 
   ssh_clear_authorized_keys                 = true
@@ -48,11 +56,7 @@ source "amazon-ebs" "runner" {
 
   # A build that is killed must not leave a GPU machine running.
   shutdown_behavior = "terminate"
-  user_data         = <<-EOT
-    #cloud-config
-    bootcmd:
-      - shutdown -h +120
-  EOT
+  user_data_file    = "${path.root}/user-data.yml"
 
   source_ami_filter {
     owners      = ["099720109477"] # Canonical
@@ -80,6 +84,22 @@ build {
     environment_vars = local.environment
     scripts = [
       "${path.root}/steps/base.sh",
+      "${path.root}/steps/kernel.sh",
+    ]
+  }
+
+  # A driver is built for the kernel that is running.
+  provisioner "shell" {
+    inline            = ["sudo reboot"]
+    expect_disconnect = true
+    skip_clean        = true
+  }
+
+  provisioner "shell" {
+    execute_command  = local.as_root
+    environment_vars = local.environment
+    pause_before     = "45s"
+    scripts = [
       "${path.root}/steps/${var.variant}.sh",
       "${path.root}/steps/runner.sh",
     ]
@@ -101,7 +121,7 @@ build {
 
   provisioner "shell" {
     execute_command  = local.as_root
-    environment_vars = ["MODEL=${lower(var.gpu)}"]
+    environment_vars = ["MODEL=${lower(local.gpu)}"]
     script           = "${path.root}/steps/gate.sh"
   }
 }

@@ -19,5 +19,7 @@ locals {
     CONTAINER_TOOLKIT = "1.18.2-1"
     AMDGPU_DRIVER     = "6.4.3"
     ROCM              = "6.4.3"
+    # The series of Ubuntu's long-term kernel, which that driver supports.
+    ROCM_KERNEL = "6.8"
   }
 }

@@ -81,7 +81,7 @@ def test_the_packer_template_is_well_formed(monkeypatch):
     template = (ROOT / "ami/runner.pkr.hcl").read_text()
     for variant in ("nvidia", "rocm"):
         named = re.findall(r'\$\{path.root\}/(.+)"', template.replace("${var.variant}", variant))
-        assert [(ROOT / "ami" / path).is_file() for path in named] == [True] * 5
+        assert [(ROOT / "ami" / path).is_file() for path in named] == [True] * 7
 
 
 def test_every_action_in_a_workflow_is_pinned_by_its_hash():

@@ -2,6 +2,11 @@
 # AMD's kernel driver and the tools that the gate uses. Jobs bring ROCm's libraries in a container.
 set -euo pipefail
 
+if [[ $(uname -r) != "${ROCM_KERNEL:?}".* ]]; then
+  echo "The driver needs kernel $ROCM_KERNEL, but the machine booted $(uname -r)." >&2
+  exit 1
+fi
+
 site=https://repo.radeon.com
 key=/etc/apt/keyrings/rocm.asc
 release=${UBUNTU:?}
