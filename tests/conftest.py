@@ -9,8 +9,8 @@ from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
 from tests.rig.site import Cluster, Site
-from tests.rig.steps import AMI, WEST_AMI, Steps
-from tests.rig.vm import Vm
+from tests.rig.steps import AMI, WEST_AMI, Steps, entry
+from tests.rig.vm import RUNS_A_JOB, Vm, archive, runner_with
 
 gc.set_threshold(100_000)  # as the command does
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
@@ -71,6 +71,28 @@ def vm(tmp_path):
     vm = Vm(tmp_path)
     yield vm
     vm.close()
+
+
+@pytest.fixture
+def boot(steps, sandbox, vm):
+    def boot(runner=None, **keys):
+        sandbox.github.archives["x64"] = runner or runner_with()
+        steps.started(entry(**keys))
+        vm.boot(sandbox.ec2.running[0].script)
+
+    return boot
+
+
+@pytest.fixture
+def boot_flat(steps, sandbox, vm):
+    """With machulav's inputs."""
+
+    def boot(job="", config="true", **inputs):
+        sandbox.github.archives["x64"] = archive(RUNS_A_JOB.format(job=job), config)
+        steps.started(ec2_instance_type="g5.xlarge", ec2_image_id=AMI, **inputs)
+        vm.boot(sandbox.ec2.running[0].script)
+
+    return boot
 
 
 @pytest.fixture(scope="session")

@@ -5,20 +5,10 @@ import re
 import pytest
 
 from provisioner.boot.console import Console
-from tests.rig.steps import AMI, entry, until
+from tests.rig.steps import entry, until
 from tests.rig.vm import RUNS_A_JOB, archive, runner_with
 
 LINGER_THEN_OFF = ["sleep 90", "poweroff"]
-
-
-@pytest.fixture
-def boot(steps, sandbox, vm):
-    def boot(runner=None, **keys):
-        sandbox.github.archives["x64"] = runner or runner_with()
-        steps.started(entry(**keys))
-        vm.boot(sandbox.ec2.running[0].script)
-
-    return boot
 
 
 def test_the_deadline_comes_first_and_the_power_off_last(boot, vm):
@@ -214,18 +204,6 @@ def test_a_docker_that_never_comes_up_is_a_failure(boot, vm):
     assert_failed(vm, "docker", "the Docker daemon did not come up")
 
 
-@pytest.fixture
-def boot_flat(steps, sandbox, vm):
-    """With machulav's inputs."""
-
-    def boot(job="", config="true", **inputs):
-        sandbox.github.archives["x64"] = archive(RUNS_A_JOB.format(job=job), config)
-        steps.started(ec2_instance_type="g5.xlarge", ec2_image_id=AMI, **inputs)
-        vm.boot(sandbox.ec2.running[0].script)
-
-    return boot
-
-
 def test_machulavs_runner_is_root_and_follows_the_script(boot_flat, vm):
     boot_flat(
         '/usr/bin/sleep 2; echo "$RUNNER_ALLOW_RUNASROOT $HOME $PWD $KEPT" >/mnt/job',
@@ -302,3 +280,26 @@ def test_the_images_runner_is_used_unless_it_is_outdated(steps, sandbox, vm, ver
     vm.boot(sandbox.ec2.running[0].script)
     assert vm.wait() == 0, vm.console
     assert ("baked" in vm.events, not sandbox.github.calls("archive")) == (kept, kept)
+
+
+@pytest.mark.parametrize(("status", "has_no_route"), [(6, True), (28, True), (22, False)])
+def test_only_a_download_without_any_answer_blames_the_route(boot, vm, status, has_no_route):
+    vm.fake("curl", f"exit {status}")
+    boot()
+    assert_failed(vm, "download", "the runner could not be downloaded")
+    assert Console(vm.console).has_no_route == has_no_route
+
+
+def test_a_runner_whose_worker_crashed_still_idles_out(boot, vm):
+    worker = """bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"; /usr/bin/sleep 2.5
+        echo crashing >>/mnt/events; kill -KILL $$"""
+    boot(archive(f"bash -c '{worker}'; /usr/bin/sleep 600", "true"), one_job=False, idle_timeout=1)
+    assert vm.wait() == 0, vm.console
+    assert vm.events[-2:] == ["crashing", "poweroff"]
+
+
+def test_a_runner_for_many_jobs_can_do_without_the_common_labels(boot, vm):
+    config = 'echo "$*" >/mnt/arguments'
+    boot(archive(RUNS_A_JOB.format(job=""), config), one_job=False, common_labels=False)
+    assert vm.wait() == 0, vm.console
+    assert vm.read("arguments").endswith("--labels gpu --no-default-labels\n")

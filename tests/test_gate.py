@@ -17,6 +17,7 @@ TOOLS = ("bash", "awk", "grep", "sed", "sort", "uniq", "paste", "timeout", "cat"
 LIBRARY = (
     "int cuInit(int f) { return ERROR; } int cuDeviceGetCount(int *n) { *n = SEEN; return 0; }"
 )
+FAILS = "failed|Unable|infoROM"  # A stand-in exits with an error when it prints one of these.
 NO_DRIVER = (
     "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
     "Make sure that the latest NVIDIA driver is installed and running.\n"
@@ -71,7 +72,7 @@ def gate(tmp_path):
     def gate(wanted, *, cuda=None, meanwhile="", env=None, **outputs):
         for tool, text in outputs.items():
             (tmp_path / f"{tool}.out").write_text(text)
-            script(tool.replace("_", "-"), f"cat {tool}.out; ! grep -qE 'failed|Unable' {tool}.out")
+            script(tool.replace("_", "-"), f"cat {tool}.out; ! grep -qE '{FAILS}' {tool}.out")
         if cuda is not None:
             build_libcuda(tmp_path / "libcuda.so.1", **cuda)
         script("sleep", f"echo >>waits; {meanwhile}")
@@ -198,3 +199,10 @@ def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, error):
     )
     if error:
         assert "'gpu': wanted 1 x A10G, found 1 x NVIDIA A10G; CUDA" in Console(vm.console).failure
+
+
+def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
+    warned = nvidia_smi("NVIDIA L4") + "WARNING: infoROM is corrupted at gpu 0000:00:1E.0\n"
+    assert gate("L4", cuda={}, nvidia_smi=warned) == (0, "wanted 1 x L4, found 1 x NVIDIA L4", 0)
+    assert gate("H100", nvidia_smi=warned) == (1, "wanted 1 x H100, found 1 x NVIDIA L4", 0)
+    assert "CUDA does not start" in gate("L4", cuda={"error": 100}, nvidia_smi=warned)[1]

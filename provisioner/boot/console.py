@@ -6,8 +6,8 @@ from dataclasses import dataclass
 _STEP = re.compile(r"provisioner: step ([a-z-]+)")
 _FAILED = re.compile(r"provisioner: FAILED ([a-z-]+): (.*)")
 _ENDED = re.compile(r"provisioner: ended: (.*)")
-# cloud-init's copy of a line comes with this in front, beside the script's own copy.
-_RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|sh)\[[0-9]+\]|.*startup-script): ")
+# The journal repeats each line that the script prints, with this in front.
+_RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*startup-script): ")
 _EXCERPT_LINES = 30
 
 

@@ -20,11 +20,12 @@ ask() {
 
 # nvidia-smi lists every GPU of a shared node, whichever ones are ours.
 nvidia_names() {
-  ask nvidia-smi --query-gpu=name,uuid,memory.total,driver_version \
-    --format=csv,noheader,nounits || return
+  # It also fails for a mere warning, such as a damaged infoROM. If it lists a GPU, CUDA decides.
+  ask nvidia-smi --query-gpu=name,uuid,memory.total,driver_version --format=csv,noheader,nounits ||
+    { grep -q ', *GPU-' <<<"$out" && trouble=''; } || return
   names=$(awk -F ', *' -v ours="${CUDA_VISIBLE_DEVICES-all}" -v least="$least_mib" '
     BEGIN { split(ours, ids, ",") }
-    /^WARNING/ || !NF { next }
+    /^WARNING/ || NF < 4 { next }
     { given = ours == "all" }
     { for (i in ids) if (ids[i] == n + 0 || (ids[i] ~ /^GPU-/ && index($2, ids[i]) == 1)) given = 1 }
     { n++ }

@@ -12,6 +12,8 @@ from provisioner.model import Download, Downloads, Source
 from provisioner.remote_model import Handover, Work
 
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
+_VM_FILES = ("deadline.sh", "packages.sh", "job_user.sh", "vm.sh")
+_PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
 
 
@@ -33,6 +35,13 @@ def boot_script(
 ) -> str:
     """grace_s is added to the first idle period: the time that start may still wait for others."""
     setup = source.setup
+    is_needed = {
+        "host": False,
+        "many-jobs": not enrolment.jit_config,
+        "script": bool(source.pre_runner_script),
+        "default-user": not setup.user,
+    }
+    unused = frozenset(part for part, needed in is_needed.items() if not needed)
     values: dict[str, str | int] = {
         "DEADLINE": int(deadline),
         "LIFETIME_S": source.limits.lifetime_s,
@@ -44,11 +53,13 @@ def boot_script(
         "SERVICE": int(setup.as_service),
         "VERBOSE": int(setup.verbose),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
+        "KEEP_STATE_SCRIPT": static("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
         "GPU_SCRIPT": static("gpu.sh") if source.gpu else "",
-        "WORK_SCRIPT": static("work.sh"),
+        "WORK_SCRIPT": static("work.sh", unused),
     }
-    return f"#!/bin/bash\n{_assignments(values)}{static('vm.sh')}"
+    code = "".join(static(name, unused) for name in _VM_FILES)
+    return f"#!/bin/bash\n{_assignments(values)}{code}"
 
 
 def runner_handover(
@@ -74,7 +85,7 @@ def hold_script() -> str:
 
 def _files(source: Source) -> dict[str, str]:
     own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
-    return {name: static(name) for name in ("work.sh", "gpu.sh")} | own
+    return {name: static(name) for name in ("work.sh", "gpu.sh", "keep_state.sh")} | own
 
 
 def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:
@@ -120,7 +131,12 @@ def _assignments(values: Mapping[str, str | int]) -> str:
 
 
 @cache
-def static(name: str | Path) -> str:
-    """Without comment lines and indentation, since user data is short of room."""
-    lines = map(str.lstrip, (Path(__file__).parent / name).read_text().splitlines())
+def static(name: str | Path, unused: frozenset[str] = frozenset()) -> str:
+    """A script without its comment lines and indentation, since user data is short of room.
+
+    The lines from "# part: NAME" to "# end of part" are left out too if that name is unused.
+    """
+    text = (Path(__file__).parent / name).read_text()
+    text = _PART.sub(lambda part: "" if part[1] in unused else part[0], text)
+    lines = map(str.lstrip, text.splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))

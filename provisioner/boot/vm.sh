@@ -1,10 +1,18 @@
 #!/bin/bash
-# Runs as root on a cloud machine, which it always powers off in the end.
+# Runs as root on a cloud machine, which it always powers off in the end. The functions of
+# deadline.sh, packages.sh and job_user.sh come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
-# GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0 or 1.
+# KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0
+# or 1.
+#
+# It runs in up to three stages, each a process of its own, and its first argument names the stage:
+#   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
+#   detached  This boots as far as the pre-runner script, and powers off when all is over.
+#   resumed   The pre-runner script's own process becomes this, and goes on to run the runner.
+# shellcheck disable=SC2154 # job_user.sh sets the user and the runner's folder.
 set -euo pipefail
 export HOME=/root USER=root LOGNAME=root PATH
-# needrestart would restart cloud-init, and this script with it.
+# needrestart would restart services under the job.
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 state=/run/provisioner
 step=deadline
@@ -15,44 +23,18 @@ begin() { step=$1 && say "step $1"; }
 fail() { reason=$1 && exit 1; }
 has() { [[ -x $(command -v "$1") ]]; }
 has_systemd() { [[ -d /run/systemd/system ]]; }
-power_off() { poweroff || shutdown -h now || poweroff -f; }
-# Start reads the console every 15 s, and it goes with the machine.
-linger() { sleep 90; }
+report_failure() { (($1 == 0)) || say "FAILED $step: ${reason:-exit status $1}"; }
 
 finish() {
   local status=$?
   set +e
   trap '' PIPE
-  if ((status)); then
-    say "FAILED $step: ${reason:-exit status $status}"
-    linger
-  fi
+  # The resumed stage reports its own failure.
+  [[ -e $state/resumed ]] || report_failure $status
+  if ((status)); then linger; fi
   say 'powering off'
   power_off
   exit "$status"
-}
-
-arm_timer() {
-  has_systemd || return
-  local unit=/etc/systemd/system/provisioner-deadline
-  printf '%s\n' '[Service]' 'ExecStart=/bin/systemctl --force poweroff' >"$unit.service" &&
-    printf '%s\n' '[Timer]' "OnCalendar=$(date -ud "@$((DEADLINE + 20))" '+%F %T') UTC" \
-      AccuracySec=1 Persistent=true '[Install]' WantedBy=timers.target >"$unit.timer" &&
-    systemctl enable --now provisioner-deadline.timer
-}
-
-# The loop is punctual and shuts down cleanly; the timer outlives it, and a reboot.
-arm_deadline() {
-  local now
-  now=$(date +%s)
-  ((DEADLINE < now + LIFETIME_S)) || DEADLINE=$((now + LIFETIME_S))
-  (
-    while (($(date +%s) < DEADLINE)); do sleep 1; done
-    trap '' PIPE
-    say 'ended: max-lifetime is over' || true
-    power_off
-  ) &
-  arm_timer || shutdown -h "+$((DEADLINE > now ? (DEADLINE - now) / 60 + 1 : 1))" || true
 }
 
 # Not every image sends cloud-init's output to the console. It is opened for each write,
@@ -82,81 +64,6 @@ relay() {
   done 2>/dev/null
 }
 
-watch_boot() {
-  booted() { grep -qsx runner $state/step; }
-  while ((SECONDS < BOOT_S)) && ! booted; do sleep 1; done
-  booted && return
-  say "FAILED $(<$state/step): still not done after boot-timeout"
-  linger
-  booted || power_off
-}
-
-create_user() {
-  getent passwd 1001 >/dev/null && return
-  local name=runner
-  getent passwd $name >/dev/null && name=provisioner
-  getent group 1001 >/dev/null || groupadd -g 1001 "$name-1001"
-  useradd -u 1001 -g 1001 -d "/home/$name" -m -s /bin/bash $name
-}
-
-find_user() {
-  IFS=: read -r user _ uid group _ home _ < <(getent passwd "${RUNNER_USER:-1001}") ||
-    fail "the image has no user $RUNNER_USER, whom run-runner-as-user names"
-  [[ -d $home ]] || install -d -o "$uid" -g "$group" "$home"
-}
-
-# The first that holds a runner, or else the first that can be made.
-choose_runner_dir() {
-  for runner_dir in "$@"; do [[ -x $runner_dir/run.sh ]] && return; done
-  for runner_dir in "$@"; do mkdir -p "$runner_dir" 2>/dev/null && return; done
-  fail "could not make $1"
-}
-
-packages_locked() {
-  local lock
-  for lock in /var/lib/dpkg/lock{,-frontend} /var/lib/apt/lists/lock \
-    /var/cache/apt/archives/lock /var/lib/rpm/.rpm.lock; do
-    [[ -e $lock ]] && grep -qs ":$(stat -Lc %i "$lock") " /proc/locks && return
-  done
-  return 1
-}
-
-prepare_packages() {
-  local wanted tool
-  read -ra wanted <<<"$PACKAGES"
-  # An automatic upgrade would take the lock, or swap the GPU driver, under the job.
-  if has_systemd; then
-    systemctl stop apt-daily{,-upgrade}.timer dnf-{automatic,makecache}.timer 2>/dev/null || true
-  fi
-  if packages_locked; then echo 'Waiting for the package lock.'; fi
-  while packages_locked; do sleep 1; done
-  for tool in curl tar gzip; do has $tool || wanted+=("$tool"); done
-  [[ $(ldconfig -p) == *libicuuc* ]] || wanted+=(libicu)
-  ((${#wanted[@]})) || return 0
-  for _ in 1 2 3; do
-    install_packages "${wanted[@]}" && return
-    sleep 5
-  done
-  fail "could not install ${wanted[*]}"
-}
-
-install_packages() {
-  if has apt-get; then
-    local icu
-    apt-get -q update || true
-    # Debian puts the version in this package's name.
-    icu=$(apt-cache pkgnames libicu | grep -Ex 'libicu[0-9]+' | sort -V | tail -n 1)
-    [[ ${*: -1} != libicu ]] || set -- "${@:1:$#-1}" "${icu:-libicu}"
-    apt-get -qy -o DPkg::Lock::Timeout=120 install "$@"
-  elif has dnf; then
-    dnf -qy install "${@/=/-}"
-  elif has yum; then
-    yum -qy install "${@/=/-}"
-  else
-    fail "the image lacks $*, and has none of apt, dnf and yum"
-  fi
-}
-
 docker_up() {
   has docker || return 0
   if has_systemd; then systemctl start --no-block docker || true; fi
@@ -168,93 +75,116 @@ docker_up() {
   done
 }
 
-# In a shell of its own, so that its exit, traps and options end with it; its exports are kept.
-run_pre_runner_script() {
-  printf '%s' "$PRE_RUNNER_SCRIPT" >$state/pre-runner.sh
-  (cd "$runner_dir" && bash -ec "trap 'env -0 >$state/exports' EXIT
-    . $state/pre-runner.sh
-    env -0 >$state/exports")
-  local moved
-  moved=$(sed -zn 's/^PWD=//p' $state/exports | tr -d '\0')
-  if ((FOLLOW_CD)) && [[ -d $moved ]]; then runner_dir=$moved; fi
-}
-
-# A folder that the script moved to may hold other things, which keep their owners.
-hand_over() {
-  install -d -m 700 $state/work
-  printf '%s' "$GPU_SCRIPT" >$state/work/gpu.sh
-  printf '%s' "$WORK_SCRIPT" >$state/work/work.sh
-  printf '%s' "$WORK_SETTINGS" >$state/work/settings
-  ((uid)) || return 0
-  chown -R "$uid:$group" $state/work
-  if [[ $runner_dir == "$1" || -x $runner_dir/run.sh ]]; then
-    chown -R "$uid:$group" "$runner_dir/"
+# Starts the next stage outside cloud-init, so that "cloud-init status --wait" can return, whether
+# the pre-runner script or a job calls it. Fails if this process has to go on by itself.
+detach() {
+  if has_systemd; then
+    # A job must be free to start many threads and to run out of memory, as it is in a login. A
+    # restart would run the boot again, and a gentle stop would be reported as a failed boot.
+    printf '%s\n' '[Unit]' RefuseManualStop=yes '[Service]' \
+      "ExecStart=/bin/bash $state/boot.sh detached" StandardOutput=journal+console \
+      TasksMax=infinity OOMPolicy=continue IgnoreSIGPIPE=no KillMode=process KillSignal=SIGKILL \
+      >/run/systemd/system/provisioner.service && systemctl start --no-block provisioner || return
   else
-    chown "$uid:$group" "$runner_dir/"
+    has cloud-init || return
+    setsid bash $state/boot.sh detached >>/var/log/provisioner.log 2>&1 &
   fi
+  # Whichever process makes this folder does the rest of the boot.
+  for _ in {1..30}; do [[ -d $state/claimed ]] || sleep 1; done
+  ! mkdir $state/claimed 2>/dev/null
 }
 
-# From here the runner is systemd's, and only stop, reap or the deadline ends the machine.
-start_service() {
-  begin service
-  (cd "$runner_dir" && ./svc.sh install "$user" && ./svc.sh start)
-  begin runner
-  trap - EXIT
+boot() {
+  watch_deadline &
+  watch_boot &
+  begin user
+  # A user who is asked for by name may be made by the pre-runner script.
+  if [[ $RUNNER_USER ]]; then
+    folders=(/actions-runner /home/actions-runner)
+  else
+    create_user
+    find_user
+    folders=("$home/actions-runner" /opt/actions-runner /actions-runner)
+  fi
+  [[ -z $RUNNER_DIR ]] || folders=("$RUNNER_DIR")
+  choose_runner_dir "${folders[@]}"
+  begin packages
+  prepare_packages
+  [[ -z $PRE_RUNNER_SCRIPT ]] || run_pre_runner_script
+  [[ -e $state/resumed ]] || start_runner "$runner_dir"
+  # A service is systemd's from here, and only stop, reap or the deadline ends the machine.
+  if ((SERVICE)); then trap - EXIT; fi
 }
 
-run_work() (
-  set -- "$user" "$home" "$runner_dir" "$state/work" "$(command -v runuser)"
-  if [[ -s $state/exports ]]; then
-    while IFS= read -rd '' pair; do export "${pair?}" 2>/dev/null || true; done <$state/exports
-  fi
-  exec "$5" -u "$1" -- /usr/bin/env HOME="$2" USER="$1" LOGNAME="$1" PATH="$PATH" \
-    /bin/bash "$4/work.sh" "$4" "$3"
-)
-
-trap finish EXIT
-install -d -m 711 $state
-exec </dev/null > >(relay) 2>&1
-begin deadline
-arm_deadline
-watch_boot &
-
-begin user
-# A user who is asked for by name may be made by the pre-runner script.
-if [[ $RUNNER_USER ]]; then
-  folders=(/actions-runner /home/actions-runner)
-else
-  create_user
-  find_user
-  folders=("$home/actions-runner" /opt/actions-runner /actions-runner)
-fi
-[[ -z $RUNNER_DIR ]] || folders=("$RUNNER_DIR")
-choose_runner_dir "${folders[@]}"
-first_dir=$runner_dir
-begin packages
-prepare_packages
-if [[ $PRE_RUNNER_SCRIPT ]]; then
+# part: script
+run_pre_runner_script() {
   begin docker
   docker_up || echo 'Docker is not up; running pre-runner-script all the same.'
   begin pre-runner-script
-  (umask 077 && touch $state/{pre-runner.sh,exports})
-  run_pre_runner_script
-fi
-if [[ $RUNNER_USER ]]; then
-  begin user
-  find_user
-fi
-begin docker
-if ! docker_up; then
-  docker info || true
-  has dockerd && fail 'the Docker daemon did not come up'
-fi
-has docker || echo 'The image has no Docker, so container jobs will fail.'
-has docker && groupadd -fr docker
-for name in docker video render; do
-  if getent group $name >/dev/null; then usermod -aG $name "$user"; fi
-done
+  (umask 077 && printf '%s' "$PRE_RUNNER_SCRIPT" >$state/pre-runner.sh)
+  list_limits >$state/limits
+  # The script's exports are put aside for the job, so that they cannot disturb our own steps.
+  local put_aside="{ export -p; declare -xf; } >$state/exports; exec /usr/bin/env -i \"\$@\""
+  (cd "$runner_dir" && bash -c "$KEEP_STATE_SCRIPT" bash $state/pre-runner.sh \
+    /bin/bash -c "$put_aside" bash PATH="$PATH" /bin/bash $state/boot.sh resumed "$runner_dir")
+  [[ -e $state/resumed ]] || echo 'pre-runner-script left its shell, so the job lacks its exports.'
+}
+# end of part
 
-begin work
-hand_over "$first_dir"
-run_work
-if ((SERVICE)); then start_service; fi
+# The argument is the runner's folder as it was chosen before the pre-runner script.
+start_runner() {
+  local job_umask name
+  job_umask=$(umask)
+  umask 022
+  install_what_the_runner_lacks
+  if [[ $RUNNER_USER ]]; then begin user; fi
+  find_user
+  begin docker
+  if ! docker_up; then
+    docker info || true
+    has dockerd && fail 'the Docker daemon did not come up'
+  fi
+  has docker || echo 'The image has no Docker, so container jobs will fail.'
+  has docker && groupadd -fr docker
+  for name in docker video render; do
+    if getent group $name >/dev/null; then usermod -aG $name "$user"; fi
+  done
+  begin work
+  hand_over "$1"
+  run_work "$job_umask"
+  # part: many-jobs
+  ((SERVICE)) || return 0
+  begin service
+  (cd "$runner_dir" && ./svc.sh install "$user" && ./svc.sh start)
+  begin runner
+  # end of part
+}
+
+limit_deadline
+case ${1:-} in
+  detached)
+    mkdir $state/claimed 2>/dev/null || exit 0
+    trap finish EXIT
+    exec > >(relay) 2>&1
+    # shellcheck source=/dev/null
+    . $state/exports
+    boot
+    ;;
+  resumed)
+    trap 'report_failure $?' EXIT
+    touch $state/resumed
+    runner_dir=$2
+    if ((FOLLOW_CD)) && [[ -d $PWD ]]; then runner_dir=$PWD; fi
+    start_runner "$2"
+    ;;
+  *)
+    trap finish EXIT
+    install -d -m 711 $state
+    exec </dev/null > >(relay) 2>&1
+    begin deadline
+    arm_deadline
+    # The later stages need this script, and the environment in which the image started it.
+    (umask 077 && cat "$0" >$state/boot.sh && export -p >$state/exports)
+    if detach; then trap - EXIT; else boot; fi
+    ;;
+esac

@@ -5,6 +5,8 @@
 # architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
 # OPTION, which is one more argument for config.sh.
 set -euo pipefail
+# Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
+job_environment=$(export -p)
 state=$1
 runner_dir=$2
 step=work
@@ -15,9 +17,8 @@ begin() { step=$1 && say "step $1"; }
 fail() { reason=$1 && exit 1; }
 
 finish() {
-  local status=$?
+  local status=$1
   [[ $status == 0 || $step == command ]] || say "FAILED $step: ${reason:-exit status $status}"
-  echo "$status" >"$state/exit-status"
 }
 
 choose_archive() {
@@ -60,18 +61,28 @@ download() {
   rm "$archive"
 }
 
+give_to_job() { job_environment+=$'\n'$(printf 'export %s=%q' "$1" "$2"); }
+# Call this only in a subshell, since it replaces the process.
+become() { eval "$job_environment" && exec "$@"; }
+
 # The runner calls these around each job. A hook of the user's own still runs.
 add_hook() {
   local own=${!1:-} hook=$state/$2.sh
-  printf 'echo %s >%q\n' "$2" "$state/job" >"$hook"
+  # The hook's parent is the worker that runs the job.
+  # shellcheck disable=SC2016
+  printf 'echo %s $PPID >%q\n' "$2" "$state/job" >"$hook"
   [[ -z $own ]] || printf 'bash -e %q\n' "$own" >>"$hook"
   chmod +x "$hook"
-  export "$1=$hook"
+  give_to_job "$1" "$hook"
 }
 
-# The process counts too, since an image's .env file can replace the hooks.
+# A worker that crashes never runs the second hook, so a job counts only while its worker lives.
+# A worker also counts with no hook, since an image's .env file can replace the hooks.
 working() {
-  grep -qsx started "$state/job" || grep -qsaF "$PWD/bin/Runner.Worker" /proc/[0-9]*/cmdline
+  local event worker
+  { read -r event worker <"$state/job"; } 2>/dev/null || event=''
+  [[ $event == started && -d /proc/$worker ]] ||
+    grep -qsaF "$PWD/bin/Runner.Worker" /proc/[0-9]*/cmdline
 }
 
 supervise() {
@@ -94,22 +105,27 @@ supervise() {
   say 'ended: the runner exited'
 }
 
-trap finish EXIT
+trap 'finish $?' EXIT
+cd -P "$runner_dir"
+
+# part: host
+# On a host there is no vm.sh to run the pre-runner script. The script's own process then runs this
+# file again, with "resumed" as a third argument, and does the rest of the work.
+if [[ ${3:-} == resumed ]]; then
+  : >"$state/resumed"
+elif [[ -e $state/pre-runner.sh ]]; then
+  begin pre-runner-script
+  trap 'status=$?; [[ -e $state/resumed ]] || finish $status' EXIT
+  (become "$BASH" "$state/keep_state.sh" "$state/pre-runner.sh" "$BASH" "$0" "$state" "$PWD" resumed)
+  [[ ! -e $state/resumed ]] || exit 0
+  echo 'pre-runner-script left its shell, so the job lacks its exports.'
+fi
+# end of part
+
 # shellcheck source=/dev/null
 . "$state/settings"
-rm "$state/settings"
-cd -P "$runner_dir"
-((EUID)) || export RUNNER_ALLOW_RUNASROOT=1
-
-# Only where there is no vm.sh to run it as root. Its exports are kept.
-if [[ -e $state/pre-runner.sh ]]; then
-  begin pre-runner-script
-  # shellcheck disable=SC2016
-  bash -ec 'trap "env -0 >\"$0/exports\"" EXIT; . "$0/pre-runner.sh"; env -0 >"$0/exports"' "$state"
-  while IFS= read -rd '' pair; do
-    [[ $pair == PWD=* ]] || export "${pair?}" 2>/dev/null || true
-  done <"$state/exports"
-fi
+rm -f "$state/settings" "$state/exports"
+((EUID)) || give_to_job RUNNER_ALLOW_RUNASROOT 1
 
 if [[ $GPU ]]; then
   begin gpu
@@ -118,38 +134,43 @@ if [[ $GPU ]]; then
   say "gpu: $found"
 fi
 
+# part: host
 if [[ -e $state/command.sh ]]; then
   begin command
   # The folder and the variables are set after the profile, which may change both.
   # shellcheck disable=SC2016
-  bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
-    "$state/command.sh" "$PWD"
+  (become bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
+    "$state/command.sh" "$PWD")
   exit
 fi
+# end of part
 
 begin download
 choose_archive
 if [[ -x run.sh ]] && ! outdated; then echo "Using the image's runner in $PWD."; else download; fi
 rm -f .runner .runner_migrated .credentials .credentials_migrated .credentials_rsaparams
 
-if [[ $JIT_CONFIG ]]; then
-  export ACTIONS_RUNNER_INPUT_JITCONFIG=$JIT_CONFIG
-else
-  begin register
-  ACTIONS_RUNNER_INPUT_TOKEN=$REGISTRATION_TOKEN ./config.sh --unattended \
-    --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
-    ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"} \
-    ${REGISTRATION_OPTION:+"$REGISTRATION_OPTION"}
-fi
+[[ -z $JIT_CONFIG ]] || give_to_job ACTIONS_RUNNER_INPUT_JITCONFIG "$JIT_CONFIG"
 
+# part: many-jobs
+if [[ -z $JIT_CONFIG ]]; then
+  begin register
+  (
+    give_to_job ACTIONS_RUNNER_INPUT_TOKEN "$REGISTRATION_TOKEN"
+    become ./config.sh --unattended \
+      --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
+      ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"} \
+      ${REGISTRATION_OPTION:+"$REGISTRATION_OPTION"}
+  )
+fi
 ((SERVICE)) && exit 0
+# end of part
 
 begin runner
 add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started
 add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed
 # A process group of its own, so that a signal reaches the listener behind run.sh.
 set -m
-./run.sh &
+become ./run.sh &
 set +m
-unset ACTIONS_RUNNER_INPUT_JITCONFIG
 supervise $!

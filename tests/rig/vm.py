@@ -15,7 +15,12 @@ GUARD = """
 for name in poweroff shutdown systemctl; do
   grep -q '^# fake$' "$(command -v $name)" || exit 99
 done
-bash -e /mnt/image.sh && exec bash /mnt/user-data
+bash -e /mnt/image.sh && bash /mnt/user-data || exit
+# cloud-init is done once the user data returns. A boot that left it goes on until the power-off.
+touch /mnt/cloud-init-done
+while [[ -d /run/provisioner/claimed ]] && ! grep -q '^poweroff' /mnt/events; do
+  /usr/bin/sleep 0.1
+done
 """
 # Stands in for the runner program where a test is about the scripts around it.
 RUNS_A_JOB = """

@@ -1,5 +1,6 @@
 """The user data that start sent, under real cloud-init and systemd, in QEMU with no network."""
 
+import re
 import shlex
 import subprocess
 import time
@@ -19,11 +20,27 @@ LIFETIME = "5m"
 pytestmark = pytest.mark.timeout(900)
 
 
+def run_guest(user_data, folder):
+    """Returns the console once the guest has powered off."""
+    needs.loopback_only()
+    seed = folder / "seed"
+    seed.mkdir()
+    (seed / "meta-data").write_text("instance-id: i-0123456789abcdef0\n")
+    (seed / "user-data").write_bytes(user_data)
+    command = [needs.program("qemu-system-x86_64"), "-accel", "tcg", "-m", "1024", "-nic", "none"]
+    command += ["-display", "none", "-kernel", GUEST / "kernel", "-initrd", GUEST / "initrd"]
+    command += ["-append", "root=/dev/vda rw console=ttyS0", "-serial", f"file:{folder}/tty"]
+    command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={GUEST}/disk"]
+    command += ["-drive", f"if=virtio,driver=vvfat,readonly=on,label=cidata,dir={seed}"]
+    subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=600)
+    console = (folder / "tty").read_text(errors="replace")
+    assert "reboot: Power down" in console
+    return console
+
+
 @pytest.fixture
 def boot(steps, sandbox, tmp_path):
     """Returns the console once the guest has powered off, and the seconds to its deadline then."""
-    needs.loopback_only()
-    qemu = needs.program("qemu-system-x86_64")
 
     def boot(job, before="", **keys):
         runner = "#!/bin/bash\n" + RUNS_A_JOB.format(job=job).replace(">>/mnt/events", "")
@@ -31,18 +48,8 @@ def boot(steps, sandbox, tmp_path):
             echo '#1001 ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/runner
             printf %s {shlex.quote(runner)} >run.sh; chmod +x run.sh"""
         steps.started(entry(pre_runner_script=script, **keys))
-        [instance], seed = sandbox.ec2.running, tmp_path / "seed"
-        seed.mkdir()
-        (seed / "meta-data").write_text(f"instance-id: {instance.id}\n")
-        (seed / "user-data").write_bytes(instance.user_data)
-        command = [qemu, "-accel", "tcg", "-m", "1024", "-nic", "none", "-display", "none"]
-        command += ["-kernel", GUEST / "kernel", "-initrd", GUEST / "initrd"]
-        command += ["-append", "root=/dev/vda rw console=ttyS0", "-serial", f"file:{tmp_path}/tty"]
-        command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={GUEST}/disk"]
-        command += ["-drive", f"if=virtio,driver=vvfat,readonly=on,label=cidata,dir={seed}"]
-        subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=600)
-        console = (tmp_path / "tty").read_text(errors="replace")
-        assert "reboot: Power down" in console
+        [instance] = sandbox.ec2.running
+        console = run_guest(instance.user_data, tmp_path)
         expires = datetime.strptime(instance.tags["provisioner:expires"], "%Y-%m-%dT%H:%M:%S%z")
         return console, expires.timestamp() - time.time()
 
@@ -70,13 +77,36 @@ def test_the_deadline_survives_a_job_that_cancels_shutdown(boot):
     console, left_s = boot(job, max_lifetime=LIFETIME)
     assert "cancelled" in console
     assert "provisioner: ended: max-lifetime is over" in console
+    assert "provisioner: FAILED" not in console
     assert left_s < 2
 
 
 def test_the_deadline_survives_a_reboot(boot):
-    # A gentler reboot ends the boot script first, which may then power off by itself.
+    # A hard reboot gives the boot script no chance to power off by itself.
     job = "sync; sudo systemctl reboot --force --force; sleep infinity"
     console, left_s = boot(job, max_lifetime=LIFETIME)
     assert console.count("Linux version") == 2
     assert "provisioner: step" not in console.rpartition("Linux version")[2]
     assert left_s < 2
+
+
+def test_the_runner_is_outside_cloud_init_and_keeps_the_scripts_limits(boot):
+    before = "cloud-init status --wait || true; ulimit -Sn 3000; ulimit -l unlimited"
+    job = """sudo systemctl restart provisioner
+        echo "seen: $(cloud-init status), $(cat /proc/self/cgroup), $(ulimit -Sn), $(ulimit -l)"
+        sleep 3"""
+    console, _ = boot(job, before)
+    assert "seen: status: done, 0::/system.slice/provisioner.service, 3000, unlimited" in console
+    assert "provisioner: ended: the runner exited" in console
+
+
+def test_the_image_builder_stays_up_until_its_timer(tmp_path):
+    user_data = (needs.ROOT / "ami/user-data.yml").read_text()
+    assert "--on-active=120min" in user_data
+    probe = (
+        "runcmd: ['echo built, $(ls /etc/systemd/system | grep -c ^run-) on disk >/dev/console']"
+    )
+    console = run_guest(f"{user_data.replace('=120min', '=150s')}{probe}\n".encode(), tmp_path)
+    assert "built, 0 on disk" in console
+    powered_off_at = re.search(r"\[ *([0-9.]+)\] reboot: Power down", console)[1]
+    assert float(powered_off_at) > 150

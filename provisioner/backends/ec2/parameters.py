@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import gzip
 import json
+import re
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
@@ -31,7 +32,7 @@ def user_data(script: str) -> bytes:
     """Plain where it fits, so that it can be read in the console; cloud-init also takes gzip."""
     data = script.encode()
     if len(data) > USER_DATA_LIMIT:
-        data = gzip.compress(data, mtime=0)
+        data = _compress(data)
     if len(data) > USER_DATA_LIMIT:
         raise InputError(
             f"'pre-runner-script' is too long: the user data would be {len(data):,} bytes when "
@@ -39,6 +40,18 @@ def user_data(script: str) -> bytes:
             "image, or have the script download the rest."
         )
     return data
+
+
+def _compress(data: bytes) -> bytes:
+    """gzip, with each long stretch of base64 in a block of its own.
+
+    A block has one table of codes. Sharing it between the runner's config and our scripts would
+    waste most of a kilobyte of the little room that there is.
+    """
+    packer = zlib.compressobj(level=9, wbits=16 + zlib.MAX_WBITS)
+    pieces = re.split(rb"([A-Za-z0-9+/]{1000,})", data)
+    blocks = [packer.compress(piece) + packer.flush(zlib.Z_BLOCK) for piece in pieces]
+    return b"".join(blocks) + packer.flush()
 
 
 def launch_parameters(
