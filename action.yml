@@ -15,7 +15,7 @@ inputs:
   GH_PERSONAL_ACCESS_TOKEN:
     description: Another name for github-token.
   workflow-token:
-    description: Reads runs, posts statuses and re-runs. github-token is tried if this one may not.
+    description: Reads and cancels runs, and posts statuses. github-token is tried if it may not.
     default: ${{ github.token }}
   AWS_ACCESS_KEY:
     description: An access key id. Without it, the usual AWS variables are used, as after OIDC.
@@ -46,7 +46,9 @@ inputs:
   all-repositories:
     description: For reap, true to judge the machines of every repository in the AWS account.
   rescue:
-    description: For reap, true to cancel and re-run a run whose job waits for a lost machine.
+    description: >-
+      For reap, true to cancel and re-run a run whose job waits for a lost machine. That repeats
+      the jobs that had succeeded, a deploy included.
   test-matrix:
     description: For start, a matrix whose rows each get a machine of the entry that runner names.
   evidence-dir:

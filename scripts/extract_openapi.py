@@ -29,6 +29,7 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/runs/{run_id}": ["get"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/jobs": ["get"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/cancel": ["post"],
+    "/repos/{owner}/{repo}/actions/runs/{run_id}/force-cancel": ["post"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/rerun": ["post"],
     "/repos/{owner}/{repo}/statuses/{sha}": ["post"],
     "/repos/{owner}/{repo}/releases/latest": ["get"],

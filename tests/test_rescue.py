@@ -6,7 +6,7 @@ import pytest
 
 from provisioner.sandbox import ec2, github
 from provisioner.sandbox.github_state import Job, Run
-from provisioner.sandbox.service import lose_reply
+from provisioner.sandbox.service import Answer, lose_reply, reply
 from tests.rig.steps import SCOPE, entry, in_region, runner_of
 
 
@@ -32,7 +32,8 @@ def stranded(steps, sandbox, queue):
 
 
 def writes(sandbox):
-    return [call.operation for call in sandbox.github.log if call.operation in ("cancel", "rerun")]
+    operations = ("cancel", "force_cancel", "rerun")
+    return [call.operation for call in sandbox.github.log if call.operation in operations]
 
 
 def test_a_stranded_job_is_reported(steps, sandbox, stranded):
@@ -105,10 +106,14 @@ def test_a_shard_is_not_served_by_its_siblings_machine(steps, sandbox, queue):
     assert (lost["runs-on"] in warnings, kept["runs-on"] in warnings) == (True, False)
 
 
-@pytest.mark.parametrize("obstacle", ["job of it is running", "not be searched", "not be read"])
+@pytest.mark.parametrize(
+    "obstacle", ["job of it is running", "awaits approval", "not be searched", "not be read"]
+)
 def test_no_rescue_without_certainty(steps, sandbox, stranded, queue, obstacle):
     if "running" in obstacle:
         queue("ubuntu-latest", status="in_progress")
+    elif "approval" in obstacle:
+        queue("ubuntu-latest", status="waiting")
     elif "searched" in obstacle:
         down = ec2.refuse("InternalError", status=500)
         sandbox.ec2.fault("DescribeInstances", down, times=None, when=in_region("us-west-2"))
@@ -137,6 +142,35 @@ def test_a_re_run_whose_reply_is_lost_counts(steps, sandbox, stranded):
 def test_a_rescue_that_fails_says_what_to_do(steps, sandbox, stranded):
     sandbox.github.fault("cancel", github.refuse(403, "Not accessible"), times=2)
     assert "Add 'actions: write'" in steps.reap(rescue="true").error
-    sandbox.github.runs[123].cancelling_takes_s = 3600
+    stranded.always = True
+    sandbox.github.fault("force_cancel", reply(Answer.json(202, {})), times=None)
     result = steps.reap(rescue="true")
     assert (result.status, "It was cancelled; re-run all its jobs at" in result.error) == (1, True)
+
+
+def test_a_job_that_survives_the_cancel_is_forced_but_not_while_stop_runs(
+    steps, sandbox, clock, stranded, queue
+):
+    stranded.always = True
+    stop = queue("ubuntu-latest", minutes=0, always=True)
+    stop_ends_at = clock.now() + 200
+
+    def run_stop(call, proceed):
+        if sandbox.github.calls("cancel") and stop.conclusion == "success":
+            stop.status = "in_progress" if clock.now() < stop_ends_at else "completed"
+        return proceed()
+
+    sandbox.github.fault("jobs", run_stop, times=None)
+    assert "repeats the jobs that had succeeded" in steps.reap(rescue="true").warnings
+    assert writes(sandbox) == ["cancel", "force_cancel", "rerun"]
+    assert (stop.conclusion, stranded.conclusion) == ("success", "cancelled")
+
+
+@pytest.mark.parametrize(("is_refused", "actor"), [(False, "acme"), (True, "github-actions[bot]")])
+def test_the_re_run_prefers_the_token_whose_events_start_workflows(
+    steps, sandbox, stranded, is_refused, actor
+):
+    if is_refused:
+        sandbox.github.fault("rerun", github.refuse(403, "Resource not accessible"))
+    assert steps.reap(rescue="true").status == 0
+    assert (sandbox.github.runs[123].attempt, sandbox.github.runs[123].triggered_by) == (2, actor)

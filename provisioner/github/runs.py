@@ -44,8 +44,15 @@ class Runs:
         # 409: it has ended meanwhile.
         self._write(f"/actions/runs/{run_id}/cancel", None, patience, "actions", (202, 409))
 
+    def force_cancel(self, run_id: str, patience: Patience) -> None:
+        """Also ends the jobs that have always(), which survive a plain cancel."""
+        self._write(f"/actions/runs/{run_id}/force-cancel", None, patience, "actions", (202, 409))
+
     def rerun(self, run_id: str, patience: Patience) -> None:
-        self._write(f"/actions/runs/{run_id}/rerun", {}, patience, "actions", (201,))
+        # What a workflow's own token causes starts no other workflow. Those that follow this run
+        # by workflow_run would then never hear of the new attempt.
+        path = f"/actions/runs/{run_id}/rerun"
+        self._write(path, {}, patience, "actions", (201,), workflow_token_last=True)
 
     def post_status(self, status: CommitStatus) -> None:
         body = {"state": status.state, "context": status.context, "description": status.description}
@@ -77,7 +84,14 @@ class Runs:
         )
 
     def _write(
-        self, rest: str, body: object, patience: Patience, permission: str, good: tuple[int, ...]
+        self,
+        rest: str,
+        body: object,
+        patience: Patience,
+        permission: str,
+        good: tuple[int, ...],
+        *,
+        workflow_token_last: bool = False,
     ) -> None:
         path, request = self._repository + rest, self._transport.request
         self._with_a_token(
@@ -87,6 +101,7 @@ class Runs:
                 f"GitHub refused to change {self._settings.repository} ({said}). "
                 f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it."
             ),
+            workflow_token_last=workflow_token_last,
         )
 
     def _with_a_token(
@@ -94,9 +109,13 @@ class Runs:
         call: Callable[[str], list[Reply]],
         good: tuple[int, ...],
         denial: Callable[[str], str],
+        *,
+        workflow_token_last: bool = False,
     ) -> list[Any]:
-        settings, said = self._settings, "no token"
-        for token in dict.fromkeys(filter(None, (settings.workflow_token, settings.token))):
+        tokens, said = [self._settings.workflow_token, self._settings.token], "no token"
+        if workflow_token_last:
+            tokens.reverse()
+        for token in dict.fromkeys(filter(None, tokens)):
             replies = call(token)
             said = replies[-1].message
             if replies[-1].status in good:

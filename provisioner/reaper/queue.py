@@ -9,6 +9,8 @@ from provisioner.reaper.rescue import obstacle, rescue
 from provisioner.reaper.stranded import Stranded, Supply, describe, find_stranded
 from provisioner.threads import gather
 
+_REPEATS = ", which repeats the jobs that had succeeded"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Queued:
@@ -43,13 +45,15 @@ def check_queue(
         if not rescuing:
             return False, f"{by_hand} or give reap 'rescue'."
         if dry_run:
-            return False, "The run would be cancelled and re-run."
+            return False, f"The run would be cancelled and re-run{_REPEATS}."
         try:
             done = rescue(context, stranded)
         except ProvisionerError as error:
             problems.append(f"Run {stranded.run_id} could not be rescued. {error}")
             return False, "The rescue failed."
-        return done, "The run was cancelled and re-run." if done else "The run has since moved on."
+        if not done:
+            return False, "The run has since moved on."
+        return True, f"The run was cancelled and re-run{_REPEATS}."
 
     def handle(stranded: Stranded) -> list[Queued]:
         said = [describe(job, stranded, context) for job in stranded.jobs]

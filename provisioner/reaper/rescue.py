@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from provisioner.context import Context
 from provisioner.errors import ProvisionerError
-from provisioner.github.records import Job
+from provisioner.github.records import Job, RunState
 from provisioner.github.transport import BRIEF
 from provisioner.lease import Run
 from provisioner.reaper.stranded import QUEUED_TOO_LONG_S, Stranded
@@ -12,6 +12,8 @@ from provisioner.reaper.stranded import QUEUED_TOO_LONG_S, Stranded
 # A cancelled run still runs its always() jobs, such as stop, and only then can be re-run.
 _LONGEST_CANCEL_S = 420
 _POLL_S = 5
+# If no job of a cancelled run has been running for this long, the rest will never get a runner.
+_STUCK_AFTER_S = 60
 _WORKFLOWS_OWN_ACTOR = "github-actions[bot]"
 
 
@@ -21,6 +23,9 @@ def obstacle(stranded: Stranded) -> str | None:
         return "it has been rescued once already"
     if any(job.status == "in_progress" for job in stranded.all_jobs):
         return "another job of it is running"
+    # A cancel would reject what the reviewers are deciding on.
+    if "waiting" in (stranded.run.status, *(job.status for job in stranded.all_jobs)):
+        return "a job of it awaits approval"
     return None
 
 
@@ -33,12 +38,7 @@ def rescue(context: Context, stranded: Stranded) -> bool:
     runs.cancel(run_id, BRIEF)
     by_hand = f"It was cancelled; re-run all its jobs at {runs.link(run_id)}"
     try:
-        deadline = context.clock.now() + _LONGEST_CANCEL_S
-        while (state := runs.state(run_id, BRIEF)).attempt <= attempt and not state.finished:
-            if context.clock.now() > deadline:
-                raise ProvisionerError("It is taking long to end.")
-            context.clock.sleep(_POLL_S)
-        if state.attempt <= attempt:
+        if _await_the_end(context, run_id, attempt).attempt <= attempt:
             runs.rerun(run_id, BRIEF)
     except ProvisionerError as error:
         with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
@@ -46,6 +46,26 @@ def rescue(context: Context, stranded: Stranded) -> bool:
                 return True
         raise ProvisionerError(f"{error} {by_hand}") from None
     return True
+
+
+def _await_the_end(context: Context, run_id: str, attempt: int) -> RunState:
+    """A job with always() survives the cancel, even while it only queues for a lost machine.
+
+    Such a job is cancelled by force, but never while another is running, since that may be stop.
+    """
+    runs, clock = context.github.runs, context.clock
+    began_at = quiet_since = clock.now()
+    while (state := runs.state(run_id, BRIEF)).attempt <= attempt and not state.finished:
+        if clock.now() > began_at + _LONGEST_CANCEL_S:
+            raise ProvisionerError("It is taking long to end.")
+        if any(job.status == "in_progress" for job in runs.jobs(Run(run_id), BRIEF)):
+            quiet_since = clock.now()
+        elif clock.now() >= quiet_since + _STUCK_AFTER_S:
+            context.log.info(f"A job of run {run_id} survived the cancel; cancelling by force.")
+            runs.force_cancel(run_id, BRIEF)
+            quiet_since = clock.now()
+        clock.sleep(_POLL_S)
+    return state
 
 
 def _was_rescued(stranded: Stranded) -> bool:

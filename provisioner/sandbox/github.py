@@ -30,12 +30,16 @@ _ROUTES = {
     "run": ("GET", r"/repos/([^/]+/[^/]+)/actions/runs/(\d+)"),
     "runs": ("GET", "/repos/([^/]+/[^/]+)/actions/runs"),
     "cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/cancel"),
+    "force_cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/force-cancel"),
     "rerun": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun"),
     "status": ("POST", "/repos/[^/]+/[^/]+/statuses/([0-9a-f]+)"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
 }
-_OPEN_TO_WORKFLOWS = ("jobs", "run", "runs", "release", "repository", "cancel", "rerun", "status")
+_OPEN_TO_WORKFLOWS = (
+    *("jobs", "run", "runs", "release", "repository"),
+    *("cancel", "force_cancel", "rerun", "status"),
+)
 
 
 def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
@@ -194,7 +198,8 @@ class GitHub(Service):
 
     def _run(self, call: Call, repository: str, run_id: str) -> Answer:
         run = self.runs.get(int(run_id))
-        if run and run.ends_at is not None and run.ends_at <= self.clock.now():
+        is_held = any(job.run_id == int(run_id) and job.status != "completed" for job in self.jobs)
+        if run and run.ends_at is not None and run.ends_at <= self.clock.now() and not is_held:
             run.status, run.ends_at = "completed", None
         if run is None or run.repository.lower() != repository.lower():
             return error(404, "Not Found")
@@ -208,14 +213,18 @@ class GitHub(Service):
         }
         return self._page(call, "workflow_runs", [run.json(self.url, n) for n, run in own.items()])
 
-    def _cancel(self, call: Call, run_id: str) -> Answer:
+    def _force_cancel(self, call: Call, run_id: str) -> Answer:
+        return self._cancel(call, run_id, by_force=True)
+
+    def _cancel(self, call: Call, run_id: str, *, by_force: bool = False) -> Answer:
         run, now = self.runs[int(run_id)], self.clock.now()
         if run.status == "completed":
             return error(409, "Cannot cancel a workflow run that is completed.")
         for job in self.jobs:
-            if job.run_id == int(run_id) and job.status != "completed":
+            survives = job.always and not by_force
+            if job.run_id == int(run_id) and job.status != "completed" and not survives:
                 job.status, job.conclusion, job.completed_at = "completed", "cancelled", now
-        run.ends_at = now + run.cancelling_takes_s
+        run.ends_at = now + (0 if by_force else run.cancelling_takes_s)
         return Answer.json(202, {})
 
     def _rerun(self, call: Call, run_id: str) -> Answer:

@@ -40,6 +40,7 @@ class Job:
     conclusion: str = "success"
     created_at: float | None = None
     completed_at: float | None = None
+    always: bool = False  # With this condition a job survives a cancel, unless it is forced.
 
     def json(self, url: str, number: int) -> Json:
         return {
