@@ -10,6 +10,7 @@ permissions:
 env:
   RUNNERS: |
     - runs-on: cuda-${{ github.run_id }}-${{ github.run_attempt }}
+      common-labels: false # keeps a job that asks only for self-hosted off this GPU
       aws-type: [g5.2xlarge, g5.4xlarge]
 
 jobs:

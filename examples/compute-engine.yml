@@ -10,6 +10,7 @@ permissions: {}
 env:
   RUNNERS: |
     - runs-on: l4-${{ github.run_id }}-${{ github.run_attempt }}
+      common-labels: false # keeps a job that asks only for self-hosted off this GPU
       gpu: L4
       gcp-zone: [us-central1-a, us-central1-b, us-east1-c]
       gcp-spot: true

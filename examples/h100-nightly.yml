@@ -15,6 +15,7 @@ concurrency:
 env:
   RUNNERS: |
     - runs-on: h100-${{ github.run_id }}-${{ github.run_attempt }}
+      common-labels: false # keeps a job that asks only for self-hosted off this GPU
       gpu: "H100:2"
       aws-capacity-reservation: ${{ vars.H100_RESERVATION }}
       capacity-wait: 20m
@@ -36,7 +37,10 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
       - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+        with:
+          role-to-assume: ${{ vars.PROVISIONER_ROLE }}
+          role-duration-seconds: 7200 # outlasts the wait for capacity and three boots
+          aws-region: us-east-1
       - uses: ./provisioner
         id: gpu
         with:

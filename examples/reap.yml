@@ -1,8 +1,10 @@
+# Ends machines that every other layer missed. This is free in a public repository. A private one
+# pays $0.002 for each started minute of ubuntu-slim, which is $1.46 a month if a run takes one.
 name: Reap GPU machines
 
 on:
   schedule:
-    - cron: "7,22,37,52 * * * *" # off the hour, when scheduled runs are most often late
+    - cron: "37 * * * *" # off the hour, when scheduled runs are most often late
   workflow_dispatch:
 
 permissions: {}
@@ -11,10 +13,10 @@ concurrency: reap
 
 jobs:
   reap:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-slim
     timeout-minutes: 14
     permissions:
-      actions: write # read shows which runs are over; only rescue needs write
+      actions: read # shows which runs are over
       contents: read
       id-token: write # for the role of iam/github-oidc-role.yml
     steps:
@@ -28,5 +30,7 @@ jobs:
         with:
           mode: reap
           aws-region: all
-          rescue: true
+          # true re-runs a run whose GPU job waits for a lost machine, and needs "actions: write".
+          # It repeats the jobs that had succeeded, a deploy included.
+          rescue: false
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -10,8 +10,8 @@ permissions: {}
 
 env:
   RUNNERS: |
-    - { runs-on: linux.gpu, gpu: L4 }
-    - { runs-on: linux.gpu.4, gpu: "L4:4" }
+    - { runs-on: linux.gpu, gpu: L4, common-labels: false }
+    - { runs-on: linux.gpu.4, gpu: "L4:4", common-labels: false }
 
 jobs:
   start:
@@ -38,6 +38,8 @@ jobs:
             ]}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
+    # Without this, the check's name would hold the runner's label, which is new in every run.
+    name: test (${{ matrix.config }}, ${{ matrix.shard }} of ${{ matrix.num_shards }})
     needs: start
     strategy:
       fail-fast: false

@@ -11,6 +11,7 @@ permissions: {}
 env:
   RUNNERS: |
     - runs-on: cuda-${{ github.run_id }}-${{ github.run_attempt }}
+      common-labels: false # keeps a job that asks only for self-hosted off this GPU
       gpu: A10G
       aws-disk: 100
       capacity-wait: 10m
@@ -43,12 +44,14 @@ jobs:
     runs-on: ${{ needs.start.outputs.label }}
     permissions: { contents: read }
     timeout-minutes: 60
+    container:
+      image: nvidia/cuda:12.8.1-devel-ubuntu24.04 # zizmor: ignore[unpinned-images] pin your own
+      # 1001 is the runner's user, who must be able to remove what the job writes.
+      options: --gpus all --user 1001
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, ref: "${{ github.event.workflow_run.head_sha }}" }
-      - run: >-
-          docker run --rm --gpus all -u 1001 -v "$PWD:/src" -w /src
-          nvidia/cuda:12.8.1-devel-ubuntu24.04 ./run-e2e-tests.sh
+      - run: ./run-e2e-tests.sh
   stop:
     needs: [start, test]
     if: always() && needs.start.result != 'skipped'

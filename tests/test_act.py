@@ -17,8 +17,9 @@ from provisioner.inputs.account import Home
 from provisioner.inputs.fields import Fields
 from provisioner.inputs.order import read_order
 from provisioner.lease import Run
+from provisioner.sandbox import ec2, github_state
 from tests.rig import needs
-from tests.rig.steps import AMI, REAL_LIST, leftovers, tried
+from tests.rig.steps import AMI, REAL_LIST, entry, leftovers, tried
 
 CHECKOUT = {"uses": "actions/checkout@v6"}
 SECRETS = {
@@ -58,7 +59,9 @@ def act(sandbox, tmp_path):
             (repository / f"{name}.py").write_text("raise SystemExit('imported the workspace')")
         (repository / "workflow.yml").write_text(workflow)
         (home / "event.json").write_text(json.dumps(payload or {}))
-        for fake in (home / "nvidia-smi", home / "docker", repository / "run-tests.sh"):
+        shutil.copytree(needs.ROOT / "examples", repository / ".github/workflows")
+        scripts = (repository / "run-tests.sh", repository / "run-e2e-tests.sh")
+        for fake in (home / "nvidia-smi", *scripts):
             fake.write_text('#!/bin/sh\necho the job ran "$@"\n')
             fake.chmod(0o755)
         (home / "login").mkdir()
@@ -66,9 +69,10 @@ def act(sandbox, tmp_path):
         secrets = sandbox.secrets | {"RUNNER_PAT": sandbox.github.token}
         secrets["GITHUB_TOKEN"] = secrets.pop("workflow-token")
         command = [program, event, "-W", "workflow.yml", "-e", home / "event.json"]
-        command += [f"--platform={label}=-self-hosted" for label in ("ubuntu-latest", *labels)]
+        hosted = ("ubuntu-latest", "ubuntu-slim")
+        command += [f"--platform={label}=-self-hosted" for label in (*hosted, *labels)]
         command += ["--no-cache-server", "--concurrent-jobs=1"]
-        for action in set(re.findall(r"uses: (aws-actions/\S+)", workflow)):
+        for action in re.findall(r"uses: (aws-actions/\S+)", example("quick-start.yml"))[:1]:
             command.append(f"--local-repository={action}={home}/login")
         command += [f"--secret={name}" for name in secrets]
         command += [f"--env={name}={value}" for name, value in (sandbox.environ | pip).items()]
@@ -135,6 +139,11 @@ def example(name):
     return (needs.ROOT / "examples" / name).read_text()
 
 
+def without_ref(workflow):
+    """act can check out only its own commit."""
+    return re.sub(', ref: "[^"]+"', "", workflow)
+
+
 @pytest.mark.usefixtures("default_image")
 def test_the_readmes_workflow_runs(act, sandbox):
     readme = (needs.ROOT / "README.md").read_text()
@@ -150,11 +159,11 @@ def test_the_readmes_workflow_runs(act, sandbox):
 def test_the_workflow_run_example_reports_on_the_commit_that_was_built(act, sandbox):
     built = {"head_sha": "a" * 40, "conclusion": "success"}
     built["head_repository"] = {"full_name": sandbox.repository}
-    # act can check out only its own commit.
-    text = re.sub(', ref: "[^"]+"', "", example("workflow-run.yml"))
+    # A container needs a Docker daemon. The test with GitHub's own runner covers that key.
+    text = re.sub(r"    container:\n(      .*\n)+", "", without_ref(example("workflow-run.yml")))
     result = act(text, "cuda-123-1", event="workflow_run", payload={"workflow_run": built})
     assert result.returncode == 0, result.stdout
-    assert "| the job ran run --rm --gpus all -u 1001" in result.stdout
+    assert "| the job ran" in result.stdout
     assert [(sha, s["state"], s["context"]) for sha, s in sandbox.github.statuses] == [
         ("a" * 40, state, "CUDA end-to-end") for state in ("pending", "success")
     ]
@@ -174,5 +183,44 @@ def test_the_sharded_example_runs_each_row_on_its_own_label(act, sandbox):
     assert result.returncode == 0, result.stdout
     ran = sorted(re.findall(r"\| the job ran (.*)", result.stdout))
     assert ran == ["cpu 1/1", "default 1/2", "default 2/2", "distributed 1/1"]
+    assert "test (default, 2 of 2)" in result.stdout
     minted = [json.loads(call.body)["labels"] for call in sandbox.github.calls("mint")]
     assert (sorted(minted), leftovers(sandbox)) == (sorted([label] for label in labels), [])
+
+
+@pytest.mark.usefixtures("default_image")
+def test_a_lane_that_is_sold_out_does_not_take_the_others_with_it(act, sandbox):
+    sold_out = ec2.refuse("InsufficientInstanceCapacity", status=500)
+    is_a10g = lambda call: call.parameters["InstanceType"].startswith("g5.")  # noqa: E731
+    sandbox.ec2.fault("RunInstances", sold_out, times=None, when=is_a10g)
+    result = act(example("lanes.yml"), "T4-123", "A10G-123", "L4-123")
+    assert result.returncode == 1
+    assert "No machine could be started for 'A10G-123'" in result.stdout
+    assert sorted(re.findall(r"\| the job ran (.*)", result.stdout)) == ["L4", "T4"], result.stdout
+    assert (len(sandbox.ec2.instances), leftovers(sandbox)) == (2, [])
+
+
+@pytest.mark.usefixtures("default_image")
+def test_the_fork_example_runs_the_forks_code_only_after_the_approval(act, sandbox):
+    text = example("fork-pull-request.yml")
+    jobs = yaml.safe_load(text)["jobs"]
+    assert [name for name, job in jobs.items() if "head.sha" in str(job.get("steps"))] == [
+        "approve",
+        "test",
+    ]
+    assert "secrets." not in str(jobs["test"])
+    payload = {"pull_request": {"number": 7, "head": {"sha": "b" * 40}}}
+    text = without_ref(text).replace("gpu: L4\n", "gpu: L4\n          label: known\n")
+    result = act(text, "known", event="pull_request_target", payload=payload)
+    assert result.returncode == 0, result.stdout
+    order = re.findall(r"\| (Approved b{40}|known: launched|the job ran)", result.stdout)
+    assert order == [f"Approved {'b' * 40}", "known: launched", "the job ran"]
+    assert leftovers(sandbox) == []
+
+
+def test_the_reap_example_passes_beside_a_denied_region(act, steps, sandbox):
+    steps.started(entry(), env={"GITHUB_RUN_ID": "7"})
+    sandbox.github.runs[7] = github_state.Run(status="completed")
+    result = act(example("reap.yml"), event="schedule")
+    assert result.returncode == 0, result.stdout
+    assert leftovers(sandbox) == []

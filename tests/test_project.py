@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,10 @@ import yaml
 from jsonschema import ValidationError
 
 from provisioner.inputs import keys
-from provisioner.inputs.fields import canonical
+from provisioner.inputs.account import Home
+from provisioner.inputs.fields import Fields, canonical
+from provisioner.inputs.order import read_order
+from provisioner.lease import Run
 from provisioner.sandbox.service import Answer
 from tests.rig import needs, openapi
 from tests.rig.needs import ROOT
@@ -86,7 +90,10 @@ def test_the_packer_template_is_well_formed(monkeypatch):
 
 def test_every_action_in_a_workflow_is_pinned_by_its_hash():
     used = {name for w in WORKFLOWS for name in re.findall(r" uses: (\S+)", w.read_text())}
-    assert {name for name in used if not re.search("@[0-9a-f]{40}$", name)} == {"./provisioner"}
+    assert {name for name in used if not re.search("@[0-9a-f]{40}$", name)} == {
+        "./provisioner",
+        "./.github/workflows/lane.yml",
+    }
 
 
 def test_every_link_in_the_docs_leads_somewhere():
@@ -115,8 +122,29 @@ def test_the_role_template_passes_cfn_lint():
     lint("cfn-lint", "--include-checks=I", "--template", "iam/github-oidc-role.yml")
 
 
-def test_workflows_pass_actionlint():
-    lint("actionlint", f"-shellcheck={needs.program('shellcheck')}", *WORKFLOWS)
+def test_workflows_pass_actionlint(tmp_path):
+    """They are laid out as in a user's repository, so that the call of lane.yml is checked too."""
+    folder = tmp_path / ".github/workflows"
+    shutil.copytree(ROOT / "examples", folder)
+    shutil.copytree(ROOT / ".github/workflows", folder, dirs_exist_ok=True)
+    (tmp_path / "provisioner").mkdir()
+    shutil.copy(ROOT / "action.yml", tmp_path / "provisioner")
+    (tmp_path / ".git").mkdir()
+    lint("actionlint", f"-shellcheck={needs.program('shellcheck')}", *folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(path for path in WORKFLOWS if "mode: start" in path.read_text()),
+    ids=lambda path: path.name,
+)
+def test_no_examples_runner_can_be_taken_by_a_job_for_any_self_hosted_one(path):
+    workflow = yaml.safe_load(path.read_text())
+    # An example without a list has only the gpu input. An expression may come out as nothing.
+    listed = re.sub(r"\$\{\{.*?}}", "", workflow.get("env", {}).get("RUNNERS", ""))
+    inputs = Fields("Input", {"runs-on-list": listed, "gpu": "" if listed else "L4"})
+    order = read_order(inputs, Run(), Home(project="ci"), lambda warning: None)
+    assert {request.common_labels for request in order.requests} == {False}
 
 
 def test_workflows_and_the_action_pass_zizmor():

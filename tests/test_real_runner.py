@@ -1,10 +1,12 @@
 """The user data that start really sent, and GitHub's real runner program."""
 
 import pytest
+import yaml
 
 from provisioner.clock import SystemClock
 from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
+from tests.rig.needs import ROOT
 from tests.rig.steps import REAL_LIST, entry, leftovers, until
 from tests.rig.vm import real_runner
 
@@ -60,3 +62,22 @@ def test_the_runner_takes_a_job_in_a_slurm_allocation(steps, sandbox, site):
     until(lambda: not site.cluster.jobs())
     assert (job.conclusion, (site.home / "job").read_text()) == ("succeeded", "54321 a 0,1\n")
     assert (steps.stop(listed).status, leftovers(sandbox), site.leftovers()) == (0, [], [])
+
+
+# Answers what the runner asks of Docker for a container job.
+DOCKER = """case $1 in
+  version) echo "'1.45'" ;;
+  create) echo 0123456789ab ;;
+  ps) [[ $* != *status=running* ]] || echo '0123456789ab Up 1 second' ;;
+esac"""
+
+
+def test_the_container_of_the_cuda_example_gets_the_gpus(steps, sandbox, vm):
+    example = yaml.safe_load((ROOT / "examples/workflow-run.yml").read_text())["jobs"]["test"]
+    vm.fake("docker", DOCKER)
+    job = Broker(sandbox).queue("gpu", example["steps"][-1], container=example["container"])
+    steps.started(entry())
+    assert (vm.wait(), job.conclusion) == (0, "succeeded"), job.log
+    [created] = (event for event in vm.events if event.startswith("docker create"))
+    assert "--gpus all --user 1001" in created
+    assert any(event.startswith("docker exec") for event in vm.events)

@@ -30,6 +30,7 @@ class QueuedJob:
     steps: list
     outputs: dict
     secrets: dict
+    container: dict | None
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     listed: object = None  # The REST API's record of the job, once a runner has taken it.
     runner_id: int | None = None
@@ -69,8 +70,14 @@ class Broker:
                 when=lambda call, prefix=prefix: call.path.startswith(prefix),
             )
 
-    def queue(self, runs_on, *steps, outputs=None, secrets=None):
-        job = QueuedJob(runs_on=runs_on, steps=steps, outputs=outputs or {}, secrets=secrets or {})
+    def queue(self, runs_on, *steps, outputs=None, secrets=None, container=None):
+        job = QueuedJob(
+            runs_on=runs_on,
+            steps=steps,
+            outputs=outputs or {},
+            secrets=secrets or {},
+            container=container,
+        )
         self._jobs[job.id] = job
         return job
 

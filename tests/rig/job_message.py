@@ -43,6 +43,7 @@ def job_message(job, sandbox, url, access_token):
         "resources": {"endpoints": [connection]},
         "steps": [_step(step, number) for number, step in enumerate(job.steps)],
         "jobOutputs": _mapping(job.outputs),
+        "jobContainer": job.container and _mapping(job.container),
     }
 
 

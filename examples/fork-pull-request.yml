@@ -1,0 +1,73 @@
+# Tests a pull request, a fork's too, on a GPU once a maintainer has approved that very commit.
+#
+# First make two environments under Settings > Environments:
+#   gpu-approval  Give it required reviewers. If it is missing, GitHub makes one that has none, and
+#                 every pull request runs unreviewed.
+#   gpu           Give it no reviewers, since stop must not wait. Add its subject to the AWS role:
+#                 repo:OWNER/REPO:environment:gpu
+name: GPU tests of a pull request
+
+on: # zizmor: ignore[dangerous-triggers] only the GPU job, which has no secret, runs the fork's code
+  pull_request_target:
+
+permissions: {}
+
+# A new push replaces the run, and needs a new approval.
+concurrency:
+  group: gpu-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
+jobs:
+  approve:
+    environment: gpu-approval
+    runs-on: ubuntu-slim
+    steps:
+      - run: echo "Approved $COMMIT"
+        env:
+          COMMIT: ${{ github.event.pull_request.head.sha }}
+  start:
+    needs: approve
+    environment: gpu
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    outputs:
+      label: ${{ steps.gpu.outputs.label }}
+    steps:
+      # With no ref, this checks out your own branch. The fork's copy of the action must never run.
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        id: gpu
+        with:
+          mode: start
+          gpu: L4
+          max-lifetime: 1h
+          github-token: ${{ secrets.RUNNER_PAT }}
+  test:
+    needs: start
+    runs-on: ${{ needs.start.outputs.label }}
+    permissions: { contents: read }
+    timeout-minutes: 45
+    steps:
+      # The commit is named by its hash, because the branch may have moved since the approval.
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, ref: "${{ github.event.pull_request.head.sha }}" }
+      - run: ./run-tests.sh
+  stop:
+    needs: [start, test]
+    if: always() && needs.start.result != 'skipped'
+    environment: gpu
+    runs-on: ubuntu-latest
+    permissions: { actions: read, contents: read, id-token: write }
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: { persist-credentials: false, sparse-checkout: provisioner }
+      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
+        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
+      - uses: ./provisioner
+        with:
+          mode: stop
+          label: ${{ needs.start.outputs.label }}
+          github-token: ${{ secrets.RUNNER_PAT }}
