@@ -1,6 +1,10 @@
 #cloud-config
 # A build that is killed must not leave a GPU machine running, so each boot arms a timer.
-# "shutdown -h +120" would power off at once here, because logind has not started yet. The timer
-# exists only in memory, so it does not get into the image.
+# "shutdown -h +120" would power off at once here, because logind has not started yet. The timer's
+# files are under /run, so they do not get into the image.
 bootcmd:
-  - systemd-run --no-block --on-active=120min --timer-property=AccuracySec=1 systemctl poweroff
+  - |
+    unit=/run/systemd/system/build-deadline
+    printf '%s\n' '[Service]' 'ExecStart=/bin/systemctl poweroff' >$unit.service
+    printf '%s\n' '[Timer]' OnBootSec=120min AccuracySec=1 >$unit.timer
+    systemctl start --no-block build-deadline.timer

@@ -91,7 +91,7 @@ def test_the_deadline_survives_a_reboot(boot):
 
 
 def test_the_runner_is_outside_cloud_init_and_keeps_the_scripts_limits(boot):
-    before = "cloud-init status --wait || true; ulimit -Sn 3000; ulimit -l unlimited"
+    before = "cloud-init status --wait --long; ulimit -Sn 3000; ulimit -l unlimited"
     job = """sudo systemctl restart provisioner
         echo "seen: $(cloud-init status), $(cat /proc/self/cgroup), $(ulimit -Sn), $(ulimit -l)"
         sleep 3"""
@@ -101,12 +101,10 @@ def test_the_runner_is_outside_cloud_init_and_keeps_the_scripts_limits(boot):
 
 
 def test_the_image_builder_stays_up_until_its_timer(tmp_path):
-    user_data = (needs.ROOT / "ami/user-data.yml").read_text()
-    assert "--on-active=120min" in user_data
-    probe = (
-        "runcmd: ['echo built, $(ls /etc/systemd/system | grep -c ^run-) on disk >/dev/console']"
-    )
-    console = run_guest(f"{user_data.replace('=120min', '=150s')}{probe}\n".encode(), tmp_path)
-    assert "built, 0 on disk" in console
+    user_data = (needs.ROOT / "ami/user-data.yml").read_text().replace("=120min", "=150s")
+    on_disk = "$(find /etc/systemd -name build-deadline.timer | wc -l)"
+    probe = f"runcmd: ['echo built, {on_disk} timers on disk >/dev/console']\n"
+    console = run_guest(f"{user_data}{probe}".encode(), tmp_path)
+    assert "built, 0 timers on disk" in console
     powered_off_at = re.search(r"\[ *([0-9.]+)\] reboot: Power down", console)[1]
     assert float(powered_off_at) > 150
