@@ -8,7 +8,6 @@ import click
 from provisioner.cli.invocation import Invocation
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.lease import MANUAL
-from provisioner.model import Area
 from provisioner.modes import is_dry_run, prepare_stop
 from provisioner.report import describe_machine
 from provisioner.selection import Rest, Selection
@@ -61,7 +60,7 @@ def _only(selection: Selection, shown: Stopped) -> Selection:
     places = dict.fromkeys([*selection.area.places, *(machine.place for machine in shown.ended)])
     return replace(
         selection,
-        area=Area(tuple(places), selection.area.everywhere),
+        area=replace(selection.area, places=tuple(places)),
         approved=frozenset(machine.id for machine in shown.ended),
     )
 

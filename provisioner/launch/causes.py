@@ -1,7 +1,7 @@
 """What follows from the way in which a machine failed to become a runner."""
 
 from provisioner.boot.console import Console
-from provisioner.model import Ending, Machine, Offer, Refusal, State
+from provisioner.model import Ending, Machine, Market, Offer, Refusal, State
 
 _NEEDS_A_ROUTE = (
     "Give the machines a route to GitHub: a NAT gateway, or an internet gateway and a public "
@@ -41,9 +41,12 @@ def advice_for(machine: Machine, ending: Ending | None, console: Console | None)
 
 def reclaimed_again(offer: Offer) -> Refusal:
     """An offer whose machines are taken back twice is as good as sold out."""
+    remedy = "Add a 'fallback' whose machines are not preempted."
+    if offer.market is Market.SPOT:
+        remedy = "Allow on-demand machines as well as spot, or list more types or a 'fallback'."
     return Refusal(
         reason="The provider took its machines back before they had a job.",
-        remedy="Allow on-demand machines as well as spot, or list more types or a 'fallback'.",
+        remedy=remedy,
         permanent=False,
         rules_out=offer.__eq__,
     )
