@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from provisioner.backends.ec2 import images, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
         FilterTypeDef,
         ImageTypeDef,
     )
+
+T = TypeVar("T")
 
 
 class Ec2Backend:
