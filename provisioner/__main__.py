@@ -1,4 +1,4 @@
-"""The command. A workflow step skips the terminal's libraries, which are slow to load."""
+"""Runs the command. A workflow step skips the terminal's libraries, which are slow to load."""
 
 import gc
 import os
@@ -9,13 +9,13 @@ def main() -> None:
     # Loading an SDK makes many objects and no garbage, so most collections would be wasted.
     gc.set_threshold(100_000)
     if sys.argv[1:] == ["action"]:
-        from provisioner.actions import run_step
+        from provisioner.app.action import run_step
 
         status = run_step()
         # The log is flushed and the files are closed. Taking the SDK apart would only take time.
         os._exit(status)
 
-    from provisioner.cli import main as command
+    from provisioner.app.cli import main as command
 
     command(prog_name="provisioner")
 

@@ -22,10 +22,7 @@ PACKAGE = Path(__file__).resolve().parent
 LOCK = PACKAGE / "requirements" / "action.txt"
 GCP_LOCK = LOCK.with_name("gcp.txt")
 _PARTS = 2
-_GCP_KEY = (
-    r"gcp[-_](type|project|zone|image|disk|spot|accelerator|subnet|service[-_]account)"
-    r"(\W|\\t|\\u\w{4}){0,8}:"
-)
+_GCP_KEY = r"gcp[-_][a-z_-]+(\W|\\t|\\u\w{4}){0,8}:"
 
 
 class SetupError(Exception):

@@ -33,7 +33,7 @@ find_python() {
 
 # Makes .cache/NAME from the lock of that name, unless it is current, and puts it on PATH.
 use_venv() {
-  local lock=provisioner/requirements/$1.txt venv=$PWD/.cache/$1 python stamp
+  local lock=scripts/requirements/$1.txt venv=$PWD/.cache/$1 python stamp
   python=$(find_python) || exit
   stamp="$venv $("$python" -VV) $(cksum <"$lock")"
   if [[ ! -f $venv/stamp || $(<"$venv/stamp") != "$stamp" ]]; then

@@ -12,11 +12,11 @@ import pytest
 import yaml
 
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
-from provisioner.clock import SystemClock
-from provisioner.inputs.account import Home
-from provisioner.inputs.fields import Fields
 from provisioner.inputs.order import read_order
-from provisioner.lease import Run
+from provisioner.model import Home
+from provisioner.model.lease import Run
+from provisioner.runtime.clock import SystemClock
+from provisioner.runtime.text.fields import Fields
 from provisioner.sandbox import ec2, github_state
 from tests.rig import needs
 from tests.rig.steps import AMI, REAL_LIST, entry, leftovers, tried

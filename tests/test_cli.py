@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
-from provisioner.cli import main
+from provisioner.app.cli import main
 from provisioner.sandbox import Boot, ec2
 from tests.rig import needs
 from tests.rig.needs import ROOT
@@ -79,7 +79,7 @@ def test_in_a_terminal_stop_shows_the_machines_and_asks(cli, env, sandbox, answe
 
 
 def test_a_bug_rolls_back_and_shows_no_traceback(cli, sandbox, monkeypatch):
-    monkeypatch.setattr("provisioner.launch.watch.Watcher.check", lambda self: 1 / 0)
+    monkeypatch.setattr("provisioner.lifecycle.start.watch.Watcher.check", lambda self: 1 / 0)
     result = cli("start", "--runs-on-list", LIST)
     assert (result.exit_code, len(sandbox.ec2.instances), leftovers(sandbox)) == (1, 1, [])
     assert "Unexpected ZeroDivisionError" in result.stderr

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from provisioner.inputs.fields import Fields
-from provisioner.log import Log
-from provisioner.modes import Process, prepare_survey
+from provisioner.app.prepare import Process, prepare_survey
+from provisioner.lifecycle.fleet.search import survey
+from provisioner.runtime.log import Log
+from provisioner.runtime.text.fields import Fields
 from provisioner.sandbox.github_state import Run
-from provisioner.survey import survey
 from tests.rig import grounds
 from tests.rig.steps import BriskClock
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from provisioner.cli import main
-from provisioner.evidence import keeping
+from provisioner.app.cli import main
+from provisioner.app.evidence import keeping
 from provisioner.sandbox import ec2
 from provisioner.sandbox.service import Answer, reply
 from tests.rig.steps import Hang, entry, leftovers, tried

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from provisioner import consoles
-from provisioner.redaction import without_secrets
+from provisioner.lifecycle.fleet import consoles
+from provisioner.runtime.redaction import without_secrets
 from provisioner.sandbox import Boot, ec2
 from tests.rig.steps import Hang, entry, leftovers
 

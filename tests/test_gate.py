@@ -8,7 +8,7 @@ import pytest
 
 from provisioner.boot.console import Console
 from provisioner.boot.render import gate_arguments
-from provisioner.gpu import Gpu
+from provisioner.model.gpu import Gpu
 from tests.rig import needs
 from tests.rig.steps import entry
 from tests.rig.vm import runner_with

@@ -11,7 +11,7 @@ import pytest
 from provisioner.errors import ProvisionerError
 from provisioner.github.limiter import POINTS_A_MINUTE, Limiter
 from provisioner.github.transport import ONCE, Transport
-from provisioner.log import Log
+from provisioner.runtime.log import Log
 from provisioner.sandbox.service import Answer, reply
 from tests.rig import needs
 from tests.rig.steps import entry

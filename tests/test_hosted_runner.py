@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from provisioner.clock import SystemClock
+from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
 from tests.rig.hosted import HostedRunners

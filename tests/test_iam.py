@@ -7,7 +7,7 @@ import pytest
 import yaml
 from moto.iam.models import iam_backends
 
-from provisioner.lease import FIELDS
+from provisioner.model.lease import FIELDS
 from provisioner.sandbox import Boot, ec2_policy
 from provisioner.sandbox.market import Reservation
 from tests.rig import iam

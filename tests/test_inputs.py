@@ -9,16 +9,17 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from provisioner.backends.ec2.declaration import Disk
 from provisioner.boot.render import quote
 from provisioner.errors import InputError
 from provisioner.inputs import keys
-from provisioner.inputs.account import Home, read_home, read_settings
-from provisioner.inputs.fields import Fields
+from provisioner.inputs.account import read_home, read_settings
 from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_selection
-from provisioner.inputs.text import read_tree
-from provisioner.lease import Run, read_lease
-from provisioner.model import Disk, Limits, Market
+from provisioner.model import Home, Limits, Market
+from provisioner.model.lease import Run, read_lease
+from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.parse import read_tree
 from tests.rig.steps import AMI, REAL_LIST, WEST, entry
 
 

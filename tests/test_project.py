@@ -12,10 +12,10 @@ import yaml
 from jsonschema import ValidationError
 
 from provisioner.inputs import keys
-from provisioner.inputs.account import Home
-from provisioner.inputs.fields import Fields, canonical
 from provisioner.inputs.order import read_order
-from provisioner.lease import Run
+from provisioner.model import Home
+from provisioner.model.lease import Run
+from provisioner.runtime.text.fields import Fields, canonical
 from provisioner.sandbox.service import Answer
 from tests.rig import needs, openapi
 from tests.rig.needs import ROOT
@@ -160,7 +160,7 @@ def test_workflows_and_the_action_pass_zizmor():
 
 
 def test_the_locks_pin_every_package_by_hash_and_name_no_index():
-    for lock in ROOT.glob("provisioner/requirements/*.txt"):
+    for lock in [*ROOT.glob("provisioner/requirements/*"), *ROOT.glob("scripts/requirements/*")]:
         text = lock.read_text()
         pins = re.findall(r"^[a-z].*\n.*", text, re.M)
         assert pins

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from provisioner.clock import SystemClock
+from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
 from tests.rig.needs import ROOT

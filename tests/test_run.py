@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from provisioner.cli import main
+from provisioner.app.cli import main
 from tests.rig.steps import BriskClock, entry, until
 
 HOST, CLUSTER = {"ssh-host": "login"}, {"slurm-host": "login"}

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 
 import pytest
 
-from provisioner.clock import SystemClock
-from provisioner.interrupt import GRACE_S, Interrupt
+from provisioner.runtime.clock import SystemClock
+from provisioner.runtime.signals import GRACE_S, Interrupt
 from provisioner.sandbox import Boot, FakeClock
 from tests.rig.steps import Hang, entry, leftovers
 

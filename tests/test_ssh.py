@@ -6,7 +6,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from provisioner.cli import main
+from provisioner.app.cli import main
 from tests.rig.steps import BriskClock, entry, leftovers, until
 
 ONE, LOGIN = {"runs-on": "gpu", "ssh-host": "one"}, {"runs-on": "gpu", "ssh-host": "login"}

@@ -5,7 +5,7 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from provisioner.cli import main
+from provisioner.app.cli import main
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Job
 from provisioner.sandbox.service import lose_reply, lose_request

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from provisioner.gpu import MEMORY_SHARE, Gpu
-from provisioner.lease import Lease
 from provisioner.model import Download, Downloads, Source
-from provisioner.remote_model import Handover, Work
+from provisioner.model.gpu import MEMORY_SHARE, Gpu
+from provisioner.model.lease import Lease
+from provisioner.model.remote import Handover, Work
 
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
 _VM_FILES = ("deadline.sh", "packages.sh", "job_user.sh", "vm.sh")

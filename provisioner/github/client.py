@@ -9,8 +9,8 @@ from provisioner.errors import Denied, NoAnswer, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.github.runs import Runs
 from provisioner.github.transport import PAGE, PATIENT, REFUSED, Patience, Reply, Transport
-from provisioner.settings import Settings
-from provisioner.threads import gather
+from provisioner.model.settings import Settings
+from provisioner.runtime.threads import gather
 
 
 class NameTaken(ProvisionerError):

@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 
-from provisioner.clock import Clock, spell_duration
 from provisioner.errors import Throttled
+from provisioner.runtime.clock import Clock, spell_duration
 
 # GitHub allows 900 points a minute; the rest is left to the token's other users.
 POINTS_A_MINUTE = 800

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from provisioner.clock import seconds_of
+from provisioner.runtime.clock import seconds_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from typing import Any
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github.records import Job, RunState
 from provisioner.github.transport import PATIENT, REFUSED, Patience, Reply, Transport
-from provisioner.lease import MANUAL, Run
 from provisioner.model import CommitStatus
-from provisioner.settings import Settings
+from provisioner.model.lease import MANUAL, Run
+from provisioner.model.settings import Settings
 
 _UNFINISHED = ("queued", "in_progress", "waiting")
 

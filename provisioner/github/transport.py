@@ -12,12 +12,12 @@ from urllib.request import getproxies_environment, proxy_bypass
 import urllib3
 
 from provisioner import __version__
-from provisioner.clock import Clock, spell_duration
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.github.limiter import Limiter
-from provisioner.log import Log
-from provisioner.retry import Errors, retrying
-from provisioner.threads import WIDTH
+from provisioner.runtime.clock import Clock, spell_duration
+from provisioner.runtime.log import Log
+from provisioner.runtime.retry import Errors, retrying
+from provisioner.runtime.threads import WIDTH
 
 PAGE = 100
 REFUSED = (401, 403, 404)

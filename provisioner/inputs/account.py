@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from provisioner.backends.ec2.declaration import REGION
 from provisioner.errors import InputError
-from provisioner.inputs.fields import Fields, Form, trim
-from provisioner.inputs.keys import REGION
-from provisioner.lease import MANUAL, REPOSITORY, Run
-from provisioner.settings import AwsSettings, Settings, SshSettings
+from provisioner.model import Home
+from provisioner.model.lease import MANUAL, REPOSITORY, Run
+from provisioner.model.settings import AwsSettings, Settings, SshSettings
+from provisioner.runtime.text.fields import Fields, Form, trim
 
 SECRET_INPUTS = (
     "github-token",
@@ -62,15 +62,6 @@ def read_settings(
         ),
         gce_endpoint=_url(environ, "PROVISIONER_GCE_ENDPOINT"),
     )
-
-
-@dataclass(frozen=True)
-class Home:
-    """Where machines are, if neither an entry nor the inputs say."""
-
-    region: str = "us-east-1"
-    project: str = ""
-    region_is_assumed: bool = False  # The environment names no region either.
 
 
 def read_home(environ: Mapping[str, str]) -> Home:

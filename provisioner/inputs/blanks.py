@@ -7,8 +7,8 @@ machine would then start in the default VPC or from the default image, without a
 from collections.abc import Sequence
 
 from provisioner.inputs.account import UNSET_SECRET_HINT
-from provisioner.inputs.fields import Fields, Warn, listed, trim
-from provisioner.inputs.text import is_collection
+from provisioner.runtime.text.fields import Fields, Warn, listed, trim
+from provisioner.runtime.text.parse import is_collection
 
 # People keep these in secrets or variables, because they belong to one account.
 _ACCOUNT_KEYS = (

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Mapping
 
-from provisioner.inputs import keys
-from provisioner.inputs.fields import Fields, Form, Warn
+from provisioner.backends.ec2 import declaration as ec2
+from provisioner.runtime.text.fields import Fields, Form, Warn
 
 _SWITCH = Form("enabled|disabled", "enabled or disabled")
 _JSON_TRUTH = Form("(?i)true|false", "true or false")
 _WORD = Form(r"[!-~]{1,2048}", "one word")
 # A form for text, or else the type.
 _Kinds = Mapping[str, Form | type[int] | type[bool] | None]
-_MAPPING: _Kinds = {"DeviceName": keys.DEVICE, "VirtualName": _WORD, "Ebs": None, "NoDevice": None}
+_MAPPING: _Kinds = {"DeviceName": ec2.DEVICE, "VirtualName": _WORD, "Ebs": None, "NoDevice": None}
 _VOLUME: _Kinds = {
     **dict.fromkeys(("VolumeSize", "Iops", "Throughput", "VolumeInitializationRate"), int),
     **dict.fromkeys(("DeleteOnTermination", "Encrypted"), bool),
@@ -32,7 +32,7 @@ def read_block_devices(inputs: Fields, warn: Warn) -> str:
     for item in inputs.mappings("block-device-mappings", "block-device-mappings item", example):
         mapping = _read(item, _MAPPING, warn)
         if "DeviceName" not in mapping:
-            raise item.error("DeviceName", f"is missing. Give {keys.DEVICE.described}")
+            raise item.error("DeviceName", f"is missing. Give {ec2.DEVICE.described}")
         if "nodevice" in item or "nodevice" in item.cleared:
             mapping["NoDevice"] = ""
         for volume in item.mappings("ebs", f"{item.where} Ebs", '{"VolumeSize": 64}'):

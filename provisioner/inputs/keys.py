@@ -2,7 +2,9 @@
 
 import difflib
 
-from provisioner.inputs.fields import Fields, Form, Warn
+from provisioner.backends import KINDS
+from provisioner.backends.common_keys import SOURCE_KEYS
+from provisioner.runtime.text.fields import Fields, Form, Warn
 
 # machulav/ec2-github-runner's. These say what to launch, as an entry does.
 MACHINE_INPUTS = (
@@ -66,51 +68,7 @@ INPUTS = (
 )
 # An entry has these once; its fallback items cannot change them.
 ENTRY_KEYS = ("runs-on", "count", "one-job", "common-labels", "capacity-wait", "fallback")
-SOURCE_KEYS = (
-    "gpu",
-    "max-hourly-price",
-    "max-lifetime",
-    "aws-timebomb",
-    "boot-timeout",
-    "idle-timeout",
-    "pre-runner-script",
-    "tags",
-)
-EC2_KEYS = (
-    "aws-type",
-    "aws-ami",
-    "aws-disk",
-    "aws-spot",
-    "aws-region",
-    "aws-subnet",
-    "aws-security-group",
-    "aws-instance-profile",
-    "aws-capacity-reservation",
-    "aws-public-ip",
-)
-GCE_KEYS = (
-    "gcp-type",
-    "gcp-project",
-    "gcp-zone",
-    "gcp-image",
-    "gcp-disk",
-    "gcp-spot",
-    "gcp-accelerator",
-    "gcp-subnet",
-    "gcp-service-account",
-)
-REMOTE_KEYS = (
-    "slurm-host",
-    "slurm-partition",
-    "slurm-gres",
-    "slurm-account",
-    "slurm-options",
-    "slurm-queue-wait",
-    "slurm-dir",
-    "ssh-host",
-    "ssh-dir",
-)
-ALL_KEYS = ENTRY_KEYS + SOURCE_KEYS + EC2_KEYS + GCE_KEYS + REMOTE_KEYS
+ALL_KEYS = (*ENTRY_KEYS, *SOURCE_KEYS, *(key for kind in KINDS.values() for key in kind.keys))
 
 # What machulav's action calls each key.
 MACHULAV_NAMES = {
@@ -141,19 +99,6 @@ LABEL = Form(
     r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,256}",
     "a label of at most 256 printable characters",
 )
-TYPE = Form(r"(?a)[A-Za-z][\w-]{0,30}\.[\w-]{1,30}", "an instance type such as g5.2xlarge")
-IMAGE = Form(
-    r"(?a)ami-[\w-]{1,64}|resolve:ssm:[\w./:-]{1,1000}|[\w-]{1,40}/[ -~]{1,255}",
-    "an image id such as ami-0123456789abcdef0, resolve:ssm: and a parameter's name, or an owner "
-    "and a name's pattern such as self/gpu-runner-*",
-)
-RESERVATION = Form(r"(?a)cr-[\w-]{1,64}", "a reservation id such as cr-0123456789abcdef0")
-SUBNET = Form(r"(?a)subnet-[\w-]{1,64}", "a subnet id such as subnet-0123456789abcdef0")
-GROUP = Form(r"(?a)sg-[\w-]{1,64}", "a security group id such as sg-0123456789abcdef0")
-PROFILE = Form(r"(?a)[\w+=,.@:/-]{1,2048}", "the name or ARN of an instance profile")
-DEVICE = Form(r"(?a)/dev/\w{1,20}|xvd\w{1,4}", "a device such as /dev/sda1")
-SIZE = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a size in GiB, such as 64")
-REGION = Form(r"[a-z]{2,4}(-[a-z]+){1,3}-[0-9]{1,2}", "a region such as us-east-1")
 
 
 def read_labels(fields: Fields, key: str) -> tuple[str, ...]:

@@ -6,22 +6,15 @@ With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 import re
 from dataclasses import replace
 
+from provisioner.backends.common_keys import SIZE, read_gpu, read_price, read_tags
+from provisioner.backends.ec2 import declaration as ec2
+from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
 from provisioner.inputs import blanks, keys
 from provisioner.inputs.account import UNSET_SECRET_HINT
-from provisioner.inputs.common_keys import read_gpu, read_price, read_tags
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
-from provisioner.inputs.fields import Fields, Form, Warn, listed, shown, trim
-from provisioner.lease import Run
-from provisioner.model import (
-    EC2,
-    Disk,
-    Ec2Source,
-    Limits,
-    Market,
-    Place,
-    Request,
-    Setup,
-)
+from provisioner.model import Limits, Market, Place, Request, Setup
+from provisioner.model.lease import Run
+from provisioner.runtime.text.fields import Fields, Form, Warn, listed, shown, trim
 
 _LIFETIME_S = 24 * 3600
 # The original's timeout begins once the instance runs and a pause of 30 s is over.
@@ -45,11 +38,11 @@ def is_spoken(inputs: Fields) -> bool:
 
 
 def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
-    types, gpu = inputs.texts("ec2-instance-type", keys.TYPE), read_gpu(inputs)
+    types, gpu = inputs.texts("ec2-instance-type", ec2.TYPE), read_gpu(inputs)
     if not types and not gpu:
         raise inputs.error(
             "ec2-instance-type",
-            f"is empty, so there is nothing to launch. Give {keys.TYPE.described}, or a model in "
+            f"is empty, so there is nothing to launch. Give {ec2.TYPE.described}, or a model in "
             f"'gpu'. {UNSET_SECRET_HINT}",
         )
     as_service = _flag(inputs, "run-runner-as-service", warn)
@@ -79,7 +72,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         types=tuple(dict.fromkeys(name.lower() for name in types)),
         markets=(Market.SPOT if spot else Market.ON_DEMAND,),
         disk=_disk(inputs) if block_devices == "[]" else None,
-        instance_profile=inputs.text("iam-role-name", keys.PROFILE),
+        instance_profile=inputs.text("iam-role-name", ec2.PROFILE),
         block_devices=block_devices,
         metadata_options=read_metadata_options(inputs, warn),
     )
@@ -104,7 +97,7 @@ def read_setup(inputs: Fields, warn: Warn) -> Setup:
 
 
 def regions(inputs: Fields) -> list[str]:
-    return [region for zone in _zones(inputs) for region in zone.texts("region", keys.REGION)]
+    return [region for zone in _zones(inputs) for region in zone.texts("region", ec2.REGION)]
 
 
 def _zones(inputs: Fields) -> list[Fields]:
@@ -126,23 +119,23 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
             f"{zone.where} {key!r} is unknown and ignored. "
             f"The keys are {', '.join(_ZONE_KEYS.values())} and region."
         )
-    region = zone.text("region", keys.REGION) or source.place.name
+    region = zone.text("region", ec2.REGION) or source.place.name
     at_home = region == source.place.name
 
     def ids(key: str, name: str, form: Form) -> tuple[str, ...]:
         return zone.texts(key, form) or (inputs.texts(name, form) if at_home else ())
 
-    image = zone.text("imageid", keys.IMAGE)
+    image = zone.text("imageid", ec2.IMAGE)
     if image is None:
-        image = inputs.text("ec2-image-id", keys.IMAGE) or ""
+        image = inputs.text("ec2-image-id", ec2.IMAGE) or ""
         if image.startswith("ami-") and not at_home:
             raise zone.error("imageId", f"is missing. Give the id of the image in {region}")
     return replace(
         source,
         place=Place(EC2, region),
         image=image,
-        subnets=ids("subnetid", "subnet-id", keys.SUBNET),
-        security_groups=ids("securitygroupid", "security-group-id", keys.GROUP),
+        subnets=ids("subnetid", "subnet-id", ec2.SUBNET),
+        security_groups=ids("securitygroupid", "security-group-id", ec2.GROUP),
     )
 
 
@@ -166,11 +159,11 @@ def _boot_s(inputs: Fields, warn: Warn) -> int | None:
 
 
 def _disk(inputs: Fields) -> Disk | None:
-    size = re.fullmatch(keys.SIZE.pattern, inputs.text("ec2-volume-size", keys.SIZE) or "")
+    size = re.fullmatch(SIZE.pattern, inputs.text("ec2-volume-size", SIZE) or "")
     kind = inputs.text("ec2-volume-type", _VOLUME_TYPE)
     if not size and not kind:
         return None
-    device = inputs.text("ec2-device-name", keys.DEVICE)
+    device = inputs.text("ec2-device-name", ec2.DEVICE)
     return Disk(int(size[1]) if size else None, device, kind and kind.lower())
 
 

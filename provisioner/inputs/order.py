@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from provisioner.backends.ec2 import declaration as ec2
 from provisioner.inputs import keys, machulav, runs_on_list
-from provisioner.inputs.account import Home
-from provisioner.inputs.fields import Fields, Warn
 from provisioner.inputs.selectors import home_of
 from provisioner.inputs.shards import read_shards
-from provisioner.lease import Run
-from provisioner.model import Order, Request
+from provisioner.model import Home, Order, Request
+from provisioner.model.lease import Run
+from provisioner.runtime.text.fields import Fields, Warn
 
 
 def read_order(
@@ -17,7 +17,7 @@ def read_order(
     """For checking, the inputs may name many regions."""
     home = home_of(inputs, home)
     if not checking:
-        inputs.text("aws-region", keys.REGION)
+        inputs.text("aws-region", ec2.REGION)
     if machulav.is_spoken(inputs):
         requests = [machulav.read_request(inputs, run, home.region, warn)]
     else:

@@ -1,11 +1,11 @@
 """The runs-on-list dialect."""
 
+from provisioner.backends import KINDS
+from provisioner.backends.common_keys import read_gpu, read_price
 from provisioner.inputs import blanks, keys, sources
-from provisioner.inputs.account import Home
-from provisioner.inputs.common_keys import read_gpu, read_price
-from provisioner.inputs.fields import Fields, Warn
-from provisioner.lease import COMMON_LABELS, Run
-from provisioner.model import Place, Request
+from provisioner.model import Home, Place, Request
+from provisioner.model.lease import COMMON_LABELS, Run
+from provisioner.runtime.text.fields import Fields, Warn
 
 _INPUTS_AS_DEFAULTS = (
     "gpu",
@@ -14,8 +14,8 @@ _INPUTS_AS_DEFAULTS = (
     "max-hourly-price",
     "pre-runner-script",
 )
-# Each is enough to start a machine.
-_PLACES_TO_CHECK = {"slurm-host", "ssh-host"}
+# Each of these names a place, and is also enough to start a machine there.
+_PLACES_TO_CHECK = {kind.place_key for kind in KINDS.values() if kind.place_key in kind.launch_keys}
 _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 

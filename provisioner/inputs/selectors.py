@@ -5,11 +5,12 @@ Only labels and places are read, so that an entry which start refused does not s
 
 from dataclasses import replace
 
+from provisioner.backends.ec2 import declaration as ec2
+from provisioner.backends.ec2.declaration import EC2
 from provisioner.inputs import keys, machulav, runs_on_list
-from provisioner.inputs.account import Home
-from provisioner.inputs.fields import Fields, Form
-from provisioner.model import EC2, Area, Place
-from provisioner.selection import Rest, Selection
+from provisioner.model import Area, Home, Place
+from provisioner.model.selection import Rest, Selection
+from provisioner.runtime.text.fields import Fields, Form
 
 # The inputs that are read here, and that can be wrong without making an id or a label wrong.
 LISTS = ("runs-on-list", "availability-zones-config")
@@ -18,7 +19,7 @@ _MACHINE_ID = Form(
     r"(?a)i-[0-9a-z]{1,32}|provisioner-[0-9a-z-]{1,51}|[\w.@:-]{1,300}:[\w-]{1,64}",
     "an instance id such as i-0123456789abcdef0, or another id that 'provisioner list' shows",
 )
-_REGION_OR_ALL = Form(f"all|{keys.REGION.pattern}", f"{keys.REGION.described}, or 'all'")
+_REGION_OR_ALL = Form(f"all|{ec2.REGION.pattern}", f"{ec2.REGION.described}, or 'all'")
 
 
 def read_selection(inputs: Fields, home: Home) -> Selection:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from provisioner.errors import InputError
-from provisioner.inputs.fields import Fields, Warn, canonical, listed, shown, trim
-from provisioner.inputs.tree import Bare, Tree
-from provisioner.lease import MANUAL, Run, Shard
 from provisioner.model import Order, Request
+from provisioner.model.lease import MANUAL, Run, Shard
+from provisioner.runtime.text.fields import Fields, Warn, canonical, listed, shown, trim
+from provisioner.runtime.text.tree import Bare, Tree
 
 _EXAMPLE = '{include: [{shard: 1, runner: "my-gpu"}]}'
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from provisioner.inputs.fields import Fields, Form
 from provisioner.model import CommitStatus
+from provisioner.runtime.text.fields import Fields, Form
 
 # GitHub has no state for the last three, and a required check must not stay pending.
 _RESULTS = {

@@ -6,10 +6,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from provisioner.backends import kind_of
 from provisioner.errors import InputError
-from provisioner.inputs.fields import Fields, trim
-from provisioner.model import Order, RemoteSource, Request
-from provisioner.remote_model import Work
+from provisioner.model import Order, Request
+from provisioner.model.remote import Work
+from provisioner.runtime.text.fields import Fields, trim
 
 _SECRET_NAME = re.compile("(?i)token|secret|pass|key|cred")
 
@@ -21,7 +22,7 @@ def only_request(order: Order) -> Request:
             "Give alternatives as 'fallback' items."
         )
     [request] = order.requests
-    if clouds := [source for source in request.sources if not isinstance(source, RemoteSource)]:
+    if clouds := [source for source in request.sources if not kind_of(source.place).lends_machines]:
         raise InputError(
             f"'runs-on-list' has a cloud source ({clouds[0].place}), and run works only with "
             "'slurm-host' and 'ssh-host'. Remove it, or use start and stop."

@@ -19,7 +19,7 @@ from moto.ec2.models.amis import Ami
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import Client
 
-from provisioner.clock import Clock
+from provisioner.runtime.clock import Clock
 from provisioner.sandbox import ec2_policy, ec2_rules
 from provisioner.sandbox.account import Account
 from provisioner.sandbox.ec2_instance import Instance as Instance

@@ -7,7 +7,7 @@ from typing import Any
 
 from moto.ec2.models.instances import StateReason
 
-from provisioner.clock import Clock, SystemClock
+from provisioner.runtime.clock import Clock, SystemClock
 
 # EC2 lists a terminated instance for about this long. After that its id is unknown.
 _LISTED_AFTER_ENDING_S = 3600

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from provisioner.clock import Clock
+from provisioner.runtime.clock import Clock
 from provisioner.sandbox import gce_rules
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
 from provisioner.sandbox.shapes import timestamp

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from provisioner.clock import Clock
+from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
 from provisioner.sandbox.github_state import Group, Job, Run, Runner
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from provisioner.clock import Clock
+from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
 from provisioner.sandbox.ec2 import Instance
 from provisioner.sandbox.gce import Vm

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from provisioner.clock import Clock
+from provisioner.runtime.clock import Clock
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import threading
 from contextlib import ExitStack
 from unittest import mock
 
-from provisioner.clock import Clock, SystemClock
+from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.sandbox.ec2 import Ec2
 from provisioner.sandbox.gce import Gce
 from provisioner.sandbox.github import GitHub

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 
 from benchmarks.common import ACTION, IMAGE, Figure, step_environ
 from provisioner.backends.ec2.tags import PREFIX
-from provisioner.lease import Lease, Run
+from provisioner.model.lease import Lease, Run
 from provisioner.sandbox import Boot, Sandbox, ec2, github_state
 from provisioner.sandbox.service import Answer, Call
 
@@ -21,10 +21,10 @@ MACHINES, RUNS, RUNNERS = 2000, 100, 5000
 # clock is defined here because importing the sandbox's would load moto into what is measured.
 REAP = """
 import os, sys, time
-from provisioner.actions import run_action
+from provisioner.app.action import run_action
 from provisioner.errors import ProvisionerError
-from provisioner.log import Log
-from provisioner.modes import Process
+from provisioner.runtime.log import Log
+from provisioner.app.prepare import Process
 
 class Clock:
     skipped = 0.0

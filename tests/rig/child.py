@@ -5,8 +5,8 @@ from google.cloud import compute_v1
 
 import provisioner.backends.ec2.backend
 import provisioner.backends.gce.backend
-import provisioner.launch
-import provisioner.teardown
+import provisioner.lifecycle.start
+import provisioner.lifecycle.stop
 import tests.rig.steps
 
 __all__ = ["boto3", "compute_v1", "provisioner", "tests"]

@@ -11,10 +11,10 @@ import threading
 import time
 from dataclasses import dataclass
 
-from provisioner.actions import run_action
+from provisioner.app.action import run_action
+from provisioner.app.prepare import Process
 from provisioner.errors import ProvisionerError
-from provisioner.log import Log
-from provisioner.modes import Process
+from provisioner.runtime.log import Log
 from provisioner.sandbox.ec2 import region_of
 from tests.rig.needs import ROOT
 

@@ -17,7 +17,6 @@ from botocore.config import Config
 from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 
-from provisioner.clock import Clock
 from provisioner.errors import (
     Denied,
     Forbidden,
@@ -28,9 +27,10 @@ from provisioner.errors import (
     Throttled,
     Unreachable,
 )
-from provisioner.retry import retrying
-from provisioner.settings import AwsSettings
-from provisioner.threads import WIDTH
+from provisioner.model.settings import AwsSettings
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.retry import retrying
+from provisioner.runtime.threads import WIDTH
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client

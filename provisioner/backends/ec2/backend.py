@@ -4,33 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.prices import Prices
 from provisioner.backends.ec2.quotas import KnownLimits
 from provisioner.backends.ec2.termination import Termination, batches
-from provisioner.clock import Clock
-from provisioner.lease import FIELDS, MANUAL, Run
-from provisioner.log import Log
-from provisioner.model import (
-    EC2,
-    Check,
-    Ec2Source,
-    Ending,
-    Failure,
-    Machine,
-    Offer,
-    Payload,
-    Place,
-    Rate,
-    Refusal,
-    Source,
-)
-from provisioner.settings import AwsSettings
+from provisioner.backends.interface import Cloud
+from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Rate, Refusal
+from provisioner.model.lease import FIELDS, MANUAL, Run
+from provisioner.model.settings import AwsSettings
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
@@ -39,10 +28,8 @@ if TYPE_CHECKING:
         ImageTypeDef,
     )
 
-T = TypeVar("T")
 
-
-class Ec2Backend:
+class Ec2Backend(Cloud[Ec2Source]):
     launch_rate: Rate | None = Rate(5, 2)
 
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:
@@ -51,14 +38,13 @@ class Ec2Backend:
         self._log = log
         self._limits = KnownLimits(self._api)
         self._prices = Prices(self._api, clock)
-        self._images: dict[Source, Mapping[str, ImageTypeDef]] = {}
+        self._images: dict[Ec2Source, Mapping[str, ImageTypeDef]] = {}
 
-    def validate(self, source: Source, script: str) -> None:
+    def validate(self, source: Ec2Source, script: str) -> None:
         tags.validate_tags(source)
         parameters.user_data(script)
 
-    def offers(self, source: Source) -> Sequence[Offer]:
-        assert isinstance(source, Ec2Source)
+    def offers(self, source: Ec2Source) -> Sequence[Offer[Ec2Source]]:
         menu = Offering(self._api, source, self._clock.now(), self._log.warn).menu()
         self._images[source] = menu.images
         if not source.image or images.is_pattern(source.image):
@@ -68,10 +54,10 @@ class Ec2Backend:
                 )
         return menu.offers
 
-    def price(self, item: Offer | Machine) -> float:
+    def price(self, item: Offer[Ec2Source] | Machine) -> float:
         return self._prices.of(item)
 
-    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
+    def launch(self, offer: Offer[Ec2Source], payload: Callable[[], Payload]) -> Machine | Refusal:
         sent = payload()
         image = self._images[offer.source][offer.architecture]
         request = parameters.launch_parameters(offer, image, sent, self._log.warn)
@@ -86,7 +72,7 @@ class Ec2Backend:
             machine, lease=sent.lease, market=offer.market, launched_at=self._clock.now()
         )
 
-    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
+    def refusal_behind(self, machine: Machine, offer: Offer[Ec2Source]) -> Refusal | None:
         return refusals.late_refusal_for(offer, machine.state_reason)
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
@@ -104,9 +90,6 @@ class Ec2Backend:
             for batch in batches(sorted(name for name in ids if name.startswith("i-")))
             for machine in self._describe(place, {"Name": "instance-id", "Values": batch})
         ]
-
-    def fate_of(self, place: Place, runner: str) -> Ending | None:
-        return None  # an instance stays in the list for an hour after its end
 
     def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
         return Termination(self._api, self._clock, self.find_ids).run(machines)
@@ -127,7 +110,7 @@ class Ec2Backend:
         return read(latest=False)
 
     def check(
-        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+        self, place: Place, wanted: Mapping[Ec2Source, int] | None, sample: Payload
     ) -> list[Check]:
         from provisioner.backends.ec2.checks import Checker  # start has no time for it
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from provisioner.backends.ec2 import images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
+from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.offers import Offering
 from provisioner.backends.ec2.parameters import launch_parameters
 from provisioner.backends.ec2.quotas import GPU_QUOTAS, VcpuQuota, read_limit
 from provisioner.backends.ec2.refusals import refusal_for
-from provisioner.clock import Clock
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
-from provisioner.model import Check, Ec2Source, Market, Offer, Payload, Place, Source, Status
+from provisioner.model import Check, Market, Offer, Payload, Place, Status
+from provisioner.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
@@ -37,13 +38,12 @@ class Checker:
         self._find = find
         self._checks: list[Check] = []
 
-    def run(self, wanted: Mapping[Source, int] | None, sample: Payload) -> list[Check]:
+    def run(self, wanted: Mapping[Ec2Source, int] | None, sample: Payload) -> list[Check]:
         if self._check_identity():
             self._check_listing()
             if wanted is None:
                 self._check_quotas(dict.fromkeys(GPU_QUOTAS, 1))
             for source, count in (wanted or {}).items():
-                assert isinstance(source, Ec2Source)
                 self._check_source(source, count, sample)
         return list(dict.fromkeys(self._checks))
 
@@ -160,7 +160,9 @@ class Checker:
             self._add("subnets", status, ", ".join(said), fix)
         return zones
 
-    def _check_offerings(self, source: Ec2Source, offers: list[Offer]) -> list[Offer]:
+    def _check_offerings(
+        self, source: Ec2Source, offers: list[Offer[Ec2Source]]
+    ) -> list[Offer[Ec2Source]]:
         """Returns the offers that are not known to be impossible."""
 
         def read(ec2: EC2Client) -> list[tuple[str, str]]:
@@ -244,10 +246,10 @@ class Checker:
         )
 
     def _check_launches(
-        self, offers: Sequence[Offer], found: Mapping[str, ImageTypeDef], sample: Payload
+        self, offers: Sequence[Offer[Ec2Source]], found: Mapping[str, ImageTypeDef], sample: Payload
     ) -> None:
         """For each market, the first offer that EC2 would accept."""
-        outcomes: dict[Market, tuple[Offer, tuple[str, str] | None]] = {}
+        outcomes: dict[Market, tuple[Offer[Ec2Source], tuple[str, str] | None]] = {}
         for offer in offers:
             if offer.market not in outcomes or outcomes[offer.market][1]:
                 fault = self._try_launch(offer, found[offer.architecture], sample)
@@ -261,7 +263,7 @@ class Checker:
                 self._add("trial launch", status, f"{offer}: {fault[0]}", fault[1])
 
     def _try_launch(
-        self, offer: Offer, image: ImageTypeDef, sample: Payload
+        self, offer: Offer[Ec2Source], image: ImageTypeDef, sample: Payload
     ) -> tuple[str, str] | None:
         """The reason and the fix, if it would be refused."""
         request = launch_parameters(

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import tags
-from provisioner.lease import read_lease, why_unreadable
 from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model.lease import read_lease, why_unreadable
 
 if TYPE_CHECKING:
     from types_boto3_ec2.literals import MarketTypeType

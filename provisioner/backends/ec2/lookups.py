@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.api import Ec2Api
-from provisioner.gpu import Kind
-from provisioner.model import Ec2Source
+from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.model.gpu import Kind
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, instance_types, lookups
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.errors import NoOffers, ProvisionerError, Transient
-from provisioner.gpu import check_fit, smallest_fitting
-from provisioner.model import Ec2Source, Market, Offer
-from provisioner.threads import spawn
+from provisioner.model import Market, Offer
+from provisioner.model.gpu import check_fit, smallest_fitting
+from provisioner.runtime.threads import spawn
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
@@ -28,7 +29,7 @@ _BLOCK_CLOSING_S = 1800
 
 @dataclass(frozen=True)
 class Menu:
-    offers: list[Offer]
+    offers: list[Offer[Ec2Source]]
     images: Mapping[str, ImageTypeDef]  # by the offers' architecture; empty if unreadable
 
 
@@ -92,7 +93,7 @@ class Offering:
             kind.name for kind in smallest_fitting(gpu, [*kinds.values()], self._region, self._warn)
         ]
 
-    def _without_driver(self, offers: Sequence[Offer]) -> set[str]:
+    def _without_driver(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
         """The types to leave out because the default image cannot drive their GPUs."""
         source = self._source
         names = sorted(set(filter(images.default_lacks_driver, (o.machine_type for o in offers))))
@@ -106,7 +107,7 @@ class Offering:
         self._lacks.append(NoOffers(reason, remedy))
         return set(names)
 
-    def _of_another_architecture(self, offers: Sequence[Offer]) -> set[str]:
+    def _of_another_architecture(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
         """The types that are known not to run their image. EC2 itself refuses the others."""
         misfits = {
             offer.machine_type: architecture
@@ -120,7 +121,9 @@ class Offering:
             self._lacks.append(NoOffers(reason, "Give 'aws-ami' an image that suits the type."))
         return set(misfits)
 
-    def _offer(self, name: str, market: Market, zone: str | None, subnet: str | None) -> Offer:
+    def _offer(
+        self, name: str, market: Market, zone: str | None, subnet: str | None
+    ) -> Offer[Ec2Source]:
         return Offer(
             source=self._source,
             machine_type=name,
@@ -172,7 +175,7 @@ class Offering:
 
     def _in_reservation(
         self, reservation: CapacityReservationTypeDef, zones: Mapping[str, str]
-    ) -> list[Offer]:
+    ) -> list[Offer[Ec2Source]]:
         source, name = self._source, reservation["CapacityReservationId"]
         zone, market = reservation["AvailabilityZone"], Market.ON_DEMAND
         if reservation.get("Interruptible"):

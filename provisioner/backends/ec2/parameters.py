@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from provisioner.backends.ec2 import images
+from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.instances import MARKET_NAMES
 from provisioner.backends.ec2.tags import tags_for
 from provisioner.errors import InputError
-from provisioner.model import Ec2Source, Market, Offer, Payload
+from provisioner.model import Market, Offer, Payload
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
@@ -55,11 +56,10 @@ def _compress(data: bytes) -> bytes:
 
 
 def launch_parameters(
-    offer: Offer, image: ImageTypeDef, payload: Payload, warn: Callable[[str], None]
+    offer: Offer[Ec2Source], image: ImageTypeDef, payload: Payload, warn: Callable[[str], None]
 ) -> RunInstancesRequestTypeDef:
     """The image is empty where it could not be read."""
     source = offer.source
-    assert isinstance(source, Ec2Source)
     tags: list[TagTypeDef] = [
         {"Key": key, "Value": value} for key, value in tags_for(source, payload.lease).items()
     ]

@@ -5,9 +5,10 @@ import threading
 from datetime import datetime, timezone
 
 from provisioner.backends.ec2.api import Ec2Api
-from provisioner.clock import Clock
+from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.errors import ProvisionerError
 from provisioner.model import Machine, Market, Offer
+from provisioner.runtime.clock import Clock
 
 # The Pricing API has an endpoint in few regions, and each answers for all.
 _PRICING_REGION = "us-east-1"
@@ -27,7 +28,7 @@ class Prices:
         self._locks: dict[tuple[str, str, Market], threading.Lock] = {}
         self._known: dict[tuple[str, str, Market], tuple[float, dict[str, float]]] = {}
 
-    def of(self, item: Offer | Machine) -> float:
+    def of(self, item: Offer[Ec2Source] | Machine) -> float:
         """With no zone, the cheapest zone's."""
         if item.market is Market.CAPACITY_BLOCK:
             return 0  # paid in advance

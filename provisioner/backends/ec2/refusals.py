@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from provisioner.backends.ec2 import instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
+from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.quotas import VcpuQuota
-from provisioner.model import EC2, Ec2Source, Machine, Market, Offer, Quota, Refusal
+from provisioner.model import Machine, Market, Offer, Quota, Refusal
 
 _ReadLimit = Callable[[str, VcpuQuota], int | None]
 
@@ -53,7 +54,7 @@ _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
 
 
 def refusal_for(
-    offer: Offer, code: str, detail: str, read_limit: _ReadLimit = lambda *_: None
+    offer: Offer[Ec2Source], code: str, detail: str, read_limit: _ReadLimit = lambda *_: None
 ) -> Refusal:
     def refusal(rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True) -> Refusal:
         return Refusal(
@@ -115,7 +116,7 @@ def refusal_for(
     return refusal(_sharing(offer, "source", *shared), "Correct the entry as EC2's message says.")
 
 
-def late_refusal_for(offer: Offer, state_reason: str) -> Refusal | None:
+def late_refusal_for(offer: Offer[Ec2Source], state_reason: str) -> Refusal | None:
     """EC2 can accept a launch and only then find that it has no room, or cannot make a volume."""
     code, _, detail = state_reason.partition(": ")
     if remedy := _DIED_OF_THE_ENTRY.get(".".join(code.split(".")[:2])):
@@ -170,10 +171,9 @@ def _quota_remedy(offer: Offer) -> str:
     )
 
 
-def _permission_remedy(offer: Offer) -> str:
+def _permission_remedy(offer: Offer[Ec2Source]) -> str:
     """Names what this launch needs beyond a plain one, which an older role may lack."""
     source = offer.source
-    assert isinstance(source, Ec2Source)
     remedy = "Allow ec2:RunInstances and ec2:CreateTags for these credentials"
     if source.instance_profile:
         remedy += ", iam:PassRole for the role in 'aws-instance-profile'"

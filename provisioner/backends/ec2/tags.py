@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from provisioner.errors import InputError
-from provisioner.lease import Lease
 from provisioner.model import Source
+from provisioner.model.lease import Lease
 
 PREFIX = "provisioner:"
 # EC2 takes 50: six are the lease, and two are Label and Name.

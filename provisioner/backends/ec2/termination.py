@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
-from provisioner.clock import Clock
 from provisioner.errors import ProvisionerError, Transient
 from provisioner.model import Failure, Machine, Place, State
-from provisioner.retry import retrying
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.retry import retrying
 
 T = TypeVar("T")
 _Errors = dict[Machine, ProvisionerError]

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from provisioner.clock import Clock
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Rejected, Throttled, Unreachable
-from provisioner.retry import retrying
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.retry import retrying
 
 if TYPE_CHECKING:
     from google.api_core.exceptions import GoogleAPICallError

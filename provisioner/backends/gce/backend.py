@@ -12,31 +12,29 @@ from typing import TYPE_CHECKING
 from provisioner.backends.gce import marks, offers, parameters
 from provisioner.backends.gce.api import INSTALL_REMEDY, PROMPT, GceApi, GceError, failure_of
 from provisioner.backends.gce.checks import Checker, read_image
+from provisioner.backends.gce.declaration import NO_PROJECT, GceSource
 from provisioner.backends.gce.instances import last_part, read_machine
 from provisioner.backends.gce.launcher import Launcher, is_done
 from provisioner.backends.gce.refusals import refusal_for
-from provisioner.clock import Clock
+from provisioner.backends.interface import Cloud
 from provisioner.errors import InputError, ProvisionerError, Transient
-from provisioner.lease import Run
-from provisioner.log import Log
 from provisioner.model import (
-    NO_PROJECT,
     Check,
     Ending,
     Failure,
-    GceSource,
     Machine,
     Offer,
     PartlyListed,
     Payload,
     Place,
-    Rate,
     Refusal,
-    Source,
     State,
 )
-from provisioner.retry import retrying
-from provisioner.threads import gather
+from provisioner.model.lease import Run
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
+from provisioner.runtime.retry import retrying
+from provisioner.runtime.threads import gather
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import GlobalOperationsClient, InstancesClient
@@ -57,9 +55,7 @@ class _NotReady(GceError):
     pass
 
 
-class GceBackend:
-    launch_rate: Rate | None = None
-
+class GceBackend(Cloud[GceSource]):
     def __init__(self, endpoint: str | None, clock: Clock, log: Log) -> None:
         self._api = GceApi(endpoint, clock)
         self._launcher = Launcher(self._api, clock, log)
@@ -68,8 +64,7 @@ class GceBackend:
         self._disk_gb = cache(self._fit_disk)
         self._launched: dict[str, Machine] = {}
 
-    def validate(self, source: Source, script: str) -> None:
-        assert isinstance(source, GceSource)
+    def validate(self, source: GceSource, script: str) -> None:
         try:
             version("google-cloud-compute")
         except PackageNotFoundError:
@@ -81,14 +76,13 @@ class GceBackend:
         if len(script) > _LONGEST_SCRIPT:
             raise InputError("'pre-runner-script' is too long for Compute Engine. Shorten it.")
 
-    def offers(self, source: Source) -> Sequence[Offer]:
-        assert isinstance(source, GceSource)
+    def offers(self, source: GceSource) -> Sequence[Offer[GceSource]]:
         return offers.offers_of(source, self._log.warn)
 
-    def price(self, item: Offer | Machine) -> float:
+    def price(self, item: Offer[GceSource] | Machine) -> float:
         raise ProvisionerError("Compute Engine's API gives no prices.")
 
-    def launch(self, offer: Offer, payload: Callable[[], Payload]) -> Machine | Refusal:
+    def launch(self, offer: Offer[GceSource], payload: Callable[[], Payload]) -> Machine | Refusal:
         disk_gb = self._disk_gb(offer.source)
         try:
             self._api.call("Instances", lambda _: None)  # loads the library, which takes seconds
@@ -107,9 +101,6 @@ class GceBackend:
             launched_at=self._clock.now(),
         )
         return self._launched.setdefault(machine.id, machine)
-
-    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
-        return None  # the operation has said so already
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
         def of_run(machines: list[Machine]) -> list[Machine]:
@@ -166,12 +157,9 @@ class GceBackend:
         return self._api.call("Instances", read, attempts=2)
 
     def check(
-        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+        self, place: Place, wanted: Mapping[GceSource, int] | None, sample: Payload
     ) -> list[Check]:
         return Checker(self._api, place, lambda: self.find(place)).run(wanted or {})
-
-    def all_places(self, near: Place) -> list[Place]:
-        return [near]
 
     def removal_command(self, machine: Machine) -> str:
         where = f"--project {machine.place} --zone {machine.zone}"

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import PROMPT, GceApi, GceDenied, GceError
+from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.offers import offers_of
 from provisioner.backends.gce.parameters import image_path, region_of, subnet_path
 from provisioner.errors import InputError, NoOffers, ProvisionerError
-from provisioner.gpu import Gpu
-from provisioner.model import Check, GceSource, Market, Offer, Place, Source, Status
+from provisioner.model import Check, Market, Offer, Place, Status
+from provisioner.model.gpu import Gpu
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Image
@@ -36,7 +37,7 @@ class Checker:
         self._find = find
         self._checks: list[Check] = []
 
-    def run(self, wanted: Mapping[Source, int]) -> list[Check]:
+    def run(self, wanted: Mapping[GceSource, int]) -> list[Check]:
         try:
             self._find()
         except ProvisionerError as error:
@@ -44,7 +45,6 @@ class Checker:
             return self._checks
         self._add("listing", Status.OK, "stop and reap can find machines")
         for source, count in wanted.items():
-            assert isinstance(source, GceSource)
             self._check_source(source, count)
         return list(dict.fromkeys(self._checks))
 
@@ -84,7 +84,7 @@ class Checker:
         self._check_quotas(source, offers, count)
         self._add("trial launch", Status.NOT_CHECKED, "Compute Engine has no dry run")
 
-    def _is_possible(self, source: GceSource, offer: Offer) -> bool:
+    def _is_possible(self, source: GceSource, offer: Offer[GceSource]) -> bool:
         zone, before = offer.zone or "", len(self._checks)
         questions = [partial(self._get, "MachineTypes", zone=zone, machine_type=offer.machine_type)]
         if added := machine_types.accelerator_of(source, offer.machine_type):
@@ -103,7 +103,9 @@ class Checker:
             self._add("types in zones", Status.OK, f"{offer.machine_type} is offered in {zone}")
         return all(check.status is not Status.WARNING for check in self._checks[before:])
 
-    def _check_quotas(self, source: GceSource, offers: Sequence[Offer], count: int) -> None:
+    def _check_quotas(
+        self, source: GceSource, offers: Sequence[Offer[GceSource]], count: int
+    ) -> None:
         """A spot VM draws on the standard quota where the project has no preemptible one."""
         needs: dict[tuple[str, str, bool], int] = {}
         for offer in offers:

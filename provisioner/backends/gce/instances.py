@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks
-from provisioner.clock import seconds_of
-from provisioner.lease import read_lease, why_unreadable
 from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model.lease import read_lease, why_unreadable
+from provisioner.runtime.clock import seconds_of
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Instance

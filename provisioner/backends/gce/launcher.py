@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import parameters
 from provisioner.backends.gce.api import PROMPT, GceApi, GceDenied, GceError, failure_of
-from provisioner.clock import Clock
+from provisioner.backends.gce.declaration import GceSource
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient
-from provisioner.log import Log
 from provisioner.model import Offer, Payload, Place
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Operation
@@ -28,7 +29,7 @@ class Launcher:
         self._private: set[Place] = set()
         self._failed: dict[str, int] = {}  # operations that were throttled, by the payload's token
 
-    def insert(self, offer: Offer, payload: Payload, disk_gb: int | None) -> None:
+    def insert(self, offer: Offer[GceSource], payload: Payload, disk_gb: int | None) -> None:
         """Returns once the VM exists. A refusal is a GceError."""
         external = offer.place not in self._private
         try:
@@ -40,7 +41,9 @@ class Launcher:
             self._private.add(offer.place)
             self._insert(offer, payload, disk_gb, external=False)
 
-    def _insert(self, offer: Offer, payload: Payload, disk_gb: int | None, external: bool) -> None:
+    def _insert(
+        self, offer: Offer[GceSource], payload: Payload, disk_gb: int | None, external: bool
+    ) -> None:
         where = {"project": offer.place.name, "zone": offer.zone}
         instance = parameters.instance_for(offer, payload, disk_gb, external_address=external)
         # The same id gets the same operation back, so one that failed needs a new id.

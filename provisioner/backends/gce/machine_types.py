@@ -5,8 +5,8 @@ The API describes types zone by zone and says nothing of their markets or disks,
 
 import re
 
-from provisioner.gpu import Gpu, Kind
-from provisioner.model import GceSource
+from provisioner.backends.gce.declaration import GceSource
+from provisioner.model.gpu import Gpu, Kind
 
 _N1 = "n1-"
 # Family, accelerator, its memory in GB, and each size with its vCPUs and GPUs.

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 
 from provisioner.errors import InputError
-from provisioner.lease import Lease
 from provisioner.model import Source
+from provisioner.model.lease import Lease
 
 METADATA_KEY = "provisioner-lease"
 MARK = ("provisioner", "lease")

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from provisioner.backends.gce import machine_types
+from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.parameters import region_of
 from provisioner.errors import InputError, NoOffers
-from provisioner.gpu import check_fit, smallest_fitting
-from provisioner.model import GceSource, Market, Offer
+from provisioner.model import Market, Offer
+from provisioner.model.gpu import check_fit, smallest_fitting
 
 
-def offers_of(source: GceSource, warn: Callable[[str], None]) -> list[Offer]:
+def offers_of(source: GceSource, warn: Callable[[str], None]) -> list[Offer[GceSource]]:
     types = _types(source, warn)
     if Market.SPOT not in source.markets and all(map(machine_types.is_spot_only, types)):
         raise NoOffers(

@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from provisioner.backends.gce import machine_types, marks
-from provisioner.model import GceSource, Market, Offer, Payload
+from provisioner.backends.gce.declaration import GceSource
+from provisioner.model import Market, Offer, Payload
 
 DEFAULT_IMAGE = (
     "projects/deeplearning-platform-release/global/images/family/"
@@ -38,10 +39,9 @@ def name_for(payload: Payload) -> str:
 
 
 def instance_for(
-    offer: Offer, payload: Payload, disk_gb: int | None, *, external_address: bool
+    offer: Offer[GceSource], payload: Payload, disk_gb: int | None, *, external_address: bool
 ) -> dict[str, Any]:
     source, zone, machine_type = offer.source, offer.zone or "", offer.machine_type
-    assert isinstance(source, GceSource)
     labels = marks.labels_for(source, payload.lease)
     disk = {
         "source_image": image_path(source),
@@ -81,7 +81,7 @@ def instance_for(
     return instance
 
 
-def _interface(offer: Offer, external_address: bool) -> dict[str, Any]:
+def _interface(offer: Offer[GceSource], external_address: bool) -> dict[str, Any]:
     interface: dict[str, Any] = (
         {"subnetwork": subnet_path(offer.place.name, offer.zone or "", offer.subnet)}
         if offer.subnet

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import CREDENTIALS_REMEDY, GceError
+from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
-from provisioner.model import GCE, GceSource, Machine, Market, Offer, Quota, Refusal
+from provisioner.model import Machine, Market, Offer, Quota, Refusal
+from provisioner.model.gpu import Kind
 
 _SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
 _MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
@@ -82,9 +84,16 @@ def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
     return lambda other: all(value(other, n) == value(offer, n) for n in ("place", *attributes))
 
 
+def _type_of(offer: Offer) -> Kind | None:
+    """A refusal is compared with every back end's offers, and only Google's have a type here."""
+    source = offer.source
+    return (
+        machine_types.kind_of(source, offer.machine_type) if isinstance(source, GceSource) else None
+    )
+
+
 def _need(offer: Offer, metric: str) -> int:
-    assert isinstance(offer.source, GceSource)
-    kind = machine_types.kind_of(offer.source, offer.machine_type)
+    kind = _type_of(offer)
     if kind is None:
         return 0
     return kind.gpus if "GPU" in metric else kind.vcpus if "CPUS" in metric else 0
@@ -107,8 +116,7 @@ def _used_by(machine: Machine, offer: Offer, metric: str) -> int:
 
 def _group(offer: Offer, metric: str) -> str:
     """Types share a GPU quota if they have one model, and a CPU quota if they have one family."""
-    assert isinstance(offer.source, GceSource)
-    kind = machine_types.kind_of(offer.source, offer.machine_type)
+    kind = _type_of(offer)
     return kind.model if kind and "GPU" in metric else offer.machine_type.partition("-")[0]
 
 

@@ -7,16 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from provisioner.backends.interface import Remote
 from provisioner.backends.remote import records, workspace
+from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.backends.remote.ssh import Ssh, SshDenied, last_words
 from provisioner.boot.render import hold_script, quote, static
-from provisioner.clock import Clock
 from provisioner.errors import NoAnswer, ProvisionerError, Transient
-from provisioner.lease import Lease, Run
-from provisioner.log import Log
 from provisioner.model import (
     Check,
-    Ending,
     Failure,
     Machine,
     Market,
@@ -24,15 +22,17 @@ from provisioner.model import (
     Payload,
     Place,
     Refusal,
-    RemoteSource,
-    Source,
     State,
     Status,
 )
-from provisioner.remote_model import Handover, Progress
-from provisioner.retry import retrying
+from provisioner.model.lease import Lease, Run
+from provisioner.model.remote import Handover, Progress
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
+from provisioner.runtime.retry import retrying
 
 T = TypeVar("T")
+OwnSource = TypeVar("OwnSource", bound=RemoteSource)
 
 # A login's greeting may come before our output.
 _BEGINNING = b"\n==provisioner==\n"
@@ -45,7 +45,7 @@ class Refused(ProvisionerError):
     """The far side said no."""
 
 
-class RemoteBackend:
+class RemoteBackend(Remote[OwnSource]):
     script: str  # what follows leases.sh
     folder_key: str
 
@@ -54,20 +54,8 @@ class RemoteBackend:
         self._clock = clock
         self._log = log
 
-    def validate(self, source: Source, script: str) -> None:
-        pass  # nothing here has a limit
-
     def price(self, item: Offer | Machine) -> float:
         return 0
-
-    def refusal_behind(self, machine: Machine, offer: Offer) -> Refusal | None:
-        return None
-
-    def fate_of(self, place: Place, runner: str) -> Ending | None:
-        return None  # a record stays until stop or reap removes it
-
-    def all_places(self, near: Place) -> list[Place]:
-        return [near]
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
         machines = records.read_machines(self._text(place, "list"), place, self._clock.now())
@@ -134,22 +122,22 @@ class RemoteBackend:
         return [item[1:] for item in listed.split("\0") if item.startswith("!")]
 
     def check(
-        self, place: Place, wanted: Mapping[Source, int] | None, sample: Payload
+        self, place: Place, wanted: Mapping[OwnSource, int] | None, sample: Payload
     ) -> list[Check]:
         try:
             self.find(place)
             checks = [Check("access", Status.OK, "stop and reap can find its leases")]
             for source in wanted or {}:
-                assert isinstance(source, RemoteSource)
                 checks += [*self._check_folder(source), *self._check_offers(source)]
         except ProvisionerError as error:
             checks = [Check("access", Status.FAILED, *_cause_and_remedy(error))]
         return [replace(check, name=f"{place}: {check.name}") for check in dict.fromkeys(checks)]
 
-    def _check_offers(self, source: RemoteSource) -> list[Check]:
+    def _check_offers(self, source: OwnSource) -> list[Check]:
+        """Returns doctor's checks of what this source would ask for."""
         raise NotImplementedError
 
-    def _check_folder(self, source: RemoteSource) -> list[Check]:
+    def _check_folder(self, source: OwnSource) -> list[Check]:
         said = [
             line.split(" ", 1)
             for line in self._text(source.place, "check", source.folder).splitlines()
@@ -165,11 +153,10 @@ class RemoteBackend:
         return checks or [Check("folder and tools", Status.OK, f"{source.folder} can be used")]
 
     def _reserve(
-        self, offer: Offer, lease: Lease, for_command: bool, *more: str
+        self, offer: Offer[OwnSource], lease: Lease, for_command: bool, *more: str
     ) -> tuple[str, Machine]:
         """What the far side answered, and the machine if that was a yes."""
         source, now = offer.source, self._clock.now()
-        assert isinstance(source, RemoteSource)
         limits = source.limits
         # A workspace can take long to send.
         handover_s = max(limits.boot_s, limits.idle_s) if for_command else limits.boot_s

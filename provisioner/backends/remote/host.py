@@ -3,21 +3,26 @@
 from collections.abc import Sequence
 
 from provisioner.backends.remote.base import Refused, RemoteBackend
+from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.backends.remote.ssh import SshDenied, by_hand
 from provisioner.boot.render import gate_arguments, quote, static
-from provisioner.lease import Lease
-from provisioner.model import Check, Machine, Market, Offer, Refusal, RemoteSource, Source, Status
-from provisioner.remote_model import Allocation
+from provisioner.model import WHOLE_HOST, Check, Machine, Market, Offer, Refusal, Status
+from provisioner.model.lease import Lease
+from provisioner.model.remote import Allocation
 
 
-class HostBackend(RemoteBackend):
+class HostBackend(RemoteBackend[RemoteSource]):
     script = "host.sh"
     folder_key = "ssh-dir"
 
-    def offers(self, source: Source) -> Sequence[Offer]:
-        return [Offer(source=source, machine_type="host", market=Market.OWN, architecture="x64")]
+    def offers(self, source: RemoteSource) -> Sequence[Offer[RemoteSource]]:
+        return [
+            Offer(source=source, machine_type=WHOLE_HOST, market=Market.OWN, architecture="x64")
+        ]
 
-    def reserve(self, offer: Offer, lease: Lease, *, for_command: bool) -> Machine | Refusal:
+    def reserve(
+        self, offer: Offer[RemoteSource], lease: Lease, *, for_command: bool
+    ) -> Machine | Refusal:
         try:
             said, machine = self._reserve(offer, lease, for_command)
         except (SshDenied, Refused) as error:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
-from provisioner.lease import Lease, read_lease, why_unreadable
 from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model.lease import Lease, read_lease, why_unreadable
 
 _PREFIX = "provisioner:"
 _LIVE = {"RUNNING": State.RUNNING, "SUSPENDED": State.RUNNING}

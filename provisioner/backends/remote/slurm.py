@@ -6,21 +6,12 @@ from collections.abc import Sequence
 
 from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
+from provisioner.backends.remote.declaration import SlurmSource
 from provisioner.backends.remote.ssh import SshDenied, by_hand
-from provisioner.gpu import Gpu
-from provisioner.lease import Lease
-from provisioner.model import (
-    Check,
-    Machine,
-    Market,
-    Offer,
-    Refusal,
-    RemoteSource,
-    SlurmSource,
-    Source,
-    Status,
-)
-from provisioner.remote_model import Allocation
+from provisioner.model import Check, Machine, Market, Offer, Refusal, Status
+from provisioner.model.gpu import Gpu
+from provisioner.model.lease import Lease
+from provisioner.model.remote import Allocation
 
 _DEFAULT = "(default)"
 _CHECK = "Check 'slurm-partition', 'slurm-gres', 'slurm-account' and 'slurm-options'."
@@ -37,19 +28,20 @@ _HOPELESS = (
 )
 
 
-class SlurmBackend(RemoteBackend):
+class SlurmBackend(RemoteBackend[SlurmSource]):
     script = "slurm.sh"
     folder_key = "slurm-dir"
 
-    def offers(self, source: Source) -> Sequence[Offer]:
+    def offers(self, source: SlurmSource) -> Sequence[Offer[SlurmSource]]:
         """One at a time: given a list, Slurm takes whichever starts first."""
-        assert isinstance(source, SlurmSource)
         return [
             Offer(source=source, machine_type=partition, market=Market.OWN, architecture="x64")
             for partition in source.partitions or (_DEFAULT,)
         ]
 
-    def reserve(self, offer: Offer, lease: Lease, *, for_command: bool) -> Machine | Refusal:
+    def reserve(
+        self, offer: Offer[SlurmSource], lease: Lease, *, for_command: bool
+    ) -> Machine | Refusal:
         try:
             return self._reserve(offer, lease, for_command, *self._options(offer))[1]
         except SshDenied as error:
@@ -81,9 +73,8 @@ class SlurmBackend(RemoteBackend):
     def removal_command(self, machine: Machine) -> str:
         return f"{by_hand(machine.place.name)} scancel --name={machine.handle}"
 
-    def _options(self, offer: Offer) -> list[str]:
+    def _options(self, offer: Offer[SlurmSource]) -> list[str]:
         source = offer.source
-        assert isinstance(source, SlurmSource)
         partition = [f"--partition={offer.machine_type}"] * (offer.machine_type != _DEFAULT)
         gres = source.gres or (source.gpu and self._gres(offer, source.gpu, partition))
         return [
@@ -103,7 +94,7 @@ class SlurmBackend(RemoteBackend):
         fitting = (name for name in whole if set(gpu.words) <= set(Gpu.named(name).words))
         return ":".join(filter(None, ("gpu", next(fitting, None), str(gpu.count))))
 
-    def _check_offers(self, source: RemoteSource) -> list[Check]:
+    def _check_offers(self, source: SlurmSource) -> list[Check]:
         refusals: dict[str, str | None] = {}
         for offer in self.offers(source):
             try:

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from provisioner.backends.remote.material import make_folder
+from provisioner.backends.remote.ssh_config import make_folder
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Unreachable
-from provisioner.settings import SshSettings
+from provisioner.model.settings import SshSettings
 
 Done = subprocess.CompletedProcess[bytes]
 

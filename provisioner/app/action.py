@@ -1,0 +1,181 @@
+"""The door from GitHub Actions: inputs from the environment, outputs to its file.
+
+Each mode imports its own policy, so that a step loads no more than it runs.
+"""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+
+from provisioner.app.evidence import keeping_evidence
+from provisioner.app.prepare import (
+    Process,
+    connect,
+    fail_on,
+    is_dry_run,
+    prepare_doctor,
+    prepare_reap,
+    prepare_run,
+    prepare_start,
+    prepare_stop,
+)
+from provisioner.app.report import checks_text, failed_checks, machine_outputs, plan_text
+from provisioner.errors import InputError, ProvisionerError, exit_status, explain
+from provisioner.inputs import keys, machulav, selectors
+from provisioner.inputs.status import read_status
+from provisioner.lifecycle.fleet.leftovers import stop_command
+from provisioner.model.selection import Rest
+from provisioner.runtime.log import Log
+from provisioner.runtime.signals import GRACE_S
+from provisioner.runtime.text.fields import Fields, Form
+from provisioner.runtime.threads import spawn
+
+
+def run_step() -> int:
+    """Returns the exit status."""
+    process = Process(environ=os.environ, log=Log(sys.stdout, annotate=True))
+    with process.interrupt.listening():
+        try:
+            run_action(process)
+        except Exception as error:
+            process.log.error(explain(error))
+            return exit_status(error)
+    return 0
+
+
+def run_action(process: Process) -> None:
+    inputs = _inputs(process.environ)
+    modes = {
+        "start": _start,
+        "stop": _stop,
+        "run": _run,
+        "reap": _reap,
+        "doctor": _doctor,
+        "status": _status,
+    }
+    given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
+    mode = (given or "start").lower()
+    if mode in ("start", "doctor") and machulav.is_spoken(inputs):
+        process.log.rename(keys.MACHULAV_NAMES)
+    kept = mode in ("start", "stop", "run")
+    with process.cleanup, keeping_evidence(mode, inputs, process) if kept else nullcontext():
+        modes[mode](inputs, process)
+
+
+def _start(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.start import plan, start
+
+    dry_run = is_dry_run(inputs)
+    context, order = prepare_start(inputs, process)
+    requests = order.requests
+    if not requests:
+        say = process.log.info if "runs-on-list" in inputs else process.log.warn
+        say("The inputs name no machine, so none is started.")
+    if dry_run:
+        # No label goes out: a job that was sent to it would queue for a day.
+        process.log.info(plan_text(plan(context, requests)))
+        _write_outputs(process, machine_outputs([]))
+        return
+    # The label goes out first, so that it can reach stop even if this step does not finish.
+    _write_outputs(process, {"label": requests[0].label if requests else ""})
+    _write_outputs(process, machine_outputs(start(context, requests)))
+    if order.matrix:
+        _write_outputs(process, {"matrix": order.matrix})
+
+
+def _run(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.run import run
+    from provisioner.lifecycle.start import plan
+
+    context, request, work = prepare_run(inputs, process)
+    if is_dry_run(inputs):
+        process.log.info(plan_text(plan(context, [request])))
+        return
+    _write_outputs(process, {"label": request.label})
+    run(context, request, work)
+
+
+def _reap(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.reap import reap
+
+    fail_on(reap(*prepare_reap(inputs, process)).problems)
+
+
+def _status(inputs: Fields, process: Process) -> None:
+    # Half a key pair is no fault where no cloud is asked.
+    context = connect(inputs.without("aws-access-key", "aws-secret-key"), process)
+    status = read_status(inputs, process.environ)
+    said = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
+    if is_dry_run(inputs):
+        process.log.info(f"Would set {said}")
+        return
+    posting = spawn(lambda: context.github.runs.post_status(status))
+    if not process.interrupt.wait(posting, grace_s=GRACE_S):
+        raise ProvisionerError(f"Status was interrupted by {process.interrupt.name}.")
+    posting.result()
+    process.log.info(f"Set {said}")
+
+
+def _doctor(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.doctor import examine
+
+    checks = examine(*prepare_doctor(inputs, process))
+    process.log.info(checks_text(checks))
+    fail_on(failed_checks(checks))
+
+
+def _stop(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.stop import stop
+
+    dry_run = is_dry_run(inputs)
+    try:
+        prepared = prepare_stop(inputs, process)
+    except InputError as error:
+        # If the list is what is wrong, that must not save the machines that are named outright.
+        context, selection = prepare_stop(inputs.without(*selectors.LISTS), process)
+        if selection.rest is Rest.LEAVE:
+            stop(context, selection, dry_run=dry_run)
+        command = stop_command(context.settings, ["all"])
+        raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
+    stop(*prepared, dry_run=dry_run)
+
+
+def _inputs(environ: Mapping[str, str]) -> Fields:
+    try:
+        given = json.loads(environ.get("PROVISIONER_INPUTS", ""))
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise InputError(
+            "PROVISIONER_INPUTS is not a JSON object. action.yml sets it to the step's inputs; "
+            "in a terminal, use 'provisioner start' or 'provisioner stop'."
+        )
+    return Fields(
+        "Input",
+        {
+            name: value if isinstance(value, str | None) else json.dumps(value)
+            for name, value in given.items()
+        },
+    )
+
+
+def _write_outputs(process: Process, outputs: Mapping[str, str]) -> None:
+    path = process.environ.get("GITHUB_OUTPUT")
+    if not path:
+        for name, value in outputs.items():
+            process.log.info(f"Output {name}: {value}")
+        return
+    try:
+        with Path(path).open("a", encoding="utf-8") as file:
+            for name, value in outputs.items():
+                delimiter = f"end-{secrets.token_hex(16)}"
+                file.write(f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+    except OSError as error:
+        raise ProvisionerError(
+            f"GITHUB_OUTPUT ({path}) cannot be written: {error.strerror}. "
+            "Point it at a file that can be."
+        ) from None

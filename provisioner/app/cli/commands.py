@@ -1,0 +1,260 @@
+"""The commands and their flags."""
+
+import json
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from provisioner import __version__
+from provisioner.app import prepare, report
+from provisioner.app.action import run_step
+from provisioner.app.cli import flags
+from provisioner.app.cli.invocation import invoked, reporting
+from provisioner.app.cli.stopping import stop_by_hand
+from provisioner.app.evidence import keeping_evidence
+from provisioner.errors import InputError, ProvisionerError
+from provisioner.lifecycle.doctor import examine
+from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
+from provisioner.lifecycle.fleet.search import survey
+from provisioner.lifecycle.reap import reap as reap_machines
+from provisioner.lifecycle.run import run
+from provisioner.lifecycle.start import plan as plan_start
+from provisioner.lifecycle.start import start as start_runners
+from provisioner.model import State
+from provisioner.runtime.log import Log
+
+_PRICES_WITHIN_S = 5
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="provisioner")
+def main() -> None:
+    """Get a GPU machine for a CI job, and always tear it down.
+
+    The GitHub token is read from GH_TOKEN or GITHUB_TOKEN, and AWS credentials from boto3's usual
+    chain. Exit status: 0 done, 1 failed, 2 bad input.
+
+    \b
+    Examples:
+      provisioner demo
+      provisioner list --region all
+      eval "$(_PROVISIONER_COMPLETE=bash_source provisioner)"   # or zsh_source
+    """
+
+
+@main.command()
+@flags.shared(region="For entries that name none.")
+@flags.run_id
+@flags.group
+@flags.dry_run
+@flags.evidence
+@flags.gpu
+@flags.capacity_wait
+@click.option("--max-hourly-price", metavar="USD", help="Launch nothing dearer.")
+@flags.label
+@flags.lifetime
+def start(**options: Any) -> None:
+    """Launch machines and wait until their runners are online.
+
+    \b
+    Examples:
+      provisioner start -f runners.yml --dry-run
+      provisioner start --repository acme/kernels --gpu L4 --label my-gpu
+    """
+    with invoked(options) as call, keeping_evidence("start", call.inputs, call.process):
+        if "runs-on-list" not in call.inputs and "gpu" not in call.inputs:
+            raise InputError("There is nothing to start. Give --gpu, --runs-on-list or --file.")
+        context, order = prepare.prepare_start(call.inputs, call.process)
+        if prepare.is_dry_run(call.inputs):
+            plan = plan_start(context, order.requests)
+            call.show(report.describe_plan(plan), report.plan_text(plan))
+            return
+        with call.working():
+            started = start_runners(context, order.requests)
+        lines = (f"{item.label} is online on {item.machine}" for item in started)
+        call.show(report.describe_runners(started), "\n".join(lines))
+
+
+@main.command()
+@click.argument("ec2_instance_id", nargs=-1, metavar="[INSTANCE_ID]...")
+@click.option("--label", metavar="LABEL", multiple=True, help="May be repeated.")
+@flags.run_id
+@click.option("--all", is_flag=True, help="Every machine of the repository.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
+@flags.dry_run
+@flags.evidence
+@flags.shared()
+def stop(**options: Any) -> None:
+    """End machines, and remove their registrations.
+
+    Select them by id, --label, --run, --all, or the list that start was given. --run also narrows
+    the others; machines started from a terminal are of the run 'manual'. A machine with no lease
+    of this repository is refused.
+
+    \b
+    Examples:
+      provisioner stop i-0123456789abcdef0
+      provisioner stop --run 9000000001 --region all --yes
+    """
+    with invoked(options) as call, keeping_evidence("stop", call.inputs, call.process):
+        stop_by_hand(call)
+
+
+@main.command("run")
+@click.argument("words", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
+@click.option("--command", "-c", metavar="BASH", help="In place of a program and its arguments.")
+@click.option("--sync", metavar="PATH", multiple=True, help="Send this path or glob. [default: .]")
+@click.option("--collect", metavar="PATH", multiple=True, help="Fetch this into --evidence-dir.")
+@click.option("--env-file", "env", metavar="FILE", help="KEY=value lines; - for stdin.")
+@flags.evidence
+@flags.gpu
+@flags.capacity_wait
+@flags.label
+@flags.lifetime
+@flags.run_id
+@flags.dry_run
+@flags.shared()
+def run_command(words: tuple[str, ...], **options: Any) -> None:
+    """Run a command on a Slurm cluster or an SSH host, and exit as it did.
+
+    \b
+    Examples:
+      provisioner run --runs-on-list '{ssh-host: gpu-1}' --gpu L4 -- make test
+      provisioner run -f cluster.yml --collect build.log --evidence-dir out -c './build >build.log'
+    """
+    both = bool(words and options["command"])
+    options["command"] = options["command"] or shlex.join(words)
+    with invoked(options) as call, keeping_evidence("run", call.inputs, call.process):
+        if both:
+            raise InputError("Both --command and a program were given. Give one.")
+        context, request, work = prepare.prepare_run(call.inputs, call.process)
+        if prepare.is_dry_run(call.inputs):
+            plan = plan_start(context, [request])
+            call.show(report.describe_plan(plan), report.plan_text(plan))
+            return
+        status = 1
+        try:
+            with call.working():
+                run(context, request, work)
+            status = 0
+        except ProvisionerError as error:
+            status = error.exit_status
+            raise
+        finally:
+            machines = [report.describe_machine(a.machine) for a in context.journal.accounts]
+            call.show({"status": status, "machine": machines[-1] if machines else None})
+
+
+@main.command("list")
+@flags.all_repositories
+@flags.shared()
+def list_machines(**options: Any) -> None:
+    """Show the machines that have a lease.
+
+    \b
+    Examples:
+      provisioner list
+      provisioner list --region all --all-repositories --json
+    """
+    with invoked(options) as call:
+        context, area = prepare.prepare_survey(call.inputs, call.process)
+        with context.log.showing_progress():
+            found = survey(context, area)
+        every, now = options["all_repositories"], context.clock.now()
+        machines = [
+            machine
+            for machine in sorted(found.machines, key=lambda machine: machine.launched_at)
+            if machine.state is not State.ENDED
+            and (
+                every or not machine.lease or machine.lease.belongs_to(context.settings.repository)
+            )
+        ]
+        context.journal.keeps_prices = True
+        ask_prices(context, machines)
+        await_prices(context.journal, _PRICES_WITHIN_S)
+        accounts = context.journal.accounts
+        table = report.machines_text(accounts, now, with_repository=every)
+        if not machines and found.searched:
+            whose = "" if every else f" of {context.settings.repository}"
+            context.log.info(f"No machine{whose} in {', '.join(map(str, found.searched))}.")
+        call.show([report.describe_listed(a, now) for a in accounts], table if machines else "")
+        prepare.fail_on(found.problems)
+
+
+@main.command()
+@flags.all_repositories
+@flags.dry_run
+@click.option("--rescue", is_flag=True, help="Re-run a run whose job waits for a lost machine.")
+@flags.shared()
+def reap(**options: Any) -> None:
+    """End machines that have expired, are stopped, or whose run is over.
+
+    \b
+    Examples:
+      provisioner reap --region all --dry-run
+      provisioner reap --region us-east-1,us-west-2
+    """
+    with invoked(options) as call:
+        with call.working():
+            reaped = reap_machines(*prepare.prepare_reap(call.inputs, call.process))
+        verdicts = list(map(report.describe_verdict, reaped.verdicts))
+        queued = list(map(report.describe_queued, reaped.queued))
+        call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})
+        prepare.fail_on(reaped.problems)
+
+
+@main.command()
+@flags.shared()
+@flags.group
+@flags.gpu
+def doctor(**options: Any) -> None:
+    """Check a set-up without spending.
+
+    \b
+    Examples:
+      provisioner doctor -f runners.yml
+      provisioner doctor --profile ci --region us-west-2
+    """
+    with invoked(options) as call:
+        with call.working():
+            checks = examine(*prepare.prepare_doctor(call.inputs, call.process))
+        call.show(list(map(report.describe_check, checks)), report.checks_text(checks))
+        prepare.fail_on(report.failed_checks(checks))
+
+
+@main.command()
+def action() -> None:
+    """Run as a workflow step, with the inputs in PROVISIONER_INPUTS.
+
+    \b
+    Examples:
+      PROVISIONER_INPUTS='{"mode": "reap", "dry-run": "true"}' provisioner action
+    """
+    sys.exit(run_step())
+
+
+@main.command()
+@flags.as_json
+def demo(**options: Any) -> None:
+    """Start and stop a runner in a simulation. Needs no account.
+
+    \b
+    Examples:
+      provisioner demo
+    """
+    log = Log(sys.stderr if options["json"] else sys.stdout)
+    with reporting(log):
+        try:
+            from provisioner.app.demo import run_demo
+
+            result = run_demo(log)
+        except ModuleNotFoundError as error:
+            raise ProvisionerError(
+                f"The demo needs the 'demo' extra ({error.name} is missing). "
+                "In a clone of the project, run: pip install '.[demo]'"
+            ) from None
+        if options["json"]:
+            click.echo(json.dumps(result, indent=2))

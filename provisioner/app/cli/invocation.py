@@ -1,0 +1,132 @@
+"""One run of a command: its flags as inputs, its defaults, its output and its exit."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from provisioner.app.prepare import Process
+from provisioner.errors import InputError, exit_status, explain
+from provisioner.model.lease import REPOSITORY
+from provisioner.runtime.log import Log
+from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.parse import decode
+
+_BY_LINES = ("sync", "collect")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    inputs: Fields
+    process: Process
+    as_json: bool
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Signals are ours, and progress is shown; so nothing in here may ask a question."""
+        with self.process.interrupt.listening(), self.process.log.showing_progress():
+            yield
+
+    def show(self, data: object, text: str = "") -> None:
+        if self.as_json:
+            click.echo(json.dumps(data, indent=2))
+        elif text:
+            Log(sys.stdout).info(self.process.log.clean(text))
+
+
+@contextmanager
+def reporting(log: Log) -> Iterator[None]:
+    try:
+        yield
+    except click.Abort:
+        raise
+    except Exception as error:
+        log.error(explain(error))
+        sys.exit(exit_status(error))
+
+
+@contextmanager
+def invoked(options: Mapping[str, Any]) -> Iterator[Invocation]:
+    log = _log()
+    with reporting(log):
+        environ = _environ(options)
+        process = Process(environ=environ, log=log)
+        with process.cleanup:
+            yield Invocation(_inputs(options, environ), process, options["json"])
+
+
+def _log() -> Log:
+    if not sys.stderr.isatty():
+        return Log(sys.stderr)
+    from provisioner.app.cli.terminal import TerminalLog
+
+    return TerminalLog(sys.stderr)
+
+
+def _environ(options: Mapping[str, Any]) -> dict[str, str]:
+    # boto3 is slow to load, and --help does not need it.
+    from provisioner.backends.ec2.api import region_of_profile
+
+    repository = options["repository"] or os.environ.get("GITHUB_REPOSITORY")
+    return {
+        **os.environ,
+        "GITHUB_REPOSITORY": repository or _repository_of_clone() or "",
+        "GITHUB_RUN_ID": options.get("run") or os.environ.get("GITHUB_RUN_ID", ""),
+        "AWS_DEFAULT_REGION": region_of_profile(options["profile"]) or "",
+    }
+
+
+def _repository_of_clone() -> str | None:
+    """Only the name: a remote's host never decides where the token is sent."""
+    try:
+        remotes = subprocess.run(
+            ["git", "config", "--get-regexp", r"^remote\..*\.url$"],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=10,
+            check=False,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    urls = dict(line.partition(" ")[::2] for line in remotes.splitlines())
+    url = urls.get("remote.origin.url") or next(iter(urls.values()), "")
+    match = re.search(rf"[:/]({REPOSITORY})\Z", url.rstrip("/").removesuffix(".git"))
+    return match[1] if match and ":" in url else None
+
+
+def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
+    values = {
+        name: ("\n" if name in _BY_LINES else ",").join(value)
+        if isinstance(value, tuple)
+        else value and str(value)
+        for name, value in options.items()
+    }
+    # Never a flag: other users can read a command line.
+    values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
+    if path := values.pop("file"):
+        if values["runs_on_list"]:
+            raise InputError("Both --file and --runs-on-list were given. Give one.")
+        values["runs_on_list"] = _read("--file", path)
+        if not values["runs_on_list"].strip():
+            raise InputError(f"--file {path!r} is empty. Write the entries in it.")
+    for name, flag in (("ssh_config", "--ssh-config"), ("env", "--env-file")):
+        if path := values.get(name):
+            values[name] = _read(flag, path)
+    return Fields("Input", values)
+
+
+def _read(flag: str, path: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{flag} {path!r} cannot be read: {error.strerror}.") from None
+    return decode(f"{flag} {path!r}", data)

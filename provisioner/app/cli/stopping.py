@@ -1,0 +1,76 @@
+"""Stop, for a person: it can reach any run of the repository, so it shows and asks first."""
+
+import sys
+from dataclasses import replace
+
+import click
+
+from provisioner.app.cli.invocation import Invocation
+from provisioner.app.prepare import is_dry_run, prepare_stop
+from provisioner.app.report import describe_machine
+from provisioner.errors import InputError, ProvisionerError
+from provisioner.lifecycle.stop import Stopped, stop
+from provisioner.model.lease import MANUAL
+from provisioner.model.selection import Rest, Selection
+
+
+def stop_by_hand(invocation: Invocation) -> None:
+    inputs = invocation.inputs
+    context, selection = prepare_stop(inputs, invocation.process)
+    selection = _widen(invocation, selection, in_workflow=context.settings.run.id != MANUAL)
+    dry_run = is_dry_run(inputs)
+    if not dry_run and "yes" not in inputs:
+        if not sys.stdin.isatty():
+            raise InputError("Stop asks before it ends anything, and has no terminal. Add --yes.")
+        with invocation.working():
+            shown = stop(context, selection, dry_run=True)
+        if shown.ended or shown.registrations:
+            click.confirm("Go ahead?", abort=True, err=True)
+        elif not shown.in_doubt:
+            return _finish(invocation, shown)
+        selection = _only(selection, shown)
+    with invocation.working():
+        stopped = stop(context, selection, dry_run=dry_run)
+    return _finish(invocation, stopped)
+
+
+def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -> Selection:
+    inputs = invocation.inputs
+    named = [key for key in ("ec2-instance-id", "label", "runs-on-list") if key in inputs]
+    selection = replace(selection, force="force" in inputs)
+    if "all" in inputs:
+        if "run" in inputs or "ec2-instance-id" in named or "label" in named:
+            raise InputError("--all selects every machine. Drop it, or the ids, --label and --run.")
+        return replace(selection, labels=frozenset(), rest=Rest.END, any_run=True)
+    if "run" in inputs:
+        unnamed = not named or selection.rest is Rest.END_UNLESS_NEEDED
+        return replace(selection, rest=Rest.END) if unnamed else selection
+    if not named:
+        raise InputError(
+            "Nothing is selected. Give an instance id, --label, --file, --run or --all."
+        )
+    # An id means one machine, whatever its run; so does a label, unless a workflow is asking.
+    by_id = bool(selection.ids) and not selection.labels
+    any_run = by_id or not (in_workflow or "runs-on-list" in named)
+    return replace(selection, any_run=any_run)
+
+
+def _only(selection: Selection, shown: Stopped) -> Selection:
+    """A machine that was launched while the question stood was not agreed to."""
+    places = dict.fromkeys([*selection.area.places, *(machine.place for machine in shown.ended)])
+    return replace(
+        selection,
+        area=replace(selection.area, places=tuple(places)),
+        approved=frozenset(machine.id for machine in shown.ended),
+    )
+
+
+def _finish(invocation: Invocation, stopped: Stopped) -> None:
+    machines = {"ended": stopped.ended, "spared": stopped.spared, "refused": stopped.refused}
+    described = {name: list(map(describe_machine, found)) for name, found in machines.items()}
+    invocation.show({**described, "registrations": stopped.registrations})
+    if stopped.refused:
+        raise ProvisionerError(
+            f"Stop refused {', '.join(machine.id for machine in stopped.refused)}: it ends only "
+            "machines with a lease of the repository and run that were given."
+        )

@@ -1,0 +1,5 @@
+"""What a start or a stop leaves for people to read: a job summary, a record and consoles."""
+
+from provisioner.app.evidence.keeping import keeping_evidence
+
+__all__ = ["keeping_evidence"]

@@ -1,0 +1,91 @@
+"""Writing the summary and the evidence, however the step ends."""
+
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from provisioner.app.evidence.record import Record, make_record, with_each_text
+from provisioner.app.evidence.summary import summary_of
+from provisioner.app.prepare import Process
+from provisioner.errors import InputError, explain
+from provisioner.lifecycle.fleet.costs import await_prices
+from provisioner.runtime.text.fields import Fields
+
+_PRICES_WITHIN_S = 2
+
+
+@contextmanager
+def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[None]:
+    began_at, folder, error = process.clock.now(), None, None
+    try:
+        try:
+            folder = _folder(inputs)
+        except InputError as problem:
+            if mode != "stop":
+                raise
+            process.log.warn(str(problem))  # no reason to leave a machine running
+        process.journal.folder = folder
+        process.journal.keeps_prices = bool(folder or process.environ.get("GITHUB_STEP_SUMMARY"))
+        yield
+    except Exception as failure:
+        error = explain(failure) if str(failure) else "It was called off."
+        raise
+    finally:
+        try:
+            _keep(mode, process, folder, began_at, error)
+        except Exception as failure:  # evidence must not change the step's result
+            said = str(failure) if isinstance(failure, OSError) else explain(failure)
+            process.log.warn(f"The summary or the evidence could not be written: {said}")
+
+
+def _folder(inputs: Fields) -> Path | None:
+    name = inputs.text("evidence-dir")
+    if name is None:
+        return None
+    try:
+        folder = Path(name).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise inputs.wrong(
+            "evidence-dir", name, f"a folder that can be written ({cause})"
+        ) from None
+    return folder
+
+
+def _keep(
+    mode: str, process: Process, folder: Path | None, began_at: float, error: str | None
+) -> None:
+    clean = process.log.redact
+    journal, now = process.journal, process.clock.now()
+    await_prices(journal, 0 if process.interrupt.name else _PRICES_WITHIN_S)
+    made = make_record(mode, journal, process.environ, began_at=began_at, ended_at=now, error=error)
+    record: Record = with_each_text(made, clean)
+    try:
+        if folder is not None:
+            consoles = {account.machine.id: account.console for account in journal.accounts}
+            for machine in record["machines"]:
+                if console := consoles.get(machine["id"]):
+                    stem = re.sub(r"[^\w.-]", "-", f"{mode}-{machine['id']}")
+                    machine["console"] = _write_new(folder, stem, ".log", clean(console))
+            _write_new(folder, mode, ".json", json.dumps(record, indent=2) + "\n")
+    finally:
+        if path := process.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(summary_of(record))
+
+
+def _write_new(folder: Path, stem: str, suffix: str, text: str) -> str:
+    """Several steps can share a folder, so nothing is overwritten."""
+    numbers = itertools.count(2)
+    name = stem + suffix
+    while True:
+        with suppress(FileExistsError), (folder / name).open("x", encoding="utf-8") as file:
+            file.write(text)
+            return name
+        name = f"{stem}-{next(numbers)}{suffix}"

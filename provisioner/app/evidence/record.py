@@ -1,0 +1,80 @@
+"""The journal as JSON. This is a stored format: fields may be added, and none may change."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from provisioner import __version__
+from provisioner.app.report import describe_cost, describe_machine, describe_offer
+from provisioner.lifecycle.journal import Account, Journal, Trial
+from provisioner.model import State
+
+SCHEMA = 1
+
+Record = dict[str, Any]
+
+
+def make_record(
+    mode: str,
+    journal: Journal,
+    environ: Mapping[str, str],
+    *,
+    began_at: float,
+    ended_at: float,
+    error: str | None,
+) -> Record:
+    run_id = environ.get("GITHUB_RUN_ID")
+    return {
+        "schema": SCHEMA,
+        "provisioner": __version__,
+        "mode": mode,
+        "repository": environ.get("GITHUB_REPOSITORY"),
+        "run": f"{run_id}/{environ.get('GITHUB_RUN_ATTEMPT') or 1}" if run_id else "manual",
+        "began": _time(began_at),
+        "seconds": round(ended_at - began_at, 1),
+        "outcome": "done" if error is None else "failed",
+        "error": error,
+        "remarks": list(journal.remarks),
+        "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
+        "machines": [_account(account, ended_at) for account in journal.accounts],
+    }
+
+
+def with_each_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {key: with_each_text(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_each_text(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def _trial(trial: Trial, began_at: float) -> Record:
+    return {
+        "label": trial.label,
+        **describe_offer(trial.offer),
+        "answer": trial.answer,
+        "machine": trial.machine_id,
+        "after-seconds": round(trial.began_at - began_at, 1),
+        "seconds": trial.ended_at and round(trial.ended_at - trial.began_at, 1),
+    }
+
+
+def _account(account: Account, now: float) -> Record:
+    machine, online_at = account.machine, account.online_at
+    ended_at = machine.ended_at or account.ended_at
+    age_s = max(0, (ended_at or now) - machine.launched_at)
+    return describe_machine(machine) | {
+        "launched": _time(machine.launched_at),
+        "seconds-to-online": online_at and round(online_at - machine.launched_at, 1),
+        "ended": ended_at and _time(ended_at),
+        "age-seconds": round(age_s),
+        # It went at a time that nobody recorded, so its age and cost are upper bounds.
+        "at-most": machine.state is State.ENDED and ended_at is None,
+        **describe_cost(account.usd_an_hour, age_s),
+        "events": list(account.events),
+        "console": None,  # the name of its file, once that is written
+    }
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,70 @@
+"""A record as a job summary, in which nobody's text is Markdown or HTML."""
+
+import re
+from collections.abc import Sequence
+
+from provisioner.app.evidence.record import Record
+from provisioner.app.report import spell_usd
+from provisioner.runtime.clock import spell_duration
+
+# GitHub drops a summary of over 1 MiB. The evidence has everything.
+_MOST_BYTES_A_TABLE = 300_000
+_LONGEST_CELL = 400
+_MOST_ERROR_LINES = 40
+# An underscore inside a word is plain text, and common in labels.
+_MARKUP = re.compile(r"[&<>|`*~$\[\]\\@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def summary_of(record: Record) -> str:
+    took = spell_duration(record["seconds"])
+    parts = [f"### provisioner {record['mode']}: {record['outcome']} in {took}"]
+    if record["error"]:
+        lines = record["error"].splitlines()[:_MOST_ERROR_LINES]
+        parts.append("**Why:** " + "<br>".join(map(_text, lines)))
+    parts += map(_text, record["remarks"])
+    if machines := record["machines"]:
+        heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
+        heads += ("USD/hour", "USD so far", "Outcome")
+        parts.append(_table(heads, list(map(_machine_row, machines))))
+    elif len(parts) == 1:
+        parts.append("No machine was involved.")
+    if offers := record["offers"]:
+        rows = [
+            [
+                *(spell_duration(offer["after-seconds"]), offer["label"], offer["type"]),
+                *(offer["market"], offer["zone"] or offer["subnet"] or offer["region"]),
+                offer["answer"],
+            ]
+            for offer in offers
+        ]
+        parts.append(_table(("Tried at", "Label", "Type", "Market", "Where", "Answer"), rows))
+    return "\n\n".join(parts) + "\n\n"
+
+
+def _machine_row(machine: Record) -> list[str]:
+    online_s, bound = machine["seconds-to-online"], "at most " * machine["at-most"]
+    return [
+        *(machine["id"], machine["label"] or "", machine["type"], machine["market"]),
+        machine["zone"],
+        "" if online_s is None else spell_duration(online_s),
+        bound + spell_duration(machine["age-seconds"]),
+        spell_usd(machine["usd-per-hour"]),
+        bound * (machine["usd-so-far"] is not None) + spell_usd(machine["usd-so-far"]),
+        "; ".join(machine["events"]),
+    ]
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines, size = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"], 0
+    for number, row in enumerate(rows):
+        lines.append(f"| {' | '.join(map(_text, row))} |")
+        if (size := size + len(lines[-1].encode())) > _MOST_BYTES_A_TABLE:
+            lines[-1] = f"\n{len(rows) - number} more rows are left out."
+            break
+    return "\n".join(lines)
+
+
+def _text(text: str) -> str:
+    line = " ".join(text.split())
+    line = line if len(line) <= _LONGEST_CELL else f"{line[:_LONGEST_CELL]}..."
+    return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", line)

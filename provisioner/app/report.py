@@ -1,0 +1,147 @@
+"""Results in the forms that people, workflows and scripts read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from provisioner.backends.ec2.declaration import EC2
+from provisioner.lifecycle.journal import Account
+from provisioner.model import Check, Machine, Offer, Request, Status
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.tables import aligned
+
+if TYPE_CHECKING:
+    from provisioner.lifecycle.reap import Queued, Verdict
+    from provisioner.lifecycle.start import Started
+
+Plan = Sequence[tuple[Request, Sequence[Offer]]]
+_COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
+_COST_COLUMNS = ("USD/HOUR", "USD SO FAR")
+
+
+def describe_machine(machine: Machine) -> dict[str, object]:
+    lease = machine.lease.fields() if machine.lease else {}
+    return {
+        "id": machine.id,
+        "backend": machine.place.backend,
+        "region": machine.place.name,
+        "zone": machine.zone,
+        "type": machine.machine_type,
+        "market": machine.market.value,
+        **{name: lease.get(name) for name in ("repository", "run", "label", "runner", "expires")},
+    }
+
+
+def describe_runners(started: Sequence[Started]) -> list[dict[str, object]]:
+    return [
+        describe_machine(item.machine) | {"runs-on": item.label, "runner-id": item.runner_id}
+        for item in started
+    ]
+
+
+def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
+    """Ids and regions are lists in the form that stop takes, so that no machine is left out."""
+    on_ec2 = [item.machine for item in started if item.machine.place.backend == EC2]
+    return {
+        "ec2-instance-id": ",".join(machine.id for machine in on_ec2),
+        "region": ",".join(dict.fromkeys(machine.place.name for machine in on_ec2)),
+        "runners": json.dumps(describe_runners(started)),
+    }
+
+
+def describe_cost(usd_an_hour: float | None, age_s: float) -> dict[str, float | None]:
+    so_far = usd_an_hour and round(usd_an_hour * max(0, age_s) / 3600, 4)
+    return {"usd-per-hour": usd_an_hour, "usd-so-far": so_far}
+
+
+def spell_usd(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:.2f}"
+
+
+def describe_listed(account: Account, now: float) -> dict[str, object]:
+    machine = account.machine
+    return describe_machine(machine) | {
+        "state": machine.state.value,
+        "age-seconds": round(now - machine.launched_at),
+        "seconds-left": machine.lease and round(machine.lease.expires.timestamp() - now),
+        **describe_cost(account.usd_an_hour, now - machine.launched_at),
+    }
+
+
+def machines_text(accounts: Sequence[Account], now: float, *, with_repository: bool) -> str:
+    def row(account: Account) -> list[str]:
+        machine, lease = account.machine, account.machine.lease
+        cost = describe_cost(account.usd_an_hour, now - machine.launched_at)
+        left_s = lease.expires.timestamp() - now if lease else 0
+        return [
+            *(machine.id, machine.machine_type, machine.market.value, machine.place.name),
+            *((lease.label, str(lease.run)) if lease else ("?", "?")),
+            _roughly(now - machine.launched_at),
+            "?" if lease is None else _roughly(left_s) if left_s > 0 else "expired",
+            machine.state.value,
+            *map(spell_usd, cost.values()),
+            *[lease.repository if lease else "?"] * with_repository,
+        ]
+
+    heads = [*_COLUMNS, *_COST_COLUMNS, *["REPOSITORY"] * with_repository]
+    return aligned([heads, *map(row, accounts)])
+
+
+def describe_verdict(verdict: Verdict) -> dict[str, object]:
+    subject = verdict.subject
+    if isinstance(subject, Machine):
+        described = {"kind": "machine", **describe_machine(subject)}
+    else:
+        described = {"kind": "registration", "id": str(subject.id), "runner": subject.name}
+    return described | {"verdict": "end" if verdict.end else "spare", "reason": verdict.reason}
+
+
+def describe_queued(queued: Queued) -> dict[str, object]:
+    job = {"run": queued.run_id, "job": queued.job.name, "labels": queued.job.labels}
+    return job | {"rescued": queued.rescued, "outcome": queued.outcome}
+
+
+def describe_offer(offer: Offer) -> dict[str, object]:
+    where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
+    reserved = {"reservation": offer.reservation} if offer.reservation else {}
+    return {"type": offer.machine_type, "market": offer.market.value, **where, **reserved}
+
+
+def describe_plan(plan: Plan) -> list[dict[str, object]]:
+    return [
+        {"label": request.name, "count": request.count, "offers": list(map(describe_offer, offers))}
+        for request, offers in plan
+    ]
+
+
+def plan_text(plan: Plan) -> str:
+    lines = []
+    for request, offers in plan:
+        lines.append(f"For {request.name!r} (count {request.count}), start would try in order:")
+        lines += [f"  {number}. {offer}" for number, offer in enumerate(offers, 1)]
+    return "\n".join([*lines, "This was a dry run: nothing was launched or registered."])
+
+
+def describe_check(check: Check) -> dict[str, object]:
+    return asdict(check) | {"status": check.status.value}
+
+
+def checks_text(checks: Sequence[Check]) -> str:
+    rows = []
+    for check in checks:
+        rows.append([check.status.value, f"{check.name}: {check.detail}"])
+        if check.fix:
+            rows.append(["", f"  Fix: {check.fix}"])
+    return aligned(rows)
+
+
+def failed_checks(checks: Sequence[Check]) -> list[str]:
+    names = dict.fromkeys(check.name for check in checks if check.status is Status.FAILED)
+    return [f"Checks that failed: {'; '.join(names)}. Each fix is given above."] if names else []
+
+
+def _roughly(seconds: float) -> str:
+    return spell_duration(max(0, seconds if seconds < 60 else seconds // 60 * 60))

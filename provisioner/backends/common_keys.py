@@ -1,0 +1,108 @@
+"""The keys that mean the same on every back end."""
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+from provisioner.model import Limits, Market
+from provisioner.model.gpu import Gpu
+from provisioner.runtime.text.fields import Fields, Form, canonical, listed, trim, truth_of
+from provisioner.runtime.text.tree import Tree
+
+SOURCE_KEYS = (
+    "gpu",
+    "max-hourly-price",
+    "max-lifetime",
+    "aws-timebomb",
+    "boot-timeout",
+    "idle-timeout",
+    "pre-runner-script",
+    "tags",
+)
+LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
+
+SIZE = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a size in GiB, such as 64")
+_GPU = Form(
+    r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
+    "a model and perhaps a count, such as L4 or H100:2",
+)
+_PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
+
+
+class Common(TypedDict):
+    limits: Limits
+    pre_runner_script: str
+    tags: tuple[tuple[str, str], ...]
+    gpu: Gpu | None
+    max_hourly_price: float | None
+
+
+def read_common(fields: Fields) -> Common:
+    return Common(
+        limits=_limits(fields),
+        pre_runner_script=fields.verbatim("pre-runner-script"),
+        tags=read_tags(fields, "tags"),
+        gpu=read_gpu(fields),
+        max_hourly_price=read_price(fields),
+    )
+
+
+def read_markets(fields: Fields, key: str, default: str) -> tuple[Market, ...]:
+    value = fields.text(key) or default
+    if value.lower() == "only":
+        return (Market.SPOT,)
+    spot_first = truth_of(value)
+    if spot_first is None:
+        raise fields.wrong(key, value, "true (spot, then on-demand), false or only")
+    return (Market.SPOT, Market.ON_DEMAND) if spot_first else (Market.ON_DEMAND,)
+
+
+def read_gpu(fields: Fields) -> Gpu | None:
+    # A matrix row may have its own key of this name, which says only yes or no.
+    value = fields.text("gpu") or "none"
+    if truth_of(value) is not None or value.lower() in ("0", "none"):
+        return None
+    name, _, count = (fields.text("gpu", _GPU) or "").partition(":")
+    gpu = Gpu.named(name, int(count or 1))
+    if not gpu.words:
+        raise fields.wrong("gpu", name, _GPU.described)
+    return gpu
+
+
+def read_price(fields: Fields) -> float | None:
+    text = fields.text("max-hourly-price", _PRICE)
+    return None if text is None else float(text.lstrip("$"))
+
+
+def _limits(fields: Fields) -> Limits:
+    default = Limits()
+    lifetimes = {fields.duration_s(key, 0) for key in LIFETIME_KEYS} - {0}
+    if len(lifetimes) > 1:
+        raise fields.error("aws-timebomb", "is another name for 'max-lifetime'. Remove one")
+    return Limits(
+        lifetime_s=min(lifetimes, default=default.lifetime_s),
+        boot_s=fields.duration_s("boot-timeout", default.boot_s),
+        idle_s=fields.duration_s("idle-timeout", default.idle_s),
+        bare_metal_boot_s=fields.duration_s("boot-timeout", default.bare_metal_boot_s),
+    )
+
+
+def read_tags(fields: Fields, key: str) -> tuple[tuple[str, str], ...]:
+    tags: dict[str, str] = {}
+    for name, value in _tag_pairs(fields, key):
+        if not isinstance(name, str) or not trim(name) or isinstance(value, list | dict):
+            raise fields.wrong(key, fields.values[key], "names and values that are text")
+        if tags.setdefault(trim(name), value or "") != (value or ""):
+            raise fields.error(key, f"has two values for {name!r}. Remove one")
+    return tuple(tags.items())
+
+
+def _tag_pairs(fields: Fields, key: str) -> Iterator[tuple[Tree, Tree]]:
+    tags = fields.tree(key)
+    if isinstance(tags, dict) and set(map(canonical, tags)) != {"key", "value"}:
+        yield from tags.items()
+        return
+    for item in listed(tags):
+        if not isinstance(item, dict):
+            raise fields.wrong(key, tags, "a mapping such as {team: ml}, or Key and Value pairs")
+        pair = {canonical(name): value for name, value in item.items()}
+        yield pair.get("key"), pair.get("value")

@@ -1,0 +1,119 @@
+"""Compute Engine's name and keys, and how an entry with those keys is read."""
+
+import re
+from dataclasses import dataclass
+
+from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
+from provisioner.backends.interface import Backend
+from provisioner.backends.kind import BackendKind, Wiring
+from provisioner.model import Home, Market, Offer, Place, Source
+from provisioner.runtime.text.fields import Fields, Form
+
+GCE = "gce"
+# This stands for a project that nothing names, as happens when the login step has failed.
+NO_PROJECT = "(no project)"
+
+_DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
+_NAME = "[a-z][a-z0-9-]{0,62}"
+_PROJECT = Form(r"([a-z0-9.-]{1,60}:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id, such as my-ci-123")
+_LINK = rf"(https://[a-z.]+/compute/v1/)?(projects/{_PROJECT.pattern}/)?"
+_TYPE = Form(r"(?ai)[a-z][a-z0-9]{0,9}(-[a-z0-9]+){1,5}", "a machine type such as g2-standard-4")
+_ZONE = Form(r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}-[a-z0-9]{1,5}", "a zone such as us-central1-a")
+_IMAGE = Form(
+    rf"({_LINK}global/images/)?(family/)?{_NAME}|{_PROJECT.pattern}/{_NAME}",
+    "an image's name or path, family/NAME, or PROJECT/FAMILY",
+)
+_ACCELERATOR = Form(
+    rf"(?ai)({_NAME})(?:: ?([1-9][0-9]?))?", "a type and perhaps a count, such as nvidia-tesla-t4:2"
+)
+_SUBNET = Form(rf"({_LINK}regions/{_NAME}/subnetworks/)?{_NAME}", "a subnet's name or path")
+_ACCOUNT = Form(r"(?a)default|[\w.+-]{1,100}@[\w.-]{1,200}", "a service account's e-mail address")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GceSource(Source):
+    zones: tuple[str, ...]
+    image: str = ""  # If this is empty, Google's Deep Learning image is used.
+    markets: tuple[Market, ...] = (Market.ON_DEMAND,)
+    disk_gb: int | None = None
+    accelerator: tuple[str, int] | None = None
+    subnets: tuple[str, ...] = ()
+    service_account: str | None = None
+
+    def way_out(self, offer: Offer) -> object:
+        # Each region has a subnet of that name, and its own Cloud NAT.
+        region = (offer.zone or "").rpartition("-")[0]
+        return (self.place, region, offer.subnet, self.pre_runner_script)
+
+
+def places(fields: Fields, home: Home) -> list[Place]:
+    """A missing project is no error here, so that stop still cleans the other back ends."""
+    default = home.project if re.fullmatch(_PROJECT.pattern, home.project) else NO_PROJECT
+    return [Place(GCE, name) for name in fields.texts("gcp-project", _PROJECT) or [default]]
+
+
+def sources(fields: Fields, home: Home) -> list[Source]:
+    if places(fields, home)[0].name == NO_PROJECT:
+        raise fields.error(
+            "gcp-project",
+            f"is missing, and GOOGLE_CLOUD_PROJECT names none. Give {_PROJECT.described}",
+        )
+    types = fields.texts("gcp-type", _TYPE)
+    added = re.fullmatch(_ACCELERATOR.pattern, fields.text("gcp-accelerator", _ACCELERATOR) or "")
+    if not (types or added or read_gpu(fields)):
+        raise fields.error(
+            "gcp-type",
+            f"is missing, so there is nothing to launch. Give {_TYPE.described}, or a 'gpu'",
+        )
+    disk = re.fullmatch(SIZE.pattern, fields.text("gcp-disk", SIZE) or "")
+    return [
+        GceSource(
+            place=place,
+            **read_common(fields),
+            types=tuple(dict.fromkeys(name.lower() for name in types)),
+            zones=fields.texts("gcp-zone", _ZONE) or _DEFAULT_ZONES,
+            image=fields.text("gcp-image", _IMAGE) or "",
+            disk_gb=int(disk[1]) if disk else None,
+            markets=read_markets(fields, "gcp-spot", "false"),
+            accelerator=(added[1].lower(), int(added[2] or 1)) if added else None,
+            subnets=fields.texts("gcp-subnet", _SUBNET),
+            service_account=fields.text("gcp-service-account", _ACCOUNT),
+        )
+        for place in places(fields, home)
+    ]
+
+
+def not_inherited(item: Fields, entry: Fields, home: Home) -> set[str]:
+    """An accelerator goes with the entry's own types."""
+    built_in = not all(name.lower().startswith("n1-") for name in item.texts("gcp-type", _TYPE))
+    return {"gcp-accelerator"} if built_in else set()
+
+
+def _open(wiring: Wiring) -> Backend:
+    from provisioner.backends.gce.backend import GceBackend
+
+    return GceBackend(wiring.settings.gce_endpoint, wiring.clock, wiring.log)
+
+
+KIND = BackendKind(
+    name=GCE,
+    open=_open,
+    keys=(
+        "gcp-type",
+        "gcp-project",
+        "gcp-zone",
+        "gcp-image",
+        "gcp-disk",
+        "gcp-spot",
+        "gcp-accelerator",
+        "gcp-subnet",
+        "gcp-service-account",
+    ),
+    launch_keys=("gcp-type", "gcp-accelerator"),
+    gpu_keys=("gcp-type", "gcp-accelerator"),
+    read_sources=sources,
+    not_inherited=not_inherited,
+    place_key="gcp-project",
+    zone_key="gcp-zone",
+    read_places=places,
+)

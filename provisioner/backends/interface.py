@@ -1,0 +1,127 @@
+"""What a back end must provide. No SDK's objects cross this line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from provisioner.errors import ProvisionerError
+from provisioner.model import (
+    Check,
+    Ending,
+    Failure,
+    Machine,
+    Offer,
+    Payload,
+    Place,
+    Rate,
+    Refusal,
+    Source,
+)
+from provisioner.model.lease import Lease, Run
+from provisioner.model.remote import Allocation, Handover, Progress
+
+if TYPE_CHECKING:  # Only type checkers need the default, which Python itself has from 3.13.
+    from typing_extensions import TypeVar
+
+    OwnSource = TypeVar("OwnSource", bound=Source, default=Any)
+else:
+    from typing import TypeVar
+
+    OwnSource = TypeVar("OwnSource", bound=Source)
+
+
+class Backend(Protocol[OwnSource]):
+    """A back end supplies machines. It is only ever given sources of its own kind.
+
+    A new one inherits from Cloud or from Remote, and writes each method that has no body here.
+    """
+
+    def offers(self, source: OwnSource) -> Sequence[Offer[OwnSource]]:
+        """Returns the offers in the order in which to try them, or raises NoOffers."""
+
+    def find(self, place: Place, run: Run | None = None) -> list[Machine]:
+        """Returns the machines that have a lease, and raises if the place cannot be searched.
+
+        That includes those whose lease is unreadable, and those that have recently ended.
+        """
+
+    def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
+        """Returns the machines with these ids that are in the place, with or without a lease."""
+
+    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+        """Ends machines of one place. A machine that has already gone is no failure."""
+
+    def diagnostics(self, machine: Machine) -> str:
+        """Returns the end of the machine's console."""
+
+    def check(
+        self, place: Place, wanted: Mapping[OwnSource, int] | None, sample: Payload
+    ) -> list[Check]:
+        """Finds out, without spending, whether the place can be searched and supply machines.
+
+        Wanted says how many machines each source needs. None asks whether any GPU could be had.
+        """
+
+    def removal_command(self, machine: Machine) -> str:
+        """Returns the command with which a person can end the machine without provisioner."""
+
+    def validate(self, source: OwnSource, script: str) -> None:
+        """Raises InputError if the source or this boot script cannot be sent. It makes no call."""
+        return
+
+    def price(self, item: Offer[OwnSource] | Machine) -> float:
+        """Returns the price in US dollars an hour, and raises if that is not known."""
+        raise ProvisionerError("This back end gives no prices.")
+
+    def refusal_behind(self, machine: Machine, offer: Offer[OwnSource]) -> Refusal | None:
+        """Returns the refusal if the machine died because its launch was refused after all."""
+        return None
+
+    def fate_of(self, place: Place, runner: str) -> Ending | None:
+        """Returns why a runner's machine ended, where that is recorded outside the listing."""
+        return None
+
+    def all_places(self, near: Place) -> list[Place]:
+        """Returns every place that the account can use. The given place is the one to ask."""
+        return [near]
+
+
+class Cloud(Backend[OwnSource], Protocol[OwnSource]):
+    """A cloud makes a new machine, which boots straight into its work."""
+
+    launch_rate: Rate | None = None  # This is how fast one place takes launches.
+
+    def launch(self, offer: Offer[OwnSource], payload: Callable[[], Payload]) -> Machine | Refusal:
+        """Makes one attempt, and asks for the payload as late as possible.
+
+        After a Transient error, the caller repeats the call with the same payload.
+        """
+
+
+class Remote(Backend[OwnSource], Protocol[OwnSource]):
+    """A host or a cluster lends a machine, which is given its work once it is ours."""
+
+    def reserve(
+        self, offer: Offer[OwnSource], lease: Lease, *, for_command: bool
+    ) -> Machine | Refusal:
+        """Asks for a machine. After a Transient error, the same lease gets the same machine."""
+
+    def allocation(self, machine: Machine, offer: Offer[OwnSource]) -> Allocation | Refusal:
+        """Returns whether the reserved machine is ready, or what it is waiting for."""
+
+    def hand_over(self, machine: Machine, handover: Handover) -> Machine:
+        """Replaces the lease and starts the work."""
+
+    def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
+        """Copies the named paths under the root into the machine's work folder."""
+
+    def follow(self, machine: Machine, offset: int) -> Progress:
+        """Returns the work's output from this offset on, and its status once it is over."""
+
+    def halt(self, machines: Sequence[Machine]) -> list[Failure]:
+        """Ends the work, and keeps its folder."""
+
+    def pull(self, machine: Machine, folder: Path) -> list[str]:
+        """Fetches the files that were to be collected. Returns the patterns that matched none."""

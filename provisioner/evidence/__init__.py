@@ -1,5 +1,0 @@
-"""What a start or a stop leaves for people to read: a job summary, a record and consoles."""
-
-from provisioner.evidence.keeping import keeping_evidence
-
-__all__ = ["keeping_evidence"]

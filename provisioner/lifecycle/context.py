@@ -1,0 +1,31 @@
+"""Everything outside that policy talks to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from provisioner.backends.interface import Backend, Cloud, Remote
+from provisioner.github.client import GitHub
+from provisioner.lifecycle.journal import Journal
+from provisioner.model import Place
+from provisioner.model.settings import Settings
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
+from provisioner.runtime.signals import Interrupt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    settings: Settings
+    github: GitHub
+    backend: Callable[[Place], Backend]
+    clock: Clock
+    log: Log
+    interrupt: Interrupt
+    journal: Journal
+
+    def cloud(self, place: Place) -> Cloud:
+        return cast(Cloud, self.backend(place))
+
+    def remote(self, place: Place) -> Remote:
+        return cast(Remote, self.backend(place))

@@ -1,0 +1,115 @@
+"""Doctor: whether a start and a stop would work, found out without spending."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from provisioner.backends import kind_of
+from provisioner.errors import Denied, ProvisionerError
+from provisioner.github.downloads import find_downloads
+from provisioner.github.groups import check_group
+from provisioner.github.transport import BRIEF
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.search import places_in, survey
+from provisioner.lifecycle.start import validate
+from provisioner.model import Area, Check, Payload, Place, Request, Source, Status
+from provisioner.model.lease import Lease
+from provisioner.runtime.threads import gather, spawn
+
+
+def examine(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
+    validate(context, requests)
+    context.log.waiting("Checking")
+    only_own = all(kind_of(place).lends_machines for place in area.places)
+    work = spawn(lambda: _check_github(context, only_own) + _check_places(context, area, requests))
+    if not context.interrupt.wait(work, grace_s=0):
+        raise ProvisionerError(f"Doctor was interrupted by {context.interrupt.name}.")
+    return work.result()
+
+
+def _check_github(context: Context, optional: bool) -> list[Check]:
+    github, settings = context.github, context.settings
+    if settings.token is None:
+        fix = "Set 'github-token', or GH_TOKEN for the command."
+        if optional:
+            return [Check("GitHub token", Status.NOT_CHECKED, "there is none; run needs none", fix)]
+        return [Check("GitHub token", Status.FAILED, "there is none", fix)]
+
+    def token() -> Check:
+        # It needs the same permission as registering, and expires unused.
+        context.log.hide(github.registration_token(BRIEF))
+        return Check("", Status.OK, f"may manage the runners of {github.registration_url}")
+
+    def runs() -> Check:
+        try:
+            github.runs.check_readable(BRIEF)
+        except Denied as error:
+            return Check(
+                "", Status.WARNING, "stop will spare nothing, and reap go by expiry", str(error)
+            )
+        return Check("", Status.OK, "stop and reap can tell which machines are needed")
+
+    def group() -> Check:
+        doubts: list[str] = []
+        name = check_group(github, doubts.append)
+        if doubts:
+            return Check("", Status.NOT_CHECKED, " ".join(doubts))
+        return Check("", Status.OK, f"{name!r} admits {settings.repository}")
+
+    def downloads() -> Check:
+        if found := find_downloads(github):
+            return Check("", Status.OK, f"has a checksum for {' and '.join(found)}")
+        fix = "Put the runner in the image, in /opt/actions-runner."
+        return Check("", Status.WARNING, "GitHub lists none with a checksum", fix)
+
+    checks = [_attempt("GitHub token", token)]
+    if checks[0].status is Status.OK:
+        checks.append(_attempt("reading runs", runs))
+        if settings.organization:
+            checks.append(_attempt("runner group", group))
+        checks.append(_attempt("runner download", downloads))
+    return checks
+
+
+def _attempt(name: str, question: Callable[[], Check]) -> Check:
+    try:
+        return replace(question(), name=name)
+    except ProvisionerError as error:
+        # Our errors give the cause in their first sentence and the remedy after it.
+        cause, _, fix = str(error).partition(". ")
+        return Check(name, Status.FAILED, cause, fix)
+
+
+def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
+    settings = context.settings
+    wanted: Counter[Source] = Counter()
+    for request in requests:
+        wanted.update(dict.fromkeys(request.sources, request.count))
+    # A policy may demand the lease's tags, so the trial launch carries them.
+    lease = Lease(
+        repository=settings.repository,
+        run=settings.run,
+        label=requests[0].label if requests else "doctor",
+        runner=settings.run.new_runner_name(),
+        expires=datetime.fromtimestamp(context.clock.now(), timezone.utc),
+    )
+    sample = Payload(lease=lease, script="#!/bin/sh\npoweroff\n", token=uuid.uuid4().hex)
+
+    def check(place: Place) -> list[Check]:
+        here = {source: count for source, count in wanted.items() if source.place == place}
+        return context.backend(place).check(place, here if requests else None, sample)
+
+    places, problems = places_in(context, area)
+    checks = [
+        Check("regions", Status.FAILED, said, "Name the regions instead.") for said in problems
+    ]
+    if area.everywhere:
+        closed = survey(context, area).closed
+        places = [place for place in places if place not in closed]
+    checks += [line for lines in gather(check, places) for line in lines]
+    if not requests:
+        fix = "Give doctor the same 'runs-on-list' as start."
+        checks.append(Check("image, subnets, types, launch", Status.NOT_CHECKED, "no entry", fix))
+    return checks

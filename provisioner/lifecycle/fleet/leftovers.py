@@ -1,0 +1,46 @@
+"""The command that a person runs when a machine may have been left."""
+
+import json
+import shlex
+from collections.abc import Iterable
+
+from provisioner.backends import KINDS, kind_of
+from provisioner.backends.kind import BackendKind
+from provisioner.model import Place
+from provisioner.model.selection import Rest, Selection
+from provisioner.model.settings import Settings
+
+
+def stop_command(
+    settings: Settings, places: Iterable[Place | str], selection: Selection | None = None
+) -> str:
+    """Returns the command that ends the selection, or every machine of the run if there is none.
+
+    A place that is only a word, such as "all", is for the back end whose places can be listed.
+    """
+    words = ["provisioner", "stop", "--repository", settings.repository]
+    if selection is None or not selection.any_run:
+        words += ["--run", settings.run.id]
+    elif selection.rest is not Rest.LEAVE:
+        words.append("--all")
+    by_flag: dict[str, list[str]] = {}
+    entries = []
+    for place in places:
+        kind = _listable_kind() if isinstance(place, str) else kind_of(place)
+        if kind.place_flag:
+            by_flag.setdefault(kind.place_flag, []).append(str(place))
+        else:
+            entries.append({kind.place_key: str(place)})
+    for flag, names in by_flag.items():
+        words += [flag, ",".join(names)]
+    if entries:
+        words += ["--runs-on-list", json.dumps(entries)]
+    if settings.organization:
+        words += ["--organization", settings.organization]
+    if selection is not None and selection.rest is Rest.LEAVE:
+        words += [f"--label={label}" for label in sorted(selection.labels)] + sorted(selection.ids)
+    return shlex.join(words)
+
+
+def _listable_kind() -> BackendKind:
+    return next(kind for kind in KINDS.values() if kind.can_list_places)

@@ -1,0 +1,66 @@
+"""Every leased machine in an area. A place that fails does not hide the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from provisioner.backends import kind_of
+from provisioner.errors import ProvisionerError, explain
+from provisioner.lifecycle.context import Context
+from provisioner.model import Area, Machine, Place, listed_despite
+from provisioner.runtime.threads import gather
+
+
+@dataclass
+class Survey:
+    machines: list[Machine] = field(default_factory=list)  # recently ended ones too
+    searched: list[Place] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    closed: list[Place] = field(default_factory=list)  # Nobody named these, and they are denied.
+
+
+def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
+    """The places, and what kept the list from being whole."""
+    if not area.everywhere:
+        return list(area.places), []
+    said = ""
+    for near in (place for place in area.places if kind_of(place).can_list_places):
+        try:
+            return list(dict.fromkeys([*area.places, *context.backend(near).all_places(near)])), []
+        except ProvisionerError as error:
+            said = str(error)
+    return list(area.places), [f"The other regions could not be listed: {said}"]
+
+
+def survey(
+    context: Context, area: Area, on_found: Callable[[list[Machine]], None] = lambda _: None
+) -> Survey:
+    """on_found gets each place's machines as soon as they are known."""
+    context.log.waiting("Looking for machines")
+    places, problems = places_in(context, area)
+
+    def search(place: Place) -> tuple[list[Machine], Exception | None]:
+        try:
+            machines, failure = context.backend(place).find(place), None
+        except Exception as error:
+            machines, failure = listed_despite(error), error
+        on_found(machines)
+        return machines, failure
+
+    result = Survey(problems=problems)
+    errors: dict[Place, Exception] = {}
+    for place, (found, error) in zip(places, gather(search, places), strict=True):
+        result.machines.extend(found)
+        if error:
+            errors[place] = error
+        else:
+            result.searched.append(place)
+    result.closed = area.closed_places(errors, result.searched)
+    if result.closed:
+        names = ", ".join(map(str, result.closed))
+        context.log.info(f"Left out {names}, where these credentials may not list machines.")
+    result.problems += [
+        f"{place} could not be searched: {explain(error)}"
+        for place, error in errors.items()
+        if place not in result.closed
+    ]
+    return result

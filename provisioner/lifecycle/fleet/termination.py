@@ -1,0 +1,42 @@
+"""The one way in which policy ends machines, and learns why one has ended."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from provisioner.errors import ProvisionerError, explain
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.consoles import collect_consoles
+from provisioner.lifecycle.fleet.results import bring_back
+from provisioner.model import Ending, Failure, Machine
+
+
+def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failure]:
+    """Ends machines of one place, and returns the failures by id. It never raises."""
+    if not machines:
+        return {}
+    folder, kept = context.journal.folder, set()
+    try:
+        if folder and (holding := [machine for machine in machines if machine.holds_results]):
+            kept = bring_back(context, holding, folder)
+        if folder:  # a console goes with its machine
+            collect_consoles(context, machines)
+        machines = [machine for machine in machines if machine.id not in kept]
+        failures = context.backend(machines[0].place).terminate(machines) if machines else []
+    except Exception as error:  # even a bug here must not keep other places from being cleaned
+        failures = [Failure(machine, explain(error)) for machine in machines]
+    failed = {failure.machine.id: failure for failure in failures}
+    for machine in machines:
+        if machine.id in failed:
+            context.journal.note(machine, f"could not be terminated ({failed[machine.id].reason})")
+        else:
+            context.journal.note(machine, "was terminated").ended_at = context.clock.now()
+            context.log.info(f"Terminated {machine}.")
+    return failed
+
+
+def why_ended(context: Context, machine: Machine) -> Ending | None:
+    """Compute Engine's listing never says why a VM is going, but its history of operations does."""
+    if machine.ending is None and machine.lease:
+        with suppress(ProvisionerError):
+            return context.backend(machine.place).fate_of(machine.place, machine.lease.runner)
+    return machine.ending

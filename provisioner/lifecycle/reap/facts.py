@@ -1,0 +1,60 @@
+"""What GitHub says about runs and runners, read once each. What it does not say stays unknown."""
+
+from collections.abc import Collection, Iterable
+
+from provisioner.errors import ProvisionerError
+from provisioner.github.records import Runner, RunState
+from provisioner.github.transport import BRIEF
+from provisioner.lifecycle.context import Context
+from provisioner.model.lease import MANUAL, Run
+from provisioner.runtime.threads import gather
+
+
+class Facts:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._runs: dict[tuple[str, str], RunState | ProvisionerError] = {}
+        self._runners: dict[str, dict[str, Runner] | None] = {}
+
+    def read_runs(self, runs: Iterable[tuple[str, Run]]) -> None:
+        def read(key: tuple[str, str]) -> None:
+            try:
+                self._runs[key] = self._context.github.of(key[0]).runs.state(key[1], BRIEF)
+            except ProvisionerError as error:
+                self._runs[key] = error
+
+        keys = {(repository.lower(), run.id) for repository, run in runs if run.id != MANUAL}
+        gather(read, sorted(keys.difference(self._runs)))
+
+    def why_live(self, repository: str, run: Run, *, quiet: bool = False) -> str | None:
+        """None only if the run, which must have been read, is known to be over."""
+        if run.id == MANUAL:
+            return "it was started by hand, so only its expiry ends it"
+        state = self._runs[repository.lower(), run.id]
+        if isinstance(state, ProvisionerError):
+            if not quiet:
+                self._context.log.warn(
+                    f"What belongs to a run that cannot be read is kept. {state}"
+                )
+            return f"run {run.id} could not be looked up"
+        if state.attempt < run.attempt:  # a stale answer, from before the re-run
+            return f"attempt {run.attempt} of run {run.id} is newer than GitHub's answer"
+        return None if state.finished else f"run {run.id} is {state.status.replace('_', ' ')}"
+
+    def runners(self, repository: str, expected: Collection[str] = ()) -> dict[str, Runner] | None:
+        """The runners that serve the repository, by name; None if they cannot be read."""
+        github = self._context.github.of(repository)
+        scope = github.scope.lower()
+        if scope not in self._runners:
+            try:
+                found = {runner.name: runner for runner in github.all_runners(BRIEF)}
+                # Pages shift while they are read, and a busy runner must not pass for a gone one.
+                if github.is_paged and not found.keys() >= set(expected):
+                    found |= {runner.name: runner for runner in github.all_runners(BRIEF)}
+                self._runners[scope] = found
+            except ProvisionerError as error:
+                self._context.log.warn(
+                    f"Without the list of runners, machines are reaped by expiry only. {error}"
+                )
+                self._runners[scope] = None
+        return self._runners[scope]

@@ -1,0 +1,68 @@
+"""Verdicts on our registrations that no live machine stands behind."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.search import Survey
+from provisioner.lifecycle.reap.facts import Facts
+from provisioner.lifecycle.reap.verdict import Verdict
+from provisioner.model import Machine, State
+from provisioner.model.lease import MANUAL, Lease, run_of
+
+
+class RegistrationJudge:
+    def __init__(
+        self,
+        context: Context,
+        facts: Facts,
+        found: Survey,
+        reaped: Collection[str],
+        in_reach: Callable[[Lease], bool],
+    ) -> None:
+        self._context = context
+        self._facts = facts
+        self._found = found
+        self._reaped = reaped
+        self._in_reach = in_reach
+        self._machines: dict[str, list[Machine]] = defaultdict(list)
+        for machine in found.machines:
+            if machine.lease:
+                self._machines[machine.lease.runner].append(machine)
+
+    def one_repository_a_list(self) -> list[str]:
+        """An organization's repositories share one list of runners; ours stands for it."""
+        leases = filter(None, (machine.lease for machine in self._found.machines))
+        others = sorted({lease.repository for lease in leases if self._in_reach(lease)})
+        lists: dict[str, str] = {}
+        for repository in filter(None, [self._context.settings.repository, *others]):
+            lists.setdefault(self._context.github.of(repository).scope.lower(), repository)
+        return list(lists.values())
+
+    def verdicts(self, repository: str) -> list[Verdict]:
+        verdicts, orphans = [], []
+        for runner in (self._facts.runners(repository) or {}).values():
+            run, machines = run_of(runner.name), self._machines.get(runner.name, [])
+            lease = machines[0].lease if machines else None
+            if run is None or (lease and not self._in_reach(lease)):
+                continue
+            if any(m.state is not State.ENDED and m.id not in self._reaped for m in machines):
+                continue  # it shares its machine's verdict
+            if any(m.id in self._reaped for m in machines) or (machines and run.id == MANUAL):
+                verdicts.append(Verdict(runner, True, "its machine has been ended"))
+            elif not machines and runner.online:
+                verdicts.append(Verdict(runner, False, "it is online, so its machine is elsewhere"))
+            elif not machines and self._found.problems:
+                verdicts.append(Verdict(runner, False, "a region could not be searched"))
+            elif run.id == MANUAL:
+                verdicts.append(Verdict(runner, False, "a start by hand may be under way"))
+            else:
+                orphans.append((runner, lease.repository if lease else repository, run))
+        self._facts.read_runs((owner, run) for _, owner, run in orphans)
+        # In an organization's list, a run that we cannot find is just another repository's.
+        quiet = self._context.settings.organization is not None
+        for runner, owner, run in orphans:
+            live = self._facts.why_live(owner, run, quiet=quiet)
+            reason = live or f"it has no machine, and run {run.id} has completed"
+            verdicts.append(Verdict(runner, live is None, reason))
+        return verdicts

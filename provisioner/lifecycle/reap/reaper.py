@@ -1,0 +1,178 @@
+"""The reaper's verdicts, and carrying them out."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+from provisioner.github.records import Runner
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.registrations import remove_registrations
+from provisioner.lifecycle.fleet.search import Survey, survey
+from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.reap.facts import Facts
+from provisioner.lifecycle.reap.orphans import RegistrationJudge
+from provisioner.lifecycle.reap.queue import Queued, check_queue
+from provisioner.lifecycle.reap.stranded import Supply
+from provisioner.lifecycle.reap.verdict import Verdict
+from provisioner.model import Area, Machine, Place, State
+from provisioner.model.lease import Lease
+from provisioner.model.selection import Reaping
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.signals import GRACE_S
+from provisioner.runtime.threads import gather, spawn
+
+# The machine's own deadline gets the first chance, and clocks may differ.
+EXPIRY_GRACE_S = 300
+
+
+@dataclass
+class Reaped:
+    verdicts: list[Verdict] = field(default_factory=list)
+    queued: list[Queued] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each fails the command
+
+
+def reap(context: Context, asked: Reaping) -> Reaped:
+    dry_run = asked.dry_run
+    reaper = _Reaper(context, asked.all_repositories, dry_run)
+    work = spawn(lambda: reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue))
+    if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
+        work.result()
+    else:
+        reaper.result.problems.append(f"Reap was interrupted by {context.interrupt.name}.")
+    return reaper.result
+
+
+class _Reaper:
+    def __init__(self, context: Context, all_repositories: bool, dry_run: bool) -> None:
+        self._context = context
+        self._all_repositories = all_repositories
+        self._dry_run = dry_run
+        self._facts = Facts(context)
+        self._undecided: list[tuple[Machine, Lease]] = []
+        self._ended: set[str] = set()
+        self.result = Reaped()
+
+    def run(self, area: Area) -> Survey:
+        context = self._context
+        # Machines are listed before runs are read, so no machine is newer than its run's state.
+        found = survey(context, area, self._judge_by_lease)
+        self.result.problems += found.problems
+        if context.settings.token is None:
+            context.log.warn("With no GitHub token, machines are reaped by expiry only.")
+            self._carry_out([Verdict(m, False, "it has not expired") for m, _ in self._undecided])
+        else:
+            context.log.waiting("Reading runs")
+            self._carry_out(list(self._judge_by_run()))
+            self._reap_registrations(found)
+        machines = [v for v in self.result.verdicts if isinstance(v.subject, Machine)]
+        context.log.info(
+            f"Searched {', '.join(map(str, found.searched)) or 'no region'}. Machines "
+            f"{'to end' if self._dry_run else 'ended'}: {len(self._ended)}. "
+            f"Spared: {sum(not verdict.end for verdict in machines)}."
+        )
+        return found
+
+    def check_queue(self, found: Survey, labels: Collection[str], rescue: bool) -> None:
+        settings = self._context.settings
+        if not settings.repository or not (settings.token or settings.workflow_token):
+            return
+        leases = {m: m.lease for m in found.machines if m.lease}
+        runners = self._facts.runners(settings.repository) if settings.token else None
+        supply = Supply(
+            leases=[lease for lease in leases.values() if lease.belongs_to(settings.repository)],
+            # An organization's runners serve all its repositories.
+            live=[
+                lease
+                for machine, lease in leases.items()
+                if machine.state is not State.ENDED
+                and machine.id not in self._ended
+                and (settings.organization or lease.belongs_to(settings.repository))
+            ],
+            runners=None if runners is None else runners.values(),
+            labels=labels,
+        )
+        self.result.queued = check_queue(
+            self._context,
+            supply,
+            self.result.problems,
+            searched_all=not found.problems,
+            rescuing=rescue,
+            dry_run=self._dry_run,
+        )
+
+    def _in_reach(self, lease: Lease) -> bool:
+        return self._all_repositories or lease.belongs_to(self._context.settings.repository)
+
+    def _judge_by_lease(self, machines: list[Machine]) -> None:
+        """What needs nothing from GitHub or from another place does not wait for them."""
+        verdicts = []
+        for machine in machines:
+            lease = machine.lease
+            if machine.state is State.ENDED:
+                continue
+            if lease is None:
+                verdicts.append(Verdict(machine, False, machine.lease_problem))
+            elif not self._in_reach(lease):
+                verdicts.append(Verdict(machine, False, f"it belongs to {lease.repository}"))
+            elif (over_s := self._context.clock.now() - lease.expires.timestamp()) > EXPIRY_GRACE_S:
+                reason = f"its lease expired {spell_duration(over_s)} ago"
+                verdicts.append(Verdict(machine, True, reason))
+            elif machine.state is State.STOPPED and not machine.holds_results:
+                verdicts.append(Verdict(machine, True, "it is stopped"))
+            else:
+                self._undecided.append((machine, lease))
+        self._carry_out(verdicts)
+
+    def _judge_by_run(self) -> Iterator[Verdict]:
+        self._facts.read_runs((lease.repository, lease.run) for _, lease in self._undecided)
+        live = {m.id: self._facts.why_live(of.repository, of.run) for m, of in self._undecided}
+        expected = {lease.runner for machine, lease in self._undecided if not live[machine.id]}
+        for machine, lease in self._undecided:
+            over = f"run {lease.run.id} has completed"
+            if reason := live[machine.id]:
+                yield Verdict(machine, False, reason)
+            elif (runners := self._facts.runners(lease.repository, expected)) is None:
+                yield Verdict(machine, False, f"{over}, but whether it is busy could not be read")
+            elif lease.runner in runners and runners[lease.runner].busy:
+                yield Verdict(machine, False, f"{over}, but its runner is busy")
+            else:
+                yield Verdict(machine, True, over)
+
+    def _carry_out(self, verdicts: list[Verdict]) -> None:
+        doomed: dict[Place, list[Machine]] = defaultdict(list)
+        for verdict in verdicts:
+            self._announce(verdict)
+            if verdict.end and isinstance(verdict.subject, Machine):
+                doomed[verdict.subject.place].append(verdict.subject)
+        gather(self._end, doomed.values())
+
+    def _end(self, machines: list[Machine]) -> None:
+        failed = {} if self._dry_run else terminate(self._context, machines)
+        self._ended.update([machine.id for machine in machines if machine.id not in failed])
+        for failure in failed.values():
+            machine = failure.machine
+            self.result.problems.append(
+                f"{machine} may still be running: {failure.reason}\nTo end it, run: "
+                f"{self._context.backend(machine.place).removal_command(machine)}"
+            )
+
+    def _announce(self, verdict: Verdict) -> None:
+        self.result.verdicts.append(verdict)
+        subject, log = verdict.subject, self._context.log
+        named = f"the registration {subject.name}" if isinstance(subject, Runner) else subject
+        action = ("Would end" if self._dry_run else "Ending") if verdict.end else "Sparing"
+        unreadable = isinstance(subject, Machine) and subject.lease is None
+        (log.warn if unreadable else log.info)(f"{action} {named}: {verdict.reason}.")
+
+    def _reap_registrations(self, found: Survey) -> None:
+        context = self._context
+        judge = RegistrationJudge(context, self._facts, found, self._ended, self._in_reach)
+        for repository in judge.one_repository_a_list():
+            verdicts = judge.verdicts(repository)
+            for verdict in verdicts:
+                self._announce(verdict)
+            if not self._dry_run:
+                doomed = [v.subject for v in verdicts if v.end and isinstance(v.subject, Runner)]
+                theirs = replace(context, github=context.github.of(repository))
+                remove_registrations(theirs, doomed, busy_attempts=1)

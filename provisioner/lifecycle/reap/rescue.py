@@ -1,0 +1,84 @@
+"""Getting a stranded run going again: cancel the attempt, then re-run every job, start included."""
+
+from contextlib import suppress
+
+from provisioner.errors import ProvisionerError
+from provisioner.github.records import Job, RunState
+from provisioner.github.transport import BRIEF
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.reap.stranded import QUEUED_TOO_LONG_S, Stranded
+from provisioner.model.lease import Run
+
+# A cancelled run still runs its always() jobs, such as stop, and only then can be re-run.
+_LONGEST_CANCEL_S = 420
+_POLL_S = 5
+# If no job of a cancelled run has been running for this long, the rest will never get a runner.
+_STUCK_AFTER_S = 60
+_WORKFLOWS_OWN_ACTOR = "github-actions[bot]"
+
+
+def obstacle(stranded: Stranded) -> str | None:
+    """Why the run must be left as it is."""
+    if _was_rescued(stranded):
+        return "it has been rescued once already"
+    if any(job.status == "in_progress" for job in stranded.all_jobs):
+        return "another job of it is running"
+    # A cancel would reject what the reviewers are deciding on.
+    if "waiting" in (stranded.run.status, *(job.status for job in stranded.all_jobs)):
+        return "a job of it awaits approval"
+    return None
+
+
+def rescue(context: Context, stranded: Stranded) -> bool:
+    """False if the run has moved on since it was read."""
+    runs, run_id, attempt = context.github.runs, stranded.run_id, stranded.run.attempt
+    # Reap may have read it a while ago, and a cancellation cannot be taken back.
+    if runs.jobs(Run(run_id), BRIEF) != stranded.all_jobs:
+        return False
+    runs.cancel(run_id, BRIEF)
+    by_hand = f"It was cancelled; re-run all its jobs at {runs.link(run_id)}"
+    try:
+        if _await_the_end(context, run_id, attempt).attempt <= attempt:
+            runs.rerun(run_id, BRIEF)
+    except ProvisionerError as error:
+        with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
+            if runs.state(run_id, BRIEF).attempt > attempt:
+                return True
+        raise ProvisionerError(f"{error} {by_hand}") from None
+    return True
+
+
+def _await_the_end(context: Context, run_id: str, attempt: int) -> RunState:
+    """A job with always() survives the cancel, even while it only queues for a lost machine.
+
+    Such a job is cancelled by force, but never while another is running, since that may be stop.
+    """
+    runs, clock = context.github.runs, context.clock
+    began_at = quiet_since = clock.now()
+    while (state := runs.state(run_id, BRIEF)).attempt <= attempt and not state.finished:
+        if clock.now() > began_at + _LONGEST_CANCEL_S:
+            raise ProvisionerError("It is taking long to end.")
+        if any(job.status == "in_progress" for job in runs.jobs(Run(run_id), BRIEF)):
+            quiet_since = clock.now()
+        elif clock.now() >= quiet_since + _STUCK_AFTER_S:
+            context.log.info(f"A job of run {run_id} survived the cancel; cancelling by force.")
+            runs.force_cancel(run_id, BRIEF)
+            quiet_since = clock.now()
+        clock.sleep(_POLL_S)
+    return state
+
+
+def _was_rescued(stranded: Stranded) -> bool:
+    """There is no store, so this goes by the marks that a rescue leaves on the run."""
+
+    def was_given_up(job: Job) -> bool:
+        known = job.completed_at and job.created_at
+        waited_s = (job.completed_at or 0) - (job.created_at or 0)
+        unserved = job.conclusion == "cancelled" and job.runner_name is None
+        return unserved and (not known or waited_s >= QUEUED_TOO_LONG_S)
+
+    run = stranded.run
+    by_a_workflow = run.attempt > 1 and run.triggered_by == _WORKFLOWS_OWN_ACTOR
+    return by_a_workflow or any(
+        job.attempt < run.attempt and was_given_up(job) for job in stranded.all_jobs
+    )

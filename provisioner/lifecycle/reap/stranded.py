@@ -1,0 +1,107 @@
+"""Jobs that wait for a runner of ours which will never come. GitHub lets them queue for a day."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from provisioner.errors import ProvisionerError
+from provisioner.github.records import Job, Runner, RunState
+from provisioner.github.transport import BRIEF
+from provisioner.lifecycle.context import Context
+from provisioner.model.lease import COMMON_LABELS, Lease, Run, run_of
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.threads import gather
+
+QUEUED_TOO_LONG_S = 600
+# Each costs a request, and a workflow's token has 1,000 an hour for the whole repository.
+_MOST_RUNS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stranded:
+    run_id: str
+    run: RunState
+    jobs: list[Job]  # those that are stranded
+    all_jobs: list[Job]  # of every attempt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supply:
+    """What could take a job, and what shows that a label is ours."""
+
+    leases: Sequence[Lease]  # of ended machines too
+    live: Sequence[Lease]
+    runners: Collection[Runner] | None
+    labels: Collection[str]  # given to reap
+
+
+def find_stranded(context: Context, supply: Supply) -> list[Stranded]:
+    runs, now = context.github.runs, context.clock.now()
+    ours = [runner for runner in supply.runners or () if run_of(runner.name)]
+    labels = {*supply.labels, *(label for runner in ours for label in runner.labels)}
+    labels.update(lease.label for lease in supply.leases)
+    traced = {lease.run.id for lease in supply.leases}
+
+    def examine(item: tuple[str, RunState]) -> Stranded | None:
+        run_id, state = item
+        run = Run(run_id)
+        try:
+            jobs = runs.jobs(run, BRIEF)
+        except ProvisionerError as error:
+            context.log.warn(f"Not every run was checked for queued jobs. {error}")
+            return None
+        # A re-run can come days later, when only the earlier attempt shows whose label it is.
+        served = [label for job in jobs if run.owns(job.runner_name or "") for label in job.labels]
+        known = {_any_attempt(label, run) for label in [*labels, *served]}.difference(COMMON_LABELS)
+        stranded = [
+            job
+            for job in jobs
+            if job.status == "queued"
+            and now - (job.created_at or now) > QUEUED_TOO_LONG_S
+            and any(_any_attempt(label, run) in known or run.made(label) for label in job.labels)
+            and not _can_be_served(job, supply)
+        ]
+        return (
+            Stranded(run_id=run_id, run=state, jobs=stranded, all_jobs=jobs) if stranded else None
+        )
+
+    try:
+        unfinished = runs.unfinished(BRIEF)
+    except ProvisionerError as error:
+        context.log.warn(f"Runs were not checked for queued jobs. {error}")
+        return []
+    likeliest = sorted(
+        unfinished.items(),
+        key=lambda run: (run[0] not in traced and run[1].attempt == 1, int(run[0])),
+    )
+    if len(likeliest) > _MOST_RUNS:
+        context.log.info(f"Checking {_MOST_RUNS} of {len(likeliest)} runs for queued jobs.")
+    return list(filter(None, gather(examine, likeliest[:_MOST_RUNS])))
+
+
+def describe(job: Job, stranded: Stranded, context: Context) -> str:
+    queued = spell_duration(context.clock.now() - (job.created_at or 0))
+    return (
+        f"The job {job.name!r} of run {stranded.run_id} has queued for {queued} for "
+        f"{', '.join(map(repr, job.labels))}, and no machine is behind that label."
+    )
+
+
+def _any_attempt(label: str, run: Run) -> str:
+    """A job that works its label out asks, in a re-run, for one that no start has made."""
+    return re.sub(rf"(?<![0-9]){run.id}[-_.][0-9]+", run.id, label.lower())
+
+
+def _can_be_served(job: Job, supply: Supply) -> bool:
+    wanted = set(map(str.lower, job.labels))
+    runners = {runner.name: runner for runner in supply.runners or ()}
+
+    def fits(runner: Runner) -> bool:
+        return wanted <= set(map(str.lower, runner.labels))
+
+    return any(runner.online and fits(runner) for runner in runners.values()) or any(
+        fits(runners[lease.runner])
+        if lease.runner in runners
+        else any(map(lease.answers_to, wanted))
+        for lease in supply.live
+    )

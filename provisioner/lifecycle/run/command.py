@@ -1,0 +1,132 @@
+"""Lease, send, follow, and always bring the results back and clean up."""
+
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from provisioner.boot.console import Console
+from provisioner.boot.render import command_handover
+from provisioner.errors import CommandFailed, ProvisionerError, Transient, explain
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.run.remote_log import Stream
+from provisioner.lifecycle.start import acquire
+from provisioner.model import Machine, Request, Source
+from provisioner.model.remote import Work
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.signals import GRACE_S
+from provisioner.runtime.threads import spawn
+
+_POLL_S = 0.5
+_QUIET_POLL_S = 3
+# A network file system can show the exit status this long after the job has gone.
+_SETTLING_S = 60
+_TIMED_OUT = 124
+
+
+def run(context: Context, request: Request, work: Work) -> None:
+    """Returns if the command succeeded."""
+    machine, source = acquire(context, request)
+    task = _Task(context, machine, source, work)
+    working = spawn(task.carry_out)
+    finished = context.interrupt.wait(working, grace_s=0)
+    task.called_off.set()
+    ending = spawn(task.end)
+    left = "time ran out"
+    if context.interrupt.wait(ending, grace_s=GRACE_S):
+        left = explain(error) if (error := ending.exception()) else ending.result()
+    task.stream.flush()
+    context.journal.of(machine).console = task.stream.text
+    failure = (
+        working.exception()
+        if finished
+        else ProvisionerError(f"The command was cancelled by {context.interrupt.name}.")
+    )
+    if left:
+        command = context.backend(machine.place).removal_command(machine)
+        said = f"{machine} may still be running ({left}). The stop step ends it, or run: {command}"
+        if failure is None:
+            raise ProvisionerError(f"The command succeeded, but {said}")
+        context.log.warn(said)
+    if failure:
+        raise failure
+
+
+class _Task:
+    def __init__(self, context: Context, machine: Machine, source: Source, work: Work) -> None:
+        self._context = context
+        self._machine = machine
+        self._source = source
+        self._work = work
+        self._backend = context.remote(machine.place)
+        self.stream = Stream(context, machine)
+        self.called_off = threading.Event()
+        self._over = False
+
+    def carry_out(self) -> None:
+        context, machine, lease = self._context, self._machine, self._machine.lease
+        assert lease is not None
+        deadline = context.clock.now() + self._source.limits.lifetime_s
+        context.log.waiting("Sending files")
+        self._backend.push(machine, self._work.root, self._work.sync)
+        if self.called_off.is_set():
+            return
+        lease = replace(lease, expires=datetime.fromtimestamp(deadline, timezone.utc))
+        self._backend.hand_over(machine, command_handover(self._source, lease, self._work))
+        context.log.waiting("Running")
+        status = self._follow(deadline)
+        self._over = True
+        self.stream.flush()
+        context.journal.note(machine, f"ended with status {status}")
+        if status:
+            raise self._failure(status)
+
+    def end(self) -> str:
+        """Returns why the work may still be running, if so."""
+        if not self._over:
+            for failure in self._backend.halt([self._machine]):
+                return failure.reason
+            with suppress(ProvisionerError):
+                while self.stream.read().output:
+                    pass
+            self.stream.flush()
+        self._context.journal.of(self._machine).console = self.stream.text
+        return "".join(f.reason for f in terminate(self._context, [self._machine]).values())
+
+    def _follow(self, deadline: float) -> int:
+        clock, log = self._context.clock, self._context.log
+        pause_s, lost, gone_at = _POLL_S, False, None
+        while not self.called_off.is_set():
+            try:
+                progress = self.stream.read()
+            except Transient as error:
+                if not lost:
+                    log.info(f"{error} The work goes on; trying again.")
+                lost, pause_s = True, _QUIET_POLL_S
+                if clock.now() > deadline + _SETTLING_S:
+                    raise
+            else:
+                if progress.status is not None:
+                    return progress.status
+                lost, gone_at = False, (gone_at or clock.now()) if progress.gone else None
+                if gone_at and clock.now() - gone_at > _SETTLING_S:
+                    raise ProvisionerError(
+                        f"The work on {self._machine} was killed, as by a reboot or the scheduler. "
+                        "Run it again."
+                    )
+                pause_s = _POLL_S if progress.output else min(_QUIET_POLL_S, pause_s * 1.2)
+            clock.sleep(pause_s)
+        raise ProvisionerError("The command was cancelled.")
+
+    def _failure(self, status: int) -> ProvisionerError:
+        text = self.stream.text
+        before, began, _ = text.partition("\nprovisioner: step command\n")
+        if not began and (failure := Console(before).failure):
+            return ProvisionerError(f"The command was not run on {self._machine}: {failure}.")
+        limit = spell_duration(self._source.limits.lifetime_s)
+        if (
+            status == _TIMED_OUT and Console(text[-200:]).hit_deadline
+        ) or "DUE TO TIME LIMIT" in text[-500:]:
+            return CommandFailed(f"The command outran 'max-lifetime' ({limit}).", _TIMED_OUT)
+        return CommandFailed(f"The command exited with status {status}.", status)

@@ -1,0 +1,6 @@
+"""Start: bring every requested runner online, or leave nothing behind."""
+
+from provisioner.lifecycle.start.registrar import validate
+from provisioner.lifecycle.start.rounds import Started, acquire, plan, start
+
+__all__ = ["Started", "acquire", "plan", "start", "validate"]

@@ -1,0 +1,69 @@
+"""Each source's offers, read once and only when they are needed."""
+
+import threading
+from collections.abc import Sequence
+
+from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
+from provisioner.lifecycle.context import Context
+from provisioner.model import Market, Offer, Refusal, Request, Source
+from provisioner.runtime.threads import gather
+
+
+class Catalogue:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._locks: dict[Source, threading.Lock] = {}
+        self._offers: dict[Source, Sequence[Offer]] = {}
+        self.lacks: dict[Source, NoOffers] = {}
+
+    def check(self, requests: Sequence[Request]) -> None:
+        """Whatever shows that an entry is wrong must show before any other entry is launched."""
+
+        def check(request: Request) -> None:
+            try:
+                gather(self.offers, [s for s in request.sources if s.names_gpu_and_types])
+                if any(map(self.offers, request.sources)):
+                    return
+            except InputError as error:
+                raise InputError(f"The entry for {request.label!r}: {error}") from None
+            lacks = [self.lacks[source] for source in request.sources]
+            if all(lack.permanent for lack in lacks):
+                said = " ".join(dict.fromkeys(map(str, lacks)))
+                raise InputError(f"The entry for {request.label!r}: {said}")
+
+        gather(check, {request.sources: request for request in requests}.values())
+
+    def offers(self, source: Source) -> Sequence[Offer]:
+        with self._locks.setdefault(source, threading.Lock()):
+            if source not in self._offers:
+                try:
+                    self._offers[source] = self._context.backend(source.place).offers(source)
+                except NoOffers as lack:
+                    self._offers[source], self.lacks[source] = (), lack
+            return self._offers[source]
+
+    def known_offers(self) -> list[Offer]:
+        """The offers of the sources that have been read so far."""
+        return [offer for offers in list(self._offers.values()) for offer in offers]
+
+    def forget_passing(self) -> None:
+        for source in [source for source, lack in self.lacks.items() if not lack.permanent]:
+            del self._offers[source], self.lacks[source]
+
+    def too_dear(self, offer: Offer) -> Refusal | None:
+        most = offer.source.max_hourly_price
+        if most is None:
+            return None
+        try:
+            price = self._context.backend(offer.place).price(offer)
+        except ProvisionerError as error:
+            reason = f"its price is unknown, and 'max-hourly-price' is set. {error}"
+            remedy = "Let the price be read, or remove 'max-hourly-price'."
+            permanent = not isinstance(error, Transient)
+        else:
+            if price <= most:
+                return None
+            reason = f"${price:g} an hour is over 'max-hourly-price' (${most:g})"
+            remedy = "Raise 'max-hourly-price', or ask for smaller machines."
+            permanent = offer.market is not Market.SPOT
+        return Refusal(reason=reason, remedy=remedy, permanent=permanent, rules_out=offer.__eq__)

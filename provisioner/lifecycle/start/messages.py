@@ -1,0 +1,76 @@
+"""When start gives up: what was tried, why each was refused, and what to do next."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from provisioner.errors import NoOffers
+from provisioner.lifecycle.start.slot import Slot
+from provisioner.model import Machine, Offer, Refusal
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.tables import aligned
+
+_TYPES_A_ROW = 4
+
+
+def may_pass(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> bool:
+    return not all(r.permanent for r in refused.values()) or not all(n.permanent for n in lacks)
+
+
+def nothing_left(
+    slot: Slot,
+    refused: Mapping[Offer, Refusal],
+    lacks: Sequence[NoOffers],
+    runners: int,
+    holders: Sequence[Machine] = (),
+) -> str:
+    """Runners is how many the start wants of this entry.
+
+    The holders are machines that did not finish shutting down while start waited for their quota.
+    """
+    request = slot.request
+    can_pass = may_pass(refused, lacks)
+    waited = f" within {spell_duration(request.wait_s)}" if request.wait_s and can_pass else ""
+    table = aligned([("TYPE", "MARKET", "WHERE", "WHY"), *_rows(refused)]) if refused else ""
+    # What the user must change comes before what may pass by itself.
+    ordered = sorted(refused.values(), key=lambda r: (not (r.permanent or r.vcpus), r.vcpus))
+    steps: dict[str, str] = {}
+    for refusal in ordered:
+        need = f" This entry needs {refusal.vcpus * runners} vCPUs, besides any in use."
+        steps.setdefault(refusal.remedy, refusal.remedy + (need if refusal.vcpus else ""))
+    advice = [*steps.values(), *dict.fromkeys(lack.remedy for lack in lacks)]
+    if holders:
+        names = ", ".join(machine.id for machine in holders)
+        advice.insert(0, f"Run again once {names} has shut down and no longer holds the quota.")
+    if can_pass:
+        advice.append(f"Wait for capacity, with {'a longer ' if waited else ''}'capacity-wait'.")
+    return "\n".join(
+        [
+            f"No machine could be started for {request.name!r}{waited}.",
+            *(f"  {story}" for _, story in slot.bad),
+            *(f"  {line}" for line in table.splitlines()),
+            *(f"  {lack.reason}" for lack in lacks),
+            *(f"{'Or' if number else 'Next'}: {step}" for number, step in enumerate(advice)),
+        ]
+    )
+
+
+def too_many_bad(slot: Slot) -> str:
+    stories = [story for _, story in slot.bad]
+    head = f"{len(stories)} machines in a row did not become a runner for {slot.request.name!r}."
+    return "\n".join([head, *(f"  {story}" for story in stories), *dict.fromkeys(slot.advice)])
+
+
+def _rows(refused: Mapping[Offer, Refusal]) -> list[tuple[str, ...]]:
+    """Offers that differ only in their zone share a row, and so do types with the same zones."""
+    places: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+    for offer, refusal in refused.items():
+        why = " ".join((refusal.brief or refusal.reason).split())
+        places[offer.machine_type, offer.market.value, why][offer.where] = None
+    types: dict[tuple[str, tuple[str, ...], str], list[str]] = defaultdict(list)
+    for (name, market, why), where in places.items():
+        types[market, tuple(where), why].append(name)
+    return [
+        (", ".join(names[start : start + _TYPES_A_ROW]), market, ", ".join(where), why)
+        for (market, where, why), names in types.items()
+        for start in range(0, len(names), _TYPES_A_ROW)
+    ]

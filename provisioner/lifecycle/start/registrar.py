@@ -1,0 +1,196 @@
+"""Registrations with GitHub, and the boot script that carries one to a machine."""
+
+import base64
+import hashlib
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+
+from provisioner.boot.render import Enrolment, boot_script, runner_handover
+from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
+from provisioner.github.client import NameTaken
+from provisioner.github.downloads import find_downloads
+from provisioner.github.groups import check_group
+from provisioner.github.transport import ONCE, PATIENT, Patience
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
+from provisioner.model import Downloads, Offer, Payload, Request
+from provisioner.model.lease import Lease
+from provisioner.model.remote import Handover
+from provisioner.runtime.retry import retrying
+
+# GitHub does not say how long an unused config lasts, and some have gone within minutes.
+FRESH_S = 300
+
+
+@dataclass(frozen=True)
+class Registration:
+    claim: Claim
+    enrolment: Enrolment
+    minted_at: float
+
+
+def validate(context: Context, requests: Sequence[Request]) -> None:
+    """Before any call, with room left for a config and download links of a real size."""
+    filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
+    for request in requests:
+        enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
+        for source in request.sources:
+            script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
+            try:
+                context.backend(source.place).validate(source, script)
+            except InputError as error:
+                raise InputError(f"The entry for {request.label!r}: {error}") from None
+
+
+class Registrar:
+    def __init__(self, context: Context, ledger: Ledger, requests: Sequence[Request]) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._downloads: Downloads = {}
+        self._read_at = 0.0
+        self._group = ""
+        self._requests = requests
+        self._grace_s = _longest_wait_s(requests, [])
+
+    def allow_for(self, offers: Sequence[Offer]) -> None:
+        """The types that were chosen for a GPU may boot more slowly than the entries show."""
+        self._grace_s = _longest_wait_s(self._requests, offers)
+
+    def prepare(self) -> None:
+        github, log = self._context.github, self._context.log
+        self._group = check_group(github, log.warn) or ""
+        self._read_downloads()
+
+    def confirm(self, kept: Registration) -> None:
+        """GitHub can drop an unused registration within minutes, which would waste a machine."""
+        claim = kept.claim
+        if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
+            try:
+                claim.wanted = bool(self._context.github.runner(claim.name, claim.runner_id, ONCE))
+            except ProvisionerError:
+                claim.wanted = False
+
+    def registration_for(
+        self, request: Request, offer: Offer, kept: Registration | None
+    ) -> Registration:
+        """The kept one, from a refused offer, if it still suits; otherwise a new one."""
+        labels = _labels(request, offer)
+        if kept is not None:
+            fresh = self._is_fresh(kept.minted_at)
+            if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
+                return kept
+            kept.claim.wanted = False
+        retry = retrying(self._context.clock, attempts=PATIENT.attempts, on=(NoAnswer, NameTaken))
+        return retry(self._register, request, labels)
+
+    def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
+        lease = self._lease(request, offer, registration)
+        script = boot_script(
+            offer.source,
+            registration.enrolment,
+            self._downloads,
+            deadline=lease.expires.timestamp(),
+            grace_s=self._grace_s,
+        )
+        return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
+
+    def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
+        lease, enrolment = self._lease(request, offer, registration), registration.enrolment
+        return runner_handover(offer.source, lease, enrolment, self._downloads, self._grace_s)
+
+    def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
+        """Also sees to it that the downloads are good for this offer."""
+        settings = self._context.settings
+        if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
+            self._read_downloads()  # Enterprise Server's download tokens expire
+        deadline = int(self._context.clock.now()) + offer.source.limits.lifetime_s
+        lease = Lease(
+            repository=settings.repository,
+            run=settings.run,
+            label=request.label,
+            runner=registration.claim.name,
+            expires=datetime.fromtimestamp(deadline, timezone.utc),
+        )
+        if offer.architecture not in self._downloads:
+            self._context.log.warn(
+                f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
+                "boot will fail unless the image has the runner in /opt/actions-runner."
+            )
+        return lease
+
+    def revoke(self, claim: Claim, patience: Patience) -> None:
+        claim.wanted = False
+        if not claim.registered:
+            return
+        github, still_coming, runner_id = self._context.github, claim.calling, claim.runner_id
+        if runner_id is None and (runner := github.runner(claim.name, None, patience)):
+            runner_id = runner.id
+        if runner_id is not None:
+            github.remove(runner_id, patience)
+        claim.registered = runner_id is None and still_coming
+
+    def _is_fresh(self, since: float) -> bool:
+        return self._context.clock.now() - since < FRESH_S
+
+    def _read_downloads(self) -> None:
+        self._read_at = self._context.clock.now()
+        self._downloads = find_downloads(self._context.github)
+        for download in self._downloads.values():
+            self._context.log.hide(download.token)
+
+    def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
+        """Each try has a new name: after a lost reply the old is taken, and its config gone."""
+        context = self._context
+        claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
+        claim.wanted = False
+        enrolment = Enrolment(
+            name=claim.name,
+            labels=labels,
+            url=context.github.registration_url,
+            group=self._group,
+            default_labels=request.common_labels,
+        )
+        try:
+            with self._ledger.calling(claim):
+                if request.one_job:
+                    runner, config = context.github.mint(claim.name, labels)
+                    claim.runner_id = runner.id
+                    enrolment = replace(enrolment, jit_config=config)
+                else:
+                    enrolment = replace(enrolment, token=context.github.registration_token(PATIENT))
+        except (Denied, Throttled):
+            claim.registered = False
+            raise
+        context.log.hide(enrolment.jit_config or enrolment.token)
+        claim.wanted = True
+        return Registration(claim, enrolment, context.clock.now())
+
+
+def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int:
+    """How long start may wait for other runners, while one that is up early must not idle out."""
+    if sum(request.count for request in requests) == 1:
+        return 0
+    sources = [source for request in requests for source in request.sources]
+    boots = [source.limits.boot_s_of(name) for source in sources for name in source.types or [""]]
+    boots += [offer.boot_s for offer in offers]
+    wait_s = max(request.wait_s + _queueing_s(request) for request in requests)
+    return wait_s + MOST_BAD_MACHINES * max(boots)
+
+
+def _queueing_s(request: Request) -> int:
+    """The longest that one walk can spend in queues."""
+    return sum(source.longest_queueing_s for source in request.sources)
+
+
+def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
+    """A just-in-time runner gets no default labels from GitHub, which ignores letter case."""
+    if request.shard:
+        return (request.name,)
+    labels: dict[str, str] = {}
+    common = ("self-hosted", "Linux", offer.architecture.upper()) if request.common_labels else ()
+    for label in (*request.labels, *common):
+        labels.setdefault(label.lower(), label)
+    return tuple(labels.values())

@@ -1,0 +1,135 @@
+"""One offer of a host or a cluster: claim it, wait until it is ours, and only then register.
+
+A queue can outlast a registration, and a cluster may keep a job's script.
+"""
+
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from provisioner.errors import NoAnswer, ProvisionerError, Transient
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.start.cloud_launch import Silence
+from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.registrar import Registrar, Registration
+from provisioner.model import Machine, Offer, Refusal, Request, State
+from provisioner.model.lease import Lease
+from provisioner.model.remote import Allocation
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.retry import retrying
+
+_ATTEMPTS = 4
+_LONGEST_POLL_S = 15
+_REMINDER_S = 300
+
+
+class Allocate:
+    def __init__(
+        self,
+        context: Context,
+        ledger: Ledger,
+        registrar: Registrar | None,
+        request: Request,
+        offer: Offer,
+        *,
+        kept: Registration | None,
+    ) -> None:
+        """With no registrar, the machine is left waiting for a command."""
+        self._context = context
+        self._ledger = ledger
+        self._registrar = registrar
+        self._request = request
+        self._offer = offer
+        self._backend = context.remote(offer.place)
+        self.registration = kept
+        self.in_doubt = False
+        # The machine bears this name until it has a runner's.
+        self.claim: Claim = ledger.claim(context.settings.run.new_runner_name(request.mark))
+        self.claim.registered = self.claim.wanted = False
+
+    def settle(self) -> Machine | Refusal:
+        try:
+            machine = retrying(self._context.clock, attempts=_ATTEMPTS)(self._reserve)
+        except Transient as error:
+            raise Silence(str(error)) from None
+        if isinstance(machine, Refusal):
+            return machine
+        outcome = self._await(machine)
+        if isinstance(outcome, Refusal):
+            if not terminate(self._context, [replace(machine, holds_results=False)]):
+                self._ledger.ended([machine])
+            return outcome
+        machine = replace(machine, state=State.RUNNING, zone=outcome.node or machine.zone)
+        return self._hand_over(machine, outcome, self._registrar) if self._registrar else machine
+
+    def _reserve(self) -> Machine | Refusal:
+        settings, source = self._context.settings, self._offer.source
+        expires = self._context.clock.now() + source.queue_wait_s + source.limits.lifetime_s
+        lease = Lease(
+            repository=settings.repository,
+            run=settings.run,
+            label=self._request.label,
+            runner=self.claim.name,
+            expires=datetime.fromtimestamp(expires, timezone.utc),
+        )
+        with self._ledger.calling(self.claim, self._offer.place):
+            try:
+                outcome = self._backend.reserve(self._offer, lease, for_command=not self._registrar)
+                if isinstance(outcome, Machine):
+                    self._ledger.add(outcome)
+                return outcome
+            except NoAnswer:
+                self.in_doubt = True
+                raise
+            finally:
+                if not self.in_doubt:
+                    self.claim.unsettled = None
+
+    def _await(self, machine: Machine) -> Allocation | Refusal:
+        context, source = self._context, self._offer.source
+        began = told_at = context.clock.now()
+        deadline, told, pause_s = began + (source.queue_wait_s or source.limits.boot_s), "", 0.5
+        granted = False
+        while True:
+            self._ledger.check_open()
+            try:
+                found = self._backend.allocation(machine, self._offer)
+            except Transient as error:  # the job keeps its place in the queue meanwhile
+                found = Allocation(waiting=str(error))
+            now = context.clock.now()
+            if isinstance(found, Refusal) or found.processor:
+                return found
+            if found.granted and not granted:
+                granted, deadline, pause_s = True, now + source.limits.boot_s, 0.5
+            if now >= deadline:
+                return self._too_long(found.waiting, now - began)
+            if found.waiting != told or now - told_at > _REMINDER_S:
+                told, told_at = found.waiting, now
+                context.log.info(f"{self._request.name}: {machine} is waiting ({told}).")
+            context.log.waiting(f"Waiting in the queue ({told})")
+            context.clock.sleep(min(pause_s, deadline - now))
+            pause_s = min(_LONGEST_POLL_S, pause_s * 1.3)
+
+    def _too_long(self, reason: str, waited_s: float) -> Refusal:
+        return Refusal(
+            reason=f"It was still waiting after {spell_duration(waited_s)} ({reason}).",
+            remedy="Raise 'slurm-queue-wait', or list more partitions or a 'fallback'.",
+            permanent=False,
+            rules_out=self._offer.__eq__,
+        )
+
+    def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:
+        arm = found.processor in ("aarch64", "arm64")
+        offer = replace(self._offer, architecture="arm64" if arm else "x64")
+        try:
+            self.registration = registrar.registration_for(self._request, offer, self.registration)
+            handover = registrar.handover(self._request, offer, self.registration)
+        except Transient as error:  # GitHub's trouble must not pass for the host's
+            raise ProvisionerError(str(error)) from None
+        self.claim = self.registration.claim
+        self._ledger.check_open()
+        try:
+            return self._backend.hand_over(machine, handover)
+        except Transient as error:
+            self.claim.wanted = False  # it may have arrived, and the machine is now a stray
+            raise Silence(str(error)) from None

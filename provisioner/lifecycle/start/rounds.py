@@ -1,0 +1,175 @@
+"""The rounds of a start, and the rollback that guards them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from provisioner.errors import InputError, ProvisionerError, explain
+from provisioner.github.transport import BRIEF
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.consoles import collect_consoles
+from provisioner.lifecycle.start.catalogue import Catalogue
+from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.registrar import Registrar, validate
+from provisioner.lifecycle.start.rollback import Rollback, end_machines
+from provisioner.lifecycle.start.slot import Slot
+from provisioner.lifecycle.start.walk import Walker
+from provisioner.lifecycle.start.watch import Watcher
+from provisioner.model import Machine, Offer, Request, Source
+from provisioner.runtime.signals import GRACE_S
+from provisioner.runtime.threads import gather, side_by_side, spawn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started:
+    label: str
+    runner: str
+    runner_id: int | None
+    machine: Machine
+
+
+def start(context: Context, requests: Sequence[Request]) -> list[Started]:
+    """One result for each runner, in the order of the requests."""
+    if not requests:
+        return []
+    validate(context, requests)
+    ledger = Ledger()
+    registrar = Registrar(context, ledger, requests)
+    return _all_or_nothing(
+        context, ledger, registrar, _Rounds(context, ledger, registrar, requests).run
+    )
+
+
+def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
+    """One machine of a host or a cluster, with no runner."""
+    ledger, slot = Ledger(), Slot(request)
+    walker = Walker(context, ledger, None, [slot])
+
+    def rounds() -> tuple[Machine, Source]:
+        while True:
+            walker.fill()
+            if slot.attempt:
+                for place in ledger.places():  # a job that was given up, and could not be cancelled
+                    end_machines(context, ledger, place, keep=frozenset([slot.attempt.machine.id]))
+                return slot.attempt.machine, slot.attempt.offer.source
+            context.clock.sleep(max(0, (walker.next_round_at or 0) - context.clock.now()))
+
+    return _all_or_nothing(context, ledger, None, rounds)
+
+
+def _all_or_nothing(
+    context: Context, ledger: Ledger, registrar: Registrar | None, rounds: Callable[[], T]
+) -> T:
+    work = spawn(rounds)
+    context.interrupt.wait(work, grace_s=0)
+    error: BaseException | None
+    if context.interrupt.name is not None:
+        error = ProvisionerError(f"Start was interrupted by {context.interrupt.name}.")
+    elif (error := work.exception()) is None:
+        return work.result()
+    ledger.close()
+    message = explain(error)
+    if ledger.claims():
+        context.log.info("Start did not succeed; removing what it made.")
+        context.log.waiting("Rolling back")
+        rollback = Rollback(context, ledger, registrar)
+        context.interrupt.wait(spawn(rollback.run), grace_s=GRACE_S)
+        message += "\n" + (rollback.leftovers() or "Nothing was left running.")
+    refused = isinstance(error, InputError) and not ledger.places()
+    raise (InputError if refused else ProvisionerError)(message) from error
+
+
+def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:
+    """The offers that a start would try, in order. Makes nothing."""
+    validate(context, requests)
+    catalogue = Catalogue(context)
+    catalogue.check(requests)
+
+    def affordable(offer: Offer) -> bool:
+        if refusal := catalogue.too_dear(offer):
+            context.log.info(f"{offer} would be passed over: {refusal.reason}")
+        return refusal is None
+
+    def offers(request: Request) -> list[Offer]:
+        return [o for s in request.sources for o in catalogue.offers(s) if affordable(o)]
+
+    planned = list(zip(requests, gather(offers, requests), strict=True))
+    for lack in catalogue.lacks.values():
+        context.log.warn(str(lack))
+    return planned
+
+
+class _Rounds:
+    def __init__(
+        self, context: Context, ledger: Ledger, registrar: Registrar, requests: Sequence[Request]
+    ) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._registrar = registrar
+        self._slots = [Slot(request) for request in requests for _ in range(request.count)]
+        self._walker = Walker(context, ledger, registrar, self._slots)
+        self._watcher = Watcher(context, ledger, self._walker, self._slots)
+        self._revoked: set[Claim] = set()
+
+    def run(self) -> list[Started]:
+        requests = [slot.request for slot in self._slots]
+        side_by_side(self._registrar.prepare, lambda: self._walker.catalogue.check(requests))
+        self._registrar.allow_for(self._walker.catalogue.known_offers())
+        while True:
+            self._walker.fill()
+            online = self._watcher.check()
+            self._ledger.check_open()
+            ended_strays = self._end_strays()
+            self._revoke_unwanted()
+            if online and not ended_strays:
+                self._warn_of_loose_ends()
+                results = self._results()
+                if self._context.journal.keeps_consoles:
+                    collect_consoles(self._context, [started.machine for started in results])
+                return results
+            self._context.clock.sleep(self._watcher.pause_s())
+            self._ledger.check_open()
+
+    def _end_strays(self) -> bool:
+        """Machines of this start that no slot holds: bad ones, and those of lost launches."""
+        held = frozenset(slot.attempt.machine.id for slot in self._slots if slot.attempt)
+        places = {machine.place for machine in self._ledger.live() if machine.id not in held}
+        for place in places:
+            for failure in end_machines(self._context, self._ledger, place, keep=held):
+                raise ProvisionerError(f"Could not terminate {failure.machine}: {failure.reason}")
+        return bool(places)
+
+    def _revoke_unwanted(self) -> None:
+        def revoke(claim: Claim) -> None:
+            self._revoked.add(claim)
+            with suppress(ProvisionerError):  # its machine is gone, and stop tries again
+                self._registrar.revoke(claim, BRIEF)
+
+        gather(
+            revoke, [c for c in self._ledger.claims() if not c.wanted and c not in self._revoked]
+        )
+
+    def _warn_of_loose_ends(self) -> None:
+        for claim in self._ledger.claims():
+            if claim.unsettled:
+                self._context.log.warn(
+                    f"A launch in {claim.unsettled} got no answer, and no machine of it was "
+                    "found. If there is one, the stop step ends it."
+                )
+            if claim.registered and not claim.wanted:
+                self._context.log.warn(f"The unused registration {claim.name} is left to stop.")
+
+    def _results(self) -> list[Started]:
+        return [
+            Started(
+                label=slot.request.name,
+                runner=slot.attempt.claim.name,
+                runner_id=slot.attempt.claim.runner_id,
+                machine=slot.attempt.machine,
+            )
+            for slot in self._slots
+            if slot.attempt
+        ]

@@ -1,0 +1,267 @@
+"""Waiting for runners: one poller, which also finds the machines that will never become one."""
+
+from collections.abc import Sequence
+
+from provisioner.boot.console import Console
+from provisioner.errors import Denied, ProvisionerError, Transient
+from provisioner.github.records import Runner
+from provisioner.github.transport import ONCE
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.termination import why_ended
+from provisioner.lifecycle.start import causes
+from provisioner.lifecycle.start.ledger import Ledger
+from provisioner.lifecycle.start.messages import too_many_bad
+from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES, Attempt, Slot
+from provisioner.lifecycle.start.walk import Walker
+from provisioner.model import Ending, Machine, Place, State
+from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.threads import gather
+
+_MACHINES_EVERY_S = 5
+_CONSOLES_EVERY_S = 15  # vm.sh lingers for several of these after a failure
+_PROGRESS_EVERY_S = 60
+# A new registration, or the job that took it, can be missing from one read.
+_GONE_AFTER_S = 3
+_SHORTEST_OUTAGE_S = 120
+_READS_A_SECOND = 5
+
+
+class Watcher:
+    def __init__(
+        self, context: Context, ledger: Ledger, walker: Walker, slots: Sequence[Slot]
+    ) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._walker = walker
+        self._slots = slots
+        self._due: dict[str, float] = {}
+        self._listed: set[Place] = set()
+        self._silent_since: float | None = None
+
+    def check(self) -> bool:
+        """One round. True when a single read found every runner online."""
+        waiting = [(s, s.attempt) for s in self._slots if s.attempt and not s.attempt.served]
+        attempts = [attempt for _, attempt in waiting]
+        try:
+            read_at = self._context.clock.now()
+            self._read_runners(attempts)
+        except Transient as error:
+            self._bear_with_github(error, attempts)
+            return False
+        last = all(s.attempt for s in self._slots) and all(a.ready for a in attempts)
+        if last or self._is_due("machines", _MACHINES_EVERY_S):
+            gather(self._read_machines, self._ledger.places())
+        if self._is_due("consoles", max(_CONSOLES_EVERY_S, len(attempts) / _READS_A_SECOND)):
+            gather(self._read_console, [attempt for attempt in attempts if not attempt.ready])
+        faults = [(s, a, fault) for s, a in waiting if (fault := _fault(a, read_at))]
+        try:
+            self._excuse_those_that_served([attempt for _, attempt, _ in faults])
+        except Transient as error:
+            self._bear_with_github(error, attempts)
+            return False
+        self._silent_since = None
+        gather(lambda item: self._discard(*item), [item for item in faults if not item[1].served])
+        self._report_progress(attempts)
+        return all(s.attempt and (s.attempt.ready or s.attempt.served) for s in self._slots)
+
+    def pause_s(self) -> float:
+        if self._silent_since is not None:
+            return 5
+        pause_s = max(1, self._context.github.cost_of(len(self._slots)) / _READS_A_SECOND)
+        if (next_round_at := self._walker.next_round_at) is None:
+            return pause_s
+        # Start cannot return before that round, so there is no hurry.
+        return max(
+            0, min(max(pause_s, _MACHINES_EVERY_S), next_round_at - self._context.clock.now())
+        )
+
+    def _is_due(self, what: str, every_s: float) -> bool:
+        now = self._context.clock.now()
+        if now < self._due.setdefault(what, now + every_s):
+            return False
+        self._due[what] = now + every_s
+        return True
+
+    def _read_runners(self, attempts: Sequence[Attempt]) -> None:
+        wanted = {attempt.claim.name: attempt.claim.runner_id for attempt in attempts}
+        runners = self._context.github.look_up(wanted, ONCE)
+        for attempt in attempts:
+            self._observe(attempt, runners.get(attempt.claim.name))
+
+    def _observe(self, attempt: Attempt, runner: Runner | None) -> None:
+        now = self._context.clock.now()
+        attempt.ready = runner is not None and runner.online
+        if runner is not None:
+            attempt.claim.runner_id = runner.id
+            attempt.missing_since = None
+        elif attempt.claim.runner_id is not None and attempt.missing_since is None:
+            attempt.missing_since = now
+        if attempt.ready and not attempt.was_online:
+            attempt.was_online = True
+            self._context.journal.note(attempt.machine, "came online").online_at = now
+            took = spell_duration(now - attempt.launched_at)
+            self._context.log.info(f"{attempt.claim.name} is online, {took} after launch.")
+
+    def _bear_with_github(self, error: Transient, attempts: Sequence[Attempt]) -> None:
+        """No machine is blamed for GitHub's silence, but the wait for it has an end."""
+        now = self._context.clock.now()
+        if self._silent_since is None:
+            self._silent_since = now
+            self._context.log.info(f"Still trying. {error}")
+        limit_s = max(_SHORTEST_OUTAGE_S, *(a.offer.source.limits.boot_s for a in attempts))
+        if now - self._silent_since > limit_s:
+            raise ProvisionerError(
+                f"For {spell_duration(limit_s)} it could not be read whether the runners are "
+                f"online. {error}"
+            )
+
+    def _read_machines(self, place: Place) -> None:
+        context = self._context
+        first = place not in self._listed
+        try:
+            machines = context.backend(place).find(place, None if first else context.settings.run)
+        except Transient:
+            return  # the next round reads again
+        except Denied as error:
+            raise Denied(f"Stop could not find machines in {place}. {error}") from None
+        self._listed.add(place)
+        if first:
+            self._warn_of_shared_labels(machines)
+        held = {slot.attempt.machine.id: slot.attempt for slot in self._slots if slot.attempt}
+        for machine in machines:
+            self._ledger.add(machine)
+            if machine.id in held:
+                held[machine.id].machine = machine
+        self._ledger.ended(machine for machine in machines if machine.state is State.ENDED)
+
+    def _warn_of_shared_labels(self, machines: Sequence[Machine]) -> None:
+        settings = self._context.settings
+        labels = {slot.request.name.lower() for slot in self._slots}
+        reach = f"{settings.organization}/" if settings.organization else f"{settings.repository}/"
+        for machine in machines:
+            lease = machine.lease
+            if (
+                lease is not None
+                and machine.state is not State.ENDED
+                and lease.label.lower() in labels
+                and f"{lease.repository}/".lower().startswith(reach.lower())
+                and not lease.belongs_to(settings.repository, settings.run)
+            ):
+                self._context.log.warn(
+                    f"Run {lease.run} of {lease.repository} also has the label {lease.label!r}, "
+                    "so the two runs may take each other's runners. Put the run id in the label."
+                )
+
+    def _read_console(self, attempt: Attempt) -> str | None:
+        """Returns why the console could not be read, if so."""
+        machine = attempt.machine
+        try:
+            text = self._context.backend(machine.place).diagnostics(machine)
+        except ProvisionerError as error:
+            return str(error)
+        if text.strip():  # a machine that has ended may have lost it
+            self._context.journal.of(machine).console = text
+            before, attempt.console = attempt.console, Console(text)
+            if attempt.offer.source.setup.verbose and (news := attempt.console.since(before)):
+                self._context.log.info(f"The console of {machine.id}:\n{news}")
+        return None
+
+    def _excuse_those_that_served(self, attempts: Sequence[Attempt]) -> None:
+        """A job that was already queued can take a runner and finish before start returns."""
+        candidates = [a for a in attempts if a.was_online or a.missing_since is not None]
+        if not candidates:
+            return
+        try:
+            named = {
+                job.runner_name
+                for job in self._context.github.runs.jobs(self._context.settings.run, ONCE)
+            }
+        except Denied as error:
+            self._context.log.warn(f"A runner that has gone is replaced without a check. {error}")
+            return
+        for attempt in candidates:
+            if attempt.claim.name in named:
+                attempt.served = True
+                self._context.log.info(f"{attempt.claim.name} has already taken a job of this run.")
+
+    def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
+        """Frees the slot. Its machine is ended, as a stray, before another is launched."""
+        machine, offer = attempt.machine, attempt.offer
+        attempt.claim.wanted = False
+        slot.attempt = None
+        if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
+            self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
+            self._walker.note(slot.request, offer, refusal)
+            return
+        has_died = machine.state in (State.STOPPED, State.ENDED)
+        ending = why_ended(self._context, machine) if has_died else None
+        if ending is Ending.PREEMPTED:
+            story = self._tell(slot, attempt, f"{fault}; the provider took it back")
+        else:
+            story = self._tell(slot, attempt, f"{fault}; {self._console_detail(attempt)}")
+            if attempt.console:
+                self._context.log.info(f"The console of {machine.id}:\n{attempt.console.excerpt}")
+        # One that came up, and was lost while others waited for capacity, shows no fault.
+        if attempt.was_online and self._walker.next_round_at is not None:
+            return
+        if ending is Ending.PREEMPTED:  # This is a shortage, and no fault of the machine's.
+            if offer in slot.reclaimed:
+                self._walker.note(slot.request, offer, causes.reclaimed_again(offer))
+            slot.reclaimed.append(offer)
+        elif self._is_cut_off(attempt) and (refusal := causes.no_route(offer)):
+            self._walker.note(slot.request, offer, refusal)
+        else:
+            slot.bad.append((offer, story))
+            slot.advice.append(causes.advice_for(machine, ending, attempt.console))
+            if len(slot.bad) >= MOST_BAD_MACHINES:
+                raise ProvisionerError(too_many_bad(slot))
+
+    def _tell(self, slot: Slot, attempt: Attempt, event: str) -> str:
+        story = f"{attempt.machine} {event}"
+        self._context.journal.note(attempt.machine, event)
+        self._context.log.warn(f"{slot.request.name}: {story}.")
+        return story
+
+    def _console_detail(self, attempt: Attempt) -> str:
+        unreadable = self._read_console(attempt)
+        if attempt.console:
+            return attempt.console.failure or attempt.console.progress
+        if unreadable:
+            return f"its console could not be read ({unreadable})"
+        return "its console is empty"
+
+    def _is_cut_off(self, attempt: Attempt) -> bool:
+        """Whether its network has no route out. Another runner there proves that it has one."""
+        if not (attempt.console and attempt.console.has_no_route):
+            return False
+        online = [s.attempt.offer for s in self._slots if s.attempt and s.attempt.was_online]
+        way_out = attempt.offer.source.way_out(attempt.offer)
+        return all(other.source.way_out(other) != way_out for other in online)
+
+    def _report_progress(self, attempts: Sequence[Attempt]) -> None:
+        booting = [attempt for attempt in attempts if not attempt.ready]
+        awaited = f"{len(booting)} of {len(self._slots)} runners" if booting else "capacity"
+        self._context.log.waiting(f"Waiting for {awaited}")
+        if booting and self._is_due("progress", _PROGRESS_EVERY_S):
+            first = booting[0]
+            detail = f"; {first.console.progress}" if first.console else ""
+            self._context.log.info(
+                f"Waiting for {len(booting)} of {len(self._slots)} runners. "
+                f"{first.machine.id} is {first.machine.state.value}{detail}."
+            )
+
+
+def _fault(attempt: Attempt, read_at: float) -> str | None:
+    machine, boot_s = attempt.machine, attempt.offer.boot_s
+    if machine.state in (State.STOPPED, State.ENDED):
+        return f"died ({machine.state_reason or 'no reason given'})"
+    if attempt.ready:
+        return None
+    if attempt.missing_since is not None:
+        gone = read_at - attempt.missing_since >= _GONE_AFTER_S
+        return "lost its registration, which GitHub dropped" if gone else None
+    if attempt.console and attempt.console.failure:
+        return "did not come online"
+    if read_at - attempt.launched_at > boot_s:
+        return f"was not online within 'boot-timeout' ({spell_duration(boot_s)})"
+    return None

@@ -1,0 +1,140 @@
+"""What a stop tells its user. It fails only if a machine may still be running."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from provisioner.backends import kind_of
+from provisioner.errors import Denied, ProvisionerError, explain
+from provisioner.github.records import Runner
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.leftovers import stop_command
+from provisioner.lifecycle.stop.sweep import Sweep
+from provisioner.model import Machine, Place, State
+from provisioner.model.selection import Selection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stopped:
+    ended: list[Machine]
+    spared: list[Machine]
+    registrations: list[str]
+    refused: list[Machine]  # named by id, but not ours to end
+    in_doubt: bool = False  # a dry run met what would fail a real one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    context: Context
+    selection: Selection
+    sweep: Sweep
+    named: list[Place]
+    no_list_of_places: ProvisionerError | None
+    missing_ids: list[str]
+    orphans: list[Runner]  # selected registrations with no machine
+    removed: list[str]
+    machines_done: bool
+    dry_run: bool
+
+    def verdict(self) -> Stopped:
+        findings = self.sweep.findings
+        self._report()
+        if problems := self._problems():
+            if not self.dry_run or not self.machines_done:
+                raise ProvisionerError("\n".join(problems))
+            self.context.log.warn("\n".join(problems))
+        return Stopped(
+            ended=list(findings.ended.values()),
+            spared=[findings.seen[machine_id] for machine_id in findings.spared],
+            registrations=self.removed,
+            in_doubt=bool(problems),
+            refused=[machine for machine in findings.seen.values() if self._is_refused(machine)],
+        )
+
+    def _is_refused(self, machine: Machine) -> bool:
+        named = machine.id in self.selection.ids and machine.state is not State.ENDED
+        return named and not self.sweep.is_ours(machine)
+
+    def _report(self) -> None:
+        findings, log = self.sweep.findings, self.context.log
+        for machine in self.sweep.already_ended():
+            log.info(f"{machine} had already ended.")
+        for machine in list(findings.seen.values()):
+            if machine.state is State.ENDED:
+                continue
+            if machine.id in findings.spared:
+                self.context.journal.note(machine, f"was spared: {findings.spared[machine.id]}")
+                log.warn(f"Spared {machine}: {findings.spared[machine.id]}.")
+            elif self._is_refused(machine):
+                lease = machine.lease
+                why = lease and f"it is of run {lease.run} of {lease.repository}"
+                log.warn(
+                    f"Left {machine}: {why or machine.lease_problem}. "
+                    f"To end it, run: {self._by_hand(machine)}"
+                )
+            elif machine.id in findings.ended and self.dry_run:
+                log.info(f"Would end {machine}{_whose(machine)}.")
+            elif self.sweep.is_ours(machine) and not self.sweep.selects(machine):
+                log.info(f"Left {machine}{_whose(machine)}, which was not selected.")
+        for place, error in list(findings.unsearched.items()):
+            if place not in self.named:
+                log.info(f"Could not search {place}: {explain(error)}")
+        if self.no_list_of_places:
+            log.warn(f"Other regions were not searched: {self.no_list_of_places}")
+        if missing := self.missing_ids:
+            log.info(f"Found no machine {', '.join(missing)}.")
+        done = ("to end", "to remove") if self.dry_run else ("ended", "removed")
+        log.info(
+            f"Searched {listed(findings.searched) or 'no region'}. Machines {done[0]}: "
+            f"{len(findings.ended)}. Registrations {done[1]}: {len(self.removed)}."
+        )
+
+    def _problems(self) -> list[str]:
+        findings = self.sweep.findings
+        problems = [
+            f"{failure.machine} may still be running: {failure.reason}\n"
+            f"To end it, run: {self._by_hand(failure.machine)}"
+            for failure in list(findings.failures.values())
+        ]
+        missing = bool(self.missing_ids or self.orphans)
+        for place, error in list(findings.unsearched.items()):
+            # A region that nobody named, and that is closed to us, holds nothing of ours.
+            if place in self.named or (missing and not isinstance(error, Denied)):
+                problems.append(
+                    f"A machine may still be running in {place}, which could not be searched: "
+                    f"{explain(error)}\nTo end it, run: {self._again([place])}"
+                )
+        doubts = [
+            f"the runner {runner.name} is online, but its machine is not in "
+            f"{listed(findings.searched) or 'any region that could be searched'}. "
+            "Check that stop has the same accounts and the same list as start"
+            for runner in self.orphans
+            if runner.online
+        ]
+        if self.no_list_of_places and (self.selection.area.everywhere or self.missing_ids):
+            doubts.append("the other regions could not be listed")
+        if not self.machines_done:
+            doubts.append(f"stop was interrupted by {self.context.interrupt.name}")
+        wider: list[Place | str] = [
+            place for place in self.named if not kind_of(place).can_list_places
+        ]
+        if len(wider) < len(self.named):
+            wider.append("all")
+        return problems + [
+            f"A machine may still be running: {doubt}.\nTo end it, run: {self._again(wider)}"
+            for doubt in doubts
+        ]
+
+    def _by_hand(self, machine: Machine) -> str:
+        return self.context.backend(machine.place).removal_command(machine)
+
+    def _again(self, places: Iterable[Place | str]) -> str:
+        return stop_command(self.context.settings, places, self.selection)
+
+
+def _whose(machine: Machine) -> str:
+    lease = machine.lease
+    return f" of run {lease.run} with the label {lease.label!r}" if lease else ""
+
+
+def listed(places: Iterable[Place]) -> str:
+    return ", ".join(map(str, sorted(places)))

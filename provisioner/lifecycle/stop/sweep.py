@@ -1,0 +1,103 @@
+"""Finding the selected machines in each place and ending them, with no place waiting on another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from provisioner.errors import ProvisionerError
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.costs import ask_prices
+from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.stop.sparing import Sparing
+from provisioner.model import Failure, Machine, Place, State, listed_despite
+from provisioner.model.selection import Selection
+from provisioner.runtime.threads import gather
+
+
+@dataclass
+class Findings:
+    seen: dict[str, Machine] = field(default_factory=dict)  # selected or not, by id
+    ended: dict[str, Machine] = field(default_factory=dict)
+    spared: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    searched: set[Place] = field(default_factory=set)
+    unsearched: dict[Place, Exception] = field(default_factory=dict)
+
+
+class Sweep:
+    def __init__(
+        self, context: Context, selection: Selection, sparing: Sparing, dry_run: bool
+    ) -> None:
+        self._context = context
+        self._selection = selection
+        self._sparing = sparing
+        self._dry_run = dry_run
+        self.of_run = None if selection.any_run else context.settings.run
+        self.findings = Findings()
+
+    def run(self, places: Iterable[Place]) -> None:
+        gather(self._sweep, places)
+
+    def is_ours(self, machine: Machine) -> bool:
+        repository = self._context.settings.repository
+        return bool(machine.lease and machine.lease.belongs_to(repository, self.of_run))
+
+    def selects(self, machine: Machine) -> bool:
+        return self.is_ours(machine) and self._selection.covers(machine)
+
+    def already_ended(self) -> list[Machine]:
+        """The selected machines that this stop did not have to end."""
+        findings = self.findings
+        return [
+            machine
+            for machine in list(findings.seen.values())
+            if self.selects(machine)
+            and machine.state is State.ENDED
+            and machine.id not in findings.ended
+        ]
+
+    def _search(self, place: Place) -> list[Machine]:
+        """The selected machines that have not ended."""
+        findings = self.findings
+        try:
+            backend = self._context.backend(place)
+            machines = backend.find(place, self.of_run)
+        except Exception as error:  # even a bug here must not keep other places from being swept
+            findings.unsearched[place] = error
+            machines = listed_despite(error)
+            findings.seen.update({machine.id: machine for machine in machines})
+            return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
+        findings.unsearched.pop(place, None)
+        findings.searched.add(place)
+        findings.seen.update({machine.id: machine for machine in machines})
+        # An id that is not the run's is looked up only to say whose it is.
+        if unknown := self._selection.ids.difference(list(findings.seen)):
+            try:
+                machines += backend.find_ids(place, unknown)
+            except ProvisionerError as error:
+                findings.unsearched[place] = error
+            findings.seen.update({machine.id: machine for machine in machines})
+        return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
+
+    def _sweep(self, place: Place) -> None:
+        findings = self.findings
+        machines = [
+            machine
+            for machine in self._search(place)
+            if not any(
+                machine.id in done for done in (findings.ended, findings.spared, findings.failures)
+            )
+        ]
+        spared = self._sparing.reasons(machines)
+        findings.spared.update(spared)
+        doomed = [machine for machine in machines if machine.id not in spared]
+        # A machine counts as failed until it is known to have ended, in case time runs out.
+        findings.failures.update({m.id: Failure(m, "there was no answer in time") for m in doomed})
+        failed = {} if self._dry_run else terminate(self._context, doomed)
+        findings.failures.update(failed)
+        if not self._dry_run:
+            seen = list(findings.seen.values())
+            ask_prices(self._context, [m for m in seen if m.place == place and self.selects(m)])
+        for machine in doomed:
+            if machine.id not in failed:
+                findings.ended[machine.id] = machine
+                del findings.failures[machine.id]

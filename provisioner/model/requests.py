@@ -1,0 +1,125 @@
+"""What the user asks for: kinds of runner, and the ways in which each may get a machine."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from provisioner.model.gpu import Gpu
+from provisioner.model.lease import Shard
+from provisioner.model.places import Place
+
+if TYPE_CHECKING:
+    from provisioner.model.offers import Offer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """These say how long a machine may live, take to boot, and wait for a job."""
+
+    lifetime_s: int = 6 * 3600
+    boot_s: int = 600
+    idle_s: int = 3600  # Zero means that there is no limit.
+    bare_metal_boot_s: int = 1800  # Bare metal can take 20 minutes to reach our first boot step.
+
+    def boot_s_of(self, machine_type: str) -> int:
+        return self.bare_metal_boot_s if re.search(r"[.-]metal\b", machine_type) else self.boot_s
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """This says how the runner program is run on a machine."""
+
+    user: str = ""  # If no user is named, jobs run as user 1001.
+    runner_dir: str = ""  # The image has a runner here, which is used whatever its version.
+    packages: tuple[str, ...] = ()
+    follows_cd: bool = False  # The runner goes into the folder where the pre-runner script ends.
+    as_service: bool = False
+    verbose: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A source is one way to get machines: an entry itself, or one of its fallback items.
+
+    Each back end has a subclass that adds the values of its own keys.
+    """
+
+    place: Place
+    limits: Limits = Limits()
+    setup: Setup = Setup()
+    pre_runner_script: str = field(default="", repr=False)
+    tags: tuple[tuple[str, str], ...] = ()
+    gpu: Gpu | None = None
+    max_hourly_price: float | None = None  # This is in US dollars.
+    types: tuple[str, ...] = ()  # If this is empty, the types that have the GPU are chosen.
+    queue_wait_s: int = 0  # Where there is a queue, each offer may wait in it for this long.
+    # Each pair is one of our keys, and the input by which this user sets the same thing.
+    input_names: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def names_gpu_and_types(self) -> bool:
+        """Returns whether the user gave both, so that the two can contradict each other."""
+        return self.gpu is not None and bool(self.types)
+
+    @property
+    def may_install_a_driver(self) -> bool:
+        return bool(self.pre_runner_script or self.setup.packages)
+
+    @property
+    def longest_queueing_s(self) -> int:
+        """Returns how long one walk through this source's offers can spend in queues."""
+        return self.queue_wait_s
+
+    def way_out(self, offer: Offer[Any]) -> object | None:
+        """Returns a value that is equal for offers that reach the internet in the same way.
+
+        None means that the machines are not made in a network of the user's choice.
+        """
+        return None
+
+    def in_users_words(self, sentence: str) -> str:
+        """Replaces our keys in one of our own sentences with the inputs that this user knows.
+
+        Never pass it a provider's message or a console, since those must stay as they are.
+        """
+        for key, name in self.input_names:
+            sentence = sentence.replace(f"'{key}'", f"'{name}'")
+        return sentence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A request asks for some runners of one kind. It comes from one entry, or from one shard."""
+
+    labels: tuple[str, ...]
+    sources: tuple[Source, ...]
+    count: int = 1
+    one_job: bool = True
+    wait_s: int = 0  # Start keeps trying for this long while there is no capacity.
+    common_labels: bool = True  # The runner also gets self-hosted, Linux and its architecture.
+    shard: Shard | None = None  # A shard's own label is the only one that its runner gets.
+
+    @property
+    def label(self) -> str:
+        """Returns the label that goes into the lease, and by which stop selects."""
+        return self.labels[0]
+
+    @property
+    def mark(self) -> str:
+        """Returns how the random part of its runners' names begins."""
+        return self.shard.mark if self.shard else ""
+
+    @property
+    def name(self) -> str:
+        """Returns the label that a job asks for."""
+        return str(self.shard or self.label)
+
+
+@dataclass(frozen=True)
+class Order:
+    """This is everything that one start is asked for."""
+
+    requests: list[Request]
+    matrix: str = ""  # This is test-matrix as JSON, with each shard's own label in it.

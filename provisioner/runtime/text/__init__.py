@@ -1,0 +1,1 @@
+"""Reads JSON and YAML as people type them, into named values with clear errors."""

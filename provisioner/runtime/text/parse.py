@@ -1,0 +1,70 @@
+"""JSON or YAML text as a tree whose leaves are all text, so that a label such as 007 survives."""
+
+import codecs
+import json
+
+from provisioner.errors import InputError
+from provisioner.runtime.text.tree import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    Bare,
+    Tree,
+    Unreadable,
+    mapping_of,
+    too_deep,
+)
+
+
+def decode(name: str, data: bytes) -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_tree(name: str, text: str) -> Tree:
+    try:
+        if len(text.encode(errors="replace")) > MAX_BYTES:
+            raise Unreadable(f"it is over {MAX_BYTES // 1000} KB. Shorten it")
+        tree = _read(text.lstrip("\ufeff"))
+        # toJSON() of what was JSON already.
+        return _read(tree) if isinstance(tree, str) and is_collection(tree) else tree
+    except RecursionError:
+        raise InputError(f"{name} cannot be read: {too_deep()}.") from None
+    except Unreadable as error:
+        raise InputError(f"{name} cannot be read: {error}.") from None
+
+
+def is_collection(text: str) -> bool:
+    text = text.strip()
+    return text[:1] + text[-1:] in ("[]", "{}")
+
+
+def _read(text: str) -> Tree:
+    try:
+        data = json.loads(
+            text, parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=mapping_of
+        )
+    except ValueError:
+        pass
+    else:
+        return _from_json(data, 0)
+    from provisioner.runtime.text.yaml_text import (
+        read_yaml,
+    )  # slow to load, and JSON needs none of it
+
+    return read_yaml(text)
+
+
+def _from_json(data: object, depth: int) -> Tree:
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    if isinstance(data, dict):
+        return {key: _from_json(value, depth + 1) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_from_json(item, depth + 1) for item in data]
+    if isinstance(data, bool):
+        return Bare(str(data).lower())
+    return data if isinstance(data, str) else None
