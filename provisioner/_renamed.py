@@ -1,7 +1,7 @@
 """Keeps every released name working, although it was renamed or left its module."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -54,6 +54,20 @@ def add_released_members(module: ModuleType) -> None:
         owner = getattr(module, class_name)
         for old, current in members.items():
             setattr(owner, old, vars(owner)[current])
+    if _short_name(module) == "runtime.log":
+        module.Log.rename = _rename_in_log
+
+
+def _rename_in_log(self: Any, names: Mapping[str, str]) -> None:
+    """This is the released Log.rename, which replaced quoted keys in all later text."""
+
+    def redact(text: str) -> str:
+        text = type(self).redact(self, text)
+        for key, name in names.items():
+            text = text.replace(f"'{key}'", f"'{name}'")
+        return str(text)
+
+    self.redact = redact
 
 
 def _short_name(module: ModuleType) -> str:

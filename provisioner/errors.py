@@ -2,13 +2,24 @@
 
 
 class ProvisionerError(Exception):
+    """An error is shown as its cause and then its remedy. Code reads those, never the text."""
+
     exit_status = 1
+
+    def __init__(self, cause: str = "", remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
 
 
 class InputError(ProvisionerError):
     """An input is wrong, and nothing was launched because of it."""
 
     exit_status = 2
+
+
+class Interrupted(ProvisionerError):
+    """A signal came, and the work did not finish in the time that was left."""
 
 
 class CommandFailed(ProvisionerError):
@@ -23,9 +34,8 @@ class NoOffers(ProvisionerError):
     """A source has nothing to try, though another may."""
 
     def __init__(self, reason: str, remedy: str, *, permanent: bool = True) -> None:
-        super().__init__(f"{reason} {remedy}")
+        super().__init__(reason, remedy)
         self.reason = reason
-        self.remedy = remedy
         self.permanent = permanent
 
 
@@ -33,10 +43,9 @@ class Rejected(ProvisionerError):
     """A provider's definite no."""
 
     def __init__(self, code: str, detail: str, remedy: str = "") -> None:
-        super().__init__(f"{code}: {detail} {remedy}".strip())
+        super().__init__(f"{code}: {detail}".strip(), remedy)
         self.code = code
         self.detail = detail
-        self.remedy = remedy
 
 
 class Denied(ProvisionerError):

@@ -25,14 +25,13 @@ from provisioner.app.prepare import (
 )
 from provisioner.app.report import checks_text, failed_checks, machine_outputs, plan_text
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
-from provisioner.inputs import keys, machulav, selectors
+from provisioner.inputs import machulav, selectors
 from provisioner.inputs.status import read_status
 from provisioner.lifecycle.fleet.leftovers import stop_command
 from provisioner.model.selection import Rest
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.text.fields import Fields, Form
-from provisioner.runtime.threads import spawn
 
 
 def run_step() -> int:
@@ -59,8 +58,6 @@ def run_action(process: Process) -> None:
     }
     given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
     mode = (given or "start").lower()
-    if mode in ("start", "doctor") and machulav.is_spoken(inputs):
-        process.log.rename(keys.MACHULAV_NAMES)
     kept = mode in ("start", "stop", "run")
     with process.cleanup, keeping_evidence(mode, inputs, process) if kept else nullcontext():
         modes[mode](inputs, process)
@@ -71,7 +68,7 @@ def _start(inputs: Fields, process: Process) -> None:
 
     dry_run = is_dry_run(inputs)
     context, order = prepare_start(inputs, process)
-    requests = order.requests
+    requests = machulav.with_input_names(inputs, order.requests)
     if not requests:
         say = process.log.info if "runs-on-list" in inputs else process.log.warn
         say("The inputs name no machine, so none is started.")
@@ -113,17 +110,17 @@ def _status(inputs: Fields, process: Process) -> None:
     if is_dry_run(inputs):
         process.log.info(f"Would set {said}")
         return
-    posting = spawn(lambda: context.github.runs.post_status(status))
-    if not process.interrupt.wait(posting, grace_s=GRACE_S):
-        raise ProvisionerError(f"Status was interrupted by {process.interrupt.name}.")
-    posting.result()
+    process.interrupt.run(
+        "Status", lambda: context.github.runs.post_status(status), grace_s=GRACE_S
+    )
     process.log.info(f"Set {said}")
 
 
 def _doctor(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.doctor import examine
 
-    checks = examine(*prepare_doctor(inputs, process))
+    context, area, requests = prepare_doctor(inputs, process)
+    checks = examine(context, area, machulav.with_input_names(inputs, requests))
     process.log.info(checks_text(checks))
     fail_on(failed_checks(checks))
 
@@ -151,8 +148,9 @@ def _inputs(environ: Mapping[str, str]) -> Fields:
         given = None
     if not isinstance(given, dict):
         raise InputError(
-            "PROVISIONER_INPUTS is not a JSON object. action.yml sets it to the step's inputs; "
-            "in a terminal, use 'provisioner start' or 'provisioner stop'."
+            "PROVISIONER_INPUTS is not a JSON object.",
+            "action.yml sets it to the step's inputs; in a terminal, use 'provisioner start' or "
+            "'provisioner stop'.",
         )
     return Fields(
         "Input",
@@ -176,6 +174,6 @@ def _write_outputs(process: Process, outputs: Mapping[str, str]) -> None:
                 file.write(f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
     except OSError as error:
         raise ProvisionerError(
-            f"GITHUB_OUTPUT ({path}) cannot be written: {error.strerror}. "
-            "Point it at a file that can be."
+            f"GITHUB_OUTPUT ({path}) cannot be written: {error.strerror}.",
+            "Point it at a file that can be.",
         ) from None

@@ -42,8 +42,8 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
     order = read_order(inputs, context.settings.run, home, process.log.warn)
     if order.requests and context.settings.token is None and not is_dry_run(inputs):
         raise InputError(
-            "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty. "
-            f"Give a token that may manage runners. {UNSET_SECRET_HINT}."
+            "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty.",
+            f"Give a token that may manage runners. {UNSET_SECRET_HINT}.",
         )
     return context, order
 

@@ -77,7 +77,7 @@ def _limits(fields: Fields) -> Limits:
     default = Limits()
     lifetimes = {fields.duration_s(key, 0) for key in LIFETIME_KEYS} - {0}
     if len(lifetimes) > 1:
-        raise fields.error("aws-timebomb", "is another name for 'max-lifetime'. Remove one")
+        raise fields.error("aws-timebomb", "is another name for 'max-lifetime'", "Remove one")
     return Limits(
         lifetime_s=min(lifetimes, default=default.lifetime_s),
         boot_s=fields.duration_s("boot-timeout", default.boot_s),
@@ -92,7 +92,7 @@ def read_tags(fields: Fields, key: str) -> tuple[tuple[str, str], ...]:
         if not isinstance(name, str) or not trim(name) or isinstance(value, list | dict):
             raise fields.wrong(key, fields.values[key], "names and values that are text")
         if tags.setdefault(trim(name), value or "") != (value or ""):
-            raise fields.error(key, f"has two values for {name!r}. Remove one")
+            raise fields.error(key, f"has two values for {name!r}", "Remove one")
     return tuple(tags.items())
 
 

@@ -9,6 +9,10 @@ _ENDED = re.compile(r"provisioner: ended: (.*)")
 # The journal repeats each line that the script prints, with this in front.
 _RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*startup-script): ")
 _EXCERPT_LINES = 30
+# The scripts print exactly these reasons, so they are part of the markers' format.
+DEADLINE_REASON = "max-lifetime is over"
+_NO_ROUTE_REASON = "the runner could not be downloaded; the machine needs a route to GitHub"
+_TOO_SLOW_REASON = "still not done after boot-timeout"
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,17 @@ class Console:
 
     @property
     def has_no_route(self) -> bool:
-        """Whether the download failed without any answer, as work.sh reports it."""
-        return self.failed_step == "download" and "needs a route" in (self.failure or "")
+        """Returns whether the runner's download failed without any answer."""
+        return self._failure_reason == _NO_ROUTE_REASON
+
+    @property
+    def was_too_slow(self) -> bool:
+        return self._failure_reason == _TOO_SLOW_REASON
+
+    @property
+    def _failure_reason(self) -> str | None:
+        match = _FAILED.search(self.text)
+        return match[2].strip() if match else None
 
     @property
     def ending(self) -> str | None:
@@ -37,7 +50,7 @@ class Console:
 
     @property
     def hit_deadline(self) -> bool:
-        return self.ending == "max-lifetime is over"
+        return self.ending == DEADLINE_REASON
 
     @property
     def progress(self) -> str:

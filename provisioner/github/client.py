@@ -58,12 +58,13 @@ class GitHub:
         path = f"{self._runners}/generate-jitconfig"
         reply = self._call("POST", path, PATIENT, body=body, repeatable=False)
         if reply.status == 409:
-            raise NameTaken(f"GitHub refused the runner name {name} ({reply.message}). Run again.")
-        if reply.status in (403, 404) and (self.settings.organization or group != 1):
-            raise Denied(
-                f"{self._denied(reply)} Also check that runner group {group} exists "
-                "('runner-group-id')."
+            raise NameTaken(
+                f"GitHub refused the runner name {name} ({reply.message}).", "Run again."
             )
+        if reply.status in (403, 404) and (self.settings.organization or group != 1):
+            denied = self._denied(reply)
+            also = f"Also check that runner group {group} exists ('runner-group-id')."
+            raise Denied(denied.cause, f"{denied.remedy} {also}")
         data = self._expect(reply, 201)
         return Runner.read(data["runner"]), data["encoded_jit_config"]
 
@@ -134,7 +135,7 @@ class GitHub:
 
     def _token(self) -> str:
         if self.settings.token is None:
-            raise Denied("No GitHub token was given. Set 'github-token'.")
+            raise Denied("No GitHub token was given.", "Set 'github-token'.")
         return self.settings.token
 
     def _expect(self, reply: Reply, status: int) -> Any:
@@ -143,23 +144,23 @@ class GitHub:
         if reply.status != status:
             raise ProvisionerError(f"GitHub rejected a request: {reply.message}.")
         if status == 201 and reply.body is None:
-            raise NoAnswer("GitHub gave an empty answer. Check its status, then run again.")
+            raise NoAnswer("GitHub gave an empty answer.", "Check its status, then run again.")
         return reply.body
 
     def _denied(self, reply: Reply) -> Denied:
         if reply.status == 401:
             return Denied(
-                f"GitHub rejected the token ({reply.message}): it is wrong, expired or revoked. "
+                f"GitHub rejected the token ({reply.message}): it is wrong, expired or revoked.",
                 "Create a new one and update the secret behind 'github-token' "
-                "(GH_PERSONAL_ACCESS_TOKEN)."
+                "(GH_PERSONAL_ACCESS_TOKEN).",
             )
         if self.settings.organization:
             needed = "the 'admin:org' scope, or the organization's Self-hosted runners permission"
         else:
             needed = "the 'repo' scope, or the repository's Administration permission"
         return Denied(
-            f"The token may not manage the runners of "
-            f"{self.settings.organization or self.settings.repository} ({reply.message}). "
-            f"'github-token' must be an administrator's token with {needed} (write); "
-            "a workflow's own GITHUB_TOKEN cannot do this."
+            "The token may not manage the runners of "
+            f"{self.settings.organization or self.settings.repository} ({reply.message}).",
+            f"'github-token' must be an administrator's token with {needed} (write); a "
+            "workflow's own GITHUB_TOKEN cannot do this.",
         )

@@ -31,8 +31,9 @@ def check_group(github: GitHub, warn: Warn) -> str | None:
         cause, remedy = obstacle
         raise ProvisionerError(
             f"The runner group {name!r} of {settings.organization} {cause}, so the jobs of "
-            f"{settings.repository} would never reach the runner. {remedy} {_WHERE}, choose "
-            "another group with 'runner-group-id', or remove 'organization'."
+            f"{settings.repository} would never reach the runner.",
+            f"{remedy} {_WHERE}, choose another group with 'runner-group-id', or remove "
+            "'organization'.",
         )
     if group.get("restricted_to_workflows"):
         warn(

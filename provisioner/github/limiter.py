@@ -30,8 +30,8 @@ class Limiter:
                 wait_s = self._held_until.get(token, 0) - now
                 if wait_s > longest_hold_s:
                     raise Throttled(
-                        f"GitHub's rate limit lasts another {spell_duration(wait_s)}. "
-                        "Run again then, or use a token that other tools do not share."
+                        f"GitHub's rate limit lasts another {spell_duration(wait_s)}.",
+                        "Run again then, or use a token that other tools do not share.",
                     )
                 while self._spent and self._spent[0] <= now - 60:
                     self._spent.popleft()

@@ -77,9 +77,9 @@ class Runs:
             read,
             (200,),
             lambda said: (
-                f"GitHub would not show a run of {self._settings.repository} ({said}). "
+                f"GitHub would not show a run of {self._settings.repository} ({said}).",
                 "Unless the run was deleted, add 'actions: read' to the job's permissions, or "
-                "Actions (read) to the token."
+                "Actions (read) to the token.",
             ),
         )
 
@@ -98,8 +98,8 @@ class Runs:
             lambda token: [request("POST", path, token=token, patience=patience, body=body)],
             good,
             lambda said: (
-                f"GitHub refused to change {self._settings.repository} ({said}). "
-                f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it."
+                f"GitHub refused to change {self._settings.repository} ({said}).",
+                f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it.",
             ),
             workflow_token_last=workflow_token_last,
         )
@@ -108,7 +108,7 @@ class Runs:
         self,
         call: Callable[[str], list[Reply]],
         good: tuple[int, ...],
-        denial: Callable[[str], str],
+        denial: Callable[[str], tuple[str, str]],
         *,
         workflow_token_last: bool = False,
     ) -> list[Any]:
@@ -122,4 +122,4 @@ class Runs:
                 return [reply.body for reply in replies]
             if replies[-1].status not in REFUSED:
                 raise ProvisionerError(f"GitHub rejected a request: {said}.")
-        raise Denied(denial(said))
+        raise Denied(*denial(said))

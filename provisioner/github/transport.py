@@ -135,12 +135,12 @@ class Transport:
     def _silence(self, cause: object) -> ProvisionerError:
         if "CERTIFICATE_VERIFY_FAILED" in str(cause):
             return ProvisionerError(
-                f"The certificate of {self._api_url} is not trusted ({cause}). "
-                "Point SSL_CERT_FILE at your certificate authority's bundle."
+                f"The certificate of {self._api_url} is not trusted ({cause}).",
+                "Point SSL_CERT_FILE at your certificate authority's bundle.",
             )
         return NoAnswer(
-            f"GitHub did not answer at {self._api_url} ({cause}). "
-            "Check its status, GITHUB_API_URL and any proxy, then run again."
+            f"GitHub did not answer at {self._api_url} ({cause}).",
+            "Check its status, GITHUB_API_URL and any proxy, then run again.",
         )
 
     def _read(self, response: urllib3.BaseHTTPResponse, token: str) -> Reply:
@@ -153,12 +153,13 @@ class Transport:
         garbled = body is None and (reply.status == 200 or (reply.status == 201 and response.data))
         if reply.status >= 500 or garbled:
             raise NoAnswer(
-                f"GitHub gave no usable answer ({reply.message}). Check its status, then run again."
+                f"GitHub gave no usable answer ({reply.message}).",
+                "Check its status, then run again.",
             )
         if (hold_s := self._hold_s(reply, response.headers)) is not None:
             self._limiter.hold(token, hold_s)
             self._log.info(f"GitHub's rate limit asks for a pause of {spell_duration(hold_s)}.")
-            raise Throttled(f"GitHub is limiting this token ({reply.message}). Run again later.")
+            raise Throttled(f"GitHub is limiting this token ({reply.message}).", "Run again later.")
         return reply
 
     def _hold_s(self, reply: Reply, headers: Mapping[str, str]) -> float | None:
@@ -176,7 +177,7 @@ def _pool_for(api_url: str) -> urllib3.PoolManager:
     try:
         target = urllib3.util.parse_url(api_url)
     except ValueError:
-        raise InputError(f"GITHUB_API_URL is {api_url!r}. Give a valid URL.") from None
+        raise InputError(f"GITHUB_API_URL is {api_url!r}.", "Give a valid URL.") from None
     options: dict[str, Any] = {"maxsize": WIDTH}
     if target.scheme == "https":
         options["ssl_context"] = _trust()
@@ -191,7 +192,7 @@ def _pool_for(api_url: str) -> urllib3.PoolManager:
     except (ValueError, urllib3.exceptions.HTTPError):
         # The value can hold a password, so it is not shown.
         raise InputError(
-            f"{target.scheme}_proxy is not usable. Give a URL such as http://proxy:3128."
+            f"{target.scheme}_proxy is not usable.", "Give a URL such as http://proxy:3128."
         ) from None
 
 
@@ -203,6 +204,6 @@ def _trust() -> ssl.SSLContext:
                 context.load_verify_locations(cafile=path)
             except OSError as error:
                 raise InputError(
-                    f"{name} is {path!r}, which cannot be loaded ({error}). Give a PEM file."
+                    f"{name} is {path!r}, which cannot be loaded ({error}).", "Give a PEM file."
                 ) from None
     return context

@@ -38,8 +38,8 @@ def read_settings(
     repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository") or ""
     if not repository and not any_repository:
         raise InputError(
-            "The repository is not known. Pass --repository owner/name, set GITHUB_REPOSITORY, "
-            "or run this in a clone of it."
+            "The repository is not known.",
+            "Pass --repository owner/name, set GITHUB_REPOSITORY, or run this in a clone of it.",
         )
     server_url = _url(environ, "GITHUB_SERVER_URL") or "https://github.com"
     return Settings(
@@ -79,7 +79,7 @@ def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "")
     if value and not re.fullmatch(form.pattern, value):
         named = f"{flag} (or {name})" if flag else name
         value = re.sub("//.*@", "//***@", value)  # a URL can hold a password
-        raise InputError(f"{named} is {value!r}. Give {form.described}.")
+        raise InputError(f"{named} is {value!r}.", f"Give {form.described}.")
     return value or None
 
 
@@ -107,7 +107,7 @@ def _secret(inputs: Fields, key: str) -> str | None:
     value = inputs.text(key)
     if value and not re.fullmatch(r"[!-~]+", value):
         raise inputs.error(
-            key, "holds a space, a line break or a non-ASCII character. Store the secret again"
+            key, "holds a space, a line break or a non-ASCII character", "Store the secret again"
         )
     return value
 
@@ -123,7 +123,7 @@ def _private_key(inputs: Fields, key: str) -> str:
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----\n.+\n-----END .*-----", text
     ):
         raise inputs.error(
-            key, "is not a private key. Store the whole file, with its BEGIN and END lines"
+            key, "is not a private key", "Store the whole file, with its BEGIN and END lines"
         )
     return text and f"{text}\n"
 
@@ -134,7 +134,7 @@ def _organization(inputs: Fields, repository: str) -> str | None:
     if name and owner and name.lower() != owner.lower():
         raise inputs.error(
             "organization",
-            f"is {name!r}, whose runners cannot take jobs of {repository}. "
+            f"is {name!r}, whose runners cannot take jobs of {repository}",
             f"Give {owner!r}, or remove it to register with the repository",
         )
     return name
@@ -146,8 +146,8 @@ def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
         missing = "AWS_SECRET_KEY" if access_key else "AWS_ACCESS_KEY"
         raise inputs.error(
             missing,
-            f"is empty, but the other half of the key pair is set. Give both or neither. "
-            f"{UNSET_SECRET_HINT}",
+            "is empty, but the other half of the key pair is set",
+            f"Give both or neither. {UNSET_SECRET_HINT}",
         )
     endpoint_url = _url(environ, "AWS_ENDPOINT_URL_EC2") or _url(environ, "AWS_ENDPOINT_URL")
     return AwsSettings(

@@ -32,7 +32,7 @@ def read_block_devices(inputs: Fields, warn: Warn) -> str:
     for item in inputs.mappings("block-device-mappings", "block-device-mappings item", example):
         mapping = _read(item, _MAPPING, warn)
         if "DeviceName" not in mapping:
-            raise item.error("DeviceName", f"is missing. Give {ec2.DEVICE.described}")
+            raise item.error("DeviceName", "is missing", f"Give {ec2.DEVICE.described}")
         if "nodevice" in item or "nodevice" in item.cleared:
             mapping["NoDevice"] = ""
         for volume in item.mappings("ebs", f"{item.where} Ebs", '{"VolumeSize": 64}'):

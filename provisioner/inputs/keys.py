@@ -104,7 +104,7 @@ LABEL = Form(
 def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
     labels = fields.texts(key, LABEL)
     if len(labels) > _MAX_LABELS:
-        raise fields.error(key, f"has {len(labels)} labels. Give at most {_MAX_LABELS}")
+        raise fields.error(key, f"has {len(labels)} labels", f"Give at most {_MAX_LABELS}")
     return labels
 
 

@@ -37,18 +37,29 @@ def is_spoken(inputs: Fields) -> bool:
     return "runs-on-list" not in inputs and ("gpu" in inputs or bool(machine_inputs(inputs)))
 
 
+def with_input_names(inputs: Fields, requests: list[Request]) -> list[Request]:
+    """Makes later messages name these inputs, and not the keys of a list that the user lacks."""
+    if not is_spoken(inputs):
+        return requests
+    names = tuple(keys.MACHULAV_NAMES.items())
+    return [
+        replace(request, sources=tuple(replace(s, input_names=names) for s in request.sources))
+        for request in requests
+    ]
+
+
 def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
     types, gpu = inputs.texts("ec2-instance-type", ec2.TYPE), read_gpu(inputs)
     if not types and not gpu:
         raise inputs.error(
             "ec2-instance-type",
-            f"is empty, so there is nothing to launch. Give {ec2.TYPE.described}, or a model in "
-            f"'gpu'. {UNSET_SECRET_HINT}",
+            "is empty, so there is nothing to launch",
+            f"Give {ec2.TYPE.described}, or a model in 'gpu'. {UNSET_SECRET_HINT}",
         )
     as_service = _flag(inputs, "run-runner-as-service", warn)
     one_job = _flag(inputs, "use-jit", warn) if types or "use-jit" in inputs else not as_service
     if one_job and as_service:
-        raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'. Remove one")
+        raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'", "Remove one")
     limits, setup = Limits(), replace(read_setup(inputs, warn), as_service=as_service)
     if types:
         limits = Limits(lifetime_s=_LIFETIME_S, idle_s=0)
@@ -129,7 +140,7 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
     if image is None:
         image = inputs.text("ec2-image-id", ec2.IMAGE) or ""
         if image.startswith("ami-") and not at_home:
-            raise zone.error("imageId", f"is missing. Give the id of the image in {region}")
+            raise zone.error("imageId", "is missing", f"Give the id of the image in {region}")
     return replace(
         source,
         place=Place(EC2, region),

@@ -28,7 +28,8 @@ def read_order(
     if (total := sum(request.count for request in order.requests)) > keys.MAX_RUNNERS:
         raise inputs.error(
             "test-matrix" if sharded else "runs-on-list",
-            f"asks for {total} runners. One start takes at most {keys.MAX_RUNNERS}; split it",
+            f"asks for {total} runners",
+            f"One start takes at most {keys.MAX_RUNNERS}; split it",
         )
     return order
 
@@ -37,7 +38,7 @@ def _with_inputs(inputs: Fields, requests: list[Request], warn: Warn) -> list[Re
     """The inputs of the other dialect, beside a list."""
     for name in machulav.machine_inputs(inputs):
         if name == "ec2-instance-type":
-            raise inputs.error(name, "and 'runs-on-list' both say what to launch. Give one")
+            raise inputs.error(name, "and 'runs-on-list' both say what to launch", "Give one")
         key = next((key for key, other in keys.MACHULAV_NAMES.items() if other == name), None)
         remedy = f"Set {key!r} in the entries" if key else "Remove it"
         warn(f"{inputs.where} '{name}' has no effect beside 'runs-on-list'. {remedy}.")

@@ -82,7 +82,7 @@ def _request(entry: Fields, labels: tuple[str, ...], home: Home, warn: Warn) -> 
         keys.warn_of_near_misses(item, warn)
         for key in keys.ENTRY_KEYS:
             if key in item:
-                raise item.error(key, "applies to a whole entry. Move it there")
+                raise item.error(key, "applies to a whole entry", "Move it there")
     return Request(
         labels=labels,
         sources=tuple(sources.read_sources(entry, items, home)),

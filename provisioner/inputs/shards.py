@@ -46,12 +46,13 @@ def _split(inputs: Fields) -> tuple[dict[str, Tree], list[dict[str, Tree]]]:
     matrix: dict[str, Tree] = tree if isinstance(tree, dict) else {"include": tree}
     key = next((key for key in matrix if canonical(key) == "include"), None)
     if key is None:
-        raise inputs.error("test-matrix", f"has no 'include'. Write it as {_EXAMPLE}")
+        raise inputs.error("test-matrix", "has no 'include'", f"Write it as {_EXAMPLE}")
     rows = []
     for number, row in enumerate(listed(matrix.pop(key)), 1):
         if not isinstance(row, dict):
             raise InputError(
-                f"test-matrix row {number} is {shown(row)}, not a mapping. Write it as {_EXAMPLE}."
+                f"test-matrix row {number} is {shown(row)}, not a mapping.",
+                f"Write it as {_EXAMPLE}.",
             )
         rows.append(row)
     return matrix, rows
@@ -67,7 +68,8 @@ def _entry_named(runner: Tree, entries: Sequence[Request], number: int) -> Reque
     if len(named) > 1:
         raise InputError(
             f"test-matrix row {number}: 'runner' is {shown(runner)}, a label of {len(named)} "
-            "entries of 'runs-on-list'. Give each entry a label of its own."
+            "entries of 'runs-on-list'.",
+            "Give each entry a label of its own.",
         )
     return named[0] if named else None
 

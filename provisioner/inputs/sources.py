@@ -75,6 +75,6 @@ def _backend_of(fields: Fields) -> str | None:
         clashing = (launching if len(launching) > 1 else named)[:2]
         first, second = (_keys_of(KINDS[name], fields)[0] for name in clashing)
         raise fields.error(
-            first, f"and {second!r} are for different back ends. Move one to a 'fallback' item"
+            first, f"and {second!r} are for different back ends", "Move one to a 'fallback' item"
         )
     return next(iter(launching or named), None)

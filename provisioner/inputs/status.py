@@ -33,7 +33,7 @@ def read_status(inputs: Fields, environ: Mapping[str, str]) -> CommitStatus:
     sha = inputs.text("status-sha", _SHA) or _commit_of_event(environ)
     if not re.fullmatch(_SHA.pattern, sha):
         raise inputs.error(
-            "status-sha", f"is empty, and the event names no commit. Give {_SHA.described}"
+            "status-sha", "is empty, and the event names no commit", f"Give {_SHA.described}"
         )
     return CommitStatus(
         sha=sha.lower(),

@@ -18,24 +18,25 @@ _SECRET_NAME = re.compile("(?i)token|secret|pass|key|cred")
 def only_request(order: Order) -> Request:
     if [request.count for request in order.requests] != [1]:
         raise InputError(
-            "Run takes one entry in 'runs-on-list', for one machine, such as {ssh-host: gpu-1}. "
-            "Give alternatives as 'fallback' items."
+            "Run takes one entry in 'runs-on-list', for one machine, such as {ssh-host: gpu-1}.",
+            "Give alternatives as 'fallback' items.",
         )
     [request] = order.requests
     if clouds := [source for source in request.sources if not kind_of(source.place).lends_machines]:
         raise InputError(
             f"'runs-on-list' has a cloud source ({clouds[0].place}), and run works only with "
-            "'slurm-host' and 'ssh-host'. Remove it, or use start and stop."
+            "'slurm-host' and 'ssh-host'.",
+            "Remove it, or use start and stop.",
         )
     return request
 
 
 def read_work(inputs: Fields, environ: Mapping[str, str]) -> Work:
     if "command" not in inputs:
-        raise inputs.error("command", "is empty. Give the bash to run")
+        raise inputs.error("command", "is empty", "Give the bash to run")
     collect = _patterns(inputs, "collect")
     if collect and "evidence-dir" not in inputs:
-        raise inputs.error("collect", "has nowhere to go. Set 'evidence-dir'")
+        raise inputs.error("collect", "has nowhere to go", "Set 'evidence-dir'")
     root = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
     sync: list[str] = []
     for pattern in _patterns(inputs, "sync") or ["."]:
@@ -73,6 +74,6 @@ def _variables(inputs: Fields) -> dict[str, str]:
         name, equals, value = line.partition("=")
         if not equals or not re.fullmatch(r"(?a)[A-Za-z_]\w*", trim(name)):
             # The line itself may be part of a secret.
-            raise inputs.error("env", f"has no KEY=value on line {number}. Give one a line")
+            raise inputs.error("env", f"has no KEY=value on line {number}", "Give one a line")
         variables[trim(name)] = value
     return variables

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import cast
 
 from provisioner.backends.interface import Backend, Cloud, Remote
 from provisioner.github.client import GitHub
 from provisioner.lifecycle.journal import Journal
 from provisioner.model import Place
+from provisioner.model.lease import Lease
 from provisioner.model.settings import Settings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
@@ -29,3 +31,13 @@ class Context:
 
     def remote(self, place: Place) -> Remote:
         return cast(Remote, self.backend(place))
+
+    def new_lease(self, *, label: str, runner: str, lasts_s: float) -> Lease:
+        """Returns a lease of this repository and run that expires so many seconds from now."""
+        return Lease(
+            repository=self.settings.repository,
+            run=self.settings.run,
+            label=label,
+            runner=runner,
+            expires=datetime.fromtimestamp(int(self.clock.now()) + lasts_s, timezone.utc),
+        )

@@ -4,7 +4,6 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from provisioner.backends import kind_of
 from provisioner.errors import Denied, ProvisionerError
@@ -15,18 +14,16 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.search import places_in, survey
 from provisioner.lifecycle.start import validate
 from provisioner.model import Area, Check, Payload, Place, Request, Source, Status
-from provisioner.model.lease import Lease
-from provisioner.runtime.threads import gather, spawn
+from provisioner.runtime.threads import gather
 
 
 def examine(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     validate(context, requests)
     context.log.waiting("Checking")
     only_own = all(kind_of(place).lends_machines for place in area.places)
-    work = spawn(lambda: _check_github(context, only_own) + _check_places(context, area, requests))
-    if not context.interrupt.wait(work, grace_s=0):
-        raise ProvisionerError(f"Doctor was interrupted by {context.interrupt.name}.")
-    return work.result()
+    return context.interrupt.run(
+        "Doctor", lambda: _check_github(context, only_own) + _check_places(context, area, requests)
+    )
 
 
 def _check_github(context: Context, optional: bool) -> list[Check]:
@@ -77,9 +74,7 @@ def _attempt(name: str, question: Callable[[], Check]) -> Check:
     try:
         return replace(question(), name=name)
     except ProvisionerError as error:
-        # Our errors give the cause in their first sentence and the remedy after it.
-        cause, _, fix = str(error).partition(". ")
-        return Check(name, Status.FAILED, cause, fix)
+        return Check.failed(name, error)
 
 
 def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
@@ -88,13 +83,8 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
     for request in requests:
         wanted.update(dict.fromkeys(request.sources, request.count))
     # A policy may demand the lease's tags, so the trial launch carries them.
-    lease = Lease(
-        repository=settings.repository,
-        run=settings.run,
-        label=requests[0].label if requests else "doctor",
-        runner=settings.run.new_runner_name(),
-        expires=datetime.fromtimestamp(context.clock.now(), timezone.utc),
-    )
+    label = requests[0].label if requests else "doctor"
+    lease = context.new_lease(label=label, runner=settings.run.new_runner_name(), lasts_s=0)
     sample = Payload(lease=lease, script="#!/bin/sh\npoweroff\n", token=uuid.uuid4().hex)
 
     def check(place: Place) -> list[Check]:

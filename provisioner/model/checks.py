@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from provisioner.errors import ProvisionerError
+
 
 class Status(Enum):
     OK = "ok"
@@ -19,3 +21,7 @@ class Check:
     status: Status
     detail: str
     fix: str = ""
+
+    @classmethod
+    def failed(cls, name: str, error: ProvisionerError) -> "Check":
+        return cls(name, Status.FAILED, error.cause.rstrip("."), error.remedy)

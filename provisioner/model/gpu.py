@@ -87,6 +87,6 @@ def check_fit(gpu: Gpu, kinds: Iterable[Kind], key: str) -> None:
     """Of types that the user named under the key."""
     if misfits := [str(kind) for kind in kinds if not gpu.is_in(kind) or kind.gpus < gpu.count]:
         raise InputError(
-            f"'gpu' asks for {gpu}, but {', and '.join(misfits)}. Correct '{key}', or leave it "
-            "out to have the types chosen."
+            f"'gpu' asks for {gpu}, but {', and '.join(misfits)}.",
+            f"Correct '{key}', or leave it out to have the types chosen.",
         )

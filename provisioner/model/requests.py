@@ -79,6 +79,10 @@ class Source:
         """
         return None
 
+    def name_of(self, key: str) -> str:
+        """Returns the name by which this user knows one of our keys."""
+        return dict(self.input_names).get(key, key)
+
     def in_users_words(self, sentence: str) -> str:
         """Replaces our keys in one of our own sentences with the inputs that this user knows.
 

@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
 
@@ -22,17 +21,12 @@ class Log:
         self._annotate = annotate
         self._secrets: set[str] = set()
         self._warned: set[str] = set()
-        self._names: dict[str, str] = {}
         self._lock = threading.RLock()
 
     def hide(self, secret: str | None) -> None:
         if secret and len(secret) >= _SHORTEST_SECRET:
             with self._lock:
                 self._secrets.add(secret)
-
-    def rename(self, names: Mapping[str, str]) -> None:
-        """Messages name entry keys, which users of another dialect know by other names."""
-        self._names = {f"'{key}'": f"'{name}'" for key, name in names.items()}
 
     def info(self, text: str) -> None:
         self._write(self.clean(text))
@@ -65,8 +59,6 @@ class Log:
         with self._lock:
             for secret in sorted(self._secrets, key=len, reverse=True):
                 text = text.replace(secret, "***")
-        for key, name in self._names.items():
-            text = text.replace(key, name)
         return without_secrets(text)
 
     def clean(self, text: str) -> str:

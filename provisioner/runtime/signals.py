@@ -3,10 +3,15 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+from provisioner.errors import Interrupted
+from provisioner.runtime.threads import spawn
+
+T = TypeVar("T")
 
 # A cancelled step has 7.5 s between SIGINT and SIGTERM; the rest is for reporting and exiting.
 GRACE_S = 6.0
@@ -24,6 +29,27 @@ class Interrupt:
         if self.name is None:
             self._at = time.monotonic()
             self.name = name
+
+    def run(
+        self, what: str, work: Callable[[], T], *, grace_s: float = 0, timeout_s: float = math.inf
+    ) -> T:
+        """Does the work on another thread, and returns its result or raises its error.
+
+        Raises Interrupted if the work is still going grace_s after a signal, or after timeout_s.
+        The work is not stopped then, so the caller must cope with what it does afterwards.
+        """
+        future = spawn(work)
+        if not self.wait(future, grace_s=grace_s, timeout_s=timeout_s):
+            raise self._interrupted(what)
+        return future.result()
+
+    def check(self, what: str) -> None:
+        """Raises Interrupted if a signal has come."""
+        if self.name is not None:
+            raise self._interrupted(what)
+
+    def _interrupted(self, what: str) -> Interrupted:
+        return Interrupted(f"{what} was interrupted by {self.name or 'its time limit'}.")
 
     def wait(self, future: Future[Any], *, grace_s: float, timeout_s: float = math.inf) -> bool:
         """Wait for the future, but only until grace_s after a signal. True if it finished."""

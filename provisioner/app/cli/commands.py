@@ -65,7 +65,7 @@ def start(**options: Any) -> None:
     """
     with invoked(options) as call, keeping_evidence("start", call.inputs, call.process):
         if "runs-on-list" not in call.inputs and "gpu" not in call.inputs:
-            raise InputError("There is nothing to start. Give --gpu, --runs-on-list or --file.")
+            raise InputError("There is nothing to start.", "Give --gpu, --runs-on-list or --file.")
         context, order = prepare.prepare_start(call.inputs, call.process)
         if prepare.is_dry_run(call.inputs):
             plan = plan_start(context, order.requests)
@@ -129,7 +129,7 @@ def run_command(words: tuple[str, ...], **options: Any) -> None:
     options["command"] = options["command"] or shlex.join(words)
     with invoked(options) as call, keeping_evidence("run", call.inputs, call.process):
         if both:
-            raise InputError("Both --command and a program were given. Give one.")
+            raise InputError("Both --command and a program were given.", "Give one.")
         context, request, work = prepare.prepare_run(call.inputs, call.process)
         if prepare.is_dry_run(call.inputs):
             plan = plan_start(context, [request])
@@ -253,8 +253,8 @@ def demo(**options: Any) -> None:
             result = run_demo(log)
         except ModuleNotFoundError as error:
             raise ProvisionerError(
-                f"The demo needs the 'demo' extra ({error.name} is missing). "
-                "In a clone of the project, run: pip install '.[demo]'"
+                f"The demo needs the 'demo' extra ({error.name} is missing).",
+                "In a clone of the project, run: pip install '.[demo]'",
             ) from None
         if options["json"]:
             click.echo(json.dumps(result, indent=2))

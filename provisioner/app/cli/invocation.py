@@ -114,10 +114,10 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
     if path := values.pop("file"):
         if values["runs_on_list"]:
-            raise InputError("Both --file and --runs-on-list were given. Give one.")
+            raise InputError("Both --file and --runs-on-list were given.", "Give one.")
         values["runs_on_list"] = _read("--file", path)
         if not values["runs_on_list"].strip():
-            raise InputError(f"--file {path!r} is empty. Write the entries in it.")
+            raise InputError(f"--file {path!r} is empty.", "Write the entries in it.")
     for name, flag in (("ssh_config", "--ssh-config"), ("env", "--env-file")):
         if path := values.get(name):
             values[name] = _read(flag, path)

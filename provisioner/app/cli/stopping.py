@@ -21,7 +21,9 @@ def stop_by_hand(invocation: Invocation) -> None:
     dry_run = is_dry_run(inputs)
     if not dry_run and "yes" not in inputs:
         if not sys.stdin.isatty():
-            raise InputError("Stop asks before it ends anything, and has no terminal. Add --yes.")
+            raise InputError(
+                "Stop asks before it ends anything, and has no terminal.", "Add --yes."
+            )
         with invocation.working():
             shown = stop(context, selection, dry_run=True)
         if shown.ended or shown.registrations:
@@ -40,14 +42,16 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
     selection = replace(selection, force="force" in inputs)
     if "all" in inputs:
         if "run" in inputs or "ec2-instance-id" in named or "label" in named:
-            raise InputError("--all selects every machine. Drop it, or the ids, --label and --run.")
+            raise InputError(
+                "--all selects every machine.", "Drop it, or the ids, --label and --run."
+            )
         return replace(selection, labels=frozenset(), rest=Rest.END, any_run=True)
     if "run" in inputs:
         unnamed = not named or selection.rest is Rest.END_UNLESS_NEEDED
         return replace(selection, rest=Rest.END) if unnamed else selection
     if not named:
         raise InputError(
-            "Nothing is selected. Give an instance id, --label, --file, --run or --all."
+            "Nothing is selected.", "Give an instance id, --label, --file, --run or --all."
         )
     # An id means one machine, whatever its run; so does a label, unless a workflow is asking.
     by_id = bool(selection.ids) and not selection.labels

@@ -157,7 +157,9 @@ def region_of_profile(profile: str | None) -> str | None:
     try:
         return boto3.Session(profile_name=profile).region_name
     except boto.BotoCoreError as error:
-        raise InputError(f"{error}. Check --profile, AWS_PROFILE and AWS's config file.") from None
+        raise InputError(
+            f"{error}.", "Check --profile, AWS_PROFILE and AWS's config file."
+        ) from None
 
 
 def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerError:

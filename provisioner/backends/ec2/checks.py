@@ -60,7 +60,7 @@ class Checker:
         except NotPermitted as error:
             self._add(name, Status.NOT_CHECKED, error.code, error.remedy)
         except Ec2Error as error:
-            self._add(name, lack, f"{error.code}: {error.detail}", error.remedy or fix)
+            self._add(name, lack, error.cause, error.remedy or fix)
         except Transient as error:
             self._add(name, lack, str(error), _TRY_AGAIN)
         return None
@@ -80,9 +80,7 @@ class Checker:
         try:
             self._find()
         except ProvisionerError as error:
-            fix = error.remedy if isinstance(error, Ec2Error) else ""
-            said = f"{error.code}: {error.detail}" if isinstance(error, Ec2Error) else str(error)
-            self._add("listing", Status.FAILED, said, fix or _TRY_AGAIN)
+            self._add("listing", Status.FAILED, error.cause, error.remedy or _TRY_AGAIN)
         else:
             self._add("listing", Status.OK, "stop and reap can find machines")
 
@@ -93,8 +91,7 @@ class Checker:
         try:
             menu = Offering(self._api, source, self._clock.now(), warn).menu()
         except (NoOffers, InputError) as error:
-            cause, _, fix = str(error).rpartition(". ")
-            self._add("offers", Status.FAILED, cause, fix)
+            self._checks.append(Check.failed(f"{self._region}: offers", error))
             return
         offers = menu.offers
         source = replace(source, types=tuple(dict.fromkeys(o.machine_type for o in offers)))
@@ -131,7 +128,9 @@ class Checker:
         image = self._ask(
             "image",
             lambda: images.image_of(self._api, source, for_architecture),
-            "Give 'aws-ami' an image of this region that is shared with this account.",
+            source.in_users_words(
+                "Give 'aws-ami' an image of this region that is shared with this account."
+            ),
         )
         if image is None:
             return
@@ -146,13 +145,15 @@ class Checker:
             "image",
             _grade(len(misfits), len(names)),
             found + (f", which {', '.join(misfits)} cannot run" if misfits else ""),
-            "Use an image that suits the types, or move them to a 'fallback' item.",
+            source.in_users_words(
+                "Use an image that suits the types, or move them to a 'fallback' item."
+            ),
         )
 
     def _check_subnets(self, source: Ec2Source) -> dict[str, str] | None:
         if not source.subnets:
             return {}  # the trial launch shows whether there is a default VPC
-        fix = "Give 'aws-subnet' subnets of this region and account."
+        fix = source.in_users_words("Give 'aws-subnet' subnets of this region and account.")
         zones = self._ask("subnets", lambda: lookups.zones_of(self._api, source), fix)
         if zones is not None:
             said = [f"{name} is in {zones.get(name, 'no zone here')}" for name in source.subnets]

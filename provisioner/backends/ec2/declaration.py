@@ -66,7 +66,8 @@ def sources(fields: Fields, home: Home) -> list[Source]:
     if not (types or reservations or read_gpu(fields)):
         raise fields.error(
             "aws-type",
-            f"is missing, so there is nothing to launch. Give {TYPE.described}, or a 'gpu'",
+            "is missing, so there is nothing to launch",
+            f"Give {TYPE.described}, or a 'gpu'",
         )
     disk = re.fullmatch(_DISK.pattern, fields.text("aws-disk", _DISK) or "")
     return [
@@ -96,7 +97,7 @@ def not_inherited(item: Fields, entry: Fields, home: Home) -> set[str]:
     if has_an_id and "aws-ami" not in {*item.values, *item.cleared}:
         raise item.error(
             "aws-ami",
-            f"is missing: the entry's image is in {own}, and image ids differ between regions. "
+            f"is missing: the entry's image is in {own}, and image ids differ between regions",
             f"Give the id of the image in {region}",
         )
     return {"aws-subnet", "aws-security-group", "aws-capacity-reservation"}

@@ -88,7 +88,9 @@ class Offering:
         self._described = described
         kinds = {name: lookups.kind_of(info) for name, info in described.items()}
         for key, names in (("aws-type", named), ("aws-capacity-reservation", reserved)):
-            check_fit(gpu, [kinds[name] for name in names if name in kinds], key)
+            check_fit(
+                gpu, [kinds[name] for name in names if name in kinds], self._source.name_of(key)
+            )
         return named or [
             kind.name for kind in smallest_fitting(gpu, [*kinds.values()], self._region, self._warn)
         ]
@@ -100,7 +102,7 @@ class Offering:
         if source.image or not names:
             return set()
         reason = f"The default image has no driver for the GPUs of {', '.join(names)}."
-        remedy = "Give 'aws-ami' an image that has one."
+        remedy = source.in_users_words("Give 'aws-ami' an image that has one.")
         if source.may_install_a_driver:
             self._warn(f"{reason} {remedy} Ignore this if your script or packages install it.")
             return set()
@@ -118,7 +120,8 @@ class Offering:
         }
         for name, architecture in misfits.items():
             reason = f"The image is {architecture}, which {name} cannot run."
-            self._lacks.append(NoOffers(reason, "Give 'aws-ami' an image that suits the type."))
+            remedy = self._source.in_users_words("Give 'aws-ami' an image that suits the type.")
+            self._lacks.append(NoOffers(reason, remedy))
         return set(misfits)
 
     def _offer(
@@ -152,8 +155,12 @@ class Offering:
                     found[architecture] = {}  # the launch says what is wrong, if anything is
                 continue
             if fault := images.unusable(image):
+                reason, remedy = fault
                 # An image that is still being made becomes available by itself.
-                self._lacks.append(NoOffers(*fault, permanent=image.get("State") != "pending"))
+                is_permanent = image.get("State") != "pending"
+                self._lacks.append(
+                    NoOffers(reason, source.in_users_words(remedy), permanent=is_permanent)
+                )
             else:
                 found[architecture] = image
         return found
@@ -214,6 +221,6 @@ def _architecture(image: ImageTypeDef, otherwise: str) -> str:
 def _no_offers(what: str, error: ProvisionerError) -> NoOffers:
     if isinstance(error, Ec2Error):
         remedy = error.remedy or "Check the entry against the region."
-        return NoOffers(f"{what} {error.code}: {error.detail}", remedy)
+        return NoOffers(f"{what} {error.cause}", remedy)
     passing = isinstance(error, Transient)
     return NoOffers(f"{what} {error}", "Check AWS's status, then run again.", permanent=not passing)

@@ -37,8 +37,8 @@ def user_data(script: str) -> bytes:
     if len(data) > USER_DATA_LIMIT:
         raise InputError(
             f"'pre-runner-script' is too long: the user data would be {len(data):,} bytes when "
-            f"compressed, and EC2's limit is 16 KB ({USER_DATA_LIMIT:,}). Move the work into the "
-            "image, or have the script download the rest."
+            f"compressed, and EC2's limit is 16 KB ({USER_DATA_LIMIT:,}).",
+            "Move the work into the image, or have the script download the rest.",
         )
     return data
 
@@ -145,10 +145,10 @@ def _disk_mappings(
         if volume.get("DeleteOnTermination") is False
     }
     if disk := source.disk:
-        root = image.get("RootDeviceName")
+        key, root = source.name_of("aws-disk"), image.get("RootDeviceName")
         device = disk.device or root or "/dev/sda1"
         if not root and not disk.device:
-            warn(f"'aws-disk' is applied to {device}, since the image could not be read.")
+            warn(f"'{key}' is applied to {device}, since the image could not be read.")
         if root and device != root and device not in own:
             warn(
                 f"The disk is asked for on {device}, but the root device of {image['ImageId']} is "
@@ -156,7 +156,7 @@ def _disk_mappings(
             )
         size, least = disk.size_gib, own.get(device, {}).get("VolumeSize", 0)
         if size is not None and size < least:
-            warn(f"'aws-disk' is raised from {size} to {least} GiB, the image's size.")
+            warn(f"'{key}' is raised from {size} to {least} GiB, the image's size.")
         volume = _volume(max(size or 0, least))
         if disk.volume_type:
             volume["VolumeType"] = disk.volume_type  # type: ignore[typeddict-item]

@@ -59,7 +59,7 @@ def refusal_for(
     def refusal(rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True) -> Refusal:
         return Refusal(
             reason=f"{code}: {detail}" if detail else code,
-            remedy=remedy,
+            remedy=offer.source.in_users_words(remedy),
             permanent=permanent,
             brief=code if code in (*SHORTAGES, *_QUOTAS, "Unsupported") else "",
             rules_out=lambda other: other.place.backend == EC2 and rules_out(other),

@@ -24,17 +24,20 @@ def lease_fields(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def validate_tags(source: Source) -> None:
+    own = source.name_of("tags")
     if (count := sum(key != "Name" for key, _ in source.tags)) > _MOST_OWN_TAGS:
-        raise InputError(f"'tags' has {count} tags. Give at most {_MOST_OWN_TAGS} besides Name.")
+        raise InputError(
+            f"'{own}' has {count} tags.", f"Give at most {_MOST_OWN_TAGS} besides Name."
+        )
     for key, value in source.tags:
         if key == "Label" or key.lower().startswith((PREFIX, "aws:")):
-            raise InputError(f"'tags' sets {key!r}, a name that is reserved. Rename the tag.")
+            raise InputError(f"'{own}' sets {key!r}, a name that is reserved.", "Rename the tag.")
         if (
             len(key) > 127
             or len(value) > 256
             or re.search(r"[\x00-\x1f\ud800-\udfff]", key + value)
         ):
             raise InputError(
-                f"'tags' sets {key[:40]!r}, which EC2 would refuse. Keep names to 127 printable "
-                "characters and values to 256."
+                f"'{own}' sets {key[:40]!r}, which EC2 would refuse.",
+                "Keep names to 127 printable characters and values to 256.",
             )

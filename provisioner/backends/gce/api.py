@@ -33,6 +33,13 @@ class GceDenied(GceError, Denied):
     pass
 
 
+class BadCredentials(GceDenied):
+    """There are no credentials, or Google does not accept them for any project."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail, CREDENTIALS_REMEDY)
+
+
 class GceApi:
     def __init__(self, endpoint: str | None, clock: Clock) -> None:
         self._endpoint = endpoint
@@ -67,7 +74,7 @@ class GceApi:
                 raise Unreachable("Compute Engine cannot be reached.") from None
             raise NoAnswer(f"Compute Engine did not answer ({type(error).__name__}).") from None
         except GoogleAuthError as error:
-            raise GceDenied("NoCredentials", f"{error}", CREDENTIALS_REMEDY) from None
+            raise BadCredentials("NoCredentials", str(error)) from None
 
     def _client(self, service: str) -> Any:
         with self._lock:
@@ -91,7 +98,7 @@ class GceApi:
             return google.auth.default(["https://www.googleapis.com/auth/compute"])[0]
         except GoogleAuthError as error:
             said = str(error).partition(" To set up")[0]
-            raise GceDenied("NoCredentials", said, CREDENTIALS_REMEDY) from None
+            raise BadCredentials("NoCredentials", said) from None
 
 
 def failure_of(operation: Operation) -> ProvisionerError | None:
@@ -113,7 +120,7 @@ def _sort(error: GoogleAPICallError) -> ProvisionerError:
     if status >= 500 and not code.startswith("ZONE_RESOURCE"):
         return NoAnswer(f"Compute Engine failed to answer ({status}).")
     if status == 401:
-        return GceDenied(code, detail, CREDENTIALS_REMEDY)
+        return BadCredentials(code, detail)
     if status == 403 and "quota" not in code.lower():
         return GceDenied(code, detail, "Grant the role of iam/gcp-role.yml in this project.")
     return GceError(code, detail)

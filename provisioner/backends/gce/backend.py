@@ -68,13 +68,13 @@ class GceBackend(Cloud[GceSource]):
         try:
             version("google-cloud-compute")
         except PackageNotFoundError:
-            raise InputError(f"Google's client library is missing. {INSTALL_REMEDY}") from None
+            raise InputError("Google's client library is missing.", INSTALL_REMEDY) from None
         marks.own_labels(source)
         offers.check_types(source)
         if source.limits.lifetime_s not in _RUN_DURATIONS_S:
-            raise InputError("Compute Engine cannot keep this 'max-lifetime'. Give 30s to 120d.")
+            raise InputError("Compute Engine cannot keep this 'max-lifetime'.", "Give 30s to 120d.")
         if len(script) > _LONGEST_SCRIPT:
-            raise InputError("'pre-runner-script' is too long for Compute Engine. Shorten it.")
+            raise InputError("'pre-runner-script' is too long for Compute Engine.", "Shorten it.")
 
     def offers(self, source: GceSource) -> Sequence[Offer[GceSource]]:
         return offers.offers_of(source, self._log.warn)

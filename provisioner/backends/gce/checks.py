@@ -67,7 +67,7 @@ class Checker:
         try:
             offers = offers_of(source, partial(self._add, "offers", Status.WARNING))
         except (NoOffers, InputError) as error:
-            self._add("offers", Status.FAILED, *str(error).rpartition(". ")[::2])
+            self._checks.append(Check.failed(f"{self._project}: offers", error))
             return
         fix = "Give 'gcp-image' an image that this project may use."
         if image := self._ask("image", partial(read_image, self._api, source), fix, Status.FAILED):
@@ -149,7 +149,7 @@ class Checker:
 
 def _cause_and_fix(error: ProvisionerError, fix: str) -> tuple[str, str]:
     if isinstance(error, GceError):
-        return f"{error.code}: {error.detail}", error.remedy or fix
+        return error.cause, error.remedy or fix
     return str(error), _TRY_AGAIN
 
 

@@ -56,14 +56,16 @@ def sources(fields: Fields, home: Home) -> list[Source]:
     if places(fields, home)[0].name == NO_PROJECT:
         raise fields.error(
             "gcp-project",
-            f"is missing, and GOOGLE_CLOUD_PROJECT names none. Give {_PROJECT.described}",
+            "is missing, and GOOGLE_CLOUD_PROJECT names none",
+            f"Give {_PROJECT.described}",
         )
     types = fields.texts("gcp-type", _TYPE)
     added = re.fullmatch(_ACCELERATOR.pattern, fields.text("gcp-accelerator", _ACCELERATOR) or "")
     if not (types or added or read_gpu(fields)):
         raise fields.error(
             "gcp-type",
-            f"is missing, so there is nothing to launch. Give {_TYPE.described}, or a 'gpu'",
+            "is missing, so there is nothing to launch",
+            f"Give {_TYPE.described}, or a 'gpu'",
         )
     disk = re.fullmatch(SIZE.pattern, fields.text("gcp-disk", SIZE) or "")
     return [

@@ -78,13 +78,17 @@ class Launcher:
         patient = PROMPT | {"timeout": 140}
         while not is_done(operation):
             if self._clock.now() > deadline:
-                raise ProvisionerError(f"{where['zone']} did not finish a launch. Run again later.")
+                raise ProvisionerError(
+                    f"{where['zone']} did not finish a launch.", "Run again later."
+                )
             try:
                 operation = self._api.call("ZoneOperations", lambda c: c.wait(asked, **patient))
             except Transient as error:
                 raise NoAnswer(str(error)) from None
             except (GceDenied, GceError) as error:
-                raise ProvisionerError(f"A launch could not be followed. {error}") from None
+                raise ProvisionerError(
+                    f"A launch could not be followed. {error.cause}", error.remedy
+                ) from None
             if not is_done(operation):
                 self._clock.sleep(1)
         return operation

@@ -33,12 +33,13 @@ def own_labels(source: Source) -> dict[str, str]:
         key = _label(name if re.match("[A-Za-z]", name) else f"tag-{name}")
         if key in labels or re.match(f"{MARK[0]}($|-)", key):
             raise InputError(
-                f"'tags' sets {name!r}, which on Compute Engine is the label {key!r}, a name that "
-                "is reserved or taken. Rename the tag."
+                f"'tags' sets {name!r}, which on Compute Engine is the label {key!r}, a name "
+                "that is reserved or taken.",
+                "Rename the tag.",
             )
         labels[key] = _label(value)
     if len(labels) > _MOST_OWN_LABELS:
-        raise InputError(f"'tags' has {len(labels)} tags. Give at most {_MOST_OWN_LABELS}.")
+        raise InputError(f"'tags' has {len(labels)} tags.", f"Give at most {_MOST_OWN_LABELS}.")
     return labels
 
 

@@ -25,7 +25,7 @@ def offers_of(source: GceSource, warn: Callable[[str], None]) -> list[Offer[GceS
         if not subnet or "/" not in subnet or f"regions/{region_of(zone)}/" in subnet
     ]
     if not wheres:
-        raise InputError("no subnet of 'gcp-subnet' is in a region of 'gcp-zone'. Correct one.")
+        raise InputError("no subnet of 'gcp-subnet' is in a region of 'gcp-zone'.", "Correct one.")
     return [
         Offer(
             source=source,
@@ -47,8 +47,8 @@ def check_types(source: GceSource) -> None:
         machine_types.accelerator_of(source, t) for t in _named(source)
     ):
         raise InputError(
-            f"'gcp-accelerator' attaches only to n1 types, not to {', '.join(source.types)}. "
-            "Remove one of the two keys."
+            f"'gcp-accelerator' attaches only to n1 types, not to {', '.join(source.types)}.",
+            "Remove one of the two keys.",
         )
     if source.gpu:
         kinds = filter(None, (machine_types.kind_of(source, name) for name in _named(source)))

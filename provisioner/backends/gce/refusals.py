@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from provisioner.backends.gce import machine_types
-from provisioner.backends.gce.api import CREDENTIALS_REMEDY, GceError
+from provisioner.backends.gce.api import BadCredentials, GceError
 from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
 from provisioner.model import Machine, Market, Offer, Quota, Refusal
@@ -31,7 +31,7 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
         rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True, brief: str = ""
     ) -> Refusal:
         return Refusal(
-            reason=f"{error.code}: {error.detail}",
+            reason=error.cause,
             remedy=remedy,
             permanent=permanent,
             brief=brief,
@@ -63,8 +63,8 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
         return replace(refused, quota=quota)
     if code == "IP_SPACE_EXHAUSTED":
         return refusal(_sharing(offer, "region", "subnet"), "Add a subnet to 'gcp-subnet'.", False)
-    if error.remedy == CREDENTIALS_REMEDY:
-        return refusal(lambda _: True, CREDENTIALS_REMEDY)
+    if isinstance(error, BadCredentials):
+        return refusal(lambda _: True, error.remedy)
     text = error.detail.lower().replace(" ", "")
     for words, shared, remedy in _BY_TEXT:
         if re.search(words, text):

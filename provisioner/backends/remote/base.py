@@ -36,13 +36,18 @@ OwnSource = TypeVar("OwnSource", bound=RemoteSource)
 
 # A login's greeting may come before our output.
 _BEGINNING = b"\n==provisioner==\n"
-_REFUSED, _LATER = 69, 75
+# The scripts on the far side exit with these statuses.
+_REFUSED, _NO_FOLDER, _LATER = 69, 73, 75
 _CHUNK_BYTES = 1 << 20
 _CONSOLE_BYTES, _LOG_BYTES = 1 << 16, 1 << 26
 
 
 class Refused(ProvisionerError):
     """The far side said no."""
+
+
+class _FolderRefused(Refused):
+    """The far side could not make the lease's folder."""
 
 
 class RemoteBackend(Remote[OwnSource]):
@@ -189,7 +194,7 @@ class RemoteBackend(Remote[OwnSource]):
 
     def _shut_out(self, offer: Offer, error: ProvisionerError) -> Refusal:
         reason, remedy = _cause_and_remedy(error)
-        if "folder" in reason:
+        if isinstance(error, _FolderRefused):
             remedy = f"Give '{self.folder_key}' a folder that this user may write."
         self._log.warn(f"{reason} {remedy}")
         return Refusal(
@@ -235,11 +240,12 @@ class RemoteBackend(Remote[OwnSource]):
             said = last_words(done.stderr) or f"exit status {done.returncode}"
             if done.returncode == _LATER:
                 raise NoAnswer(f"{place} could not answer: {said}.")
-            if done.returncode == _REFUSED:
-                raise Refused(f"{place} refused: {said.rstrip('.')}.")
+            if done.returncode in (_REFUSED, _NO_FOLDER):
+                refused = Refused if done.returncode == _REFUSED else _FolderRefused
+                raise refused(f"{place} refused: {said.rstrip('.')}.")
             if done.returncode or not begun:
                 raise ProvisionerError(
-                    f"A command failed on {place} ({said}). It needs Linux and bash 4.2."
+                    f"A command failed on {place} ({said}).", "It needs Linux and bash 4.2."
                 )
             return output
 

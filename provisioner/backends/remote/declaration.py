@@ -96,7 +96,7 @@ def host_sources(fields: Fields, home: Home) -> list[Source]:
 def _places(fields: Fields, backend: str, key: str) -> list[Place]:
     if names := fields.texts(key, _HOST):
         return [Place(backend, name) for name in names]
-    raise fields.error(key, f"is missing. Give {_HOST.described}")
+    raise fields.error(key, "is missing", f"Give {_HOST.described}")
 
 
 def _options(fields: Fields) -> tuple[str, ...]:
@@ -118,8 +118,9 @@ def _options(fields: Fields) -> tuple[str, ...]:
             ):
                 raise fields.error(
                     key,
-                    f"has {name}, which provisioner sets or cannot allow. Remove it; the time "
-                    "limit is 'max-lifetime', and the partition 'slurm-partition'",
+                    f"has {name}, which provisioner sets or cannot allow",
+                    "Remove it; the time limit is 'max-lifetime', and the partition "
+                    "'slurm-partition'",
                 )
     return tuple(words)
 

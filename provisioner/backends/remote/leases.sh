@@ -43,7 +43,7 @@ make_folder() {
   if ! { mkdir -p "$records" && write_record "$1" && mkdir -p "${folder%/*}" &&
     (umask 077 && mkdir -p "$state" && printf '%s' "$HOLD_SCRIPT" >"$state/hold.sh"); }; then
     rm -f "$records/$1"
-    refuse "the folder $folder cannot be made"
+    echo "the folder $folder cannot be made" >&2 && exit 73
   fi
   if ((for_command)); then mkdir -p "$folder/work"; fi
 }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
+from provisioner.boot.console import DEADLINE_REASON
 from provisioner.model import Ending, Machine, Market, Place, State
 from provisioner.model.lease import Lease, read_lease, why_unreadable
 
@@ -81,7 +82,7 @@ def _machine(
         state, ending = State.PENDING, None
     else:  # its folder is still there
         state = State.STOPPED
-        ending = Ending.DEADLINE if record.ending.endswith("max-lifetime is over") else ending
+        ending = Ending.DEADLINE if record.ending.endswith(DEADLINE_REASON) else ending
     reason = f"exit status {record.status}" if record.status else "killed"
     return Machine(
         id=f"{place}:{job.id if job else record.job or name}",

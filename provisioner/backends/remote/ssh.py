@@ -44,9 +44,8 @@ _REFUSALS = (
 
 class SshDenied(Denied):
     def __init__(self, reason: str, remedy: str) -> None:
-        super().__init__(f"{reason} {remedy}")
+        super().__init__(reason, remedy)
         self.reason = reason
-        self.remedy = remedy
 
 
 @dataclass
@@ -101,7 +100,7 @@ class Ssh:
         if done.returncode in _RSYNC_CUT_OFF and "not found" not in said:
             raise _dropped(host, done.stderr)
         if done.returncode not in (0, _RSYNC_VANISHED):
-            raise ProvisionerError(f"rsync with {host} failed ({said}). Both ends need rsync 3.")
+            raise ProvisionerError(f"rsync with {host} failed ({said}).", "Both ends need rsync 3.")
 
     def close(self) -> None:
         with self._lock:

@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from provisioner.errors import Interrupted
 from provisioner.lifecycle.context import Context
 from provisioner.model import Machine
-from provisioner.runtime.threads import gather, spawn
+from provisioner.runtime.threads import gather
 
 # For all the reads of a step together, in real time.
 BUDGET_S = 8.0
@@ -28,6 +29,7 @@ def collect_consoles(context: Context, machines: Sequence[Machine]) -> None:
                 journal.of(machine).console = text
 
     began = time.monotonic()
-    context.interrupt.wait(spawn(lambda: gather(read, machines)), grace_s=0, timeout_s=left_s)
+    with suppress(Interrupted):
+        context.interrupt.run("Reading consoles", lambda: gather(read, machines), timeout_s=left_s)
     over.set()
     journal.console_time_s += time.monotonic() - began

@@ -6,9 +6,25 @@ from collections.abc import Iterable
 
 from provisioner.backends import KINDS, kind_of
 from provisioner.backends.kind import BackendKind
-from provisioner.model import Place
+from provisioner.lifecycle.context import Context
+from provisioner.model import Machine, Place
 from provisioner.model.selection import Rest, Selection
 from provisioner.model.settings import Settings
+
+
+def may_still_be_running(
+    context: Context, machine: Machine, reason: str, *, stop_follows: bool = False
+) -> str:
+    """Tells the user that a machine may be left, and how to end it.
+
+    After a start or a run, the workflow's stop step is still to come and will try again.
+    """
+    command = context.backend(machine.place).removal_command(machine)
+    if stop_follows:
+        return (
+            f"{machine} may still be running ({reason}). The stop step ends it, or run: {command}"
+        )
+    return f"{machine} may still be running: {reason}\nTo end it, run: {command}"
 
 
 def stop_command(

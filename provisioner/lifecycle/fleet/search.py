@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from provisioner.backends import kind_of
 from provisioner.errors import ProvisionerError, explain
 from provisioner.lifecycle.context import Context
 from provisioner.model import Area, Machine, Place, listed_despite
+from provisioner.model.lease import Run
 from provisioner.runtime.threads import gather
 
 
@@ -16,6 +18,22 @@ class Survey:
     searched: list[Place] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     closed: list[Place] = field(default_factory=list)  # Nobody named these, and they are denied.
+
+
+class Listing(NamedTuple):
+    machines: list[Machine]  # After an error, these are the ones that were found all the same.
+    error: Exception | None
+
+
+def search_place(context: Context, place: Place, run: Run | None = None) -> Listing:
+    """Lists a place's leased machines, or only those of one run.
+
+    It never raises, because not even a bug here may keep other places from being cleaned.
+    """
+    try:
+        return Listing(context.backend(place).find(place, run), None)
+    except Exception as error:
+        return Listing(listed_despite(error), error)
 
 
 def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
@@ -38,13 +56,10 @@ def survey(
     context.log.waiting("Looking for machines")
     places, problems = places_in(context, area)
 
-    def search(place: Place) -> tuple[list[Machine], Exception | None]:
-        try:
-            machines, failure = context.backend(place).find(place), None
-        except Exception as error:
-            machines, failure = listed_despite(error), error
-        on_found(machines)
-        return machines, failure
+    def search(place: Place) -> Listing:
+        listing = search_place(context, place)
+        on_found(listing.machines)
+        return listing
 
     result = Survey(problems=problems)
     errors: dict[Place, Exception] = {}

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from provisioner.errors import Interrupted
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.registrations import remove_registrations
 from provisioner.lifecycle.fleet.search import Survey, survey
 from provisioner.lifecycle.fleet.termination import terminate
@@ -19,7 +21,7 @@ from provisioner.model.lease import Lease
 from provisioner.model.selection import Reaping
 from provisioner.runtime.clock import spell_duration
 from provisioner.runtime.signals import GRACE_S
-from provisioner.runtime.threads import gather, spawn
+from provisioner.runtime.threads import gather
 
 # The machine's own deadline gets the first chance, and clocks may differ.
 EXPIRY_GRACE_S = 300
@@ -33,13 +35,15 @@ class Reaped:
 
 
 def reap(context: Context, asked: Reaping) -> Reaped:
-    dry_run = asked.dry_run
-    reaper = _Reaper(context, asked.all_repositories, dry_run)
-    work = spawn(lambda: reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue))
-    if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
-        work.result()
-    else:
-        reaper.result.problems.append(f"Reap was interrupted by {context.interrupt.name}.")
+    reaper = _Reaper(context, asked.all_repositories, asked.dry_run)
+
+    def work() -> None:
+        reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue)
+
+    try:
+        context.interrupt.run("Reap", work, grace_s=0 if asked.dry_run else GRACE_S)
+    except Interrupted as error:
+        reaper.result.problems.append(str(error))
     return reaper.result
 
 
@@ -150,12 +154,10 @@ class _Reaper:
     def _end(self, machines: list[Machine]) -> None:
         failed = {} if self._dry_run else terminate(self._context, machines)
         self._ended.update([machine.id for machine in machines if machine.id not in failed])
-        for failure in failed.values():
-            machine = failure.machine
-            self.result.problems.append(
-                f"{machine} may still be running: {failure.reason}\nTo end it, run: "
-                f"{self._context.backend(machine.place).removal_command(machine)}"
-            )
+        self.result.problems += [
+            may_still_be_running(self._context, failure.machine, failure.reason)
+            for failure in failed.values()
+        ]
 
     def _announce(self, verdict: Verdict) -> None:
         self.result.verdicts.append(verdict)

@@ -44,7 +44,7 @@ def rescue(context: Context, stranded: Stranded) -> bool:
         with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
             if runs.state(run_id, BRIEF).attempt > attempt:
                 return True
-        raise ProvisionerError(f"{error} {by_hand}") from None
+        raise ProvisionerError(str(error), by_hand) from None
     return True
 
 

@@ -7,8 +7,9 @@ from datetime import datetime, timezone
 
 from provisioner.boot.console import Console
 from provisioner.boot.render import command_handover
-from provisioner.errors import CommandFailed, ProvisionerError, Transient, explain
+from provisioner.errors import CommandFailed, Interrupted, ProvisionerError, Transient, explain
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.run.remote_log import Stream
 from provisioner.lifecycle.start import acquire
@@ -16,7 +17,6 @@ from provisioner.model import Machine, Request, Source
 from provisioner.model.remote import Work
 from provisioner.runtime.clock import spell_duration
 from provisioner.runtime.signals import GRACE_S
-from provisioner.runtime.threads import spawn
 
 _POLL_S = 0.5
 _QUIET_POLL_S = 3
@@ -29,23 +29,22 @@ def run(context: Context, request: Request, work: Work) -> None:
     """Returns if the command succeeded."""
     machine, source = acquire(context, request)
     task = _Task(context, machine, source, work)
-    working = spawn(task.carry_out)
-    finished = context.interrupt.wait(working, grace_s=0)
+    failure: Exception | None = None
+    try:
+        context.interrupt.run("The command", task.carry_out)
+    except Interrupted:
+        failure = Interrupted(f"The command was cancelled by {context.interrupt.name}.")
+    except Exception as error:
+        failure = error
     task.called_off.set()
-    ending = spawn(task.end)
-    left = "time ran out"
-    if context.interrupt.wait(ending, grace_s=GRACE_S):
-        left = explain(error) if (error := ending.exception()) else ending.result()
+    try:
+        why_left = context.interrupt.run("The clean-up", task.end, grace_s=GRACE_S)
+    except Exception as error:
+        why_left = "time ran out" if isinstance(error, Interrupted) else explain(error)
     task.stream.flush()
     context.journal.of(machine).console = task.stream.text
-    failure = (
-        working.exception()
-        if finished
-        else ProvisionerError(f"The command was cancelled by {context.interrupt.name}.")
-    )
-    if left:
-        command = context.backend(machine.place).removal_command(machine)
-        said = f"{machine} may still be running ({left}). The stop step ends it, or run: {command}"
+    if why_left:
+        said = may_still_be_running(context, machine, why_left, stop_follows=True)
         if failure is None:
             raise ProvisionerError(f"The command succeeded, but {said}")
         context.log.warn(said)
@@ -112,8 +111,8 @@ class _Task:
                 lost, gone_at = False, (gone_at or clock.now()) if progress.gone else None
                 if gone_at and clock.now() - gone_at > _SETTLING_S:
                     raise ProvisionerError(
-                        f"The work on {self._machine} was killed, as by a reboot or the scheduler. "
-                        "Run it again."
+                        f"The work on {self._machine} was killed, as by a reboot or the scheduler.",
+                        "Run it again.",
                     )
                 pause_s = _POLL_S if progress.output else min(_QUIET_POLL_S, pause_s * 1.2)
             clock.sleep(pause_s)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.start.messages import about_entry
 from provisioner.model import Market, Offer, Refusal, Request, Source
 from provisioner.runtime.threads import gather
 
@@ -25,11 +26,12 @@ class Catalogue:
                 if any(map(self.offers, request.sources)):
                     return
             except InputError as error:
-                raise InputError(f"The entry for {request.label!r}: {error}") from None
+                raise about_entry(request, error) from None
             lacks = [self.lacks[source] for source in request.sources]
             if all(lack.permanent for lack in lacks):
-                said = " ".join(dict.fromkeys(map(str, lacks)))
-                raise InputError(f"The entry for {request.label!r}: {said}")
+                *earlier, last = {str(lack): lack for lack in lacks}.values()
+                cause = " ".join([*map(str, earlier), last.cause])
+                raise about_entry(request, InputError(cause, last.remedy))
 
         gather(check, {request.sources: request for request in requests}.values())
 

@@ -26,8 +26,9 @@ _UNKNOWN_CAUSE = (
 def advice_for(machine: Machine, ending: Ending | None, console: Console | None) -> str:
     if console and console.failed_step in _BY_FAILED_STEP:
         advice = _BY_FAILED_STEP[console.failed_step]
-        was_slow = "boot-timeout" in (console.failure or "")
-        return f"{advice} If that step is only slow, raise 'boot-timeout'." if was_slow else advice
+        if console.was_too_slow:
+            return f"{advice} If that step is only slow, raise 'boot-timeout'."
+        return advice
     if machine.state not in (State.STOPPED, State.ENDED):
         return _UNKNOWN_CAUSE
     return {
@@ -46,7 +47,7 @@ def reclaimed_again(offer: Offer) -> Refusal:
         remedy = "Allow on-demand machines as well as spot, or list more types or a 'fallback'."
     return Refusal(
         reason="The provider took its machines back before they had a job.",
-        remedy=remedy,
+        remedy=offer.source.in_users_words(remedy),
         permanent=False,
         rules_out=offer.__eq__,
     )

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient, Unreachable
 from provisioner.github.transport import PATIENT
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.claim import Claim
+from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, Registration
 from provisioner.model import Machine, Offer, Payload, Refusal, Request
 from provisioner.runtime.retry import retrying
@@ -65,7 +66,7 @@ class Launch:
             outcome: Machine | Refusal = while_silent(while_busy, self._try)
         except _Busy as error:
             raise ProvisionerError(
-                f"{error} It did not let up, and no dearer offer was tried. Run again later."
+                f"{error} It did not let up, and no dearer offer was tried.", "Run again later."
             ) from None
         except Silence:
             self._revoke_if_in_doubt()
@@ -112,7 +113,7 @@ class Launch:
     def _record(self, sent: bool, *, in_doubt: bool) -> None:
         self.in_doubt = in_doubt
         if sent and self.registration and not in_doubt:
-            self.registration.claim.unsettled = None
+            self.registration.claim.settle_launch(self._offer.place)
 
     def _make_payload(self) -> Payload:
         """The same for every try, unless its config has gone stale and none can have worked."""
@@ -124,7 +125,7 @@ class Launch:
                 )
             except Transient as error:
                 # GitHub's trouble has been retried already, and must not pass for the back end's.
-                raise ProvisionerError(str(error)) from None
+                raise ProvisionerError(error.cause, error.remedy) from None
             if self._payload is None or self.registration is not before:
                 self._payload = self._registrar.payload(
                     self._request, self._offer, self.registration

@@ -3,26 +3,14 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from provisioner.errors import ProvisionerError
+from provisioner.lifecycle.start.claim import Claim
 from provisioner.model import Machine, Place
 
 
 class Closed(ProvisionerError):
     """The rollback has begun, so nothing more may be made."""
-
-
-@dataclass(eq=False)
-class Claim:
-    """One runner name, which at most one machine is meant to bear."""
-
-    name: str
-    runner_id: int | None = None
-    registered: bool = True  # GitHub may hold a runner of this name
-    wanted: bool = True
-    unsettled: Place | None = None  # a launch there has had no answer
-    calling: bool = False
 
 
 class Ledger:
@@ -44,13 +32,11 @@ class Ledger:
         """Brackets a call that makes something, so that a rollback knows to wait for it."""
         with self._lock:
             self.check_open()
-            claim.calling = True
-            if launch_in:
-                claim.unsettled = launch_in
+            claim.begin_call(launch_in)
         try:
             yield
         finally:
-            claim.calling = False
+            claim.end_call()
 
     def add(self, machine: Machine) -> None:
         """Records a machine, if it bears one of our names."""
@@ -61,8 +47,7 @@ class Ledger:
             self._places.add(machine.place)
             if machine.id not in self._ended:
                 self._live.setdefault(machine.id, machine)
-            if claim.unsettled == machine.place:
-                claim.unsettled = None
+            claim.settle_launch(machine.place)
 
     def ended(self, machines: Iterable[Machine]) -> None:
         with self._lock:

@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from provisioner.errors import NoOffers
+from provisioner.errors import InputError, NoOffers, ProvisionerError
 from provisioner.lifecycle.start.slot import Slot
-from provisioner.model import Machine, Offer, Refusal
+from provisioner.model import Machine, Offer, Refusal, Request
 from provisioner.runtime.clock import spell_duration
 from provisioner.runtime.tables import aligned
 
 _TYPES_A_ROW = 4
+
+
+def about_entry(request: Request, error: ProvisionerError) -> InputError:
+    return InputError(f"The entry for {request.label!r}: {error.cause}", error.remedy)
 
 
 def may_pass(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> bool:

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
-from provisioner.model import Machine, Offer, Place, Refusal, State, listed_despite
+from provisioner.lifecycle.fleet.search import search_place
+from provisioner.model import Machine, Offer, Place, Refusal, State
 
 PAUSE_S = 10
 LONGEST_WAIT_S = 600
@@ -75,10 +75,7 @@ class QuotaWait:
     def _listing(self, place: Place) -> list[Machine]:
         with self._lock:
             if place not in self._listings:
-                try:
-                    self._listings[place] = self._context.backend(place).find(place)
-                except ProvisionerError as error:
-                    self._listings[place] = listed_despite(error)
+                self._listings[place] = search_place(self._context, place).machines
             return self._listings[place]
 
 

@@ -5,7 +5,6 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 
 from provisioner.boot.render import Enrolment, boot_script, runner_handover
 from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
@@ -14,7 +13,9 @@ from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
 from provisioner.github.transport import ONCE, PATIENT, Patience
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.claim import Claim
+from provisioner.lifecycle.start.ledger import Ledger
+from provisioner.lifecycle.start.messages import about_entry
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
 from provisioner.model import Downloads, Offer, Payload, Request
 from provisioner.model.lease import Lease
@@ -42,7 +43,7 @@ def validate(context: Context, requests: Sequence[Request]) -> None:
             try:
                 context.backend(source.place).validate(source, script)
             except InputError as error:
-                raise InputError(f"The entry for {request.label!r}: {error}") from None
+                raise about_entry(request, error) from None
 
 
 class Registrar:
@@ -69,9 +70,11 @@ class Registrar:
         claim = kept.claim
         if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
             try:
-                claim.wanted = bool(self._context.github.runner(claim.name, claim.runner_id, ONCE))
+                runner = self._context.github.runner(claim.name, claim.runner_id, ONCE)
             except ProvisionerError:
-                claim.wanted = False
+                runner = None
+            if runner is None:
+                claim.give_up()
 
     def registration_for(
         self, request: Request, offer: Offer, kept: Registration | None
@@ -82,7 +85,7 @@ class Registrar:
             fresh = self._is_fresh(kept.minted_at)
             if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
                 return kept
-            kept.claim.wanted = False
+            kept.claim.give_up()
         retry = retrying(self._context.clock, attempts=PATIENT.attempts, on=(NoAnswer, NameTaken))
         return retry(self._register, request, labels)
 
@@ -103,26 +106,21 @@ class Registrar:
 
     def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
         """Also sees to it that the downloads are good for this offer."""
-        settings = self._context.settings
         if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
             self._read_downloads()  # Enterprise Server's download tokens expire
-        deadline = int(self._context.clock.now()) + offer.source.limits.lifetime_s
-        lease = Lease(
-            repository=settings.repository,
-            run=settings.run,
-            label=request.label,
-            runner=registration.claim.name,
-            expires=datetime.fromtimestamp(deadline, timezone.utc),
-        )
         if offer.architecture not in self._downloads:
             self._context.log.warn(
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
                 "boot will fail unless the image has the runner in /opt/actions-runner."
             )
-        return lease
+        return self._context.new_lease(
+            label=request.label,
+            runner=registration.claim.name,
+            lasts_s=offer.source.limits.lifetime_s,
+        )
 
     def revoke(self, claim: Claim, patience: Patience) -> None:
-        claim.wanted = False
+        claim.give_up()
         if not claim.registered:
             return
         github, still_coming, runner_id = self._context.github, claim.calling, claim.runner_id
@@ -130,7 +128,9 @@ class Registrar:
             runner_id = runner.id
         if runner_id is not None:
             github.remove(runner_id, patience)
-        claim.registered = runner_id is None and still_coming
+        # A call that was under way during the look-up may yet make the runner.
+        if runner_id is not None or not still_coming:
+            claim.mark_unregistered()
 
     def _is_fresh(self, since: float) -> bool:
         return self._context.clock.now() - since < FRESH_S
@@ -145,7 +145,7 @@ class Registrar:
         """Each try has a new name: after a lost reply the old is taken, and its config gone."""
         context = self._context
         claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
-        claim.wanted = False
+        claim.give_up()  # If no answer comes, whatever GitHub made under this name is removed.
         enrolment = Enrolment(
             name=claim.name,
             labels=labels,
@@ -157,15 +157,15 @@ class Registrar:
             with self._ledger.calling(claim):
                 if request.one_job:
                     runner, config = context.github.mint(claim.name, labels)
-                    claim.runner_id = runner.id
+                    claim.learn_runner_id(runner.id)
                     enrolment = replace(enrolment, jit_config=config)
                 else:
                     enrolment = replace(enrolment, token=context.github.registration_token(PATIENT))
         except (Denied, Throttled):
-            claim.registered = False
+            claim.mark_unregistered()
             raise
         context.log.hide(enrolment.jit_config or enrolment.token)
-        claim.wanted = True
+        claim.put_to_use()
         return Registration(claim, enrolment, context.clock.now())
 
 

@@ -4,16 +4,15 @@ A queue can outlast a registration, and a cluster may keep a job's script.
 """
 
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from provisioner.errors import NoAnswer, ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.cloud_launch import Silence
-from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, Registration
 from provisioner.model import Machine, Offer, Refusal, Request, State
-from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
 from provisioner.runtime.clock import spell_duration
 from provisioner.runtime.retry import retrying
@@ -45,7 +44,7 @@ class Allocate:
         self.in_doubt = False
         # The machine bears this name until it has a runner's.
         self.claim: Claim = ledger.claim(context.settings.run.new_runner_name(request.mark))
-        self.claim.registered = self.claim.wanted = False
+        self.claim.mark_unregistered()
 
     def settle(self) -> Machine | Refusal:
         try:
@@ -63,14 +62,11 @@ class Allocate:
         return self._hand_over(machine, outcome, self._registrar) if self._registrar else machine
 
     def _reserve(self) -> Machine | Refusal:
-        settings, source = self._context.settings, self._offer.source
-        expires = self._context.clock.now() + source.queue_wait_s + source.limits.lifetime_s
-        lease = Lease(
-            repository=settings.repository,
-            run=settings.run,
+        source = self._offer.source
+        lease = self._context.new_lease(
             label=self._request.label,
             runner=self.claim.name,
-            expires=datetime.fromtimestamp(expires, timezone.utc),
+            lasts_s=source.queue_wait_s + source.limits.lifetime_s,
         )
         with self._ledger.calling(self.claim, self._offer.place):
             try:
@@ -83,7 +79,7 @@ class Allocate:
                 raise
             finally:
                 if not self.in_doubt:
-                    self.claim.unsettled = None
+                    self.claim.settle_launch(self._offer.place)
 
     def _await(self, machine: Machine) -> Allocation | Refusal:
         context, source = self._context, self._offer.source
@@ -125,11 +121,11 @@ class Allocate:
             self.registration = registrar.registration_for(self._request, offer, self.registration)
             handover = registrar.handover(self._request, offer, self.registration)
         except Transient as error:  # GitHub's trouble must not pass for the host's
-            raise ProvisionerError(str(error)) from None
+            raise ProvisionerError(error.cause, error.remedy) from None
         self.claim = self.registration.claim
         self._ledger.check_open()
         try:
             return self._backend.hand_over(machine, handover)
         except Transient as error:
-            self.claim.wanted = False  # it may have arrived, and the machine is now a stray
+            self.claim.give_up()  # it may have arrived, and the machine is now a stray
             raise Silence(str(error)) from None

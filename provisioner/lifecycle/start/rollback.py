@@ -8,11 +8,13 @@ from provisioner.errors import ProvisionerError
 from provisioner.github.client import RunnerBusy
 from provisioner.github.transport import BRIEF
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import stop_command
+from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
+from provisioner.lifecycle.fleet.search import search_place
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.claim import Claim
+from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar
-from provisioner.model import Failure, Place, listed_despite
+from provisioner.model import Failure, Place
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.threads import spawn_each
 
@@ -56,9 +58,9 @@ class Rollback:
         """What a person must know about what remains, or nothing."""
         context, claims = self._context, self._ledger.claims()
         lines = [
-            f"{machine} may still be running ({self._reasons.get(machine.id, 'time ran out')}). "
-            "The stop step ends it, or run: "
-            f"{context.backend(machine.place).removal_command(machine)}"
+            may_still_be_running(
+                context, machine, self._reasons.get(machine.id, "time ran out"), stop_follows=True
+            )
             for machine in self._ledger.live()
         ]
         if places := sorted({claim.unsettled for claim in claims if claim.unsettled}):
@@ -78,11 +80,7 @@ class Rollback:
         """Ends what the launches that were under way, or unanswered, turn out to have made."""
         context, searches = self._context, 0
         while True:
-            try:
-                found = context.backend(place).find(place, context.settings.run)
-            except ProvisionerError as error:
-                found = listed_despite(error)
-            for machine in found:
+            for machine in search_place(context, place, context.settings.run).machines:
                 self._ledger.add(machine)
             # Read first: a launch that is settled by now has its machine in the ledger.
             unsettled = [claim for claim in self._ledger.claims() if claim.unsettled == place]

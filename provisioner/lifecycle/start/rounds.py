@@ -10,7 +10,8 @@ from provisioner.github.transport import BRIEF
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.start.catalogue import Catalogue
-from provisioner.lifecycle.start.ledger import Claim, Ledger
+from provisioner.lifecycle.start.claim import Claim
+from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, validate
 from provisioner.lifecycle.start.rollback import Rollback, end_machines
 from provisioner.lifecycle.start.slot import Slot
@@ -18,7 +19,7 @@ from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
 from provisioner.model import Machine, Offer, Request, Source
 from provisioner.runtime.signals import GRACE_S
-from provisioner.runtime.threads import gather, side_by_side, spawn
+from provisioner.runtime.threads import gather, side_by_side
 
 T = TypeVar("T")
 
@@ -63,23 +64,36 @@ def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
 def _all_or_nothing(
     context: Context, ledger: Ledger, registrar: Registrar | None, rounds: Callable[[], T]
 ) -> T:
-    work = spawn(rounds)
-    context.interrupt.wait(work, grace_s=0)
-    error: BaseException | None
-    if context.interrupt.name is not None:
-        error = ProvisionerError(f"Start was interrupted by {context.interrupt.name}.")
-    elif (error := work.exception()) is None:
-        return work.result()
-    ledger.close()
-    message = explain(error)
-    if ledger.claims():
-        context.log.info("Start did not succeed; removing what it made.")
-        context.log.waiting("Rolling back")
-        rollback = Rollback(context, ledger, registrar)
-        context.interrupt.wait(spawn(rollback.run), grace_s=GRACE_S)
-        message += "\n" + (rollback.leftovers() or "Nothing was left running.")
-    refused = isinstance(error, InputError) and not ledger.places()
-    raise (InputError if refused else ProvisionerError)(message) from error
+    try:
+        result = context.interrupt.run("Start", rounds)
+        # A start that is cancelled just as it succeeds must be rolled back too.
+        context.interrupt.check("Start")
+    except Exception as error:
+        ledger.close()
+        aftermath = _roll_back(context, ledger, registrar)
+        is_bad_input = isinstance(error, InputError) and not ledger.places()
+        cause, remedy = explain(error), ""
+        if isinstance(error, ProvisionerError):
+            cause, remedy = error.cause, error.remedy
+        if remedy:
+            remedy += aftermath
+        else:
+            cause += aftermath
+        raise (InputError if is_bad_input else ProvisionerError)(cause, remedy) from error
+    return result
+
+
+def _roll_back(context: Context, ledger: Ledger, registrar: Registrar | None) -> str:
+    """Returns the lines that tell the user what is left, to be added to the error."""
+    if not ledger.claims():
+        return ""
+    context.log.info("Start did not succeed; removing what it made.")
+    context.log.waiting("Rolling back")
+    rollback = Rollback(context, ledger, registrar)
+    # However the rollback ends, the ledger still holds whatever it did not remove.
+    with suppress(Exception):
+        context.interrupt.run("The rollback", rollback.run, grace_s=GRACE_S)
+    return "\n" + (rollback.leftovers() or "Nothing was left running.")
 
 
 def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from provisioner.boot.console import Console
-from provisioner.lifecycle.start.ledger import Claim
+from provisioner.lifecycle.start.claim import Claim
 from provisioner.model import Machine, Offer, Request
 
 # Each costs money, and the third in a row is the image's or the network's fault, not bad luck.

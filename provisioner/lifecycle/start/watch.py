@@ -92,7 +92,7 @@ class Watcher:
         now = self._context.clock.now()
         attempt.ready = runner is not None and runner.online
         if runner is not None:
-            attempt.claim.runner_id = runner.id
+            attempt.claim.learn_runner_id(runner.id)
             attempt.missing_since = None
         elif attempt.claim.runner_id is not None and attempt.missing_since is None:
             attempt.missing_since = now
@@ -112,7 +112,8 @@ class Watcher:
         if now - self._silent_since > limit_s:
             raise ProvisionerError(
                 f"For {spell_duration(limit_s)} it could not be read whether the runners are "
-                f"online. {error}"
+                f"online. {error.cause}",
+                error.remedy,
             )
 
     def _read_machines(self, place: Place) -> None:
@@ -123,7 +124,9 @@ class Watcher:
         except Transient:
             return  # the next round reads again
         except Denied as error:
-            raise Denied(f"Stop could not find machines in {place}. {error}") from None
+            raise Denied(
+                f"Stop could not find machines in {place}. {error.cause}", error.remedy
+            ) from None
         self._listed.add(place)
         if first:
             self._warn_of_shared_labels(machines)
@@ -187,7 +190,7 @@ class Watcher:
     def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
         machine, offer = attempt.machine, attempt.offer
-        attempt.claim.wanted = False
+        attempt.claim.give_up()
         slot.attempt = None
         if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
             self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
@@ -212,7 +215,8 @@ class Watcher:
             self._walker.note(slot.request, offer, refusal)
         else:
             slot.bad.append((offer, story))
-            slot.advice.append(causes.advice_for(machine, ending, attempt.console))
+            advice = causes.advice_for(machine, ending, attempt.console)
+            slot.advice.append(offer.source.in_users_words(advice))
             if len(slot.bad) >= MOST_BAD_MACHINES:
                 raise ProvisionerError(too_many_bad(slot))
 
@@ -263,5 +267,6 @@ def _fault(attempt: Attempt, read_at: float) -> str | None:
     if attempt.console and attempt.console.failure:
         return "did not come online"
     if read_at - attempt.launched_at > boot_s:
-        return f"was not online within 'boot-timeout' ({spell_duration(boot_s)})"
+        key = attempt.offer.source.name_of("boot-timeout")
+        return f"was not online within '{key}' ({spell_duration(boot_s)})"
     return None

@@ -7,7 +7,7 @@ from provisioner.backends import kind_of
 from provisioner.errors import Denied, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import stop_command
+from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Selection
@@ -91,8 +91,7 @@ class Outcome:
     def _problems(self) -> list[str]:
         findings = self.sweep.findings
         problems = [
-            f"{failure.machine} may still be running: {failure.reason}\n"
-            f"To end it, run: {self._by_hand(failure.machine)}"
+            may_still_be_running(self.context, failure.machine, failure.reason)
             for failure in list(findings.failures.values())
         ]
         missing = bool(self.missing_ids or self.orphans)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import ask_prices
+from provisioner.lifecycle.fleet.search import search_place
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.stop.sparing import Sparing
-from provisioner.model import Failure, Machine, Place, State, listed_despite
+from provisioner.model import Failure, Machine, Place, State
 from provisioner.model.selection import Selection
 from provisioner.runtime.threads import gather
 
@@ -58,25 +59,26 @@ class Sweep:
     def _search(self, place: Place) -> list[Machine]:
         """The selected machines that have not ended."""
         findings = self.findings
-        try:
-            backend = self._context.backend(place)
-            machines = backend.find(place, self.of_run)
-        except Exception as error:  # even a bug here must not keep other places from being swept
-            findings.unsearched[place] = error
-            machines = listed_despite(error)
-            findings.seen.update({machine.id: machine for machine in machines})
-            return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
-        findings.unsearched.pop(place, None)
-        findings.searched.add(place)
+        machines, error = search_place(self._context, place, self.of_run)
         findings.seen.update({machine.id: machine for machine in machines})
-        # An id that is not the run's is looked up only to say whose it is.
-        if unknown := self._selection.ids.difference(list(findings.seen)):
-            try:
-                machines += backend.find_ids(place, unknown)
-            except ProvisionerError as error:
-                findings.unsearched[place] = error
-            findings.seen.update({machine.id: machine for machine in machines})
+        if error:
+            findings.unsearched[place] = error
+        else:
+            findings.unsearched.pop(place, None)
+            findings.searched.add(place)
+            machines += self._look_up_unseen_ids(place)
         return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
+
+    def _look_up_unseen_ids(self, place: Place) -> list[Machine]:
+        """An id that is not among the run's machines is looked up only to say whose it is."""
+        unseen = self._selection.ids.difference(list(self.findings.seen))
+        try:
+            machines = self._context.backend(place).find_ids(place, unseen) if unseen else []
+        except ProvisionerError as error:
+            self.findings.unsearched[place] = error
+            return []
+        self.findings.seen.update({machine.id: machine for machine in machines})
+        return machines
 
     def _sweep(self, place: Place) -> None:
         findings = self.findings

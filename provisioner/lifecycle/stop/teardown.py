@@ -1,7 +1,9 @@
 """The order of a stop: machines, a wider search if one is missing, then registrations."""
 
+from contextlib import suppress
+
 from provisioner.backends import kind_of
-from provisioner.errors import ProvisionerError
+from provisioner.errors import Interrupted, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
@@ -12,7 +14,6 @@ from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Rest, Selection
 from provisioner.runtime.signals import GRACE_S
-from provisioner.runtime.threads import spawn
 
 # A new machine can be missing from a listing, so a search that misses one is repeated.
 _RELIST_PAUSES_S = (1, 2, 4)
@@ -25,10 +26,10 @@ def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> St
         return Stopped(ended=[], spared=[], registrations=[], refused=[])
     context.log.waiting("Looking for machines")
     teardown = _Teardown(context, selection, dry_run)
-    work = spawn(teardown.run)
-    # After a signal, ending machines is still the best use of the time that is left.
-    if context.interrupt.wait(work, grace_s=0 if dry_run else GRACE_S):
-        work.result()
+    # After a signal, ending machines is still the best use of the time that is left. The report
+    # then says whether any may have been missed.
+    with suppress(Interrupted):
+        context.interrupt.run("Stop", teardown.run, grace_s=0 if dry_run else GRACE_S)
     return teardown.outcome().verdict()
 
 

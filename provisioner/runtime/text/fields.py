@@ -58,7 +58,7 @@ class Fields:
             if not (trim(value) if isinstance(value, str) else value):
                 self.cleared.add(key)
             elif self.values.setdefault(key, value) != value:
-                raise self.error(key, "is given twice, with different values. Remove one")
+                raise self.error(key, "is given twice, with different values", "Remove one")
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -66,21 +66,24 @@ class Fields:
     def without(self, *keys: str) -> "Fields":
         return Fields(self.where, {k: value for k, value in self.values.items() if k not in keys})
 
-    def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self.where} '{key}' {problem}.")
+    def error(self, key: str, problem: str, remedy: str = "") -> InputError:
+        """The problem and the remedy are given without their full stops."""
+        return InputError(f"{self.where} '{key}' {problem}.", remedy and f"{remedy}.")
 
     def wrong(self, key: str, value: Tree, wanted: str) -> InputError:
-        return self.error(key, f"is {shown(value)}. Give {wanted}")
+        return self.error(key, f"is {shown(value)}", f"Give {wanted}")
 
     def verbatim(self, key: str) -> str:
         value = self.values.get(key, "")
         # The value stays out of these messages: it can be a secret, or a script that holds one.
         if not isinstance(value, str):
-            raise self.error(key, "is a list or a mapping. Give one value, as text")
+            raise self.error(key, "is a list or a mapping", "Give one value, as text")
         if re.search(r"[\x00\ud800-\udfff]", value):
-            raise self.error(key, "holds a NUL or a character that is not valid Unicode. Remove it")
+            raise self.error(
+                key, "holds a NUL or a character that is not valid Unicode", "Remove it"
+            )
         if len(value.encode()) > MAX_BYTES:
-            raise self.error(key, f"is over {MAX_BYTES // 1000} KB. Shorten it")
+            raise self.error(key, f"is over {MAX_BYTES // 1000} KB", "Shorten it")
         return value
 
     def tree(self, key: str) -> Tree:
@@ -99,8 +102,8 @@ class Fields:
         for number, item in enumerate(listed(tree), 1):
             if not isinstance(item, dict):
                 raise InputError(
-                    f"{kind} {number} is {shown(item)}, not a mapping. Write it as keys and "
-                    f"values, such as {example}."
+                    f"{kind} {number} is {shown(item)}, not a mapping.",
+                    f"Write it as keys and values, such as {example}.",
                 )
             found.append(Fields(f"{kind} {number}:", item))
         return found

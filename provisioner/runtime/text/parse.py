@@ -21,20 +21,21 @@ def decode(name: str, data: bytes) -> str:
     try:
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def read_tree(name: str, text: str) -> Tree:
     try:
         if len(text.encode(errors="replace")) > MAX_BYTES:
-            raise Unreadable(f"it is over {MAX_BYTES // 1000} KB. Shorten it")
+            raise Unreadable(f"it is over {MAX_BYTES // 1000} KB.", "Shorten it")
         tree = _read(text.lstrip("\ufeff"))
         # toJSON() of what was JSON already.
         return _read(tree) if isinstance(tree, str) and is_collection(tree) else tree
     except RecursionError:
-        raise InputError(f"{name} cannot be read: {too_deep()}.") from None
+        problem = too_deep()
     except Unreadable as error:
-        raise InputError(f"{name} cannot be read: {error}.") from None
+        problem = error
+    raise InputError(f"{name} cannot be read: {problem.cause}", f"{problem.remedy}.")
 
 
 def is_collection(text: str) -> bool:

@@ -28,7 +28,7 @@ def read_yaml(text: str) -> Tree:
     if not trees:
         raise errors[0]
     if any(tree != trees[0] for tree in trees):
-        raise Unreadable("its meaning depends on how wide a tab is. Indent it with spaces")
+        raise Unreadable("its meaning depends on how wide a tab is.", "Indent it with spaces")
     return trees[0]
 
 
@@ -41,7 +41,8 @@ def _compose(text: str) -> Tree:
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         problem = getattr(error, "problem", None) or "a character that is not allowed"
         raise Unreadable(
-            f"it is neither JSON nor YAML ({problem}{where}). Check its quotes, commas and brackets"
+            f"it is neither JSON nor YAML ({problem}{where}).",
+            "Check its quotes, commas and brackets",
         ) from None
     return None if node is None else _YamlWalk().tree(node, 0)
 
@@ -55,7 +56,7 @@ class _YamlWalk:
             raise too_deep()
         self._room -= 1 + len(node.value)
         if self._room < 0:
-            raise Unreadable("it is too large once its aliases are expanded. Use fewer aliases")
+            raise Unreadable("it is too large once its aliases are expanded.", "Use fewer aliases")
         if isinstance(node, yaml.SequenceNode):
             return [self.tree(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
@@ -70,8 +71,8 @@ class _YamlWalk:
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise Unreadable(
-                    f"line {key.start_mark.line + 1} has a key that is not text. "
-                    "Check for doubled braces or a missing quote"
+                    f"line {key.start_mark.line + 1} has a key that is not text.",
+                    "Check for doubled braces or a missing quote",
                 )
             value = self.tree(item, depth + 1)
             if not key.tag.endswith(":merge"):
@@ -79,6 +80,6 @@ class _YamlWalk:
                 continue
             for part in value if isinstance(value, list) else [value]:
                 if not isinstance(part, dict):
-                    raise Unreadable("'<<' must refer to a mapping. Correct the alias")
+                    raise Unreadable("'<<' must refer to a mapping.", "Correct the alias")
                 merged = part | merged
         return merged | mapping_of(own)
