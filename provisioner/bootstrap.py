@@ -61,8 +61,10 @@ def _install(pins: list[str], staging: Path) -> None:
             check=False,
         )
         if result.returncode:
-            said = " ".join(result.stderr.split())[-600:]
-            raise SetupError(f"pip failed ({said}). Check that the runner reaches a package index")
+            message = " ".join(result.stderr.split())[-600:]
+            raise SetupError(
+                f"pip failed ({message}). Check that the runner reaches a package index"
+            )
 
     with ThreadPoolExecutor(_PARTS) as pool:
         list(pool.map(install, range(_PARTS)))

@@ -13,7 +13,7 @@ import yaml
 
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.inputs.order import read_order
-from provisioner.model import Home
+from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import SystemClock
 from provisioner.runtime.text.fields import Fields
@@ -177,7 +177,7 @@ def test_the_sharded_example_runs_each_row_on_its_own_label(act, sandbox):
     inputs = parsed["jobs"]["start"]["steps"][-1]["with"] | {
         "runs-on-list": parsed["env"]["RUNNERS"]
     }
-    order = read_order(Fields("Input", inputs), Run("123", 1), Home(), pytest.fail)
+    order = read_order(Fields("Input", inputs), Run("123", 1), DefaultPlaces(), pytest.fail)
     labels = [request.name for request in order.requests]
     result = act(text, *labels, event="schedule")
     assert result.returncode == 0, result.stdout

@@ -10,7 +10,7 @@ import pytest
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.limiter import POINTS_A_MINUTE, Limiter
-from provisioner.github.transport import ONCE, Transport
+from provisioner.github.transport import ONE_TRY, Transport
 from provisioner.runtime.log import Log
 from provisioner.sandbox.service import Answer, reply
 from tests.rig import needs
@@ -19,7 +19,7 @@ from tests.rig.steps import entry
 
 def get(url, clock, token="token"):
     return Transport(url, clock, Log(StringIO())).request(
-        "GET", "/repos/a/b", token=token, patience=ONCE
+        "GET", "/repos/a/b", token=token, patience=ONE_TRY
     )
 
 

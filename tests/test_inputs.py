@@ -16,7 +16,7 @@ from provisioner.inputs import keys
 from provisioner.inputs.account import read_home, read_settings
 from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_selection
-from provisioner.model import Home, Limits, Market
+from provisioner.model import DefaultPlaces, Limits, Market
 from provisioner.model.lease import Run, read_lease
 from provisioner.runtime.text.fields import Fields
 from provisioner.runtime.text.parse import read_tree
@@ -27,7 +27,7 @@ def read(listed, warnings=None, **inputs):
     text = listed if isinstance(listed, str) else json.dumps(listed)
     fields = Fields("Input", {"runs-on-list": text, **inputs})
     warn = ([] if warnings is None else warnings).append
-    return read_order(fields, Run("123", 2), Home(), warn).requests
+    return read_order(fields, Run("123", 2), DefaultPlaces(), warn).requests
 
 
 def source(listed, **inputs):
@@ -292,7 +292,7 @@ ENTRIES = st.dictionaries(st.sampled_from(keys.ALL_KEYS), VALUES, max_size=2)
 )
 def test_any_text_gives_requests_or_our_error(text):
     with suppress(InputError):
-        read_selection(Fields("Input", {"runs-on-list": text}), Home())
+        read_selection(Fields("Input", {"runs-on-list": text}), DefaultPlaces())
     with suppress(InputError):
         assert all(request.labels and request.sources for request in read(text))
 

@@ -13,7 +13,7 @@ from jsonschema import ValidationError
 
 from provisioner.inputs import keys
 from provisioner.inputs.order import read_order
-from provisioner.model import Home
+from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, canonical
 from provisioner.sandbox.service import Answer
@@ -143,7 +143,7 @@ def test_no_examples_runner_can_be_taken_by_a_job_for_any_self_hosted_one(path):
     # An example without a list has only the gpu input. An expression may come out as nothing.
     listed = re.sub(r"\$\{\{.*?}}", "", workflow.get("env", {}).get("RUNNERS", ""))
     inputs = Fields("Input", {"runs-on-list": listed, "gpu": "" if listed else "L4"})
-    order = read_order(inputs, Run(), Home(project="ci"), lambda warning: None)
+    order = read_order(inputs, Run(), DefaultPlaces(project="ci"), lambda warning: None)
     assert {request.common_labels for request in order.requests} == {False}
 
 

@@ -28,7 +28,7 @@ from provisioner.errors import InputError, ProvisionerError, exit_status, explai
 from provisioner.inputs import machulav, selectors
 from provisioner.inputs.status import read_status
 from provisioner.lifecycle.fleet.leftovers import stop_command
-from provisioner.model.selection import Rest
+from provisioner.model.selection import UnnamedMachines
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.text.fields import Fields, Form
@@ -106,21 +106,21 @@ def _status(inputs: Fields, process: Process) -> None:
     # Half a key pair is no fault where no cloud is asked.
     context = connect(inputs.without("aws-access-key", "aws-secret-key"), process)
     status = read_status(inputs, process.environ)
-    said = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
+    message = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
     if is_dry_run(inputs):
-        process.log.info(f"Would set {said}")
+        process.log.info(f"Would set {message}")
         return
     process.interrupt.run(
         "Status", lambda: context.github.runs.post_status(status), grace_s=GRACE_S
     )
-    process.log.info(f"Set {said}")
+    process.log.info(f"Set {message}")
 
 
 def _doctor(inputs: Fields, process: Process) -> None:
-    from provisioner.lifecycle.doctor import examine
+    from provisioner.lifecycle.doctor import run_checks
 
     context, area, requests = prepare_doctor(inputs, process)
-    checks = examine(context, area, machulav.with_input_names(inputs, requests))
+    checks = run_checks(context, area, machulav.with_input_names(inputs, requests))
     process.log.info(checks_text(checks))
     fail_on(failed_checks(checks))
 
@@ -134,7 +134,7 @@ def _stop(inputs: Fields, process: Process) -> None:
     except InputError as error:
         # If the list is what is wrong, that must not save the machines that are named outright.
         context, selection = prepare_stop(inputs.without(*selectors.LISTS), process)
-        if selection.rest is Rest.LEAVE:
+        if selection.rest is UnnamedMachines.LEAVE:
             stop(context, selection, dry_run=dry_run)
         command = stop_command(context.settings, ["all"])
         raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None

@@ -6,7 +6,7 @@ from provisioner.app.prepare import Process, prepare_start, prepare_stop
 from provisioner.app.report import describe_runners
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.errors import ProvisionerError
-from provisioner.lifecycle.start import Started, start
+from provisioner.lifecycle.start import StartedRunner, start
 from provisioner.lifecycle.stop import stop
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields
@@ -52,7 +52,7 @@ def run_demo(log: Log) -> dict[str, object]:
         return {"simulation": True, "runners": describe_runners(started), "left": _count(sandbox)}
 
 
-def _scenario(sandbox: Sandbox, log: Log, entry: object, title: str) -> list[Started]:
+def _scenario(sandbox: Sandbox, log: Log, entry: object, title: str) -> list[StartedRunner]:
     runs_on_list = json.dumps([entry])
     inputs = Fields("Input", {"runs-on-list": runs_on_list, **sandbox.secrets})
     process = Process(environ=sandbox.environ, log=log)

@@ -13,9 +13,9 @@ from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_area, read_selection
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
-from provisioner.model import Area, Order, Request
-from provisioner.model.remote import Work
-from provisioner.model.selection import Reaping, Selection
+from provisioner.model import Area, Request, StartRequests
+from provisioner.model.remote import RemoteCommand
+from provisioner.model.selection import ReapOptions, Selection
 from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import Interrupt
@@ -36,7 +36,7 @@ class Process:
     cleanup: ExitStack = field(default_factory=ExitStack)  # for its door to close
 
 
-def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
+def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartRequests]:
     context = connect(inputs, process)
     home = read_home(process.environ)
     order = read_order(inputs, context.settings.run, home, process.log.warn)
@@ -48,7 +48,7 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, Order]:
     return context, order
 
 
-def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Work]:
+def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, RemoteCommand]:
     from provisioner.inputs.work import only_request, read_work, secrets_in
 
     context = connect(inputs, process)
@@ -75,9 +75,9 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
     return context, read_area(inputs, home), order.requests
 
 
-def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, Reaping]:
+def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
-    return context, Reaping(
+    return context, ReapOptions(
         area=area,
         all_repositories=spans_repositories(inputs),
         dry_run=is_dry_run(inputs),

@@ -8,14 +8,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.declaration import EC2
-from provisioner.lifecycle.journal import Account
-from provisioner.model import Check, Machine, Offer, Request, Status
-from provisioner.runtime.clock import spell_duration
-from provisioner.runtime.tables import aligned
+from provisioner.lifecycle.journal import MachineHistory
+from provisioner.model import Check, CheckStatus, Machine, Offer, Request
+from provisioner.runtime.clock import format_duration
+from provisioner.runtime.tables import format_table
 
 if TYPE_CHECKING:
-    from provisioner.lifecycle.reap import Queued, Verdict
-    from provisioner.lifecycle.start import Started
+    from provisioner.lifecycle.reap import StrandedJob, Verdict
+    from provisioner.lifecycle.start import StartedRunner
 
 Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
@@ -35,14 +35,14 @@ def describe_machine(machine: Machine) -> dict[str, object]:
     }
 
 
-def describe_runners(started: Sequence[Started]) -> list[dict[str, object]]:
+def describe_runners(started: Sequence[StartedRunner]) -> list[dict[str, object]]:
     return [
         describe_machine(item.machine) | {"runs-on": item.label, "runner-id": item.runner_id}
         for item in started
     ]
 
 
-def machine_outputs(started: Sequence[Started]) -> dict[str, str]:
+def machine_outputs(started: Sequence[StartedRunner]) -> dict[str, str]:
     """Ids and regions are lists in the form that stop takes, so that no machine is left out."""
     on_ec2 = [item.machine for item in started if item.machine.place.backend == EC2]
     return {
@@ -57,11 +57,11 @@ def describe_cost(usd_an_hour: float | None, age_s: float) -> dict[str, float | 
     return {"usd-per-hour": usd_an_hour, "usd-so-far": so_far}
 
 
-def spell_usd(amount: float | None) -> str:
+def format_usd(amount: float | None) -> str:
     return "unknown" if amount is None else f"{amount:.2f}"
 
 
-def describe_listed(account: Account, now: float) -> dict[str, object]:
+def describe_listed(account: MachineHistory, now: float) -> dict[str, object]:
     machine = account.machine
     return describe_machine(machine) | {
         "state": machine.state.value,
@@ -71,23 +71,27 @@ def describe_listed(account: Account, now: float) -> dict[str, object]:
     }
 
 
-def machines_text(accounts: Sequence[Account], now: float, *, with_repository: bool) -> str:
-    def row(account: Account) -> list[str]:
+def machines_text(accounts: Sequence[MachineHistory], now: float, *, with_repository: bool) -> str:
+    def row(account: MachineHistory) -> list[str]:
         machine, lease = account.machine, account.machine.lease
         cost = describe_cost(account.usd_an_hour, now - machine.launched_at)
         left_s = lease.expires.timestamp() - now if lease else 0
-        return [
+        cells = [
             *(machine.id, machine.machine_type, machine.market.value, machine.place.name),
             *((lease.label, str(lease.run)) if lease else ("?", "?")),
             _roughly(now - machine.launched_at),
             "?" if lease is None else _roughly(left_s) if left_s > 0 else "expired",
             machine.state.value,
-            *map(spell_usd, cost.values()),
-            *[lease.repository if lease else "?"] * with_repository,
+            *map(format_usd, cost.values()),
         ]
+        if with_repository:
+            cells.append(lease.repository if lease else "?")
+        return cells
 
-    heads = [*_COLUMNS, *_COST_COLUMNS, *["REPOSITORY"] * with_repository]
-    return aligned([heads, *map(row, accounts)])
+    heads = [*_COLUMNS, *_COST_COLUMNS]
+    if with_repository:
+        heads.append("REPOSITORY")
+    return format_table([heads, *map(row, accounts)])
 
 
 def describe_verdict(verdict: Verdict) -> dict[str, object]:
@@ -99,7 +103,7 @@ def describe_verdict(verdict: Verdict) -> dict[str, object]:
     return described | {"verdict": "end" if verdict.end else "spare", "reason": verdict.reason}
 
 
-def describe_queued(queued: Queued) -> dict[str, object]:
+def describe_queued(queued: StrandedJob) -> dict[str, object]:
     job = {"run": queued.run_id, "job": queued.job.name, "labels": queued.job.labels}
     return job | {"rescued": queued.rescued, "outcome": queued.outcome}
 
@@ -135,13 +139,13 @@ def checks_text(checks: Sequence[Check]) -> str:
         rows.append([check.status.value, f"{check.name}: {check.detail}"])
         if check.fix:
             rows.append(["", f"  Fix: {check.fix}"])
-    return aligned(rows)
+    return format_table(rows)
 
 
 def failed_checks(checks: Sequence[Check]) -> list[str]:
-    names = dict.fromkeys(check.name for check in checks if check.status is Status.FAILED)
+    names = dict.fromkeys(check.name for check in checks if check.status is CheckStatus.FAILED)
     return [f"Checks that failed: {'; '.join(names)}. Each fix is given above."] if names else []
 
 
 def _roughly(seconds: float) -> str:
-    return spell_duration(max(0, seconds if seconds < 60 else seconds // 60 * 60))
+    return format_duration(max(0, seconds if seconds < 60 else seconds // 60 * 60))

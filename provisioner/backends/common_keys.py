@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from provisioner.model import Limits, Market
 from provisioner.model.gpu import Gpu
-from provisioner.runtime.text.fields import Fields, Form, canonical, listed, trim, truth_of
+from provisioner.runtime.text.fields import Fields, Form, as_list, canonical, trim, truth_of
 from provisioner.runtime.text.tree import Tree
 
 SOURCE_KEYS = (
@@ -101,7 +101,7 @@ def _tag_pairs(fields: Fields, key: str) -> Iterator[tuple[Tree, Tree]]:
     if isinstance(tags, dict) and set(map(canonical, tags)) != {"key", "value"}:
         yield from tags.items()
         return
-    for item in listed(tags):
+    for item in as_list(tags):
         if not isinstance(item, dict):
             raise fields.wrong(key, tags, "a mapping such as {team: ml}, or Key and Value pairs")
         pair = {canonical(name): value for name, value in item.items()}

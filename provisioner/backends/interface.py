@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from provisioner.errors import ProvisionerError
 from provisioner.model import (
     Check,
-    Ending,
-    Failure,
+    EndingReason,
     Machine,
     Offer,
     Payload,
@@ -18,9 +17,10 @@ from provisioner.model import (
     Rate,
     Refusal,
     Source,
+    TerminationFailure,
 )
 from provisioner.model.lease import Lease, Run
-from provisioner.model.remote import Allocation, Handover, Progress
+from provisioner.model.remote import Allocation, CommandProgress, Handover
 
 if TYPE_CHECKING:  # Only type checkers need the default, which Python itself has from 3.13.
     from typing_extensions import TypeVar
@@ -50,7 +50,7 @@ class Backend(Protocol[OwnSource]):
     def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
         """Returns the machines with these ids that are in the place, with or without a lease."""
 
-    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+    def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         """Ends machines of one place. A machine that has already gone is no failure."""
 
     def diagnostics(self, machine: Machine) -> str:
@@ -79,7 +79,7 @@ class Backend(Protocol[OwnSource]):
         """Returns the refusal if the machine died because its launch was refused after all."""
         return None
 
-    def fate_of(self, place: Place, runner: str) -> Ending | None:
+    def ending_reason(self, place: Place, runner: str) -> EndingReason | None:
         """Returns why a runner's machine ended, where that is recorded outside the listing."""
         return None
 
@@ -117,10 +117,10 @@ class Remote(Backend[OwnSource], Protocol[OwnSource]):
     def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
         """Copies the named paths under the root into the machine's work folder."""
 
-    def follow(self, machine: Machine, offset: int) -> Progress:
+    def follow(self, machine: Machine, offset: int) -> CommandProgress:
         """Returns the work's output from this offset on, and its status once it is over."""
 
-    def halt(self, machines: Sequence[Machine]) -> list[Failure]:
+    def halt(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         """Ends the work, and keeps its folder."""
 
     def pull(self, machine: Machine, folder: Path) -> list[str]:

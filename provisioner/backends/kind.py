@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provisioner.backends.interface import Backend
-from provisioner.model import Home, Place, Source
+from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.model.settings import Settings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
@@ -35,12 +35,12 @@ class BackendKind:
     keys: tuple[str, ...]  # These are the keys of an entry that belong to it.
     launch_keys: tuple[str, ...]  # Any one of these is enough to say what to launch.
     gpu_keys: tuple[str, ...] = ()  # A fallback item with another GPU does not inherit these.
-    read_sources: Callable[[Fields, Home], list[Source]]
+    read_sources: Callable[[Fields, DefaultPlaces], list[Source]]
     # Given a fallback item and its entry, this returns more keys that the item does not inherit.
-    not_inherited: Callable[[Fields, Fields, Home], set[str]] = lambda *_: set()
+    not_inherited: Callable[[Fields, Fields, DefaultPlaces], set[str]] = lambda *_: set()
 
     place_key: str  # An entry names a place with this key.
     zone_key: str | None = None  # This key narrows a place, and does not say what to launch.
     place_flag: str | None = None  # The command has this flag for its places.
-    read_places: Callable[[Fields, Home], list[Place]]
+    read_places: Callable[[Fields, DefaultPlaces], list[Place]]
     can_list_places: bool = False  # If so, "all" can stand for its places.

@@ -9,7 +9,7 @@ from pathlib import Path
 from provisioner.model import Download, Downloads, Source
 from provisioner.model.gpu import MEMORY_SHARE, Gpu
 from provisioner.model.lease import Lease
-from provisioner.model.remote import Handover, Work
+from provisioner.model.remote import Handover, RemoteCommand
 
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
 _VM_FILES = ("deadline.sh", "packages.sh", "job_user.sh", "vm.sh")
@@ -53,12 +53,12 @@ def boot_script(
         "SERVICE": int(setup.as_service),
         "VERBOSE": int(setup.verbose),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "KEEP_STATE_SCRIPT": static("keep_state.sh") if source.pre_runner_script else "",
+        "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
-        "GPU_SCRIPT": static("gpu.sh") if source.gpu else "",
-        "WORK_SCRIPT": static("work.sh", unused),
+        "GPU_SCRIPT": script_text("gpu.sh") if source.gpu else "",
+        "WORK_SCRIPT": script_text("work.sh", unused),
     }
-    code = "".join(static(name, unused) for name in _VM_FILES)
+    code = "".join(script_text(name, unused) for name in _VM_FILES)
     return f"#!/bin/bash\n{_assignments(values)}{code}"
 
 
@@ -69,7 +69,7 @@ def runner_handover(
     return Handover(lease=lease, settings=settings, files=_files(source))
 
 
-def command_handover(source: Source, lease: Lease, work: Work) -> Handover:
+def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Handover:
     files = {
         "command.sh": work.command,
         "env": "".join(f"export {name}={quote(value)}\n" for name, value in work.env),
@@ -80,12 +80,12 @@ def command_handover(source: Source, lease: Lease, work: Work) -> Handover:
 
 
 def hold_script() -> str:
-    return static("tree.sh") + static("hold.sh")
+    return script_text("tree.sh") + script_text("hold.sh")
 
 
 def _files(source: Source) -> dict[str, str]:
     own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
-    return {name: static(name) for name in ("work.sh", "gpu.sh", "keep_state.sh")} | own
+    return {name: script_text(name) for name in ("work.sh", "gpu.sh", "keep_state.sh")} | own
 
 
 def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:
@@ -131,7 +131,7 @@ def _assignments(values: Mapping[str, str | int]) -> str:
 
 
 @cache
-def static(name: str | Path, unused: frozenset[str] = frozenset()) -> str:
+def script_text(name: str | Path, unused: frozenset[str] = frozenset()) -> str:
     """A script without its comment lines and indentation, since user data is short of room.
 
     The lines from "# part: NAME" to "# end of part" are left out too if that name is unused.

@@ -8,7 +8,14 @@ from typing import Any
 from provisioner.errors import Denied, NoAnswer, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.github.runs import Runs
-from provisioner.github.transport import PAGE, PATIENT, REFUSED, Patience, Reply, Transport
+from provisioner.github.transport import (
+    DENIAL_STATUSES,
+    MANY_TRIES,
+    PAGE_SIZE,
+    Reply,
+    RetryPolicy,
+    Transport,
+)
 from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
@@ -56,7 +63,7 @@ class GitHub:
         group = self.settings.runner_group_id
         body = {"name": name, "runner_group_id": group, "labels": list(labels)}
         path = f"{self._runners}/generate-jitconfig"
-        reply = self._call("POST", path, PATIENT, body=body, repeatable=False)
+        reply = self._call("POST", path, MANY_TRIES, body=body, repeatable=False)
         if reply.status == 409:
             raise NameTaken(
                 f"GitHub refused the runner name {name} ({reply.message}).", "Run again."
@@ -68,11 +75,11 @@ class GitHub:
         data = self._expect(reply, 201)
         return Runner.read(data["runner"]), data["encoded_jit_config"]
 
-    def registration_token(self, patience: Patience) -> str:
+    def registration_token(self, patience: RetryPolicy) -> str:
         reply = self._call("POST", f"{self._runners}/registration-token", patience)
         return str(self._expect(reply, 201)["token"])
 
-    def remove(self, runner_id: int, patience: Patience) -> None:
+    def remove(self, runner_id: int, patience: RetryPolicy) -> None:
         """A runner that is already gone is no error."""
         reply = self._call("DELETE", f"{self._runners}/{runner_id}", patience)
         if reply.status == 422:
@@ -80,17 +87,17 @@ class GitHub:
         if reply.status != 404:
             self._expect(reply, 204)
 
-    def runner(self, name: str, runner_id: int | None, patience: Patience) -> Runner | None:
+    def runner(self, name: str, runner_id: int | None, patience: RetryPolicy) -> Runner | None:
         if runner_id is None:
             named = self._list_runners(patience, {"name": name})
             return next((runner for runner in named if runner.name == name), None)
         reply = self._call("GET", f"{self._runners}/{runner_id}", patience)
         return None if reply.status == 404 else Runner.read(self._expect(reply, 200))
 
-    def all_runners(self, patience: Patience) -> list[Runner]:
+    def all_runners(self, patience: RetryPolicy) -> list[Runner]:
         return list(self._list_runners(patience, {}))
 
-    def look_up(self, wanted: Mapping[str, int | None], patience: Patience) -> dict[str, Runner]:
+    def look_up(self, wanted: Mapping[str, int | None], patience: RetryPolicy) -> dict[str, Runner]:
         """Those of the runners (name to id, if known) that exist, read the cheapest way."""
         found: dict[str, Runner] = {}
         if self.cost_of(len(wanted)) < len(wanted):
@@ -114,22 +121,22 @@ class GitHub:
         """The requests that one look-up of so many runners takes."""
         return min(runners, self._pages or 2)
 
-    def get_optional(self, path: str, patience: Patience) -> Any:
+    def get_optional(self, path: str, patience: RetryPolicy) -> Any:
         """For facts that start can do without: None if withheld, though a bad token raises."""
         reply = self._call("GET", path, patience)
         return None if reply.status in (403, 404) else self._expect(reply, 200)
 
-    def pages(self, path: str, patience: Patience, query: Mapping[str, str]) -> Iterator[Reply]:
+    def pages(self, path: str, patience: RetryPolicy, query: Mapping[str, str]) -> Iterator[Reply]:
         return self._transport.pages(path, token=self._token(), patience=patience, query=query)
 
-    def _list_runners(self, patience: Patience, query: Mapping[str, str]) -> Iterator[Runner]:
+    def _list_runners(self, patience: RetryPolicy, query: Mapping[str, str]) -> Iterator[Runner]:
         for page, reply in enumerate(self.pages(self._runners, patience, query), 1):
             data = self._expect(reply, 200)
             if not query:
-                self._pages = max(page, math.ceil(data["total_count"] / PAGE))
+                self._pages = max(page, math.ceil(data["total_count"] / PAGE_SIZE))
             yield from map(Runner.read, data["runners"])
 
-    def _call(self, method: str, path: str, patience: Patience, **options: Any) -> Reply:
+    def _call(self, method: str, path: str, patience: RetryPolicy, **options: Any) -> Reply:
         token = self._token()
         return self._transport.request(method, path, token=token, patience=patience, **options)
 
@@ -139,7 +146,7 @@ class GitHub:
         return self.settings.token
 
     def _expect(self, reply: Reply, status: int) -> Any:
-        if reply.status in REFUSED:
+        if reply.status in DENIAL_STATUSES:
             raise self._denied(reply)
         if reply.status != status:
             raise ProvisionerError(f"GitHub rejected a request: {reply.message}.")

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from provisioner.github.client import GitHub
-from provisioner.github.transport import PATIENT
+from provisioner.github.transport import MANY_TRIES
 from provisioner.model import Download, Downloads
 
 ARCHITECTURES = ("x64", "arm64")
@@ -14,7 +14,7 @@ _SHA256 = "[0-9a-fA-F]{64}"
 def find_downloads(github: GitHub) -> Downloads:
     """Only archives with a checksum. The list of downloads may lack it, or be empty."""
     found: dict[str, Download] = {}
-    for item in github.get_optional(f"{github.scope}/actions/runners/downloads", PATIENT) or []:
+    for item in github.get_optional(f"{github.scope}/actions/runners/downloads", MANY_TRIES) or []:
         checksum = item.get("sha256_checksum") or ""
         wanted = item["os"] == "linux" and item["architecture"] in ARCHITECTURES
         if wanted and re.fullmatch(_SHA256, checksum):
@@ -24,7 +24,7 @@ def find_downloads(github: GitHub) -> Downloads:
                 token=item.get("temp_download_token") or "",
             )
     if len(found) < len(ARCHITECTURES):
-        release = github.get_optional("/repos/actions/runner/releases/latest", PATIENT)
+        release = github.get_optional("/repos/actions/runner/releases/latest", MANY_TRIES)
         for architecture in ARCHITECTURES:
             if release and (download := _from_release(release, architecture)):
                 found.setdefault(architecture, download)

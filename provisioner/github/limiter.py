@@ -4,7 +4,7 @@ import threading
 from collections import deque
 
 from provisioner.errors import Throttled
-from provisioner.runtime.clock import Clock, spell_duration
+from provisioner.runtime.clock import Clock, format_duration
 
 # GitHub allows 900 points a minute; the rest is left to the token's other users.
 POINTS_A_MINUTE = 800
@@ -30,7 +30,7 @@ class Limiter:
                 wait_s = self._held_until.get(token, 0) - now
                 if wait_s > longest_hold_s:
                     raise Throttled(
-                        f"GitHub's rate limit lasts another {spell_duration(wait_s)}.",
+                        f"GitHub's rate limit lasts another {format_duration(wait_s)}.",
                         "Run again then, or use a token that other tools do not share.",
                     )
                 while self._spent and self._spent[0] <= now - 60:

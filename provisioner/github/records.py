@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from provisioner.runtime.clock import seconds_of
+from provisioner.runtime.clock import parse_timestamp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +52,8 @@ class Job:
             conclusion=data.get("conclusion"),
             labels=tuple(data.get("labels", ())),
             runner_name=data.get("runner_name") or None,
-            created_at=seconds_of(data.get("created_at") or data.get("started_at")),
-            completed_at=seconds_of(data.get("completed_at")),
+            created_at=parse_timestamp(data.get("created_at") or data.get("started_at")),
+            completed_at=parse_timestamp(data.get("completed_at")),
         )
 
 

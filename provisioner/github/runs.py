@@ -5,7 +5,7 @@ from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github.records import Job, RunState
-from provisioner.github.transport import PATIENT, REFUSED, Patience, Reply, Transport
+from provisioner.github.transport import DENIAL_STATUSES, MANY_TRIES, Reply, RetryPolicy, Transport
 from provisioner.model import CommitStatus
 from provisioner.model.lease import MANUAL, Run
 from provisioner.model.settings import Settings
@@ -19,17 +19,17 @@ class Runs:
         self._transport = transport
         self._repository = f"/repos/{settings.repository}"
 
-    def jobs(self, run: Run, patience: Patience) -> list[Job]:
+    def jobs(self, run: Run, patience: RetryPolicy) -> list[Job]:
         """In every attempt."""
         if run.id == MANUAL:
             return []
         bodies = self._read(f"/{run.id}/jobs", patience, {"filter": "all"}, paged=True)
         return [Job.read(job) for body in bodies for job in body["jobs"]]
 
-    def state(self, run_id: str, patience: Patience) -> RunState:
+    def state(self, run_id: str, patience: RetryPolicy) -> RunState:
         return RunState.read(self._read(f"/{run_id}", patience, {})[0])
 
-    def unfinished(self, patience: Patience) -> dict[str, RunState]:
+    def unfinished(self, patience: RetryPolicy) -> dict[str, RunState]:
         return {
             str(run["id"]): RunState.read(run)
             for status in _UNFINISHED
@@ -37,18 +37,18 @@ class Runs:
             for run in body["workflow_runs"]
         }
 
-    def check_readable(self, patience: Patience) -> None:
+    def check_readable(self, patience: RetryPolicy) -> None:
         self._read("", patience, {"per_page": "1"})
 
-    def cancel(self, run_id: str, patience: Patience) -> None:
+    def cancel(self, run_id: str, patience: RetryPolicy) -> None:
         # 409: it has ended meanwhile.
         self._write(f"/actions/runs/{run_id}/cancel", None, patience, "actions", (202, 409))
 
-    def force_cancel(self, run_id: str, patience: Patience) -> None:
+    def force_cancel(self, run_id: str, patience: RetryPolicy) -> None:
         """Also ends the jobs that have always(), which survive a plain cancel."""
         self._write(f"/actions/runs/{run_id}/force-cancel", None, patience, "actions", (202, 409))
 
-    def rerun(self, run_id: str, patience: Patience) -> None:
+    def rerun(self, run_id: str, patience: RetryPolicy) -> None:
         # What a workflow's own token causes starts no other workflow. Those that follow this run
         # by workflow_run would then never hear of the new attempt.
         path = f"/actions/runs/{run_id}/rerun"
@@ -58,13 +58,13 @@ class Runs:
         body = {"state": status.state, "context": status.context, "description": status.description}
         if (run := self._settings.run).id != MANUAL:
             body["target_url"] = self.link(run.id)
-        self._write(f"/statuses/{status.sha}", body, PATIENT, "statuses", (201,))
+        self._write(f"/statuses/{status.sha}", body, MANY_TRIES, "statuses", (201,))
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
 
     def _read(
-        self, rest: str, patience: Patience, query: Mapping[str, str], *, paged: bool = False
+        self, rest: str, patience: RetryPolicy, query: Mapping[str, str], *, paged: bool = False
     ) -> list[Any]:
         path, transport = f"{self._repository}/actions/runs{rest}", self._transport
 
@@ -76,8 +76,8 @@ class Runs:
         return self._with_a_token(
             read,
             (200,),
-            lambda said: (
-                f"GitHub would not show a run of {self._settings.repository} ({said}).",
+            lambda message: (
+                f"GitHub would not show a run of {self._settings.repository} ({message}).",
                 "Unless the run was deleted, add 'actions: read' to the job's permissions, or "
                 "Actions (read) to the token.",
             ),
@@ -87,7 +87,7 @@ class Runs:
         self,
         rest: str,
         body: object,
-        patience: Patience,
+        patience: RetryPolicy,
         permission: str,
         good: tuple[int, ...],
         *,
@@ -97,8 +97,8 @@ class Runs:
         self._with_a_token(
             lambda token: [request("POST", path, token=token, patience=patience, body=body)],
             good,
-            lambda said: (
-                f"GitHub refused to change {self._settings.repository} ({said}).",
+            lambda message: (
+                f"GitHub refused to change {self._settings.repository} ({message}).",
                 f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it.",
             ),
             workflow_token_last=workflow_token_last,
@@ -112,14 +112,14 @@ class Runs:
         *,
         workflow_token_last: bool = False,
     ) -> list[Any]:
-        tokens, said = [self._settings.workflow_token, self._settings.token], "no token"
+        tokens, message = [self._settings.workflow_token, self._settings.token], "no token"
         if workflow_token_last:
             tokens.reverse()
         for token in dict.fromkeys(filter(None, tokens)):
             replies = call(token)
-            said = replies[-1].message
+            message = replies[-1].message
             if replies[-1].status in good:
                 return [reply.body for reply in replies]
-            if replies[-1].status not in REFUSED:
-                raise ProvisionerError(f"GitHub rejected a request: {said}.")
-        raise Denied(*denial(said))
+            if replies[-1].status not in DENIAL_STATUSES:
+                raise ProvisionerError(f"GitHub rejected a request: {message}.")
+        raise Denied(*denial(message))

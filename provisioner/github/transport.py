@@ -14,13 +14,13 @@ import urllib3
 from provisioner import __version__
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.github.limiter import Limiter
-from provisioner.runtime.clock import Clock, spell_duration
+from provisioner.runtime.clock import Clock, format_duration
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import Errors, retrying
-from provisioner.runtime.threads import WIDTH
+from provisioner.runtime.threads import MAX_THREADS
 
-PAGE = 100
-REFUSED = (401, 403, 404)
+PAGE_SIZE = 100
+DENIAL_STATUSES = (401, 403, 404)
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
@@ -29,16 +29,16 @@ _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Patience:
+class RetryPolicy:
     attempts: int
     timeout_s: float
     longest_hold_s: float  # the longest rate limit worth waiting out
 
 
-PATIENT = Patience(attempts=8, timeout_s=20, longest_hold_s=600)
-BRIEF = Patience(attempts=4, timeout_s=10, longest_hold_s=65)
-ONCE = Patience(attempts=1, timeout_s=10, longest_hold_s=0)
-GLANCE = Patience(attempts=2, timeout_s=2, longest_hold_s=0)
+MANY_TRIES = RetryPolicy(attempts=8, timeout_s=20, longest_hold_s=600)
+FEW_TRIES = RetryPolicy(attempts=4, timeout_s=10, longest_hold_s=65)
+ONE_TRY = RetryPolicy(attempts=1, timeout_s=10, longest_hold_s=0)
+QUICK_READ = RetryPolicy(attempts=2, timeout_s=2, longest_hold_s=0)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Reply:
 
     @property
     def message(self) -> str:
-        said = self.body.get("message") if isinstance(self.body, dict) else None
-        return f"{self.status} {said}" if said else str(self.status)
+        message = self.body.get("message") if isinstance(self.body, dict) else None
+        return f"{self.status} {message}" if message else str(self.status)
 
 
 class Transport:
@@ -68,7 +68,7 @@ class Transport:
         path: str,
         *,
         token: str,
-        patience: Patience,
+        patience: RetryPolicy,
         query: Mapping[str, str | int] | None = None,
         body: object = None,
         repeatable: bool = True,
@@ -93,12 +93,12 @@ class Transport:
         return outcome
 
     def pages(
-        self, path: str, *, token: str, patience: Patience, query: Mapping[str, str]
+        self, path: str, *, token: str, patience: RetryPolicy, query: Mapping[str, str]
     ) -> Iterator[Reply]:
         # Pages are counted, not followed by URL, so that the token only ever goes to the API.
         page, more = 1, True
         while more:
-            paged: dict[str, str | int] = {**query, "per_page": PAGE, "page": page}
+            paged: dict[str, str | int] = {**query, "per_page": PAGE_SIZE, "page": page}
             reply = self.request("GET", path, token=token, patience=patience, query=paged)
             yield reply
             page, more = page + 1, reply.has_more
@@ -158,7 +158,7 @@ class Transport:
             )
         if (hold_s := self._hold_s(reply, response.headers)) is not None:
             self._limiter.hold(token, hold_s)
-            self._log.info(f"GitHub's rate limit asks for a pause of {spell_duration(hold_s)}.")
+            self._log.info(f"GitHub's rate limit asks for a pause of {format_duration(hold_s)}.")
             raise Throttled(f"GitHub is limiting this token ({reply.message}).", "Run again later.")
         return reply
 
@@ -178,7 +178,7 @@ def _pool_for(api_url: str) -> urllib3.PoolManager:
         target = urllib3.util.parse_url(api_url)
     except ValueError:
         raise InputError(f"GITHUB_API_URL is {api_url!r}.", "Give a valid URL.") from None
-    options: dict[str, Any] = {"maxsize": WIDTH}
+    options: dict[str, Any] = {"maxsize": MAX_THREADS}
     if target.scheme == "https":
         options["ssl_context"] = _trust()
     proxy = getproxies_environment().get(target.scheme or "")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from provisioner.backends.ec2.declaration import REGION
 from provisioner.errors import InputError
-from provisioner.model import Home
+from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
 from provisioner.model.settings import AwsSettings, Settings, SshSettings
 from provisioner.runtime.text.fields import Fields, Form, trim
@@ -64,14 +64,14 @@ def read_settings(
     )
 
 
-def read_home(environ: Mapping[str, str]) -> Home:
+def read_home(environ: Mapping[str, str]) -> DefaultPlaces:
     region = _variable(environ, "AWS_REGION", REGION) or _variable(
         environ, "AWS_DEFAULT_REGION", REGION
     )
     # google-github-actions/auth sets each of these.
     names = ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT")
     project = next(filter(None, (trim(environ.get(name, "")) for name in names)), "")
-    return Home(region or Home.region, project, region_is_assumed=not region)
+    return DefaultPlaces(region or DefaultPlaces.region, project, region_is_assumed=not region)
 
 
 def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "") -> str | None:

@@ -7,7 +7,7 @@ machine would then start in the default VPC or from the default image, without a
 from collections.abc import Sequence
 
 from provisioner.inputs.account import UNSET_SECRET_HINT
-from provisioner.runtime.text.fields import Fields, Warn, listed, trim
+from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
 # People keep these in secrets or variables, because they belong to one account.
@@ -61,7 +61,7 @@ def _warn_of_gap(fields: Fields, key: str, name: str, warn: Warn) -> None:
     value = fields.values.get(key)
     if isinstance(value, str) and is_collection(trim(value)):
         value = fields.tree(key)
-    texts = [item or "" for item in listed(value) if not isinstance(item, list | dict)]
+    texts = [item or "" for item in as_list(value) if not isinstance(item, list | dict)]
     if any(not trim(part) for text in texts for part in text.split(",")):
         _warn(fields, name, "has an empty item, which is left out", warn)
 

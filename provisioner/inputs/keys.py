@@ -27,7 +27,7 @@ MACHINE_INPUTS = (
 )
 # These hold for a list's machines too.
 SETUP_INPUTS = ("packages", "runner-home-dir", "run-runner-as-user", "runner-debug")
-IDLE_INPUTS = ("startup-quiet-period-seconds", "startup-retry-interval-seconds")
+IGNORED_INPUTS = ("startup-quiet-period-seconds", "startup-retry-interval-seconds")
 INPUTS = (
     "mode",
     "runs-on-list",
@@ -64,7 +64,7 @@ INPUTS = (
     "collect",
     *MACHINE_INPUTS,
     *SETUP_INPUTS,
-    *IDLE_INPUTS,
+    *IGNORED_INPUTS,
 )
 # An entry has these once; its fallback items cannot change them.
 ENTRY_KEYS = ("runs-on", "count", "one-job", "common-labels", "capacity-wait", "fallback")

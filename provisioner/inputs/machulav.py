@@ -12,9 +12,9 @@ from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
 from provisioner.inputs import blanks, keys
 from provisioner.inputs.account import UNSET_SECRET_HINT
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
-from provisioner.model import Limits, Market, Place, Request, Setup
+from provisioner.model import Limits, Market, Place, Request, RunnerSetup
 from provisioner.model.lease import Run
-from provisioner.runtime.text.fields import Fields, Form, Warn, listed, shown, trim
+from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim
 
 _LIFETIME_S = 24 * 3600
 # The original's timeout begins once the instance runs and a pause of 30 s is over.
@@ -33,13 +33,13 @@ def machine_inputs(inputs: Fields) -> list[str]:
     return [key for key in keys.MACHINE_INPUTS if (inputs.text(key) or "[]").lower() not in _BLANKS]
 
 
-def is_spoken(inputs: Fields) -> bool:
+def uses_flat_inputs(inputs: Fields) -> bool:
     return "runs-on-list" not in inputs and ("gpu" in inputs or bool(machine_inputs(inputs)))
 
 
 def with_input_names(inputs: Fields, requests: list[Request]) -> list[Request]:
     """Makes later messages name these inputs, and not the keys of a list that the user lacks."""
-    if not is_spoken(inputs):
+    if not uses_flat_inputs(inputs):
         return requests
     names = tuple(keys.MACHULAV_NAMES.items())
     return [
@@ -98,8 +98,8 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
     )
 
 
-def read_setup(inputs: Fields, warn: Warn) -> Setup:
-    return Setup(
+def read_setup(inputs: Fields, warn: Warn) -> RunnerSetup:
+    return RunnerSetup(
         user=inputs.text("run-runner-as-user", _USER) or "",
         runner_dir=inputs.text("runner-home-dir", _FOLDER) or "",
         packages=_packages(inputs),
@@ -154,7 +154,10 @@ def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
     """The original takes anything else as off, and such a workflow must go on working."""
     value = (inputs.text(key) or "false").lower()
     if value not in ("true", "false"):
-        warn(f"{inputs.where} '{key}' is {shown(value)}, which counts as off. Give true or false.")
+        warn(
+            f"{inputs.where} '{key}' is {quote_value(value)}, which counts as off. "
+            "Give true or false."
+        )
     return value == "true"
 
 
@@ -164,7 +167,10 @@ def _boot_s(inputs: Fields, warn: Warn) -> int | None:
     value = inputs.text(key) or "0"
     match = re.match(r"[0-9]{1,5}(\.[0-9]+)?", value)
     if match is None:
-        warn(f"{inputs.where} '{key}' is {shown(value)}, so the default is used. Give a number.")
+        warn(
+            f"{inputs.where} '{key}' is {quote_value(value)}, so the default is used. "
+            "Give a number."
+        )
     seconds = round(float(match[0]) * 60) if match else 0
     return seconds + _BEFORE_THE_TIMEOUT_S if seconds else None
 
@@ -190,7 +196,9 @@ def _tags(inputs: Fields, warn: Warn) -> tuple[tuple[str, str], ...]:
 def _packages(inputs: Fields) -> tuple[str, ...]:
     """cloud-init, which the original uses, also takes a name and its version as a pair."""
     names: list[str] = []
-    for item in listed(inputs.tree("packages")):
-        parts = [trim(part) if isinstance(part, str) else shown(part) for part in listed(item)]
+    for item in as_list(inputs.tree("packages")):
+        parts = [
+            trim(part) if isinstance(part, str) else quote_value(part) for part in as_list(item)
+        ]
         names += "=".join(parts).replace(",", " ").split()
     return Fields(inputs.where, {"packages": [*names]}).texts("packages", _PACKAGE)

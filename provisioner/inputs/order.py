@@ -6,25 +6,25 @@ from provisioner.backends.ec2 import declaration as ec2
 from provisioner.inputs import keys, machulav, runs_on_list
 from provisioner.inputs.selectors import home_of
 from provisioner.inputs.shards import read_shards
-from provisioner.model import Home, Order, Request
+from provisioner.model import DefaultPlaces, Request, StartRequests
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, Warn
 
 
 def read_order(
-    inputs: Fields, run: Run, home: Home, warn: Warn, *, checking: bool = False
-) -> Order:
+    inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
+) -> StartRequests:
     """For checking, the inputs may name many regions."""
     home = home_of(inputs, home)
     if not checking:
         inputs.text("aws-region", ec2.REGION)
-    if machulav.is_spoken(inputs):
+    if machulav.uses_flat_inputs(inputs):
         requests = [machulav.read_request(inputs, run, home.region, warn)]
     else:
         requests = runs_on_list.read_requests(inputs, run, home, warn, checking=checking)
         requests = _with_inputs(inputs, requests, warn)
     sharded = "test-matrix" in inputs
-    order = read_shards(inputs, requests, run, warn) if sharded else Order(requests)
+    order = read_shards(inputs, requests, run, warn) if sharded else StartRequests(requests)
     if (total := sum(request.count for request in order.requests)) > keys.MAX_RUNNERS:
         raise inputs.error(
             "test-matrix" if sharded else "runs-on-list",

@@ -3,7 +3,7 @@
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import read_gpu, read_price
 from provisioner.inputs import blanks, keys, sources
-from provisioner.model import Home, Place, Request
+from provisioner.model import DefaultPlaces, Place, Request
 from provisioner.model.lease import COMMON_LABELS, Run
 from provisioner.runtime.text.fields import Fields, Warn
 
@@ -20,7 +20,7 @@ _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 
 def read_requests(
-    inputs: Fields, run: Run, home: Home, warn: Warn, *, checking: bool = False
+    inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
 ) -> list[Request]:
     """For checking, an entry may name just a place."""
     # Checked here, so that an error names the input.
@@ -45,7 +45,7 @@ def read_requests(
     return requests
 
 
-def places(inputs: Fields, home: Home) -> list[Place]:
+def places(inputs: Fields, home: DefaultPlaces) -> list[Place]:
     gpu = Fields(inputs.where, {"gpu": inputs.values.get("gpu")})
     return [
         place
@@ -71,7 +71,7 @@ def _names_a_machine(entry: Fields) -> bool:
     return bool(read_gpu(entry) or sources.backends_named(entry)) or "fallback" in entry
 
 
-def _request(entry: Fields, labels: tuple[str, ...], home: Home, warn: Warn) -> Request:
+def _request(entry: Fields, labels: tuple[str, ...], home: DefaultPlaces, warn: Warn) -> Request:
     if labels[0].lower() in COMMON_LABELS:
         warn(
             f"{entry.where} stop selects machines by their first label, and {labels[0]!r} fits "

@@ -8,8 +8,8 @@ from dataclasses import replace
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.inputs import keys, machulav, runs_on_list
-from provisioner.model import Area, Home, Place
-from provisioner.model.selection import Rest, Selection
+from provisioner.model import Area, DefaultPlaces, Place
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.text.fields import Fields, Form
 
 # The inputs that are read here, and that can be wrong without making an id or a label wrong.
@@ -22,7 +22,7 @@ _MACHINE_ID = Form(
 _REGION_OR_ALL = Form(f"all|{ec2.REGION.pattern}", f"{ec2.REGION.described}, or 'all'")
 
 
-def read_selection(inputs: Fields, home: Home) -> Selection:
+def read_selection(inputs: Fields, home: DefaultPlaces) -> Selection:
     ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
     given = inputs.texts("label", keys.LABEL)
     labels, unlabelled = set(given), 0
@@ -37,15 +37,15 @@ def read_selection(inputs: Fields, home: Home) -> Selection:
         area=read_area(inputs, home),
         ids=frozenset(ids),
         labels=frozenset(labels),
-        rest=Rest.END_UNLESS_NEEDED if unknown and not ids else Rest.LEAVE,
+        rest=UnnamedMachines.END_UNLESS_NEEDED if unknown and not ids else UnnamedMachines.LEAVE,
     )
 
 
-def home_of(inputs: Fields, home: Home) -> Home:
+def home_of(inputs: Fields, home: DefaultPlaces) -> DefaultPlaces:
     return replace(home, region=next(iter(_regions(inputs)), home.region))
 
 
-def read_area(inputs: Fields, home: Home) -> Area:
+def read_area(inputs: Fields, home: DefaultPlaces) -> Area:
     """The input's regions and every place in the list. EC2 is left out if only others are named."""
     home = home_of(inputs, home)
     places = runs_on_list.places(inputs, home)

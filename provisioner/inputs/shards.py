@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from provisioner.errors import InputError
-from provisioner.model import Order, Request
+from provisioner.model import Request, StartRequests
 from provisioner.model.lease import MANUAL, Run, Shard
-from provisioner.runtime.text.fields import Fields, Warn, canonical, listed, shown, trim
-from provisioner.runtime.text.tree import Bare, Tree
+from provisioner.runtime.text.fields import Fields, Warn, as_list, canonical, quote_value, trim
+from provisioner.runtime.text.tree import Tree, UnquotedText
 
 _EXAMPLE = '{include: [{shard: 1, runner: "my-gpu"}]}'
 
 
-def read_shards(inputs: Fields, entries: Sequence[Request], run: Run, warn: Warn) -> Order:
+def read_shards(inputs: Fields, entries: Sequence[Request], run: Run, warn: Warn) -> StartRequests:
     """An entry that no row names gets no machine: a matrix is often filtered before it is run."""
     others, rows = _split(inputs)
     # The same text gives the same labels, unless there is no run to tell two starts apart.
@@ -38,7 +38,7 @@ def read_shards(inputs: Fields, entries: Sequence[Request], run: Run, warn: Warn
     if rows and entries and not requests:
         labels = ", ".join(repr(entry.label) for entry in entries)
         warn(f"No row of 'test-matrix' has a 'runner' among {labels}, so no machine is started.")
-    return Order(requests, json.dumps(_typed({**others, "include": [*rows]})))
+    return StartRequests(requests, json.dumps(_typed({**others, "include": [*rows]})))
 
 
 def _split(inputs: Fields) -> tuple[dict[str, Tree], list[dict[str, Tree]]]:
@@ -48,10 +48,10 @@ def _split(inputs: Fields) -> tuple[dict[str, Tree], list[dict[str, Tree]]]:
     if key is None:
         raise inputs.error("test-matrix", "has no 'include'", f"Write it as {_EXAMPLE}")
     rows = []
-    for number, row in enumerate(listed(matrix.pop(key)), 1):
+    for number, row in enumerate(as_list(matrix.pop(key)), 1):
         if not isinstance(row, dict):
             raise InputError(
-                f"test-matrix row {number} is {shown(row)}, not a mapping.",
+                f"test-matrix row {number} is {quote_value(row)}, not a mapping.",
                 f"Write it as {_EXAMPLE}.",
             )
         rows.append(row)
@@ -67,7 +67,7 @@ def _entry_named(runner: Tree, entries: Sequence[Request], number: int) -> Reque
     ]
     if len(named) > 1:
         raise InputError(
-            f"test-matrix row {number}: 'runner' is {shown(runner)}, a label of {len(named)} "
+            f"test-matrix row {number}: 'runner' is {quote_value(runner)}, a label of {len(named)} "
             "entries of 'runs-on-list'.",
             "Give each entry a label of its own.",
         )
@@ -80,7 +80,7 @@ def _typed(tree: Tree) -> object:
         return {key: _typed(value) for key, value in tree.items()}
     if isinstance(tree, list):
         return list(map(_typed, tree))
-    if isinstance(tree, Bare):
+    if isinstance(tree, UnquotedText):
         with suppress(ValueError, OverflowError, TypeError):
             value = json.loads(tree.lower())
             if json.dumps(value) == tree.lower() and math.isfinite(value):

@@ -5,7 +5,7 @@ from provisioner.backends.common_keys import LIFETIME_KEYS
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.backends.kind import BackendKind
 from provisioner.inputs.keys import ALL_KEYS, nearest_key
-from provisioner.model import Home, Place, Source
+from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.runtime.text.fields import Fields
 
 # An entry that has only a gpu is for this back end.
@@ -22,7 +22,7 @@ def names_only_places(fields: Fields) -> bool:
     return "gpu" not in rest and not backends_named(rest)
 
 
-def read_sources(entry: Fields, items: list[Fields], home: Home) -> list[Source]:
+def read_sources(entry: Fields, items: list[Fields], home: DefaultPlaces) -> list[Source]:
     own = _backend_of(entry) or _DEFAULT_BACKEND
     sources = KINDS[own].read_sources(entry, home)
     for item in items:
@@ -36,7 +36,7 @@ def read_sources(entry: Fields, items: list[Fields], home: Home) -> list[Source]
     return sources
 
 
-def read_places(entry: Fields, items: list[Fields], home: Home) -> list[Place]:
+def read_places(entry: Fields, items: list[Fields], home: DefaultPlaces) -> list[Place]:
     """Returns the places of every back end that is named, even if start would refuse the entry."""
     own = backends_named(entry) or ([_DEFAULT_BACKEND] if "gpu" in entry else [])
     places = [place for name in own for place in KINDS[name].read_places(entry, home)]

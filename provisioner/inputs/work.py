@@ -8,14 +8,14 @@ from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
 from provisioner.errors import InputError
-from provisioner.model import Order, Request
-from provisioner.model.remote import Work
+from provisioner.model import Request, StartRequests
+from provisioner.model.remote import RemoteCommand
 from provisioner.runtime.text.fields import Fields, trim
 
 _SECRET_NAME = re.compile("(?i)token|secret|pass|key|cred")
 
 
-def only_request(order: Order) -> Request:
+def only_request(order: StartRequests) -> Request:
     if [request.count for request in order.requests] != [1]:
         raise InputError(
             "Run takes one entry in 'runs-on-list', for one machine, such as {ssh-host: gpu-1}.",
@@ -31,7 +31,7 @@ def only_request(order: Order) -> Request:
     return request
 
 
-def read_work(inputs: Fields, environ: Mapping[str, str]) -> Work:
+def read_work(inputs: Fields, environ: Mapping[str, str]) -> RemoteCommand:
     if "command" not in inputs:
         raise inputs.error("command", "is empty", "Give the bash to run")
     collect = _patterns(inputs, "collect")
@@ -45,7 +45,7 @@ def read_work(inputs: Fields, environ: Mapping[str, str]) -> Work:
         if not found:
             raise inputs.wrong("sync", pattern, f"paths or globs that match something in {root}")
         sync += found
-    return Work(
+    return RemoteCommand(
         command=inputs.verbatim("command").replace("\r\n", "\n"),
         env=tuple(_variables(inputs).items()),
         root=root,
@@ -54,7 +54,7 @@ def read_work(inputs: Fields, environ: Mapping[str, str]) -> Work:
     )
 
 
-def secrets_in(work: Work) -> list[str]:
+def secrets_in(work: RemoteCommand) -> list[str]:
     return [value for name, value in work.env if _SECRET_NAME.search(name)]
 
 

@@ -9,15 +9,15 @@ from provisioner.backends import kind_of
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.search import places_in, survey
 from provisioner.lifecycle.start import validate
-from provisioner.model import Area, Check, Payload, Place, Request, Source, Status
+from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
 from provisioner.runtime.threads import gather
 
 
-def examine(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
+def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     validate(context, requests)
     context.log.waiting("Checking")
     only_own = all(kind_of(place).lends_machines for place in area.places)
@@ -31,38 +31,43 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
     if settings.token is None:
         fix = "Set 'github-token', or GH_TOKEN for the command."
         if optional:
-            return [Check("GitHub token", Status.NOT_CHECKED, "there is none; run needs none", fix)]
-        return [Check("GitHub token", Status.FAILED, "there is none", fix)]
+            return [
+                Check("GitHub token", CheckStatus.NOT_CHECKED, "there is none; run needs none", fix)
+            ]
+        return [Check("GitHub token", CheckStatus.FAILED, "there is none", fix)]
 
     def token() -> Check:
         # It needs the same permission as registering, and expires unused.
-        context.log.hide(github.registration_token(BRIEF))
-        return Check("", Status.OK, f"may manage the runners of {github.registration_url}")
+        context.log.hide(github.registration_token(FEW_TRIES))
+        return Check("", CheckStatus.OK, f"may manage the runners of {github.registration_url}")
 
     def runs() -> Check:
         try:
-            github.runs.check_readable(BRIEF)
+            github.runs.check_readable(FEW_TRIES)
         except Denied as error:
             return Check(
-                "", Status.WARNING, "stop will spare nothing, and reap go by expiry", str(error)
+                "",
+                CheckStatus.WARNING,
+                "stop will spare nothing, and reap go by expiry",
+                str(error),
             )
-        return Check("", Status.OK, "stop and reap can tell which machines are needed")
+        return Check("", CheckStatus.OK, "stop and reap can tell which machines are needed")
 
     def group() -> Check:
         doubts: list[str] = []
         name = check_group(github, doubts.append)
         if doubts:
-            return Check("", Status.NOT_CHECKED, " ".join(doubts))
-        return Check("", Status.OK, f"{name!r} admits {settings.repository}")
+            return Check("", CheckStatus.NOT_CHECKED, " ".join(doubts))
+        return Check("", CheckStatus.OK, f"{name!r} admits {settings.repository}")
 
     def downloads() -> Check:
         if found := find_downloads(github):
-            return Check("", Status.OK, f"has a checksum for {' and '.join(found)}")
+            return Check("", CheckStatus.OK, f"has a checksum for {' and '.join(found)}")
         fix = "Put the runner in the image, in /opt/actions-runner."
-        return Check("", Status.WARNING, "GitHub lists none with a checksum", fix)
+        return Check("", CheckStatus.WARNING, "GitHub lists none with a checksum", fix)
 
     checks = [_attempt("GitHub token", token)]
-    if checks[0].status is Status.OK:
+    if checks[0].status is CheckStatus.OK:
         checks.append(_attempt("reading runs", runs))
         if settings.organization:
             checks.append(_attempt("runner group", group))
@@ -93,7 +98,8 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
 
     places, problems = places_in(context, area)
     checks = [
-        Check("regions", Status.FAILED, said, "Name the regions instead.") for said in problems
+        Check("regions", CheckStatus.FAILED, message, "Name the regions instead.")
+        for message in problems
     ]
     if area.everywhere:
         closed = survey(context, area).closed
@@ -101,5 +107,7 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
     checks += [line for lines in gather(check, places) for line in lines]
     if not requests:
         fix = "Give doctor the same 'runs-on-list' as start."
-        checks.append(Check("image, subnets, types, launch", Status.NOT_CHECKED, "no entry", fix))
+        checks.append(
+            Check("image, subnets, types, launch", CheckStatus.NOT_CHECKED, "no entry", fix)
+        )
     return checks

@@ -21,7 +21,7 @@ class Trial:
 
 
 @dataclass
-class Account:
+class MachineHistory:
     """Of one machine."""
 
     machine: Machine
@@ -44,21 +44,21 @@ class Journal:
         self.folder: Path | None = None  # for evidence
         self.keeps_prices = False
         self.console_time_s = 0.0  # how long teardown has waited for consoles
-        self._accounts: dict[str, Account] = {}
+        self._histories: dict[str, MachineHistory] = {}
 
     @property
     def keeps_consoles(self) -> bool:
         return self.folder is not None
 
     @property
-    def accounts(self) -> list[Account]:
-        return list(self._accounts.values())
+    def histories(self) -> list[MachineHistory]:
+        return list(self._histories.values())
 
-    def of(self, machine: Machine) -> Account:
-        return self._accounts.setdefault(machine.id, Account(machine))
+    def of(self, machine: Machine) -> MachineHistory:
+        return self._histories.setdefault(machine.id, MachineHistory(machine))
 
-    def note(self, machine: Machine, event: str) -> Account:
-        account = self.of(machine)
-        if event not in account.events:
-            account.events.append(event)
-        return account
+    def note(self, machine: Machine, event: str) -> MachineHistory:
+        history = self.of(machine)
+        if event not in history.events:
+            history.events.append(event)
+        return history

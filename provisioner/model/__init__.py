@@ -1,36 +1,35 @@
 """The words that every other layer uses. Nothing here does any input or output."""
 
-from provisioner.model.checks import Check, Status
+from provisioner.model.checks import Check, CheckStatus
 from provisioner.model.github import CommitStatus, Download, Downloads
 from provisioner.model.machines import (
     WHOLE_HOST,
-    Ending,
-    Failure,
+    EndingReason,
     Machine,
     Market,
     PartlyListed,
     State,
-    listed_despite,
+    TerminationFailure,
+    machines_found_before,
 )
 from provisioner.model.offers import Offer, Payload, Quota, Rate, Refusal
-from provisioner.model.places import Area, Home, Place
-from provisioner.model.requests import Limits, Order, Request, Setup, Source
+from provisioner.model.places import Area, DefaultPlaces, Place
+from provisioner.model.requests import Limits, Request, RunnerSetup, Source, StartRequests
 
 __all__ = [
     "WHOLE_HOST",
     "Area",
     "Check",
+    "CheckStatus",
     "CommitStatus",
+    "DefaultPlaces",
     "Download",
     "Downloads",
-    "Ending",
-    "Failure",
-    "Home",
+    "EndingReason",
     "Limits",
     "Machine",
     "Market",
     "Offer",
-    "Order",
     "PartlyListed",
     "Payload",
     "Place",
@@ -38,9 +37,10 @@ __all__ = [
     "Rate",
     "Refusal",
     "Request",
-    "Setup",
+    "RunnerSetup",
     "Source",
+    "StartRequests",
     "State",
-    "Status",
-    "listed_despite",
+    "TerminationFailure",
+    "machines_found_before",
 ]

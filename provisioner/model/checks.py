@@ -6,7 +6,7 @@ from enum import Enum
 from provisioner.errors import ProvisionerError
 
 
-class Status(Enum):
+class CheckStatus(Enum):
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
@@ -18,10 +18,10 @@ class Check:
     """A check is one line of doctor's report."""
 
     name: str
-    status: Status
+    status: CheckStatus
     detail: str
     fix: str = ""
 
     @classmethod
     def failed(cls, name: str, error: ProvisionerError) -> "Check":
-        return cls(name, Status.FAILED, error.cause.rstrip("."), error.remedy)
+        return cls(name, CheckStatus.FAILED, error.cause.rstrip("."), error.remedy)

@@ -14,7 +14,7 @@ MEMORY_SHARE = 0.85
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kind:
+class MachineType:
     """A machine type, as its provider describes it."""
 
     name: str
@@ -44,19 +44,20 @@ class Gpu:
 
     @property
     def model(self) -> str:
-        return " ".join([*self.words, *[f"{self.memory_gb}GB"] * bool(self.memory_gb)]).upper()
+        name = " ".join(self.words).upper()
+        return f"{name} {self.memory_gb}GB".strip() if self.memory_gb else name
 
     def __str__(self) -> str:
         return f"{self.count} x {self.model}"
 
-    def is_in(self, kind: Kind) -> bool:
+    def is_in(self, kind: MachineType) -> bool:
         enough = not kind.gpu_memory_gb or kind.gpu_memory_gb >= MEMORY_SHARE * self.memory_gb
         return enough and kind.gpus > 0 and Gpu.named(kind.model).words == self.words
 
 
 def smallest_fitting(
-    gpu: Gpu, kinds: Sequence[Kind], where: str, warn: Callable[[str], None]
-) -> list[Kind]:
+    gpu: Gpu, kinds: Sequence[MachineType], where: str, warn: Callable[[str], None]
+) -> list[MachineType]:
     """Never one with more GPUs than the smallest that fits, since each is paid for."""
     right = [kind for kind in kinds if gpu.is_in(kind)]
     if not right:
@@ -83,7 +84,7 @@ def smallest_fitting(
     return chosen
 
 
-def check_fit(gpu: Gpu, kinds: Iterable[Kind], key: str) -> None:
+def check_fit(gpu: Gpu, kinds: Iterable[MachineType], key: str) -> None:
     """Of types that the user named under the key."""
     if misfits := [str(kind) for kind in kinds if not gpu.is_in(kind) or kind.gpus < gpu.count]:
         raise InputError(

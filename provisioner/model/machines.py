@@ -26,7 +26,7 @@ class State(Enum):
     ENDED = "ended"
 
 
-class Ending(Enum):
+class EndingReason(Enum):
     """This says why a machine ended."""
 
     ASKED = "asked"
@@ -54,7 +54,7 @@ class Machine:
     zone: str
     launched_at: float
     state_reason: str = ""
-    ending: Ending | None = None
+    ending: EndingReason | None = None
     ended_at: float | None = None  # This is known only where the provider records it.
     lease_problem: str = ""  # This says why there is no lease.
     handle: str = ""  # Its back end knows it by this name, where that is not the id.
@@ -68,7 +68,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Failure:
+class TerminationFailure:
     """This is a machine that could not be ended, with the reason."""
 
     machine: Machine
@@ -83,6 +83,6 @@ class PartlyListed(NoAnswer):
         self.machines = machines
 
 
-def listed_despite(error: Exception) -> list[Machine]:
+def machines_found_before(error: Exception) -> list[Machine]:
     """Returns the machines that a search found before it failed."""
     return error.machines if isinstance(error, PartlyListed) else []

@@ -18,7 +18,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Home:
+class DefaultPlaces:
     """Machines go to these places when neither their entry nor the inputs name one."""
 
     region: str = "us-east-1"

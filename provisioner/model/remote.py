@@ -23,7 +23,7 @@ class Handover:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class RemoteCommand:
     command: str = field(repr=False)
     env: tuple[tuple[str, str], ...] = field(repr=False)
     root: Path
@@ -32,7 +32,7 @@ class Work:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class CommandProgress:
     output: bytes
     status: int | None  # once the work is over, and this is the last of its output
     gone: bool  # with no status

@@ -28,7 +28,7 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class RunnerSetup:
     """This says how the runner program is run on a machine."""
 
     user: str = ""  # If no user is named, jobs run as user 1001.
@@ -48,7 +48,7 @@ class Source:
 
     place: Place
     limits: Limits = Limits()
-    setup: Setup = Setup()
+    setup: RunnerSetup = RunnerSetup()
     pre_runner_script: str = field(default="", repr=False)
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
@@ -122,7 +122,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Order:
+class StartRequests:
     """This is everything that one start is asked for."""
 
     requests: list[Request]

@@ -8,7 +8,7 @@ from provisioner.model import Area, Machine
 from provisioner.model.lease import Shard
 
 
-class Rest(Enum):
+class UnnamedMachines(Enum):
     """What happens to the run's machines that no id or label names."""
 
     LEAVE = auto()
@@ -21,14 +21,14 @@ class Selection:
     area: Area
     ids: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
-    rest: Rest = Rest.LEAVE
+    rest: UnnamedMachines = UnnamedMachines.LEAVE
     any_run: bool = False  # of the repository; only a person can ask for this
     force: bool = False  # spare nothing
     approved: frozenset[str] | None = None  # the machines that a person was shown
 
     @property
     def is_empty(self) -> bool:
-        return not self.ids and not self.labels and self.rest is Rest.LEAVE
+        return not self.ids and not self.labels and self.rest is UnnamedMachines.LEAVE
 
     def names_any(self, labels: Iterable[str]) -> bool:
         """Of a runner's labels, whose case GitHub ignores. A shard's counts as its entry's."""
@@ -44,11 +44,11 @@ class Selection:
 
     def covers(self, machine: Machine) -> bool:
         unseen = self.approved is not None and machine.id not in self.approved
-        return not unseen and (self.names(machine) or self.rest is not Rest.LEAVE)
+        return not unseen and (self.names(machine) or self.rest is not UnnamedMachines.LEAVE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reaping:
+class ReapOptions:
     area: Area
     all_repositories: bool = False
     dry_run: bool = False

@@ -20,13 +20,13 @@ class SystemClock:
         time.sleep(seconds)
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """The form in which users write durations, such as 1h30m."""
     hours, rest = divmod(round(seconds), 3600)
     parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
 
 
-def seconds_of(stamp: str | None) -> float | None:
+def parse_timestamp(stamp: str | None) -> float | None:
     """Of a time in ISO 8601, whose Z Python 3.10 does not read."""
     return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp() if stamp else None

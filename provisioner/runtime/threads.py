@@ -13,7 +13,7 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-WIDTH = 16
+MAX_THREADS = 16
 
 
 def spawn_each(work: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
@@ -31,7 +31,7 @@ def spawn_each(work: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
             except BaseException as error:
                 future.set_exception(error)
 
-    for _ in range(min(WIDTH, len(futures))):
+    for _ in range(min(MAX_THREADS, len(futures))):
         threading.Thread(target=drain, daemon=True).start()
     return futures
 

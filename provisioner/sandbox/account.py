@@ -6,7 +6,7 @@ from collections import defaultdict
 from provisioner.sandbox.service import Answer, Call
 
 
-class Account:
+class AwsAccount:
     def __init__(self, number: str) -> None:
         self.id = number
         self.quotas: dict[str, int] = defaultdict(lambda: 2048)  # vCPUs, by quota code

@@ -21,9 +21,9 @@ from werkzeug.test import Client
 
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import ec2_policy, ec2_rules
-from provisioner.sandbox.account import Account
+from provisioner.sandbox.account import AwsAccount
 from provisioner.sandbox.ec2_instance import Instance as Instance
-from provisioner.sandbox.market import Market
+from provisioner.sandbox.market import ReservationsAndPrices
 from provisioner.sandbox.service import Answer, Call, Effect, Fault, Service, reply
 
 REGIONS = ("us-east-1", "us-west-2", "eu-west-1")
@@ -57,8 +57,8 @@ class Ec2(Service):
         super().__init__(clock, lock, tick)
         self.instances: list[Instance] = []
         self.on_launch: Callable[[Instance], None] = lambda instance: None
-        self.account = Account(str(next(_ACCOUNTS)))
-        self.market = Market()
+        self.account = AwsAccount(str(next(_ACCOUNTS)))
+        self.market = ReservationsAndPrices()
         self.enforces_policy = True
         self.denied_regions = {DENIED_REGION}
         self.shutdown_s = 30.0  # For this long an ended instance still holds its quota.
@@ -252,7 +252,7 @@ def _result(call: Call, content: str) -> Answer:
 
 
 def _denial(call: Call, why: str) -> Answer:
-    said = f"You are not authorized to perform {call.operation}. {why}"
+    message = f"You are not authorized to perform {call.operation}. {why}"
     if "x-amz-target" in call.headers:  # The services beside EC2 answer in JSON.
-        return Answer.json(400, {"__type": "AccessDeniedException", "message": said})
-    return error("UnauthorizedOperation", said, 403)
+        return Answer.json(400, {"__type": "AccessDeniedException", "message": message})
+    return error("UnauthorizedOperation", message, 403)

@@ -33,9 +33,9 @@ _SERIAL_PAGE = 4096
 
 
 def error(status: int, reason: str, message: str = "") -> Answer:
-    said = {"message": message or reason}
+    details = {"message": message or reason}
     return Answer.json(
-        status, {"error": {"code": status, **said, "errors": [{"reason": reason, **said}]}}
+        status, {"error": {"code": status, **details, "errors": [{"reason": reason, **details}]}}
     )
 
 

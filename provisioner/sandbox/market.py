@@ -23,7 +23,7 @@ class Reservation:
     placement_group: str | None = None
 
 
-class Market:
+class ReservationsAndPrices:
     def __init__(self) -> None:
         self.reservations: dict[str, Reservation] = {}
         self.spot_prices: dict[tuple[str, str], float] = {}  # by type and zone

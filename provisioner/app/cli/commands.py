@@ -15,14 +15,13 @@ from provisioner.app.cli.invocation import invoked, reporting
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence
 from provisioner.errors import InputError, ProvisionerError
-from provisioner.lifecycle.doctor import examine
+from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
-from provisioner.lifecycle.fleet.search import survey
+from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
 from provisioner.lifecycle.start import plan as plan_start
 from provisioner.lifecycle.start import start as start_runners
-from provisioner.model import State
 from provisioner.runtime.log import Log
 
 _PRICES_WITHIN_S = 5
@@ -144,7 +143,7 @@ def run_command(words: tuple[str, ...], **options: Any) -> None:
             status = error.exit_status
             raise
         finally:
-            machines = [report.describe_machine(a.machine) for a in context.journal.accounts]
+            machines = [report.describe_machine(a.machine) for a in context.journal.histories]
             call.show({"status": status, "machine": machines[-1] if machines else None})
 
 
@@ -164,23 +163,16 @@ def list_machines(**options: Any) -> None:
         with context.log.showing_progress():
             found = survey(context, area)
         every, now = options["all_repositories"], context.clock.now()
-        machines = [
-            machine
-            for machine in sorted(found.machines, key=lambda machine: machine.launched_at)
-            if machine.state is not State.ENDED
-            and (
-                every or not machine.lease or machine.lease.belongs_to(context.settings.repository)
-            )
-        ]
+        machines = live_machines(found, None if every else context.settings.repository)
         context.journal.keeps_prices = True
         ask_prices(context, machines)
         await_prices(context.journal, _PRICES_WITHIN_S)
-        accounts = context.journal.accounts
-        table = report.machines_text(accounts, now, with_repository=every)
+        histories = context.journal.histories
+        table = report.machines_text(histories, now, with_repository=every)
         if not machines and found.searched:
             whose = "" if every else f" of {context.settings.repository}"
             context.log.info(f"No machine{whose} in {', '.join(map(str, found.searched))}.")
-        call.show([report.describe_listed(a, now) for a in accounts], table if machines else "")
+        call.show([report.describe_listed(h, now) for h in histories], table if machines else "")
         prepare.fail_on(found.problems)
 
 
@@ -220,7 +212,7 @@ def doctor(**options: Any) -> None:
     """
     with invoked(options) as call:
         with call.working():
-            checks = examine(*prepare.prepare_doctor(call.inputs, call.process))
+            checks = run_checks(*prepare.prepare_doctor(call.inputs, call.process))
         call.show(list(map(report.describe_check, checks)), report.checks_text(checks))
         prepare.fail_on(report.failed_checks(checks))
 

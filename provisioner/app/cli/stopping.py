@@ -9,9 +9,9 @@ from provisioner.app.cli.invocation import Invocation
 from provisioner.app.prepare import is_dry_run, prepare_stop
 from provisioner.app.report import describe_machine
 from provisioner.errors import InputError, ProvisionerError
-from provisioner.lifecycle.stop import Stopped, stop
+from provisioner.lifecycle.stop import StopResult, stop
 from provisioner.model.lease import MANUAL
-from provisioner.model.selection import Rest, Selection
+from provisioner.model.selection import Selection, UnnamedMachines
 
 
 def stop_by_hand(invocation: Invocation) -> None:
@@ -45,10 +45,10 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
             raise InputError(
                 "--all selects every machine.", "Drop it, or the ids, --label and --run."
             )
-        return replace(selection, labels=frozenset(), rest=Rest.END, any_run=True)
+        return replace(selection, labels=frozenset(), rest=UnnamedMachines.END, any_run=True)
     if "run" in inputs:
-        unnamed = not named or selection.rest is Rest.END_UNLESS_NEEDED
-        return replace(selection, rest=Rest.END) if unnamed else selection
+        unnamed = not named or selection.rest is UnnamedMachines.END_UNLESS_NEEDED
+        return replace(selection, rest=UnnamedMachines.END) if unnamed else selection
     if not named:
         raise InputError(
             "Nothing is selected.", "Give an instance id, --label, --file, --run or --all."
@@ -59,7 +59,7 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
     return replace(selection, any_run=any_run)
 
 
-def _only(selection: Selection, shown: Stopped) -> Selection:
+def _only(selection: Selection, shown: StopResult) -> Selection:
     """A machine that was launched while the question stood was not agreed to."""
     places = dict.fromkeys([*selection.area.places, *(machine.place for machine in shown.ended)])
     return replace(
@@ -69,7 +69,7 @@ def _only(selection: Selection, shown: Stopped) -> Selection:
     )
 
 
-def _finish(invocation: Invocation, stopped: Stopped) -> None:
+def _finish(invocation: Invocation, stopped: StopResult) -> None:
     machines = {"ended": stopped.ended, "spared": stopped.spared, "refused": stopped.refused}
     described = {name: list(map(describe_machine, found)) for name, found in machines.items()}
     invocation.show({**described, "registrations": stopped.registrations})

@@ -38,8 +38,8 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
         try:
             _keep(mode, process, folder, began_at, error)
         except Exception as failure:  # evidence must not change the step's result
-            said = str(failure) if isinstance(failure, OSError) else explain(failure)
-            process.log.warn(f"The summary or the evidence could not be written: {said}")
+            message = str(failure) if isinstance(failure, OSError) else explain(failure)
+            process.log.warn(f"The summary or the evidence could not be written: {message}")
 
 
 def _folder(inputs: Fields) -> Path | None:
@@ -68,7 +68,7 @@ def _keep(
     record: Record = with_each_text(made, clean)
     try:
         if folder is not None:
-            consoles = {account.machine.id: account.console for account in journal.accounts}
+            consoles = {history.machine.id: history.console for history in journal.histories}
             for machine in record["machines"]:
                 if console := consoles.get(machine["id"]):
                     stem = re.sub(r"[^\w.-]", "-", f"{mode}-{machine['id']}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from provisioner import __version__
 from provisioner.app.report import describe_cost, describe_machine, describe_offer
-from provisioner.lifecycle.journal import Account, Journal, Trial
+from provisioner.lifecycle.journal import Journal, MachineHistory, Trial
 from provisioner.model import State
 
 SCHEMA = 1
@@ -36,7 +36,7 @@ def make_record(
         "error": error,
         "remarks": list(journal.remarks),
         "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
-        "machines": [_account(account, ended_at) for account in journal.accounts],
+        "machines": [_history(history, ended_at) for history in journal.histories],
     }
 
 
@@ -59,9 +59,9 @@ def _trial(trial: Trial, began_at: float) -> Record:
     }
 
 
-def _account(account: Account, now: float) -> Record:
-    machine, online_at = account.machine, account.online_at
-    ended_at = machine.ended_at or account.ended_at
+def _history(history: MachineHistory, now: float) -> Record:
+    machine, online_at = history.machine, history.online_at
+    ended_at = machine.ended_at or history.ended_at
     age_s = max(0, (ended_at or now) - machine.launched_at)
     return describe_machine(machine) | {
         "launched": _time(machine.launched_at),
@@ -70,8 +70,8 @@ def _account(account: Account, now: float) -> Record:
         "age-seconds": round(age_s),
         # It went at a time that nobody recorded, so its age and cost are upper bounds.
         "at-most": machine.state is State.ENDED and ended_at is None,
-        **describe_cost(account.usd_an_hour, age_s),
-        "events": list(account.events),
+        **describe_cost(history.usd_an_hour, age_s),
+        "events": list(history.events),
         "console": None,  # the name of its file, once that is written
     }
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from provisioner.app.evidence.record import Record
-from provisioner.app.report import spell_usd
-from provisioner.runtime.clock import spell_duration
+from provisioner.app.report import format_usd
+from provisioner.runtime.clock import format_duration
 
 # GitHub drops a summary of over 1 MiB. The evidence has everything.
 _MOST_BYTES_A_TABLE = 300_000
@@ -16,7 +16,7 @@ _MARKUP = re.compile(r"[&<>|`*~$\[\]\\@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 
 
 def summary_of(record: Record) -> str:
-    took = spell_duration(record["seconds"])
+    took = format_duration(record["seconds"])
     parts = [f"### provisioner {record['mode']}: {record['outcome']} in {took}"]
     if record["error"]:
         lines = record["error"].splitlines()[:_MOST_ERROR_LINES]
@@ -31,7 +31,7 @@ def summary_of(record: Record) -> str:
     if offers := record["offers"]:
         rows = [
             [
-                *(spell_duration(offer["after-seconds"]), offer["label"], offer["type"]),
+                *(format_duration(offer["after-seconds"]), offer["label"], offer["type"]),
                 *(offer["market"], offer["zone"] or offer["subnet"] or offer["region"]),
                 offer["answer"],
             ]
@@ -42,14 +42,15 @@ def summary_of(record: Record) -> str:
 
 
 def _machine_row(machine: Record) -> list[str]:
-    online_s, bound = machine["seconds-to-online"], "at most " * machine["at-most"]
+    online_s, cost = machine["seconds-to-online"], machine["usd-so-far"]
+    bound = "at most " if machine["at-most"] else ""
     return [
         *(machine["id"], machine["label"] or "", machine["type"], machine["market"]),
         machine["zone"],
-        "" if online_s is None else spell_duration(online_s),
-        bound + spell_duration(machine["age-seconds"]),
-        spell_usd(machine["usd-per-hour"]),
-        bound * (machine["usd-so-far"] is not None) + spell_usd(machine["usd-so-far"]),
+        "" if online_s is None else format_duration(online_s),
+        bound + format_duration(machine["age-seconds"]),
+        format_usd(machine["usd-per-hour"]),
+        format_usd(cost) if cost is None else bound + format_usd(cost),
         "; ".join(machine["events"]),
     ]
 

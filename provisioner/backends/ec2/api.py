@@ -30,7 +30,7 @@ from provisioner.errors import (
 from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
-from provisioner.runtime.threads import WIDTH
+from provisioner.runtime.threads import MAX_THREADS
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
@@ -42,7 +42,7 @@ _CONFIG = Config(
     retries={"total_max_attempts": 1},
     connect_timeout=5,
     read_timeout=20,
-    max_pool_connections=WIDTH,
+    max_pool_connections=MAX_THREADS,
 )
 _THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled")
 _BAD_CREDENTIALS = (
@@ -163,10 +163,10 @@ def region_of_profile(profile: str | None) -> str | None:
 
 
 def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerError:
-    said = error.response.get("Error", {})
-    code = said.get("Code") or "Unknown"
+    details = error.response.get("Error", {})
+    code = details.get("Code") or "Unknown"
     # The encoded part is hundreds of characters that only STS can read.
-    detail = (said.get("Message") or "").partition(" Encoded authorization failure message")[0]
+    detail = (details.get("Message") or "").partition(" Encoded authorization failure message")[0]
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if code in _THROTTLES or status == 429:
         return Throttled(f"AWS in {region} is throttling this account ({code}).")

@@ -10,12 +10,21 @@ from provisioner.backends.ec2 import images, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
-from provisioner.backends.ec2.offers import Offering
+from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.prices import Prices
 from provisioner.backends.ec2.quotas import KnownLimits
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
-from provisioner.model import Check, Failure, Machine, Offer, Payload, Place, Rate, Refusal
+from provisioner.model import (
+    Check,
+    Machine,
+    Offer,
+    Payload,
+    Place,
+    Rate,
+    Refusal,
+    TerminationFailure,
+)
 from provisioner.model.lease import FIELDS, MANUAL, Run
 from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
@@ -45,7 +54,7 @@ class Ec2Backend(Cloud[Ec2Source]):
         parameters.user_data(script)
 
     def offers(self, source: Ec2Source) -> Sequence[Offer[Ec2Source]]:
-        menu = Offering(self._api, source, self._clock.now(), self._log.warn).menu()
+        menu = OfferBuilder(self._api, source, self._clock.now(), self._log.warn).menu()
         self._images[source] = menu.images
         if not source.image or images.is_pattern(source.image):
             for image in filter(None, menu.images.values()):
@@ -91,7 +100,7 @@ class Ec2Backend(Cloud[Ec2Source]):
             for machine in self._describe(place, {"Name": "instance-id", "Values": batch})
         ]
 
-    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+    def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         return Termination(self._api, self._clock, self.find_ids).run(machines)
 
     def diagnostics(self, machine: Machine) -> str:

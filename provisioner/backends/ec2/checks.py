@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, TypeVar
 from provisioner.backends.ec2 import images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
 from provisioner.backends.ec2.declaration import Ec2Source
-from provisioner.backends.ec2.offers import Offering
+from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.parameters import launch_parameters
 from provisioner.backends.ec2.quotas import GPU_QUOTAS, VcpuQuota, read_limit
 from provisioner.backends.ec2.refusals import refusal_for
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
-from provisioner.model import Check, Market, Offer, Payload, Place, Status
+from provisioner.model import Check, CheckStatus, Market, Offer, Payload, Place
 from provisioner.runtime.clock import Clock
 
 if TYPE_CHECKING:
@@ -47,18 +47,18 @@ class Checker:
                 self._check_source(source, count, sample)
         return list(dict.fromkeys(self._checks))
 
-    def _add(self, name: str, status: Status, detail: str, fix: str = "") -> None:
-        fix = "" if status is Status.OK else fix
+    def _add(self, name: str, status: CheckStatus, detail: str, fix: str = "") -> None:
+        fix = "" if status is CheckStatus.OK else fix
         self._checks.append(Check(f"{self._region}: {name}", status, detail, fix))
 
     def _ask(
-        self, name: str, question: Callable[[], T], fix: str, lack: Status = Status.FAILED
+        self, name: str, question: Callable[[], T], fix: str, lack: CheckStatus = CheckStatus.FAILED
     ) -> T | None:
         """The answer, or None once the lack of one is on record."""
         try:
             return question()
         except NotPermitted as error:
-            self._add(name, Status.NOT_CHECKED, error.code, error.remedy)
+            self._add(name, CheckStatus.NOT_CHECKED, error.code, error.remedy)
         except Ec2Error as error:
             self._add(name, lack, error.cause, error.remedy or fix)
         except Transient as error:
@@ -72,24 +72,24 @@ class Checker:
             CREDENTIALS_REMEDY,
         )
         if identity:
-            self._add("AWS identity", Status.OK, identity["Arn"])
-        return self._checks[-1].status is not Status.FAILED
+            self._add("AWS identity", CheckStatus.OK, identity["Arn"])
+        return self._checks[-1].status is not CheckStatus.FAILED
 
     def _check_listing(self) -> None:
         """Here a denial is the answer: stop and reap need this very call."""
         try:
             self._find()
         except ProvisionerError as error:
-            self._add("listing", Status.FAILED, error.cause, error.remedy or _TRY_AGAIN)
+            self._add("listing", CheckStatus.FAILED, error.cause, error.remedy or _TRY_AGAIN)
         else:
-            self._add("listing", Status.OK, "stop and reap can find machines")
+            self._add("listing", CheckStatus.OK, "stop and reap can find machines")
 
     def _check_source(self, source: Ec2Source, count: int, sample: Payload) -> None:
         def warn(text: str) -> None:
-            self._add("offers", Status.WARNING, text)
+            self._add("offers", CheckStatus.WARNING, text)
 
         try:
-            menu = Offering(self._api, source, self._clock.now(), warn).menu()
+            menu = OfferBuilder(self._api, source, self._clock.now(), warn).menu()
         except (NoOffers, InputError) as error:
             self._checks.append(Check.failed(f"{self._region}: offers", error))
             return
@@ -156,9 +156,9 @@ class Checker:
         fix = source.in_users_words("Give 'aws-subnet' subnets of this region and account.")
         zones = self._ask("subnets", lambda: lookups.zones_of(self._api, source), fix)
         if zones is not None:
-            said = [f"{name} is in {zones.get(name, 'no zone here')}" for name in source.subnets]
+            details = [f"{name} is in {zones.get(name, 'no zone here')}" for name in source.subnets]
             status = _grade(len(source.subnets) - len(zones), len(source.subnets))
-            self._add("subnets", status, ", ".join(said), fix)
+            self._add("subnets", status, ", ".join(details), fix)
         return zones
 
     def _check_offerings(
@@ -194,11 +194,11 @@ class Checker:
                 if o.machine_type == kind and o not in possible
             }
             if not lacking:
-                self._add(name, Status.OK, f"{kind} is offered in {', '.join(zones)}")
+                self._add(name, CheckStatus.OK, f"{kind} is offered in {', '.join(zones)}")
                 continue
             self._add(
                 name,
-                Status.WARNING if possible else Status.FAILED,
+                CheckStatus.WARNING if possible else CheckStatus.FAILED,
                 f"{kind} is not offered in {', '.join(sorted(lacking))}",
                 f"Use a subnet in {', '.join(zones)}." if zones else "Use another type or region.",
             )
@@ -208,7 +208,7 @@ class Checker:
         """A fault is only a warning, since a proxy or a narrower route may still reach GitHub."""
         name = "route out"
         found = self._ask(
-            name, lambda: routes.obstacles(self._api, source), _TRY_AGAIN, Status.NOT_CHECKED
+            name, lambda: routes.obstacles(self._api, source), _TRY_AGAIN, CheckStatus.NOT_CHECKED
         )
         alike: dict[tuple[str, str] | None, list[str]] = {}
         for subnet, obstacle in (found or {}).items():
@@ -216,9 +216,9 @@ class Checker:
         for obstacle, subnets in alike.items():
             where = ", ".join(subnets) if source.subnets or len(alike) > 1 else "the default VPC"
             if obstacle:
-                self._add(name, Status.WARNING, f"{where}: {obstacle[0]}", obstacle[1])
+                self._add(name, CheckStatus.WARNING, f"{where}: {obstacle[0]}", obstacle[1])
             else:
-                self._add(name, Status.OK, f"{where}: there is a route to the internet")
+                self._add(name, CheckStatus.OK, f"{where}: there is a route to the internet")
 
     def _check_quotas(self, needs: Mapping[VcpuQuota, int]) -> None:
         names = {key: f"{key.market.value} vCPU quota for {key.group}" for key in needs}
@@ -228,7 +228,7 @@ class Checker:
             if limit is not None:
                 self._add(
                     names[key],
-                    _grade(len(short), len(needs)) if key in short else Status.OK,
+                    _grade(len(short), len(needs)) if key in short else CheckStatus.OK,
                     f"{limit} vCPUs" + (f", and {needs[key]} are needed" if needs[key] > 1 else ""),
                     "Run: aws service-quotas request-service-quota-increase --service-code ec2"
                     f" --region {self._region} --quota-code {key.code}"
@@ -237,13 +237,13 @@ class Checker:
 
     def _quota(self, name: str, code: str | None) -> int | None:
         if code is None:
-            self._add(name, Status.NOT_CHECKED, "its code is not known", "See Service Quotas.")
+            self._add(name, CheckStatus.NOT_CHECKED, "its code is not known", "See Service Quotas.")
             return None
         return self._ask(
             name,
             lambda: read_limit(self._api, self._region, code),
             "Look the quota up under Service Quotas > Amazon EC2.",
-            lack=Status.NOT_CHECKED,
+            lack=CheckStatus.NOT_CHECKED,
         )
 
     def _check_launches(
@@ -258,7 +258,7 @@ class Checker:
         refused = sum(fault is not None for _, fault in outcomes.values())
         for offer, fault in outcomes.values():
             if fault is None:
-                self._add("trial launch", Status.OK, f"EC2 would accept {offer}")
+                self._add("trial launch", CheckStatus.OK, f"EC2 would accept {offer}")
             else:
                 status = _grade(refused, len(outcomes))
                 self._add("trial launch", status, f"{offer}: {fault[0]}", fault[1])
@@ -268,7 +268,7 @@ class Checker:
     ) -> tuple[str, str] | None:
         """The reason and the fix, if it would be refused."""
         request = launch_parameters(
-            offer, image, sample, lambda text: self._add("disk", Status.WARNING, text)
+            offer, image, sample, lambda text: self._add("disk", CheckStatus.WARNING, text)
         )
         request["DryRun"] = True
         try:
@@ -286,5 +286,5 @@ def _only(source: Ec2Source) -> FilterTypeDef:
     return {"Name": "instance-type", "Values": source.types}
 
 
-def _grade(bad: int, of: int) -> Status:
-    return Status.OK if not bad else Status.WARNING if bad < of else Status.FAILED
+def _grade(bad: int, of: int) -> CheckStatus:
+    return CheckStatus.OK if not bad else CheckStatus.WARNING if bad < of else CheckStatus.FAILED

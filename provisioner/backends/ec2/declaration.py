@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
-from provisioner.model import Home, Market, Offer, Place, Source
+from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
 from provisioner.runtime.text.fields import Fields, Form
 
 EC2 = "ec2"
@@ -56,11 +56,11 @@ class Ec2Source(Source):
         return (self.place, offer.subnet, self.security_groups, self.public_ip, script)
 
 
-def places(fields: Fields, home: Home) -> list[Place]:
+def places(fields: Fields, home: DefaultPlaces) -> list[Place]:
     return [Place(EC2, name) for name in fields.texts("aws-region", REGION) or [home.region]]
 
 
-def sources(fields: Fields, home: Home) -> list[Source]:
+def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     types = fields.texts("aws-type", TYPE)
     reservations = fields.texts("aws-capacity-reservation", RESERVATION)
     if not (types or reservations or read_gpu(fields)):
@@ -87,7 +87,7 @@ def sources(fields: Fields, home: Home) -> list[Source]:
     ]
 
 
-def not_inherited(item: Fields, entry: Fields, home: Home) -> set[str]:
+def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
     """Ids mean nothing in another region."""
     own = entry.text("aws-region", REGION) or home.region
     region = item.text("aws-region", REGION) or own

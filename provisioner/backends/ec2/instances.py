@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import tags
-from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.model.lease import read_lease, why_unreadable
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ MARKET_NAMES: dict[Market, MarketTypeType] = {
 }
 _MARKETS: dict[str, Market] = {name: market for market, name in MARKET_NAMES.items()}
 _ENDINGS = {
-    "Client.InstanceInitiatedShutdown": Ending.POWERED_OFF,
-    "Client.UserInitiatedShutdown": Ending.ASKED,
-    "Server.SpotInstanceTermination": Ending.PREEMPTED,
-    "Server.SpotInstanceShutdown": Ending.PREEMPTED,
+    "Client.InstanceInitiatedShutdown": EndingReason.POWERED_OFF,
+    "Client.UserInitiatedShutdown": EndingReason.ASKED,
+    "Server.SpotInstanceTermination": EndingReason.PREEMPTED,
+    "Server.SpotInstanceShutdown": EndingReason.PREEMPTED,
 }
 
 
@@ -53,7 +53,7 @@ def read_machine(instance: InstanceTypeDef, place: Place) -> Machine:
         zone=instance.get("Placement", {}).get("AvailabilityZone") or place.name,
         launched_at=instance["LaunchTime"].timestamp(),
         state_reason=message if message.startswith(code) else f"{code}: {message}".strip(": "),
-        ending=_ENDINGS.get(code) or (Ending.FAULT if code.startswith("Server.") else None),
+        ending=_ENDINGS.get(code) or (EndingReason.FAULT if code.startswith("Server.") else None),
         shutting_down=instance["State"]["Name"] in ("shutting-down", "stopping"),
         ended_at=_time_in(instance.get("StateTransitionReason", "")),
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.api import Ec2Api
 from provisioner.backends.ec2.declaration import Ec2Source
-from provisioner.model.gpu import Kind
+from provisioner.model.gpu import MachineType
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
@@ -33,9 +33,9 @@ def describe_types(
     return api.call(region, read, attempts=3)
 
 
-def kind_of(info: InstanceTypeInfoTypeDef) -> Kind:
+def read_machine_type(info: InstanceTypeInfoTypeDef) -> MachineType:
     gpu = (info.get("GpuInfo", {}).get("Gpus") or [{}])[0]
-    return Kind(
+    return MachineType(
         name=info["InstanceType"],
         vcpus=info.get("VCpuInfo", {}).get("DefaultVCpus", 0),
         memory_mib=info.get("MemoryInfo", {}).get("SizeInMiB", 0),

@@ -28,12 +28,12 @@ _BLOCK_CLOSING_S = 1800
 
 
 @dataclass(frozen=True)
-class Menu:
+class OffersAndImages:
     offers: list[Offer[Ec2Source]]
     images: Mapping[str, ImageTypeDef]  # by the offers' architecture; empty if unreadable
 
 
-class Offering:
+class OfferBuilder:
     def __init__(
         self, api: Ec2Api, source: Ec2Source, now: float, warn: Callable[[str], None]
     ) -> None:
@@ -45,7 +45,7 @@ class Offering:
         self._lacks: list[NoOffers] = []
         self._described: dict[str, InstanceTypeInfoTypeDef] = {}
 
-    def menu(self) -> Menu:
+    def menu(self) -> OffersAndImages:
         source = self._source
         reading_zones = spawn(self._zones)
         reservations = list(filter(None, map(self._reservation, source.reservations)))
@@ -70,7 +70,9 @@ class Offering:
             raise self._lacks[0]
         for lack in self._lacks:
             self._warn(str(lack))
-        return Menu(offers, {_architecture(image, key): image for key, image in found.items()})
+        return OffersAndImages(
+            offers, {_architecture(image, key): image for key, image in found.items()}
+        )
 
     def types(self, reserved: Sequence[str] = ()) -> Sequence[str]:
         """Those that were named, or else those that have the GPU."""
@@ -86,7 +88,7 @@ class Offering:
             self._warn(f"That the types have {gpu} is checked only on the machine. {error}")
             return named
         self._described = described
-        kinds = {name: lookups.kind_of(info) for name, info in described.items()}
+        kinds = {name: lookups.read_machine_type(info) for name, info in described.items()}
         for key, names in (("aws-type", named), ("aws-capacity-reservation", reserved)):
             check_fit(
                 gpu, [kinds[name] for name in names if name in kinds], self._source.name_of(key)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
 from provisioner.errors import ProvisionerError, Transient
-from provisioner.model import Failure, Machine, Place, State
+from provisioner.model import Machine, Place, State, TerminationFailure
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
 
@@ -36,7 +36,7 @@ class Termination:
         self._clock = clock
         self._find_ids = find_ids
 
-    def run(self, machines: Sequence[Machine]) -> list[Failure]:
+    def run(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         """Ends machines of one region, and returns those that may still be running."""
         errors: _Errors = {}
         to_try = list(machines)
@@ -53,7 +53,7 @@ class Termination:
         with suppress(_NotYetKnown):
             retrying(self._clock, attempts=7, on=_NotYetKnown)(one_round)
         gone = self._already_gone(errors)
-        return [Failure(m, str(error)) for m, error in errors.items() if m not in gone]
+        return [TerminationFailure(m, str(error)) for m, error in errors.items() if m not in gone]
 
     def _send(self, machines: Sequence[Machine]) -> _Errors:
         ids = [machine.id for machine in machines]

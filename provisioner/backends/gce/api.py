@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The library's own are ten minutes, with retries of its own.
-PROMPT: dict[str, Any] = {"timeout": 20, "retry": None}
+CALL_OPTIONS: dict[str, Any] = {"timeout": 20, "retry": None}
 CREDENTIALS_REMEDY = (
     "Run google-github-actions/auth first, or provide other Application Default Credentials."
 )
@@ -97,8 +97,8 @@ class GceApi:
         try:
             return google.auth.default(["https://www.googleapis.com/auth/compute"])[0]
         except GoogleAuthError as error:
-            said = str(error).partition(" To set up")[0]
-            raise BadCredentials("NoCredentials", said) from None
+            message = str(error).partition(" To set up")[0]
+            raise BadCredentials("NoCredentials", message) from None
 
 
 def failure_of(operation: Operation) -> ProvisionerError | None:
@@ -112,9 +112,9 @@ def failure_of(operation: Operation) -> ProvisionerError | None:
 def _sort(error: GoogleAPICallError) -> ProvisionerError:
     status = int(error.code or 500)
     first = next(iter(error.errors or ()), None)
-    said = first if isinstance(first, dict) else {}
-    code = said.get("reason") or {404: "notFound", 409: "alreadyExists"}.get(status, str(status))
-    detail = said.get("message") or str(error.message).partition(": ")[2] or str(error.message)
+    details = first if isinstance(first, dict) else {}
+    code = details.get("reason") or {404: "notFound", 409: "alreadyExists"}.get(status, str(status))
+    detail = details.get("message") or str(error.message).partition(": ")[2] or str(error.message)
     if code in _THROTTLES or status == 429:
         return Throttled(f"Compute Engine is throttling this project ({code}).")
     if status >= 500 and not code.startswith("ZONE_RESOURCE"):

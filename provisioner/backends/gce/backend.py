@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks, offers, parameters
-from provisioner.backends.gce.api import INSTALL_REMEDY, PROMPT, GceApi, GceError, failure_of
+from provisioner.backends.gce.api import CALL_OPTIONS, INSTALL_REMEDY, GceApi, GceError, failure_of
 from provisioner.backends.gce.checks import Checker, read_image
 from provisioner.backends.gce.declaration import NO_PROJECT, GceSource
 from provisioner.backends.gce.instances import last_part, read_machine
@@ -20,8 +20,7 @@ from provisioner.backends.interface import Cloud
 from provisioner.errors import InputError, ProvisionerError, Transient
 from provisioner.model import (
     Check,
-    Ending,
-    Failure,
+    EndingReason,
     Machine,
     Offer,
     PartlyListed,
@@ -29,6 +28,7 @@ from provisioner.model import (
     Place,
     Refusal,
     State,
+    TerminationFailure,
 )
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import Clock
@@ -44,10 +44,10 @@ _RUN_DURATIONS_S = range(30, 120 * 86400 + 1)
 _CONSOLE_BYTES = 64 * 1024
 # The operations after which a VM is deleted, with no trace in any list.
 _DELETIONS = {
-    "compute.instances.preempted": Ending.PREEMPTED,
-    "compute.instances.deferredDelete": Ending.DEADLINE,
-    "compute.instances.hostError": Ending.FAULT,
-    "delete": Ending.ASKED,
+    "compute.instances.preempted": EndingReason.PREEMPTED,
+    "compute.instances.deferredDelete": EndingReason.DEADLINE,
+    "compute.instances.hostError": EndingReason.FAULT,
+    "delete": EndingReason.ASKED,
 }
 
 
@@ -118,13 +118,13 @@ class GceBackend(Cloud[GceSource]):
         names = [name for name in ids if name.startswith("provisioner-")]
         return [machine for name in names for machine in self._list(place, f"name={name}")]
 
-    def fate_of(self, place: Place, runner: str) -> Ending | None:
+    def ending_reason(self, place: Place, runner: str) -> EndingReason | None:
         def read(client: GlobalOperationsClient) -> list[str]:
             only = f'targetLink eq ".*/instances/{runner}-.*"'
             asked = {"project": place.name, "filter": only}
             return [
                 operation.operation_type
-                for _, scoped in client.aggregated_list(asked, **PROMPT)
+                for _, scoped in client.aggregated_list(asked, **CALL_OPTIONS)
                 for operation in scoped.operations
                 if last_part(operation.target_link).startswith(runner)
             ]
@@ -132,13 +132,13 @@ class GceBackend(Cloud[GceSource]):
         kinds = self._api.call("GlobalOperations", read, attempts=2)
         return next((ending for kind, ending in _DELETIONS.items() if kind in kinds), None)
 
-    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
-        def end(machine: Machine) -> Failure | None:
+    def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
+        def end(machine: Machine) -> TerminationFailure | None:
             retry = retrying(self._clock, attempts=12, on=_NotReady, longest_pause_s=5)
             try:
                 retry(self._delete, machine)
             except ProvisionerError as error:
-                return Failure(machine, str(error))
+                return TerminationFailure(machine, str(error))
             return None
 
         return list(filter(None, gather(end, machines)))
@@ -147,7 +147,9 @@ class GceBackend(Cloud[GceSource]):
         def read(client: InstancesClient) -> str:
             text, start = "", -_CONSOLE_BYTES  # counted from the end
             for _ in range(20):
-                page = client.get_serial_port_output({**_key(machine), "start": start}, **PROMPT)
+                page = client.get_serial_port_output(
+                    {**_key(machine), "start": start}, **CALL_OPTIONS
+                )
                 text += page.contents
                 if not page.contents or page.next_ in (0, start):
                     break
@@ -184,7 +186,7 @@ class GceBackend(Cloud[GceSource]):
             asked = {"project": place.name, "filter": only, "max_results": 500}
             machines: list[Machine] = []
             unreached: set[str] = set()
-            for page in client.aggregated_list(asked, **PROMPT).pages:
+            for page in client.aggregated_list(asked, **CALL_OPTIONS).pages:
                 unreached.update(map(last_part, page.unreachables))
                 for scope, scoped in page.items.items():
                     machines += [read_machine(instance, place) for instance in scoped.instances]
@@ -203,7 +205,7 @@ class GceBackend(Cloud[GceSource]):
         if machine.state is State.ENDED:
             return machine
         try:
-            instance = self._api.call("Instances", lambda c: c.get(_key(machine), **PROMPT))
+            instance = self._api.call("Instances", lambda c: c.get(_key(machine), **CALL_OPTIONS))
         except GceError as error:
             if error.code != "notFound":
                 return machine
@@ -214,7 +216,7 @@ class GceBackend(Cloud[GceSource]):
     def _delete(self, machine: Machine) -> None:
         try:
             operation = self._api.call(
-                "Instances", lambda c: c.delete_unary(_key(machine), **PROMPT)
+                "Instances", lambda c: c.delete_unary(_key(machine), **CALL_OPTIONS)
             )
             # A deletion takes a minute or more, but one that is going to fail does so at once.
             if not is_done(operation):

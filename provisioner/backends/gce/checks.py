@@ -8,12 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import machine_types
-from provisioner.backends.gce.api import PROMPT, GceApi, GceDenied, GceError
+from provisioner.backends.gce.api import CALL_OPTIONS, GceApi, GceDenied, GceError
 from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.offers import offers_of
 from provisioner.backends.gce.parameters import image_path, region_of, subnet_path
 from provisioner.errors import InputError, NoOffers, ProvisionerError
-from provisioner.model import Check, Market, Offer, Place, Status
+from provisioner.model import Check, CheckStatus, Market, Offer, Place
 from provisioner.model.gpu import Gpu
 
 if TYPE_CHECKING:
@@ -26,7 +26,9 @@ def read_image(api: GceApi, source: GceSource) -> Image:
     _, project, _, _, *rest = image_path(source).split("/")
     method, key = ("get_from_family", "family") if len(rest) == 2 else ("get", "image")
     asked = {"project": project, key: rest[-1]}
-    image: Image = api.call("Images", lambda c: getattr(c, method)(asked, **PROMPT), attempts=3)
+    image: Image = api.call(
+        "Images", lambda c: getattr(c, method)(asked, **CALL_OPTIONS), attempts=3
+    )
     return image
 
 
@@ -41,48 +43,54 @@ class Checker:
         try:
             self._find()
         except ProvisionerError as error:
-            self._add("listing", Status.FAILED, *_cause_and_fix(error, "Check 'gcp-project'."))
+            self._add("listing", CheckStatus.FAILED, *_cause_and_fix(error, "Check 'gcp-project'."))
             return self._checks
-        self._add("listing", Status.OK, "stop and reap can find machines")
+        self._add("listing", CheckStatus.OK, "stop and reap can find machines")
         for source, count in wanted.items():
             self._check_source(source, count)
         return list(dict.fromkeys(self._checks))
 
-    def _add(self, name: str, status: Status, detail: str, fix: str = "") -> None:
+    def _add(self, name: str, status: CheckStatus, detail: str, fix: str = "") -> None:
         self._checks.append(Check(f"{self._project}: {name}", status, detail, fix))
 
-    def _ask(self, name: str, question: Callable[[], Any], fix: str, lack: Status) -> Any:
+    def _ask(self, name: str, question: Callable[[], Any], fix: str, lack: CheckStatus) -> Any:
         try:
             return question()
         except ProvisionerError as error:
-            status = Status.NOT_CHECKED if isinstance(error, GceDenied) else lack
+            status = CheckStatus.NOT_CHECKED if isinstance(error, GceDenied) else lack
             self._add(name, status, *_cause_and_fix(error, fix))
             return None
 
     def _get(self, service: str, **asked: str) -> Any:
         request = {"project": self._project, **asked}
-        return self._api.call(service, lambda client: client.get(request, **PROMPT), attempts=3)
+        return self._api.call(
+            service, lambda client: client.get(request, **CALL_OPTIONS), attempts=3
+        )
 
     def _check_source(self, source: GceSource, count: int) -> None:
         try:
-            offers = offers_of(source, partial(self._add, "offers", Status.WARNING))
+            offers = offers_of(source, partial(self._add, "offers", CheckStatus.WARNING))
         except (NoOffers, InputError) as error:
             self._checks.append(Check.failed(f"{self._project}: offers", error))
             return
         fix = "Give 'gcp-image' an image that this project may use."
-        if image := self._ask("image", partial(read_image, self._api, source), fix, Status.FAILED):
+        if image := self._ask(
+            "image", partial(read_image, self._api, source), fix, CheckStatus.FAILED
+        ):
             built_for = "arm64" if image.architecture == "ARM64" else "x64"
             if any(offer.architecture == built_for for offer in offers):
-                self._add("image", Status.OK, f"{image.name} is {built_for}")
+                self._add("image", CheckStatus.OK, f"{image.name} is {built_for}")
             else:
-                self._add("image", Status.FAILED, f"{image.name} is {built_for}", "Use another.")
+                self._add(
+                    "image", CheckStatus.FAILED, f"{image.name} is {built_for}", "Use another."
+                )
         before = len(self._checks)
         wheres = {(o.machine_type, o.zone, o.subnet): o for o in offers}
         possible = [offer for offer in wheres.values() if self._is_possible(source, offer)]
         if not possible:
             self._checks[before:] = [_failed(check) for check in self._checks[before:]]
         self._check_quotas(source, offers, count)
-        self._add("trial launch", Status.NOT_CHECKED, "Compute Engine has no dry run")
+        self._add("trial launch", CheckStatus.NOT_CHECKED, "Compute Engine has no dry run")
 
     def _is_possible(self, source: GceSource, offer: Offer[GceSource]) -> bool:
         zone, before = offer.zone or "", len(self._checks)
@@ -99,9 +107,11 @@ class Checker:
                 partial(self._get, "Subnetworks", project=project, region=region, subnetwork=name)
             )
         fix = "Correct 'gcp-zone' or 'gcp-subnet'."
-        if all(self._ask("types in zones", ask, fix, Status.WARNING) for ask in questions):
-            self._add("types in zones", Status.OK, f"{offer.machine_type} is offered in {zone}")
-        return all(check.status is not Status.WARNING for check in self._checks[before:])
+        if all(self._ask("types in zones", ask, fix, CheckStatus.WARNING) for ask in questions):
+            self._add(
+                "types in zones", CheckStatus.OK, f"{offer.machine_type} is offered in {zone}"
+            )
+        return all(check.status is not CheckStatus.WARNING for check in self._checks[before:])
 
     def _check_quotas(
         self, source: GceSource, offers: Sequence[Offer[GceSource]], count: int
@@ -109,7 +119,7 @@ class Checker:
         """A spot VM draws on the standard quota where the project has no preemptible one."""
         needs: dict[tuple[str, str, bool], int] = {}
         for offer in offers:
-            if (kind := machine_types.kind_of(source, offer.machine_type)) and kind.gpus:
+            if (kind := machine_types.describe_type(source, offer.machine_type)) and kind.gpus:
                 gpu = Gpu.named(kind.model)
                 model = gpu.model if gpu.words == ("a100",) else " ".join(gpu.words).upper()
                 metric = f"NVIDIA_{re.sub(' ', '_', model)}_GPUS"
@@ -118,7 +128,7 @@ class Checker:
         if not needs:
             return
         self._compare(
-            "GPUS_ALL_REGIONS", self._limits("Projects"), min(needs.values()), Status.FAILED
+            "GPUS_ALL_REGIONS", self._limits("Projects"), min(needs.values()), CheckStatus.FAILED
         )
         before = len(self._checks)
         for (region, metric, spot), need in needs.items():
@@ -126,25 +136,32 @@ class Checker:
             own = (
                 f"PREEMPTIBLE_{metric}" if spot and limits.get(f"PREEMPTIBLE_{metric}") else metric
             )
-            self._compare(own, limits, need, Status.WARNING, f" in {region}")
-        if all(check.status is Status.WARNING for check in self._checks[before:]):
+            self._compare(own, limits, need, CheckStatus.WARNING, f" in {region}")
+        if all(check.status is CheckStatus.WARNING for check in self._checks[before:]):
             self._checks[before:] = map(_failed, self._checks[before:])
 
     def _limits(self, service: str, **asked: str) -> dict[str, float]:
-        read = self._ask("quotas", partial(self._get, service, **asked), "", Status.NOT_CHECKED)
+        read = self._ask(
+            "quotas", partial(self._get, service, **asked), "", CheckStatus.NOT_CHECKED
+        )
         return {quota.metric: quota.limit for quota in read.quotas} if read else {}
 
     def _compare(
-        self, metric: str, limits: Mapping[str, float], need: int, lack: Status, where: str = ""
+        self,
+        metric: str,
+        limits: Mapping[str, float],
+        need: int,
+        lack: CheckStatus,
+        where: str = "",
     ) -> None:
         name, fix = f"quota {metric}{where}", "See IAM & Admin > Quotas."
         if metric not in limits:
-            self._add(name, Status.NOT_CHECKED, "the API does not list it", fix)
+            self._add(name, CheckStatus.NOT_CHECKED, "the API does not list it", fix)
         elif 0 <= limits[metric] < need:
             detail = f"{limits[metric]:g}, and {need} are needed"
             self._add(name, lack, detail, "Raise it under IAM & Admin > Quotas.")
         else:
-            self._add(name, Status.OK, f"enough for {need}")
+            self._add(name, CheckStatus.OK, f"enough for {need}")
 
 
 def _cause_and_fix(error: ProvisionerError, fix: str) -> tuple[str, str]:
@@ -155,5 +172,5 @@ def _cause_and_fix(error: ProvisionerError, fix: str) -> tuple[str, str]:
 
 def _failed(check: Check) -> Check:
     """A warning, where no offer is left."""
-    status = Status.FAILED if check.status is Status.WARNING else check.status
+    status = CheckStatus.FAILED if check.status is CheckStatus.WARNING else check.status
     return Check(check.name, status, check.detail, check.fix)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
-from provisioner.model import Home, Market, Offer, Place, Source
+from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
 from provisioner.runtime.text.fields import Fields, Form
 
 GCE = "gce"
@@ -46,13 +46,13 @@ class GceSource(Source):
         return (self.place, region, offer.subnet, self.pre_runner_script)
 
 
-def places(fields: Fields, home: Home) -> list[Place]:
+def places(fields: Fields, home: DefaultPlaces) -> list[Place]:
     """A missing project is no error here, so that stop still cleans the other back ends."""
     default = home.project if re.fullmatch(_PROJECT.pattern, home.project) else NO_PROJECT
     return [Place(GCE, name) for name in fields.texts("gcp-project", _PROJECT) or [default]]
 
 
-def sources(fields: Fields, home: Home) -> list[Source]:
+def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     if places(fields, home)[0].name == NO_PROJECT:
         raise fields.error(
             "gcp-project",
@@ -85,7 +85,7 @@ def sources(fields: Fields, home: Home) -> list[Source]:
     ]
 
 
-def not_inherited(item: Fields, entry: Fields, home: Home) -> set[str]:
+def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
     """An accelerator goes with the entry's own types."""
     built_in = not all(name.lower().startswith("n1-") for name in item.texts("gcp-type", _TYPE))
     return {"gcp-accelerator"} if built_in else set()

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks
-from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.model.lease import read_lease, why_unreadable
-from provisioner.runtime.clock import seconds_of
+from provisioner.runtime.clock import parse_timestamp
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Instance
@@ -36,11 +36,11 @@ def read_machine(instance: Instance, place: Place) -> Machine:
         if instance.scheduling.provisioning_model == "SPOT"
         else Market.ON_DEMAND,
         zone=last_part(instance.zone),
-        launched_at=seconds_of(instance.creation_timestamp) or 0,
+        launched_at=parse_timestamp(instance.creation_timestamp) or 0,
         state_reason=instance.status_message or instance.status,
-        ending=Ending.POWERED_OFF if is_off else None,
+        ending=EndingReason.POWERED_OFF if is_off else None,
         shutting_down=instance.status in _SHUTTING_DOWN,
-        ended_at=seconds_of(instance.last_stop_timestamp) if is_off else None,
+        ended_at=parse_timestamp(instance.last_stop_timestamp) if is_off else None,
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import parameters
-from provisioner.backends.gce.api import PROMPT, GceApi, GceDenied, GceError, failure_of
+from provisioner.backends.gce.api import CALL_OPTIONS, GceApi, GceDenied, GceError, failure_of
 from provisioner.backends.gce.declaration import GceSource
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.model import Offer, Payload, Place
@@ -52,7 +52,7 @@ class Launcher:
         request = {**where, "instance_resource": instance, "request_id": request_id}
         try:
             begun = self._api.call(
-                "Instances", lambda c: c.insert_unary(request, **PROMPT), attempts=1
+                "Instances", lambda c: c.insert_unary(request, **CALL_OPTIONS), attempts=1
             )
         except GceError as error:
             if error.code == "alreadyExists":  # only an earlier try of this payload has the name
@@ -66,7 +66,9 @@ class Launcher:
         elif isinstance(failure, GceError) and failure.code == "UNSUPPORTED_OPERATION":
             with suppress(ProvisionerError):  # preempted at birth, so there is a VM
                 doomed = {**where, "instance": instance["name"]}
-                self._api.call("Instances", lambda c: c.delete_unary(doomed, **PROMPT), attempts=2)
+                self._api.call(
+                    "Instances", lambda c: c.delete_unary(doomed, **CALL_OPTIONS), attempts=2
+                )
         if failure:
             raise failure
 
@@ -75,7 +77,7 @@ class Launcher:
         asked = {**where, "operation": operation.name}
         deadline = self._clock.now() + _LONGEST_INSERT_S
         # The service holds a wait for up to two minutes, and may answer before the end.
-        patient = PROMPT | {"timeout": 140}
+        patient = CALL_OPTIONS | {"timeout": 140}
         while not is_done(operation):
             if self._clock.now() > deadline:
                 raise ProvisionerError(

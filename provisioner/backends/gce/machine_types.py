@@ -6,7 +6,7 @@ The API describes types zone by zone and says nothing of their markets or disks,
 import re
 
 from provisioner.backends.gce.declaration import GceSource
-from provisioner.model.gpu import Gpu, Kind
+from provisioner.model.gpu import Gpu, MachineType
 
 _N1 = "n1-"
 # Family, accelerator, its memory in GB, and each size with its vCPUs and GPUs.
@@ -33,7 +33,7 @@ _FOR_N1 = {
     "nvidia-tesla-p4": (1, 2, 4),
 }
 BUILT_IN = {
-    f"{family}-{size}": Kind(
+    f"{family}-{size}": MachineType(
         name=f"{family}-{size}", vcpus=vcpus, model=model, gpus=gpus, gpu_memory_gb=memory_gb
     )
     for family, model, memory_gb, sizes in _BUILT_IN
@@ -41,12 +41,12 @@ BUILT_IN = {
 }
 
 
-def n1_with(accelerator: str, count: int) -> Kind:
+def n1_with(accelerator: str, count: int) -> MachineType:
     vcpus = 4 * 2 ** (count - 1).bit_length()
-    return Kind(name=f"n1-standard-{vcpus}", vcpus=vcpus, model=accelerator, gpus=count)
+    return MachineType(name=f"n1-standard-{vcpus}", vcpus=vcpus, model=accelerator, gpus=count)
 
 
-def catalogue() -> list[Kind]:
+def all_gpu_types() -> list[MachineType]:
     added = [n1_with(model, count) for model, counts in _FOR_N1.items() for count in counts]
     return [*BUILT_IN.values(), *added]
 
@@ -64,13 +64,15 @@ def accelerator_of(source: GceSource, machine_type: str) -> tuple[str, int] | No
     return None
 
 
-def kind_of(source: GceSource, machine_type: str) -> Kind | None:
+def describe_type(source: GceSource, machine_type: str) -> MachineType | None:
     """None for a family that may have GPUs and is not in the table."""
     if machine_type in BUILT_IN or re.match("[ag][0-9]", machine_type):
         return BUILT_IN.get(machine_type)
     model, count = accelerator_of(source, machine_type) or ("", 0)
     size = re.search("-([0-9]+)", machine_type)
-    return Kind(name=machine_type, vcpus=int(size[1]) if size else 0, model=model, gpus=count)
+    return MachineType(
+        name=machine_type, vcpus=int(size[1]) if size else 0, model=model, gpus=count
+    )
 
 
 def architecture(machine_type: str) -> str:

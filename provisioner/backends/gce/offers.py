@@ -51,7 +51,7 @@ def check_types(source: GceSource) -> None:
             "Remove one of the two keys.",
         )
     if source.gpu:
-        kinds = filter(None, (machine_types.kind_of(source, name) for name in _named(source)))
+        kinds = filter(None, (machine_types.describe_type(source, name) for name in _named(source)))
         check_fit(source.gpu, kinds, "gcp-type" if source.types else "gcp-accelerator")
 
 
@@ -74,5 +74,5 @@ def _named(source: GceSource) -> Sequence[str]:
 def _types(source: GceSource, warn: Callable[[str], None]) -> Sequence[str]:
     if (named := _named(source)) or source.gpu is None:
         return named
-    kinds = smallest_fitting(source.gpu, machine_types.catalogue(), "Compute Engine", warn)
+    kinds = smallest_fitting(source.gpu, machine_types.all_gpu_types(), "Compute Engine", warn)
     return [kind.name for kind in kinds]

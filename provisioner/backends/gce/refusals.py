@@ -9,7 +9,7 @@ from provisioner.backends.gce.api import BadCredentials, GceError
 from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
 from provisioner.model import Machine, Market, Offer, Quota, Refusal
-from provisioner.model.gpu import Kind
+from provisioner.model.gpu import MachineType
 
 _SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
 _MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
@@ -84,11 +84,13 @@ def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
     return lambda other: all(value(other, n) == value(offer, n) for n in ("place", *attributes))
 
 
-def _type_of(offer: Offer) -> Kind | None:
+def _type_of(offer: Offer) -> MachineType | None:
     """A refusal is compared with every back end's offers, and only Google's have a type here."""
     source = offer.source
     return (
-        machine_types.kind_of(source, offer.machine_type) if isinstance(source, GceSource) else None
+        machine_types.describe_type(source, offer.machine_type)
+        if isinstance(source, GceSource)
+        else None
     )
 
 

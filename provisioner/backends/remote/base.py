@@ -10,12 +10,12 @@ from typing import TypeVar
 from provisioner.backends.interface import Remote
 from provisioner.backends.remote import records, workspace
 from provisioner.backends.remote.declaration import RemoteSource
-from provisioner.backends.remote.ssh import Ssh, SshDenied, last_words
-from provisioner.boot.render import hold_script, quote, static
+from provisioner.backends.remote.ssh import Ssh, SshDenied, last_error_line
+from provisioner.boot.render import hold_script, quote, script_text
 from provisioner.errors import NoAnswer, ProvisionerError, Transient
 from provisioner.model import (
     Check,
-    Failure,
+    CheckStatus,
     Machine,
     Market,
     Offer,
@@ -23,10 +23,10 @@ from provisioner.model import (
     Place,
     Refusal,
     State,
-    Status,
+    TerminationFailure,
 )
 from provisioner.model.lease import Lease, Run
-from provisioner.model.remote import Handover, Progress
+from provisioner.model.remote import CommandProgress, Handover
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
@@ -70,10 +70,10 @@ class RemoteBackend(Remote[OwnSource]):
         here = any(name.startswith(f"{place}:") for name in ids)
         return [machine for machine in self.find(place) if machine.id in ids] if here else []
 
-    def halt(self, machines: Sequence[Machine]) -> list[Failure]:
+    def halt(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         return self._end("keep", machines)
 
-    def terminate(self, machines: Sequence[Machine]) -> list[Failure]:
+    def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         return self._end("remove", machines)
 
     def diagnostics(self, machine: Machine) -> str:
@@ -103,12 +103,12 @@ class RemoteBackend(Remote[OwnSource]):
                     Path(scratch, path).write_text(text)
                 send(Path(scratch), list(configs), "--no-implied-dirs")
 
-    def follow(self, machine: Machine, offset: int) -> Progress:
+    def follow(self, machine: Machine, offset: int) -> CommandProgress:
         asked = (machine.handle, str(offset), str(_CHUNK_BYTES))
         word, _, output = self._call(machine.place, "follow", *asked, attempts=1).partition(b"\n")
         whole = len(output) < _CHUNK_BYTES
         status = int(word) if word.isdigit() and whole else None
-        return Progress(output=output, status=status, gone=word == b"gone")
+        return CommandProgress(output=output, status=status, gone=word == b"gone")
 
     def pull(self, machine: Machine, folder: Path) -> list[str]:
         listed = self._call(machine.place, "collected", machine.handle).decode(
@@ -131,11 +131,11 @@ class RemoteBackend(Remote[OwnSource]):
     ) -> list[Check]:
         try:
             self.find(place)
-            checks = [Check("access", Status.OK, "stop and reap can find its leases")]
+            checks = [Check("access", CheckStatus.OK, "stop and reap can find its leases")]
             for source in wanted or {}:
                 checks += [*self._check_folder(source), *self._check_offers(source)]
         except ProvisionerError as error:
-            checks = [Check("access", Status.FAILED, *_cause_and_remedy(error))]
+            checks = [Check("access", CheckStatus.FAILED, *_cause_and_remedy(error))]
         return [replace(check, name=f"{place}: {check.name}") for check in dict.fromkeys(checks)]
 
     def _check_offers(self, source: OwnSource) -> list[Check]:
@@ -143,19 +143,24 @@ class RemoteBackend(Remote[OwnSource]):
         raise NotImplementedError
 
     def _check_folder(self, source: OwnSource) -> list[Check]:
-        said = [
+        answer = [
             line.split(" ", 1)
             for line in self._text(source.place, "check", source.folder).splitlines()
         ]
         checks = [
-            Check("folder", Status.FAILED, f"{path} cannot be written", f"Set '{self.folder_key}'.")
-            for word, path in said
+            Check(
+                "folder",
+                CheckStatus.FAILED,
+                f"{path} cannot be written",
+                f"Set '{self.folder_key}'.",
+            )
+            for word, path in answer
             if word == "unwritable"
         ]
-        if lacking := ", ".join(tool for word, tool in said if word == "lacks"):
+        if lacking := ", ".join(tool for word, tool in answer if word == "lacks"):
             fix = "Install it. Only run needs rsync; only a runner needs curl, tar and libicu."
-            checks.append(Check("tools", Status.WARNING, f"it lacks {lacking}", fix))
-        return checks or [Check("folder and tools", Status.OK, f"{source.folder} can be used")]
+            checks.append(Check("tools", CheckStatus.WARNING, f"it lacks {lacking}", fix))
+        return checks or [Check("folder and tools", CheckStatus.OK, f"{source.folder} can be used")]
 
     def _reserve(
         self, offer: Offer[OwnSource], lease: Lease, for_command: bool, *more: str
@@ -165,7 +170,7 @@ class RemoteBackend(Remote[OwnSource]):
         limits = source.limits
         # A workspace can take long to send.
         handover_s = max(limits.boot_s, limits.idle_s) if for_command else limits.boot_s
-        said = self._text(
+        answer = self._text(
             offer.place,
             "reserve",
             *(
@@ -179,8 +184,8 @@ class RemoteBackend(Remote[OwnSource]):
             given=f"HOLD_SCRIPT={quote(hold_script())}",
             attempts=1,
         ).strip()
-        return said, Machine(
-            id=f"{offer.place}:{said or lease.runner}",
+        return answer, Machine(
+            id=f"{offer.place}:{answer or lease.runner}",
             handle=lease.runner,
             place=offer.place,
             state=State.PENDING,
@@ -204,15 +209,19 @@ class RemoteBackend(Remote[OwnSource]):
             rules_out=lambda o: o.source == offer.source,
         )
 
-    def _end(self, then: str, machines: Sequence[Machine]) -> list[Failure]:
+    def _end(self, then: str, machines: Sequence[Machine]) -> list[TerminationFailure]:
         place = machines[0].place
         try:
             left = self._text(place, "end", then, *(m.handle for m in machines)).splitlines()
         except ProvisionerError as error:
-            return [Failure(machine, str(error)) for machine in machines]
+            return [TerminationFailure(machine, str(error)) for machine in machines]
         for folder in (line for line in left if line.startswith("/")):
             self._log.warn(f"{folder} on {place} holds files of another user, and is left.")
-        return [Failure(m, "it could not be made to end") for m in machines if m.handle in left]
+        return [
+            TerminationFailure(m, "it could not be made to end")
+            for m in machines
+            if m.handle in left
+        ]
 
     def _work_folder(self, machine: Machine) -> str:
         return f":{self._text(machine.place, 'folder', machine.handle).strip()}/"
@@ -225,7 +234,12 @@ class RemoteBackend(Remote[OwnSource]):
 
     def _call(self, place: Place, *words: str, given: str = "", attempts: int = 4) -> bytes:
         here = Path(__file__).parent
-        parts = [static("tree.sh"), static(here / "leases.sh"), static(here / self.script), given]
+        parts = [
+            script_text("tree.sh"),
+            script_text(here / "leases.sh"),
+            script_text(here / self.script),
+            given,
+        ]
         parts += [
             "open_records",
             f"printf {quote(_BEGINNING.decode())}",
@@ -237,15 +251,15 @@ class RemoteBackend(Remote[OwnSource]):
         def once() -> bytes:
             done = self._ssh.run(place.name, script, timeout_s=90)
             _, begun, output = done.stdout.partition(_BEGINNING)
-            said = last_words(done.stderr) or f"exit status {done.returncode}"
+            answer = last_error_line(done.stderr) or f"exit status {done.returncode}"
             if done.returncode == _LATER:
-                raise NoAnswer(f"{place} could not answer: {said}.")
+                raise NoAnswer(f"{place} could not answer: {answer}.")
             if done.returncode in (_REFUSED, _NO_FOLDER):
                 refused = Refused if done.returncode == _REFUSED else _FolderRefused
-                raise refused(f"{place} refused: {said.rstrip('.')}.")
+                raise refused(f"{place} refused: {answer.rstrip('.')}.")
             if done.returncode or not begun:
                 raise ProvisionerError(
-                    f"A command failed on {place} ({said}).", "It needs Linux and bash 4.2."
+                    f"A command failed on {place} ({answer}).", "It needs Linux and bash 4.2."
                 )
             return output
 

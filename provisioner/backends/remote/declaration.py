@@ -8,8 +8,8 @@ from typing import Any
 from provisioner.backends.common_keys import read_common
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
-from provisioner.model import Home, Place, Source
-from provisioner.runtime.text.fields import Fields, Form, listed
+from provisioner.model import DefaultPlaces, Place, Source
+from provisioner.runtime.text.fields import Fields, Form, as_list
 
 SLURM = "slurm"
 HOST = "host"
@@ -61,15 +61,15 @@ class SlurmSource(RemoteSource):
         return self.queue_wait_s * (len(self.partitions) or 1)
 
 
-def slurm_places(fields: Fields, home: Home) -> list[Place]:
+def slurm_places(fields: Fields, home: DefaultPlaces) -> list[Place]:
     return _places(fields, SLURM, "slurm-host")
 
 
-def host_places(fields: Fields, home: Home) -> list[Place]:
+def host_places(fields: Fields, home: DefaultPlaces) -> list[Place]:
     return _places(fields, HOST, "ssh-host")
 
 
-def slurm_sources(fields: Fields, home: Home) -> list[Source]:
+def slurm_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     return [
         SlurmSource(
             place=place,
@@ -85,7 +85,7 @@ def slurm_sources(fields: Fields, home: Home) -> list[Source]:
     ]
 
 
-def host_sources(fields: Fields, home: Home) -> list[Source]:
+def host_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     folder = fields.text("ssh-dir", _FOLDER) or RemoteSource.folder
     return [
         RemoteSource(place=place, **read_common(fields), folder=folder)
@@ -103,7 +103,7 @@ def _options(fields: Fields) -> tuple[str, ...]:
     key, wanted = "slurm-options", "options of sbatch, such as --mem=64G --exclusive"
     given = fields.values.get(key)
     try:
-        texts = [Fields(fields.where, {key: item}).verbatim(key) for item in listed(given)]
+        texts = [Fields(fields.where, {key: item}).verbatim(key) for item in as_list(given)]
         words = [word for text in texts for word in shlex.split(text)]
     except ValueError:
         raise fields.wrong(key, given, f"{wanted}, with every quote closed") from None

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.declaration import RemoteSource
-from provisioner.backends.remote.ssh import SshDenied, by_hand
-from provisioner.boot.render import gate_arguments, quote, static
-from provisioner.model import WHOLE_HOST, Check, Machine, Market, Offer, Refusal, Status
+from provisioner.backends.remote.ssh import SshDenied, ssh_command
+from provisioner.boot.render import gate_arguments, quote, script_text
+from provisioner.model import WHOLE_HOST, Check, CheckStatus, Machine, Market, Offer, Refusal
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
 
@@ -24,10 +24,10 @@ class HostBackend(RemoteBackend[RemoteSource]):
         self, offer: Offer[RemoteSource], lease: Lease, *, for_command: bool
     ) -> Machine | Refusal:
         try:
-            said, machine = self._reserve(offer, lease, for_command)
+            answer, machine = self._reserve(offer, lease, for_command)
         except (SshDenied, Refused) as error:
             return self._shut_out(offer, error)
-        if said != "busy":
+        if answer != "busy":
             return machine
         return Refusal(
             reason="It is busy with another lease.",
@@ -45,16 +45,18 @@ class HostBackend(RemoteBackend[RemoteSource]):
         return Allocation(processor=detail) if word == "ready" else Allocation(waiting=detail)
 
     def removal_command(self, machine: Machine) -> str:
-        return f"{by_hand(machine.place.name)} pkill -f '{machine.handle}/state/[h]old.sh'"
+        return f"{ssh_command(machine.place.name)} pkill -f '{machine.handle}/state/[h]old.sh'"
 
     def _check_offers(self, source: RemoteSource) -> list[Check]:
         if source.gpu is None:
             return []
-        given = f"GPU_SCRIPT={quote(static('gpu.sh'))}"
-        said = self._text(source.place, "gate", *gate_arguments(source.gpu).split(), given=given)
-        *found, status = said.splitlines()
+        given = f"GPU_SCRIPT={quote(script_text('gpu.sh'))}"
+        answer = self._text(source.place, "gate", *gate_arguments(source.gpu).split(), given=given)
+        *found, status = answer.splitlines()
         if status == "0":
-            return [Check("GPUs", Status.OK, " ".join(found))]
+            return [Check("GPUs", CheckStatus.OK, " ".join(found))]
         return [
-            Check("GPUs", Status.FAILED, " ".join(found), "Correct 'gpu', or the host's driver.")
+            Check(
+                "GPUs", CheckStatus.FAILED, " ".join(found), "Correct 'gpu', or the host's driver."
+            )
         ]

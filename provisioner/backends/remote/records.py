@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
 from provisioner.boot.console import DEADLINE_REASON
-from provisioner.model import Ending, Machine, Market, Place, State
+from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.model.lease import Lease, read_lease, why_unreadable
 
 _PREFIX = "provisioner:"
 _LIVE = {"RUNNING": State.RUNNING, "SUSPENDED": State.RUNNING}
 _OVER = {
-    **dict.fromkeys(("COMPLETED", "COMPLETING", "FAILED"), Ending.POWERED_OFF),
-    **dict.fromkeys(("TIMEOUT", "DEADLINE"), Ending.DEADLINE),
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"), Ending.FAULT),
-    "PREEMPTED": Ending.PREEMPTED,
+    **dict.fromkeys(("COMPLETED", "COMPLETING", "FAILED"), EndingReason.POWERED_OFF),
+    **dict.fromkeys(("TIMEOUT", "DEADLINE"), EndingReason.DEADLINE),
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"), EndingReason.FAULT),
+    "PREEMPTED": EndingReason.PREEMPTED,
     "CANCELLED": None,
 }
 # A record is written just before its work is started.
@@ -73,16 +73,22 @@ def _machine(
     fields = dict(parse_qsl(record.lease.removeprefix(_PREFIX))) or {"schema": ""}
     lease, began = read_lease(fields), float(record.began) if record.began.isdecimal() else now
     # With no status it was killed outright, as by a reboot.
-    ending = _OVER.get(job.state) if job else Ending.POWERED_OFF if record.status else Ending.FAULT
+    ending = (
+        _OVER.get(job.state)
+        if job
+        else EndingReason.POWERED_OFF
+        if record.status
+        else EndingReason.FAULT
+    )
     if record.held == "yes" or (job and not is_over(job.state)):
         state, ending = _LIVE.get(job.state, State.PENDING) if job else State.RUNNING, None
     elif not record.began:  # only Slurm's memory of it is left
-        state, ending = State.ENDED, None if ending is Ending.POWERED_OFF else ending
+        state, ending = State.ENDED, None if ending is EndingReason.POWERED_OFF else ending
     elif not (job or record.job or record.held) and now - began < _STARTING_S:
         state, ending = State.PENDING, None
     else:  # its folder is still there
         state = State.STOPPED
-        ending = Ending.DEADLINE if record.ending.endswith(DEADLINE_REASON) else ending
+        ending = EndingReason.DEADLINE if record.ending.endswith(DEADLINE_REASON) else ending
     reason = f"exit status {record.status}" if record.status else "killed"
     return Machine(
         id=f"{place}:{job.id if job else record.job or name}",

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.declaration import SlurmSource
-from provisioner.backends.remote.ssh import SshDenied, by_hand
-from provisioner.model import Check, Machine, Market, Offer, Refusal, Status
+from provisioner.backends.remote.ssh import SshDenied, ssh_command
+from provisioner.model import Check, CheckStatus, Machine, Market, Offer, Refusal
 from provisioner.model.gpu import Gpu
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
@@ -52,8 +52,8 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
             return _refusal(offer, str(error), _CHECK, permanent="Submit" not in str(error))
 
     def allocation(self, machine: Machine, offer: Offer) -> Allocation | Refusal:
-        said = self._text(machine.place, "allocation", machine.handle).splitlines()[0]
-        state, reason, *node = said.split("\t")
+        answer = self._text(machine.place, "allocation", machine.handle).splitlines()[0]
+        state, reason, *node = answer.split("\t")
         if state == "ready":
             return Allocation(processor=reason, node=node[0])
         if state == "GONE" or records.is_over(state):
@@ -71,19 +71,17 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         return Allocation(waiting=reason)
 
     def removal_command(self, machine: Machine) -> str:
-        return f"{by_hand(machine.place.name)} scancel --name={machine.handle}"
+        return f"{ssh_command(machine.place.name)} scancel --name={machine.handle}"
 
     def _options(self, offer: Offer[SlurmSource]) -> list[str]:
         source = offer.source
-        partition = [f"--partition={offer.machine_type}"] * (offer.machine_type != _DEFAULT)
-        gres = source.gres or (source.gpu and self._gres(offer, source.gpu, partition))
-        return [
-            *source.options,
-            *partition,
-            *[f"--gres={gres}"] * bool(gres),
-            *[f"--account={source.account}"] * bool(source.account),
-            f"--time={math.ceil(source.limits.lifetime_s / 60)}",
-        ]
+        partition = [] if offer.machine_type == _DEFAULT else [f"--partition={offer.machine_type}"]
+        options = [*source.options, *partition]
+        if gres := source.gres or (source.gpu and self._gres(offer, source.gpu, partition)):
+            options.append(f"--gres={gres}")
+        if source.account:
+            options.append(f"--account={source.account}")
+        return [*options, f"--time={math.ceil(source.limits.lifetime_s / 60)}"]
 
     def _gres(self, offer: Offer, gpu: Gpu, partition: list[str]) -> str:
         """Each site has its own names for the types, or none. The gate checks what was given."""
@@ -102,12 +100,12 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
                 refusals[offer.machine_type] = None
             except Refused as error:
                 refusals[offer.machine_type] = str(error)
-        lack = Status.FAILED if all(refusals.values()) else Status.WARNING
+        lack = CheckStatus.FAILED if all(refusals.values()) else CheckStatus.WARNING
         return [
-            Check(f"partition {name}", lack, said, _CHECK)
-            if said
-            else Check(f"partition {name}", Status.OK, "Slurm would accept the job")
-            for name, said in refusals.items()
+            Check(f"partition {name}", lack, answer, _CHECK)
+            if answer
+            else Check(f"partition {name}", CheckStatus.OK, "Slurm would accept the job")
+            for name, answer in refusals.items()
         ]
 
 

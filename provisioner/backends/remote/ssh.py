@@ -96,11 +96,13 @@ class Ssh:
         command = ["rsync", "-rlpt", "--protect-args", "--files-from=-", "--from0", "--timeout=120"]
         command += ["-e", " ".join(link.ssh), *options, "--", *ends]
         done = self._through(link, command, b"\0".join(map(os.fsencode, names)), None)
-        said = last_words(done.stderr)
-        if done.returncode in _RSYNC_CUT_OFF and "not found" not in said:
+        answer = last_error_line(done.stderr)
+        if done.returncode in _RSYNC_CUT_OFF and "not found" not in answer:
             raise _dropped(host, done.stderr)
         if done.returncode not in (0, _RSYNC_VANISHED):
-            raise ProvisionerError(f"rsync with {host} failed ({said}).", "Both ends need rsync 3.")
+            raise ProvisionerError(
+                f"rsync with {host} failed ({answer}).", "Both ends need rsync 3."
+            )
 
     def close(self) -> None:
         with self._lock:
@@ -137,12 +139,12 @@ class Ssh:
             time.sleep(0.01)
         _kill(link.master)
         self._check_open()
-        said = errors.read_bytes()
+        answer = errors.read_bytes()
         for pattern, remedy in _REFUSALS:
-            if match := re.search(pattern, said.decode(errors="replace")):
+            if match := re.search(pattern, answer.decode(errors="replace")):
                 raise SshDenied(f"SSH to {link.host} was refused: {match[0].strip()}.", remedy)
         raise Unreachable(
-            f"{link.host} cannot be reached by SSH ({last_words(said) or 'no answer'})."
+            f"{link.host} cannot be reached by SSH ({last_error_line(answer) or 'no answer'})."
         )
 
     def _through(
@@ -151,11 +153,11 @@ class Ssh:
         with link.sessions:
             child = self._spawn(command, subprocess.PIPE)
             try:
-                out, said = child.communicate(given, timeout=timeout_s)
+                out, answer = child.communicate(given, timeout=timeout_s)
             except subprocess.TimeoutExpired:
                 _kill(child)
                 raise _dropped(link.host, b"") from None
-        return Done(command, child.returncode, out, said)
+        return Done(command, child.returncode, out, answer)
 
     def _spawn(self, command: list[str], output: int | IO[bytes]) -> subprocess.Popen[bytes]:
         environ = {k: value for k, value in os.environ.items() if k != "PROVISIONER_INPUTS"}
@@ -178,18 +180,20 @@ class Ssh:
             raise ProvisionerError("The step is ending.")
 
 
-def by_hand(host: str) -> str:
+def ssh_command(host: str) -> str:
     """What a person types to reach the host."""
     name, _, port = host.partition(":")
     return f"ssh -p {port} {name}" if port else f"ssh {name}"
 
 
-def last_words(said: bytes) -> str:
-    return " ".join(said.decode(errors="replace").split())[-400:]
+def last_error_line(answer: bytes) -> str:
+    return " ".join(answer.decode(errors="replace").split())[-400:]
 
 
-def _dropped(host: str, said: bytes) -> NoAnswer:
-    return NoAnswer(f"The connection to {host} was lost ({last_words(said) or 'no answer'}).")
+def _dropped(host: str, answer: bytes) -> NoAnswer:
+    return NoAnswer(
+        f"The connection to {host} was lost ({last_error_line(answer) or 'no answer'})."
+    )
 
 
 def _remove_when_we_end(folder: Path) -> subprocess.Popen[bytes]:

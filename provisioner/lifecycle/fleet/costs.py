@@ -12,11 +12,11 @@ from provisioner.runtime.threads import spawn_each
 def ask_prices(context: Context, machines: Iterable[Machine]) -> None:
     if not context.journal.keeps_prices:
         return
-    accounts = [a for machine in machines if (a := context.journal.of(machine)).pricing is None]
-    reads = spawn_each(lambda a: context.backend(a.machine.place).price(a.machine), accounts)
-    for account, read in zip(accounts, reads, strict=True):
-        account.pricing = read
+    histories = [h for h in map(context.journal.of, machines) if h.pricing is None]
+    reads = spawn_each(lambda h: context.backend(h.machine.place).price(h.machine), histories)
+    for history, read in zip(histories, reads, strict=True):
+        history.pricing = read
 
 
 def await_prices(journal: Journal, timeout_s: float) -> None:
-    wait([account.pricing for account in journal.accounts if account.pricing], timeout=timeout_s)
+    wait([history.pricing for history in journal.histories if history.pricing], timeout=timeout_s)

@@ -8,7 +8,7 @@ from provisioner.backends import KINDS, kind_of
 from provisioner.backends.kind import BackendKind
 from provisioner.lifecycle.context import Context
 from provisioner.model import Machine, Place
-from provisioner.model.selection import Rest, Selection
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.model.settings import Settings
 
 
@@ -37,7 +37,7 @@ def stop_command(
     words = ["provisioner", "stop", "--repository", settings.repository]
     if selection is None or not selection.any_run:
         words += ["--run", settings.run.id]
-    elif selection.rest is not Rest.LEAVE:
+    elif selection.rest is not UnnamedMachines.LEAVE:
         words.append("--all")
     by_flag: dict[str, list[str]] = {}
     entries = []
@@ -53,7 +53,7 @@ def stop_command(
         words += ["--runs-on-list", json.dumps(entries)]
     if settings.organization:
         words += ["--organization", settings.organization]
-    if selection is not None and selection.rest is Rest.LEAVE:
+    if selection is not None and selection.rest is UnnamedMachines.LEAVE:
         words += [f"--label={label}" for label in sorted(selection.labels)] + sorted(selection.ids)
     return shlex.join(words)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from provisioner.errors import ProvisionerError
 from provisioner.github.client import RunnerBusy
 from provisioner.github.records import Runner
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.model.lease import Run, run_of
 from provisioner.runtime.retry import retrying
@@ -18,7 +18,7 @@ _BUSY_ATTEMPTS = 15
 def our_registrations(context: Context, run: Run | None) -> list[Runner] | None:
     """Those of the run, or of any. None if GitHub does not say."""
     try:
-        runners = context.github.all_runners(BRIEF)
+        runners = context.github.all_runners(FEW_TRIES)
     except ProvisionerError as error:
         context.log.warn(f"Registrations were not removed; GitHub purges offline ones. {error}")
         return None
@@ -37,7 +37,7 @@ def remove_registrations(
             )
         retry = retrying(context.clock, attempts=busy_attempts, on=RunnerBusy, longest_pause_s=5)
         try:
-            retry(context.github.remove, runner.id, BRIEF)
+            retry(context.github.remove, runner.id, FEW_TRIES)
         except ProvisionerError as error:
             context.log.warn(
                 f"The registration {runner.name} was not removed; GitHub purges offline ones. "

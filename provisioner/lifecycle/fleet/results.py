@@ -9,7 +9,7 @@ from provisioner.model import Machine
 from provisioner.runtime.threads import gather
 
 
-def bring_back(context: Context, machines: Sequence[Machine], folder: Path) -> set[str]:
+def fetch_results(context: Context, machines: Sequence[Machine], folder: Path) -> set[str]:
     """For machines of one place. Returns the ids of those whose folders must be kept.
 
     The work is ended first, so that no GPU waits for a copy.

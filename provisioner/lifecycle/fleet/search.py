@@ -7,7 +7,7 @@ from typing import NamedTuple
 from provisioner.backends import kind_of
 from provisioner.errors import ProvisionerError, explain
 from provisioner.lifecycle.context import Context
-from provisioner.model import Area, Machine, Place, listed_despite
+from provisioner.model import Area, Machine, Place, State, machines_found_before
 from provisioner.model.lease import Run
 from provisioner.runtime.threads import gather
 
@@ -33,20 +33,20 @@ def search_place(context: Context, place: Place, run: Run | None = None) -> List
     try:
         return Listing(context.backend(place).find(place, run), None)
     except Exception as error:
-        return Listing(listed_despite(error), error)
+        return Listing(machines_found_before(error), error)
 
 
 def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
     """The places, and what kept the list from being whole."""
     if not area.everywhere:
         return list(area.places), []
-    said = ""
+    message = ""
     for near in (place for place in area.places if kind_of(place).can_list_places):
         try:
             return list(dict.fromkeys([*area.places, *context.backend(near).all_places(near)])), []
         except ProvisionerError as error:
-            said = str(error)
-    return list(area.places), [f"The other regions could not be listed: {said}"]
+            message = str(error)
+    return list(area.places), [f"The other regions could not be listed: {message}"]
 
 
 def survey(
@@ -79,3 +79,16 @@ def survey(
         if place not in result.closed
     ]
     return result
+
+
+def live_machines(found: Survey, repository: str | None) -> list[Machine]:
+    """Returns the repository's machines that have not ended, or every repository's for None.
+
+    The oldest comes first. One whose lease cannot be read is included, since it may be anyone's.
+    """
+    return [
+        machine
+        for machine in sorted(found.machines, key=lambda machine: machine.launched_at)
+        if machine.state is not State.ENDED
+        and (repository is None or not machine.lease or machine.lease.belongs_to(repository))
+    ]

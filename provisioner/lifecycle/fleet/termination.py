@@ -6,24 +6,24 @@ from contextlib import suppress
 from provisioner.errors import ProvisionerError, explain
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.consoles import collect_consoles
-from provisioner.lifecycle.fleet.results import bring_back
-from provisioner.model import Ending, Failure, Machine
+from provisioner.lifecycle.fleet.results import fetch_results
+from provisioner.model import EndingReason, Machine, TerminationFailure
 
 
-def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failure]:
+def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, TerminationFailure]:
     """Ends machines of one place, and returns the failures by id. It never raises."""
     if not machines:
         return {}
     folder, kept = context.journal.folder, set()
     try:
         if folder and (holding := [machine for machine in machines if machine.holds_results]):
-            kept = bring_back(context, holding, folder)
+            kept = fetch_results(context, holding, folder)
         if folder:  # a console goes with its machine
             collect_consoles(context, machines)
         machines = [machine for machine in machines if machine.id not in kept]
         failures = context.backend(machines[0].place).terminate(machines) if machines else []
     except Exception as error:  # even a bug here must not keep other places from being cleaned
-        failures = [Failure(machine, explain(error)) for machine in machines]
+        failures = [TerminationFailure(machine, explain(error)) for machine in machines]
     failed = {failure.machine.id: failure for failure in failures}
     for machine in machines:
         if machine.id in failed:
@@ -34,9 +34,9 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Failur
     return failed
 
 
-def why_ended(context: Context, machine: Machine) -> Ending | None:
+def why_ended(context: Context, machine: Machine) -> EndingReason | None:
     """Compute Engine's listing never says why a VM is going, but its history of operations does."""
     if machine.ending is None and machine.lease:
         with suppress(ProvisionerError):
-            return context.backend(machine.place).fate_of(machine.place, machine.lease.runner)
+            return context.backend(machine.place).ending_reason(machine.place, machine.lease.runner)
     return machine.ending

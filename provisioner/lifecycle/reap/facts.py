@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner, RunState
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.model.lease import MANUAL, Run
 from provisioner.runtime.threads import gather
 
 
-class Facts:
+class GitHubFacts:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._runs: dict[tuple[str, str], RunState | ProvisionerError] = {}
@@ -19,7 +19,7 @@ class Facts:
     def read_runs(self, runs: Iterable[tuple[str, Run]]) -> None:
         def read(key: tuple[str, str]) -> None:
             try:
-                self._runs[key] = self._context.github.of(key[0]).runs.state(key[1], BRIEF)
+                self._runs[key] = self._context.github.of(key[0]).runs.state(key[1], FEW_TRIES)
             except ProvisionerError as error:
                 self._runs[key] = error
 
@@ -47,10 +47,10 @@ class Facts:
         scope = github.scope.lower()
         if scope not in self._runners:
             try:
-                found = {runner.name: runner for runner in github.all_runners(BRIEF)}
+                found = {runner.name: runner for runner in github.all_runners(FEW_TRIES)}
                 # Pages shift while they are read, and a busy runner must not pass for a gone one.
                 if github.is_paged and not found.keys() >= set(expected):
-                    found |= {runner.name: runner for runner in github.all_runners(BRIEF)}
+                    found |= {runner.name: runner for runner in github.all_runners(FEW_TRIES)}
                 self._runners[scope] = found
             except ProvisionerError as error:
                 self._context.log.warn(

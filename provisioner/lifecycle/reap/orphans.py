@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.search import Survey
-from provisioner.lifecycle.reap.facts import Facts
+from provisioner.lifecycle.reap.facts import GitHubFacts
 from provisioner.lifecycle.reap.verdict import Verdict
 from provisioner.model import Machine, State
 from provisioner.model.lease import MANUAL, Lease, run_of
@@ -15,7 +15,7 @@ class RegistrationJudge:
     def __init__(
         self,
         context: Context,
-        facts: Facts,
+        facts: GitHubFacts,
         found: Survey,
         reaped: Collection[str],
         in_reach: Callable[[Lease], bool],

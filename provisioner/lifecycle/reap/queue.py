@@ -6,14 +6,14 @@ from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.reap.rescue import obstacle, rescue
-from provisioner.lifecycle.reap.stranded import Stranded, Supply, describe, find_stranded
+from provisioner.lifecycle.reap.stranded import RunnerSupply, StrandedRun, describe, find_stranded
 from provisioner.runtime.threads import gather
 
 _REPEATS = ", which repeats the jobs that had succeeded"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Queued:
+class StrandedJob:
     run_id: str
     job: Job
     rescued: bool
@@ -22,13 +22,13 @@ class Queued:
 
 def check_queue(
     context: Context,
-    supply: Supply,
+    supply: RunnerSupply,
     problems: list[str],
     *,
     searched_all: bool,
     rescuing: bool,
     dry_run: bool,
-) -> list[Queued]:
+) -> list[StrandedJob]:
     """A rescue that fails is added to the problems."""
     blind = None
     if not searched_all:
@@ -36,7 +36,7 @@ def check_queue(
     elif supply.runners is None:
         blind = "the runners could not be read, and one of them may take the job"
 
-    def settle(stranded: Stranded) -> tuple[bool, str]:
+    def settle(stranded: StrandedRun) -> tuple[bool, str]:
         by_hand = (
             f"Cancel it and re-run all its jobs at {context.github.runs.link(stranded.run_id)}"
         )
@@ -55,13 +55,13 @@ def check_queue(
             return False, "The run has since moved on."
         return True, f"The run was cancelled and re-run{_REPEATS}."
 
-    def handle(stranded: Stranded) -> list[Queued]:
-        said = [describe(job, stranded, context) for job in stranded.jobs]
+    def handle(stranded: StrandedRun) -> list[StrandedJob]:
+        lines = [describe(job, stranded, context) for job in stranded.jobs]
         rescued, outcome = settle(stranded)
-        for line in said:
+        for line in lines:
             context.log.warn(f"{line} {outcome}")
         return [
-            Queued(run_id=stranded.run_id, job=job, rescued=rescued, outcome=outcome)
+            StrandedJob(run_id=stranded.run_id, job=job, rescued=rescued, outcome=outcome)
             for job in stranded.jobs
         ]
 

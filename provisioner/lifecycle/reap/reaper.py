@@ -11,15 +11,15 @@ from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.registrations import remove_registrations
 from provisioner.lifecycle.fleet.search import Survey, survey
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.reap.facts import Facts
+from provisioner.lifecycle.reap.facts import GitHubFacts
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
-from provisioner.lifecycle.reap.queue import Queued, check_queue
-from provisioner.lifecycle.reap.stranded import Supply
+from provisioner.lifecycle.reap.queue import StrandedJob, check_queue
+from provisioner.lifecycle.reap.stranded import RunnerSupply
 from provisioner.lifecycle.reap.verdict import Verdict
 from provisioner.model import Area, Machine, Place, State
 from provisioner.model.lease import Lease
-from provisioner.model.selection import Reaping
-from provisioner.runtime.clock import spell_duration
+from provisioner.model.selection import ReapOptions
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import gather
 
@@ -28,13 +28,13 @@ EXPIRY_GRACE_S = 300
 
 
 @dataclass
-class Reaped:
+class ReapResult:
     verdicts: list[Verdict] = field(default_factory=list)
-    queued: list[Queued] = field(default_factory=list)
+    queued: list[StrandedJob] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each fails the command
 
 
-def reap(context: Context, asked: Reaping) -> Reaped:
+def reap(context: Context, asked: ReapOptions) -> ReapResult:
     reaper = _Reaper(context, asked.all_repositories, asked.dry_run)
 
     def work() -> None:
@@ -52,10 +52,10 @@ class _Reaper:
         self._context = context
         self._all_repositories = all_repositories
         self._dry_run = dry_run
-        self._facts = Facts(context)
+        self._facts = GitHubFacts(context)
         self._undecided: list[tuple[Machine, Lease]] = []
         self._ended: set[str] = set()
-        self.result = Reaped()
+        self.result = ReapResult()
 
     def run(self, area: Area) -> Survey:
         context = self._context
@@ -83,7 +83,7 @@ class _Reaper:
             return
         leases = {m: m.lease for m in found.machines if m.lease}
         runners = self._facts.runners(settings.repository) if settings.token else None
-        supply = Supply(
+        supply = RunnerSupply(
             leases=[lease for lease in leases.values() if lease.belongs_to(settings.repository)],
             # An organization's runners serve all its repositories.
             live=[
@@ -120,7 +120,7 @@ class _Reaper:
             elif not self._in_reach(lease):
                 verdicts.append(Verdict(machine, False, f"it belongs to {lease.repository}"))
             elif (over_s := self._context.clock.now() - lease.expires.timestamp()) > EXPIRY_GRACE_S:
-                reason = f"its lease expired {spell_duration(over_s)} ago"
+                reason = f"its lease expired {format_duration(over_s)} ago"
                 verdicts.append(Verdict(machine, True, reason))
             elif machine.state is State.STOPPED and not machine.holds_results:
                 verdicts.append(Verdict(machine, True, "it is stopped"))

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job, RunState
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.reap.stranded import QUEUED_TOO_LONG_S, Stranded
+from provisioner.lifecycle.reap.stranded import QUEUED_TOO_LONG_S, StrandedRun
 from provisioner.model.lease import Run
 
 # A cancelled run still runs its always() jobs, such as stop, and only then can be re-run.
@@ -17,7 +17,7 @@ _STUCK_AFTER_S = 60
 _WORKFLOWS_OWN_ACTOR = "github-actions[bot]"
 
 
-def obstacle(stranded: Stranded) -> str | None:
+def obstacle(stranded: StrandedRun) -> str | None:
     """Why the run must be left as it is."""
     if _was_rescued(stranded):
         return "it has been rescued once already"
@@ -29,20 +29,20 @@ def obstacle(stranded: Stranded) -> str | None:
     return None
 
 
-def rescue(context: Context, stranded: Stranded) -> bool:
+def rescue(context: Context, stranded: StrandedRun) -> bool:
     """False if the run has moved on since it was read."""
     runs, run_id, attempt = context.github.runs, stranded.run_id, stranded.run.attempt
     # Reap may have read it a while ago, and a cancellation cannot be taken back.
-    if runs.jobs(Run(run_id), BRIEF) != stranded.all_jobs:
+    if runs.jobs(Run(run_id), FEW_TRIES) != stranded.all_jobs:
         return False
-    runs.cancel(run_id, BRIEF)
+    runs.cancel(run_id, FEW_TRIES)
     by_hand = f"It was cancelled; re-run all its jobs at {runs.link(run_id)}"
     try:
         if _await_the_end(context, run_id, attempt).attempt <= attempt:
-            runs.rerun(run_id, BRIEF)
+            runs.rerun(run_id, FEW_TRIES)
     except ProvisionerError as error:
         with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
-            if runs.state(run_id, BRIEF).attempt > attempt:
+            if runs.state(run_id, FEW_TRIES).attempt > attempt:
                 return True
         raise ProvisionerError(str(error), by_hand) from None
     return True
@@ -55,20 +55,20 @@ def _await_the_end(context: Context, run_id: str, attempt: int) -> RunState:
     """
     runs, clock = context.github.runs, context.clock
     began_at = quiet_since = clock.now()
-    while (state := runs.state(run_id, BRIEF)).attempt <= attempt and not state.finished:
+    while (state := runs.state(run_id, FEW_TRIES)).attempt <= attempt and not state.finished:
         if clock.now() > began_at + _LONGEST_CANCEL_S:
             raise ProvisionerError("It is taking long to end.")
-        if any(job.status == "in_progress" for job in runs.jobs(Run(run_id), BRIEF)):
+        if any(job.status == "in_progress" for job in runs.jobs(Run(run_id), FEW_TRIES)):
             quiet_since = clock.now()
         elif clock.now() >= quiet_since + _STUCK_AFTER_S:
             context.log.info(f"A job of run {run_id} survived the cancel; cancelling by force.")
-            runs.force_cancel(run_id, BRIEF)
+            runs.force_cancel(run_id, FEW_TRIES)
             quiet_since = clock.now()
         clock.sleep(_POLL_S)
     return state
 
 
-def _was_rescued(stranded: Stranded) -> bool:
+def _was_rescued(stranded: StrandedRun) -> bool:
     """There is no store, so this goes by the marks that a rescue leaves on the run."""
 
     def was_given_up(job: Job) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job, Runner, RunState
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.model.lease import COMMON_LABELS, Lease, Run, run_of
-from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 QUEUED_TOO_LONG_S = 600
@@ -18,7 +18,7 @@ _MOST_RUNS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stranded:
+class StrandedRun:
     run_id: str
     run: RunState
     jobs: list[Job]  # those that are stranded
@@ -26,7 +26,7 @@ class Stranded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Supply:
+class RunnerSupply:
     """What could take a job, and what shows that a label is ours."""
 
     leases: Sequence[Lease]  # of ended machines too
@@ -35,18 +35,18 @@ class Supply:
     labels: Collection[str]  # given to reap
 
 
-def find_stranded(context: Context, supply: Supply) -> list[Stranded]:
+def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
     runs, now = context.github.runs, context.clock.now()
     ours = [runner for runner in supply.runners or () if run_of(runner.name)]
     labels = {*supply.labels, *(label for runner in ours for label in runner.labels)}
     labels.update(lease.label for lease in supply.leases)
     traced = {lease.run.id for lease in supply.leases}
 
-    def examine(item: tuple[str, RunState]) -> Stranded | None:
+    def examine(item: tuple[str, RunState]) -> StrandedRun | None:
         run_id, state = item
         run = Run(run_id)
         try:
-            jobs = runs.jobs(run, BRIEF)
+            jobs = runs.jobs(run, FEW_TRIES)
         except ProvisionerError as error:
             context.log.warn(f"Not every run was checked for queued jobs. {error}")
             return None
@@ -62,11 +62,13 @@ def find_stranded(context: Context, supply: Supply) -> list[Stranded]:
             and not _can_be_served(job, supply)
         ]
         return (
-            Stranded(run_id=run_id, run=state, jobs=stranded, all_jobs=jobs) if stranded else None
+            StrandedRun(run_id=run_id, run=state, jobs=stranded, all_jobs=jobs)
+            if stranded
+            else None
         )
 
     try:
-        unfinished = runs.unfinished(BRIEF)
+        unfinished = runs.unfinished(FEW_TRIES)
     except ProvisionerError as error:
         context.log.warn(f"Runs were not checked for queued jobs. {error}")
         return []
@@ -79,8 +81,8 @@ def find_stranded(context: Context, supply: Supply) -> list[Stranded]:
     return list(filter(None, gather(examine, likeliest[:_MOST_RUNS])))
 
 
-def describe(job: Job, stranded: Stranded, context: Context) -> str:
-    queued = spell_duration(context.clock.now() - (job.created_at or 0))
+def describe(job: Job, stranded: StrandedRun, context: Context) -> str:
+    queued = format_duration(context.clock.now() - (job.created_at or 0))
     return (
         f"The job {job.name!r} of run {stranded.run_id} has queued for {queued} for "
         f"{', '.join(map(repr, job.labels))}, and no machine is behind that label."
@@ -92,7 +94,7 @@ def _any_attempt(label: str, run: Run) -> str:
     return re.sub(rf"(?<![0-9]){run.id}[-_.][0-9]+", run.id, label.lower())
 
 
-def _can_be_served(job: Job, supply: Supply) -> bool:
+def _can_be_served(job: Job, supply: RunnerSupply) -> bool:
     wanted = set(map(str.lower, job.labels))
     runners = {runner.name: runner for runner in supply.runners or ()}
 

@@ -11,11 +11,11 @@ from provisioner.errors import CommandFailed, Interrupted, ProvisionerError, Tra
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.run.remote_log import Stream
+from provisioner.lifecycle.run.remote_log import RemoteLog
 from provisioner.lifecycle.start import acquire
 from provisioner.model import Machine, Request, Source
-from provisioner.model.remote import Work
-from provisioner.runtime.clock import spell_duration
+from provisioner.model.remote import RemoteCommand
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
 
 _POLL_S = 0.5
@@ -25,7 +25,7 @@ _SETTLING_S = 60
 _TIMED_OUT = 124
 
 
-def run(context: Context, request: Request, work: Work) -> None:
+def run(context: Context, request: Request, work: RemoteCommand) -> None:
     """Returns if the command succeeded."""
     machine, source = acquire(context, request)
     task = _Task(context, machine, source, work)
@@ -44,22 +44,24 @@ def run(context: Context, request: Request, work: Work) -> None:
     task.stream.flush()
     context.journal.of(machine).console = task.stream.text
     if why_left:
-        said = may_still_be_running(context, machine, why_left, stop_follows=True)
+        message = may_still_be_running(context, machine, why_left, stop_follows=True)
         if failure is None:
-            raise ProvisionerError(f"The command succeeded, but {said}")
-        context.log.warn(said)
+            raise ProvisionerError(f"The command succeeded, but {message}")
+        context.log.warn(message)
     if failure:
         raise failure
 
 
 class _Task:
-    def __init__(self, context: Context, machine: Machine, source: Source, work: Work) -> None:
+    def __init__(
+        self, context: Context, machine: Machine, source: Source, work: RemoteCommand
+    ) -> None:
         self._context = context
         self._machine = machine
         self._source = source
         self._work = work
         self._backend = context.remote(machine.place)
-        self.stream = Stream(context, machine)
+        self.stream = RemoteLog(context, machine)
         self.called_off = threading.Event()
         self._over = False
 
@@ -123,7 +125,7 @@ class _Task:
         before, began, _ = text.partition("\nprovisioner: step command\n")
         if not began and (failure := Console(before).failure):
             return ProvisionerError(f"The command was not run on {self._machine}: {failure}.")
-        limit = spell_duration(self._source.limits.lifetime_s)
+        limit = format_duration(self._source.limits.lifetime_s)
         if (
             status == _TIMED_OUT and Console(text[-200:]).hit_deadline
         ) or "DUE TO TIME LIMIT" in text[-500:]:

@@ -5,12 +5,12 @@ import threading
 
 from provisioner.lifecycle.context import Context
 from provisioner.model import Machine
-from provisioner.model.remote import Progress
+from provisioner.model.remote import CommandProgress
 
 _LONGEST_LINE = 1 << 16
 
 
-class Stream:
+class RemoteLog:
     def __init__(self, context: Context, machine: Machine) -> None:
         self._context = context
         self._machine = machine
@@ -22,7 +22,7 @@ class Stream:
     def text(self) -> str:
         return self._received.decode(errors="replace")
 
-    def read(self) -> Progress:
+    def read(self) -> CommandProgress:
         offset = len(self._received)
         progress = self._context.remote(self._machine.place).follow(self._machine, offset)
         with self._lock:  # a teardown's last read can overtake one that is under way

@@ -1,6 +1,6 @@
 """Start: bring every requested runner online, or leave nothing behind."""
 
 from provisioner.lifecycle.start.registrar import validate
-from provisioner.lifecycle.start.rounds import Started, acquire, plan, start
+from provisioner.lifecycle.start.rounds import StartedRunner, acquire, plan, start
 
-__all__ = ["Started", "acquire", "plan", "start", "validate"]
+__all__ = ["StartedRunner", "acquire", "plan", "start", "validate"]

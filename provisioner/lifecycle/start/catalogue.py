@@ -10,7 +10,7 @@ from provisioner.model import Market, Offer, Refusal, Request, Source
 from provisioner.runtime.threads import gather
 
 
-class Catalogue:
+class OfferCatalogue:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._locks: dict[Source, threading.Lock] = {}
@@ -48,11 +48,11 @@ class Catalogue:
         """The offers of the sources that have been read so far."""
         return [offer for offers in list(self._offers.values()) for offer in offers]
 
-    def forget_passing(self) -> None:
+    def forget_temporary(self) -> None:
         for source in [source for source, lack in self.lacks.items() if not lack.permanent]:
             del self._offers[source], self.lacks[source]
 
-    def too_dear(self, offer: Offer) -> Refusal | None:
+    def over_price_cap(self, offer: Offer) -> Refusal | None:
         most = offer.source.max_hourly_price
         if most is None:
             return None

@@ -1,7 +1,7 @@
 """What follows from the way in which a machine failed to become a runner."""
 
 from provisioner.boot.console import Console
-from provisioner.model import Ending, Machine, Market, Offer, Refusal, State
+from provisioner.model import EndingReason, Machine, Market, Offer, Refusal, State
 
 _NEEDS_A_ROUTE = (
     "Give the machines a route to GitHub: a NAT gateway, or an internet gateway and a public "
@@ -23,7 +23,7 @@ _UNKNOWN_CAUSE = (
 )
 
 
-def advice_for(machine: Machine, ending: Ending | None, console: Console | None) -> str:
+def advice_for(machine: Machine, ending: EndingReason | None, console: Console | None) -> str:
     if console and console.failed_step in _BY_FAILED_STEP:
         advice = _BY_FAILED_STEP[console.failed_step]
         if console.was_too_slow:
@@ -32,10 +32,10 @@ def advice_for(machine: Machine, ending: Ending | None, console: Console | None)
     if machine.state not in (State.STOPPED, State.ENDED):
         return _UNKNOWN_CAUSE
     return {
-        Ending.FAULT: "The provider reports a fault of its own. Run again, or add a 'fallback'.",
-        Ending.ASKED: "Something else ended them. Look for another stop step, or a clean-up tool.",
-        Ending.DEADLINE: "Give the machines a 'max-lifetime' that is longer than their boot.",
-        Ending.POWERED_OFF: "They powered themselves off. Check the image and 'pre-runner-script'.",
+        EndingReason.FAULT: "The provider had a fault of its own. Run again, or add a 'fallback'.",
+        EndingReason.ASKED: "Something else ended them. Look for another stop or a clean-up tool.",
+        EndingReason.DEADLINE: "Give the machines a 'max-lifetime' that is longer than their boot.",
+        EndingReason.POWERED_OFF: "They powered themselves off. Check the image and your script.",
         None: _UNKNOWN_CAUSE,
     }.get(ending, _UNKNOWN_CAUSE)
 

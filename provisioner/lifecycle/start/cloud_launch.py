@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient, Unreachable
-from provisioner.github.transport import PATIENT
+from provisioner.github.transport import MANY_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
@@ -17,11 +17,11 @@ _THROTTLED_ATTEMPTS = 25
 _SILENT_ATTEMPTS = 5
 
 
-class Silence(Transient):
+class BackendSilent(Transient):
     """The back end, not GitHub, gave no answer."""
 
 
-class CalledOff(Exception):
+class OfferRuledOut(Exception):
     """Another runner's refusal ruled the offer out while this one waited for its turn."""
 
 
@@ -29,7 +29,7 @@ class _Busy(Transient):
     """The back end, not GitHub, is throttling."""
 
 
-class Launch:
+class CloudLaunch:
     """One offer, sent again with the same payload until the back end gives a definite answer."""
 
     def __init__(
@@ -61,14 +61,14 @@ class Launch:
     def settle(self) -> Machine | Refusal:
         clock = self._context.clock
         while_busy = retrying(clock, attempts=_THROTTLED_ATTEMPTS, on=_Busy)
-        while_silent = retrying(clock, attempts=_SILENT_ATTEMPTS, on=Silence)
+        while_silent = retrying(clock, attempts=_SILENT_ATTEMPTS, on=BackendSilent)
         try:
             outcome: Machine | Refusal = while_silent(while_busy, self._try)
         except _Busy as error:
             raise ProvisionerError(
                 f"{error} It did not let up, and no dearer offer was tried.", "Run again later."
             ) from None
-        except Silence:
+        except BackendSilent:
             self._revoke_if_in_doubt()
             raise
         self._revoke_if_in_doubt()
@@ -77,7 +77,7 @@ class Launch:
     def _revoke_if_in_doubt(self) -> None:
         """If the lost launch did make a machine, it must not become a second runner."""
         if self.in_doubt and self.registration:
-            self._registrar.revoke(self.registration.claim, PATIENT)
+            self._registrar.revoke(self.registration.claim, MANY_TRIES)
 
     def _try(self) -> Machine | Refusal:
         place, sent = self._offer.place, False
@@ -88,7 +88,7 @@ class Launch:
                 made = self._make_payload()
                 assert self.registration is not None
                 if not self._turn():
-                    raise CalledOff
+                    raise OfferRuledOut
                 stack.enter_context(self._ledger.calling(self.registration.claim, place))
                 sent = True
                 return made
@@ -98,7 +98,7 @@ class Launch:
             except (NoAnswer, Throttled, Unreachable) as error:
                 self._record(sent, in_doubt=self.in_doubt or (sent and isinstance(error, NoAnswer)))
                 if not isinstance(error, Throttled):
-                    raise Silence(str(error)) from None
+                    raise BackendSilent(str(error)) from None
                 self._context.log.info(
                     f"{self._request.name}: {error} Trying the same offer again."
                 )

@@ -9,7 +9,7 @@ from provisioner.lifecycle.start.claim import Claim
 from provisioner.model import Machine, Place
 
 
-class Closed(ProvisionerError):
+class RollbackBegun(ProvisionerError):
     """The rollback has begun, so nothing more may be made."""
 
 
@@ -61,7 +61,7 @@ class Ledger:
 
     def check_open(self) -> None:
         if self._closed:
-            raise Closed("Start is rolling back.")
+            raise RollbackBegun("Start is rolling back.")
 
     def claims(self) -> list[Claim]:
         with self._lock:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from provisioner.errors import InputError, NoOffers, ProvisionerError
 from provisioner.lifecycle.start.slot import Slot
 from provisioner.model import Machine, Offer, Refusal, Request
-from provisioner.runtime.clock import spell_duration
-from provisioner.runtime.tables import aligned
+from provisioner.runtime.clock import format_duration
+from provisioner.runtime.tables import format_table
 
 _TYPES_A_ROW = 4
 
@@ -16,11 +16,11 @@ def about_entry(request: Request, error: ProvisionerError) -> InputError:
     return InputError(f"The entry for {request.label!r}: {error.cause}", error.remedy)
 
 
-def may_pass(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> bool:
+def may_succeed_later(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> bool:
     return not all(r.permanent for r in refused.values()) or not all(n.permanent for n in lacks)
 
 
-def nothing_left(
+def no_machine_message(
     slot: Slot,
     refused: Mapping[Offer, Refusal],
     lacks: Sequence[NoOffers],
@@ -32,9 +32,9 @@ def nothing_left(
     The holders are machines that did not finish shutting down while start waited for their quota.
     """
     request = slot.request
-    can_pass = may_pass(refused, lacks)
-    waited = f" within {spell_duration(request.wait_s)}" if request.wait_s and can_pass else ""
-    table = aligned([("TYPE", "MARKET", "WHERE", "WHY"), *_rows(refused)]) if refused else ""
+    can_pass = may_succeed_later(refused, lacks)
+    waited = f" within {format_duration(request.wait_s)}" if request.wait_s and can_pass else ""
+    table = format_table([("TYPE", "MARKET", "WHERE", "WHY"), *_rows(refused)]) if refused else ""
     # What the user must change comes before what may pass by itself.
     ordered = sorted(refused.values(), key=lambda r: (not (r.permanent or r.vcpus), r.vcpus))
     steps: dict[str, str] = {}
@@ -58,7 +58,7 @@ def nothing_left(
     )
 
 
-def too_many_bad(slot: Slot) -> str:
+def bad_machines_message(slot: Slot) -> str:
     stories = [story for _, story in slot.bad]
     head = f"{len(stories)} machines in a row did not become a runner for {slot.request.name!r}."
     return "\n".join([head, *(f"  {story}" for story in stories), *dict.fromkeys(slot.advice)])

@@ -69,7 +69,7 @@ class QuotaWait:
 
     def _is_shutting_down(self, machine: Machine) -> bool:
         since = self._context.clock.now() - _JUST_ENDED_S
-        ended = (a for a in self._context.journal.accounts if (a.ended_at or 0) > since)
+        ended = (a for a in self._context.journal.histories if (a.ended_at or 0) > since)
         return machine.shutting_down or any(a.machine.id == machine.id for a in ended)
 
     def _listing(self, place: Place) -> list[Machine]:

@@ -10,7 +10,7 @@ from provisioner.model import Offer, Refusal
 _LONGEST_SCOUTING_S = 3
 
 
-class Refusals:
+class KnownRefusals:
     def __init__(self) -> None:
         self._refusals: list[tuple[Offer, Refusal]] = []
         self._scouts: dict[object, threading.Event] = {}
@@ -23,12 +23,12 @@ class Refusals:
         found = [r for refused, r in self._refusals if refused == offer or r.rules_out(offer)]
         return max(found, key=lambda refusal: refusal.permanent, default=None)
 
-    def forget_passing(self) -> None:
+    def forget_temporary(self) -> None:
         self._refusals = [item for item in self._refusals if item[1].permanent]
         self._scouts = {}
 
     @contextmanager
-    def scouting(self, offer: Offer) -> Iterator[None]:
+    def first_runner_tries_alone(self, offer: Offer) -> Iterator[None]:
         """The first runner to reach an offer tries it alone, and the others wait for its answer."""
         stock = (offer.place, offer.machine_type, offer.market, offer.zone, offer.reservation)
         mine = threading.Event()

@@ -11,7 +11,7 @@ from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, T
 from provisioner.github.client import NameTaken
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
-from provisioner.github.transport import ONCE, PATIENT, Patience
+from provisioner.github.transport import MANY_TRIES, ONE_TRY, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
@@ -70,7 +70,7 @@ class Registrar:
         claim = kept.claim
         if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
             try:
-                runner = self._context.github.runner(claim.name, claim.runner_id, ONCE)
+                runner = self._context.github.runner(claim.name, claim.runner_id, ONE_TRY)
             except ProvisionerError:
                 runner = None
             if runner is None:
@@ -86,7 +86,9 @@ class Registrar:
             if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
                 return kept
             kept.claim.give_up()
-        retry = retrying(self._context.clock, attempts=PATIENT.attempts, on=(NoAnswer, NameTaken))
+        retry = retrying(
+            self._context.clock, attempts=MANY_TRIES.attempts, on=(NoAnswer, NameTaken)
+        )
         return retry(self._register, request, labels)
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
@@ -119,7 +121,7 @@ class Registrar:
             lasts_s=offer.source.limits.lifetime_s,
         )
 
-    def revoke(self, claim: Claim, patience: Patience) -> None:
+    def revoke(self, claim: Claim, patience: RetryPolicy) -> None:
         claim.give_up()
         if not claim.registered:
             return
@@ -160,7 +162,9 @@ class Registrar:
                     claim.learn_runner_id(runner.id)
                     enrolment = replace(enrolment, jit_config=config)
                 else:
-                    enrolment = replace(enrolment, token=context.github.registration_token(PATIENT))
+                    enrolment = replace(
+                        enrolment, token=context.github.registration_token(MANY_TRIES)
+                    )
         except (Denied, Throttled):
             claim.mark_unregistered()
             raise

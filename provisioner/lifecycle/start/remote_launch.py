@@ -9,12 +9,12 @@ from provisioner.errors import NoAnswer, ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.start.claim import Claim
-from provisioner.lifecycle.start.cloud_launch import Silence
+from provisioner.lifecycle.start.cloud_launch import BackendSilent
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, Registration
 from provisioner.model import Machine, Offer, Refusal, Request, State
 from provisioner.model.remote import Allocation
-from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.retry import retrying
 
 _ATTEMPTS = 4
@@ -22,7 +22,7 @@ _LONGEST_POLL_S = 15
 _REMINDER_S = 300
 
 
-class Allocate:
+class RemoteLaunch:
     def __init__(
         self,
         context: Context,
@@ -50,7 +50,7 @@ class Allocate:
         try:
             machine = retrying(self._context.clock, attempts=_ATTEMPTS)(self._reserve)
         except Transient as error:
-            raise Silence(str(error)) from None
+            raise BackendSilent(str(error)) from None
         if isinstance(machine, Refusal):
             return machine
         outcome = self._await(machine)
@@ -108,7 +108,7 @@ class Allocate:
 
     def _too_long(self, reason: str, waited_s: float) -> Refusal:
         return Refusal(
-            reason=f"It was still waiting after {spell_duration(waited_s)} ({reason}).",
+            reason=f"It was still waiting after {format_duration(waited_s)} ({reason}).",
             remedy="Raise 'slurm-queue-wait', or list more partitions or a 'fallback'.",
             permanent=False,
             rules_out=self._offer.__eq__,
@@ -128,4 +128,4 @@ class Allocate:
             return self._backend.hand_over(machine, handover)
         except Transient as error:
             self.claim.give_up()  # it may have arrived, and the machine is now a stray
-            raise Silence(str(error)) from None
+            raise BackendSilent(str(error)) from None

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.client import RunnerBusy
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
 from provisioner.lifecycle.fleet.search import search_place
@@ -14,7 +14,7 @@ from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar
-from provisioner.model import Failure, Place
+from provisioner.model import Place, TerminationFailure
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.threads import spawn_each
 
@@ -27,7 +27,7 @@ _SEARCHES = 4
 
 def end_machines(
     context: Context, ledger: Ledger, place: Place, keep: frozenset[str] = frozenset()
-) -> list[Failure]:
+) -> list[TerminationFailure]:
     machines = [machine for machine in ledger.live(place) if machine.id not in keep]
     failed = terminate(context, machines)
     ledger.ended(machine for machine in machines if machine.id not in failed)
@@ -99,7 +99,7 @@ class Rollback:
             return
         retry = retrying(self._context.clock, attempts=5, on=RunnerBusy, longest_pause_s=2)
         with suppress(ProvisionerError):
-            retry(self._registrar.revoke, claim, BRIEF)
+            retry(self._registrar.revoke, claim, FEW_TRIES)
             while claim.registered:  # its registration is still under way
                 time.sleep(_THREAD_POLL_S)
-                retry(self._registrar.revoke, claim, BRIEF)
+                retry(self._registrar.revoke, claim, FEW_TRIES)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from provisioner.errors import InputError, ProvisionerError, explain
-from provisioner.github.transport import BRIEF
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.consoles import collect_consoles
-from provisioner.lifecycle.start.catalogue import Catalogue
+from provisioner.lifecycle.start.catalogue import OfferCatalogue
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, validate
@@ -25,14 +25,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Started:
+class StartedRunner:
     label: str
     runner: str
     runner_id: int | None
     machine: Machine
 
 
-def start(context: Context, requests: Sequence[Request]) -> list[Started]:
+def start(context: Context, requests: Sequence[Request]) -> list[StartedRunner]:
     """One result for each runner, in the order of the requests."""
     if not requests:
         return []
@@ -99,11 +99,11 @@ def _roll_back(context: Context, ledger: Ledger, registrar: Registrar | None) ->
 def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:
     """The offers that a start would try, in order. Makes nothing."""
     validate(context, requests)
-    catalogue = Catalogue(context)
+    catalogue = OfferCatalogue(context)
     catalogue.check(requests)
 
     def affordable(offer: Offer) -> bool:
-        if refusal := catalogue.too_dear(offer):
+        if refusal := catalogue.over_price_cap(offer):
             context.log.info(f"{offer} would be passed over: {refusal.reason}")
         return refusal is None
 
@@ -128,7 +128,7 @@ class _Rounds:
         self._watcher = Watcher(context, ledger, self._walker, self._slots)
         self._revoked: set[Claim] = set()
 
-    def run(self) -> list[Started]:
+    def run(self) -> list[StartedRunner]:
         requests = [slot.request for slot in self._slots]
         side_by_side(self._registrar.prepare, lambda: self._walker.catalogue.check(requests))
         self._registrar.allow_for(self._walker.catalogue.known_offers())
@@ -160,7 +160,7 @@ class _Rounds:
         def revoke(claim: Claim) -> None:
             self._revoked.add(claim)
             with suppress(ProvisionerError):  # its machine is gone, and stop tries again
-                self._registrar.revoke(claim, BRIEF)
+                self._registrar.revoke(claim, FEW_TRIES)
 
         gather(
             revoke, [c for c in self._ledger.claims() if not c.wanted and c not in self._revoked]
@@ -176,9 +176,9 @@ class _Rounds:
             if claim.registered and not claim.wanted:
                 self._context.log.warn(f"The unused registration {claim.name} is left to stop.")
 
-    def _results(self) -> list[Started]:
+    def _results(self) -> list[StartedRunner]:
         return [
-            Started(
+            StartedRunner(
                 label=slot.request.name,
                 runner=slot.attempt.claim.name,
                 runner_id=slot.attempt.claim.runner_id,

@@ -9,18 +9,18 @@ from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import ask_prices
 from provisioner.lifecycle.journal import Trial
-from provisioner.lifecycle.start.catalogue import Catalogue
-from provisioner.lifecycle.start.cloud_launch import CalledOff, Launch, Silence
+from provisioner.lifecycle.start.catalogue import OfferCatalogue
+from provisioner.lifecycle.start.cloud_launch import BackendSilent, CloudLaunch, OfferRuledOut
 from provisioner.lifecycle.start.ledger import Ledger
-from provisioner.lifecycle.start.messages import may_pass, nothing_left
+from provisioner.lifecycle.start.messages import may_succeed_later, no_machine_message
 from provisioner.lifecycle.start.pace import Pacer
 from provisioner.lifecycle.start.quota_wait import PAUSE_S, QuotaWait, with_own_use
-from provisioner.lifecycle.start.refusals import Refusals
+from provisioner.lifecycle.start.refusals import KnownRefusals
 from provisioner.lifecycle.start.registrar import Registrar, Registration
-from provisioner.lifecycle.start.remote_launch import Allocate
+from provisioner.lifecycle.start.remote_launch import RemoteLaunch
 from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
-from provisioner.runtime.clock import spell_duration
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _FIRST_PAUSE_S = 15
@@ -39,7 +39,7 @@ class Walker:
         self._registrar = registrar
         self._slots = slots
         self._began_at = context.clock.now()
-        self._refusals = Refusals()
+        self._refusals = KnownRefusals()
         self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
         self._kept: dict[Slot, Registration] = {}  # from a refused offer, for the next
@@ -47,7 +47,7 @@ class Walker:
         self._round = 1
         self._quota_wait = QuotaWait(context)
         self._holders: list[Machine] = []  # The next round is only for the quota that these hold.
-        self.catalogue = Catalogue(context)
+        self.catalogue = OfferCatalogue(context)
         self.next_round_at: float | None = None
 
     def fill(self) -> None:
@@ -70,8 +70,8 @@ class Walker:
         self._silences.clear()
         self._holders = []
         self._quota_wait.begin_round()
-        self._refusals.forget_passing()
-        self.catalogue.forget_passing()
+        self._refusals.forget_temporary()
+        self.catalogue.forget_temporary()
         if self._registrar:
             gather(self._registrar.confirm, list(self._kept.values()))
 
@@ -82,7 +82,7 @@ class Walker:
             self.next_round_at = now + PAUSE_S
             self._context.log.info(
                 f"Round {self._round}: the quota may be held by {self._holders[0]}, which is "
-                f"shutting down. Trying again in {spell_duration(PAUSE_S)}."
+                f"shutting down. Trying again in {format_duration(PAUSE_S)}."
             )
             return
         left_s = max(0, self._began_at + min(s.request.wait_s for s in self._waiting) - now)
@@ -91,8 +91,8 @@ class Walker:
         self.next_round_at = now + pause_s
         self._context.log.info(
             f"Round {self._round}: no capacity for {len(self._waiting)} of {len(self._slots)} "
-            f"runners ({first.request.name}). Trying again in {spell_duration(pause_s)}; "
-            f"{spell_duration(left_s)} of 'capacity-wait' is left."
+            f"runners ({first.request.name}). Trying again in {format_duration(pause_s)}; "
+            f"{format_duration(left_s)} of 'capacity-wait' is left."
         )
 
     def _walk(self, slot: Slot) -> None:
@@ -101,11 +101,11 @@ class Walker:
         for offer in self._in_order(slot):
             if self._refusals.of(offer):
                 continue
-            if refusal := self.catalogue.too_dear(offer):
+            if refusal := self.catalogue.over_price_cap(offer):
                 self._record(request, offer).finish(refusal.reason, self._context.clock.now())
                 self.note(request, offer, refusal)
                 continue
-            with self._refusals.scouting(offer):
+            with self._refusals.first_runner_tries_alone(offer):
                 if not self._refusals.of(offer) and self._launch(slot, offer):
                     return
         self._wait_or_give_up(slot)
@@ -122,11 +122,11 @@ class Walker:
         }
         lacks = [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
         time_is_up = self._context.clock.now() >= self._began_at + request.wait_s
-        if time_is_up or not may_pass(refused, lacks):
+        if time_is_up or not may_succeed_later(refused, lacks):
             holders = self._quota_wait.holders(refused)
             if not (holders and self._quota_wait.has_time_left()):
                 runners = sum(other.request.sources == request.sources for other in self._slots)
-                raise ProvisionerError(nothing_left(slot, refused, lacks, runners, holders))
+                raise ProvisionerError(no_machine_message(slot, refused, lacks, runners, holders))
             self._holders = holders
         self._waiting[slot] = None
 
@@ -156,10 +156,10 @@ class Walker:
         trial = self._record(request, offer)
         try:
             outcome: Machine | Refusal | None = launch.settle()
-        except CalledOff:
+        except OfferRuledOut:
             outcome = None
             trial.finish("not sent, since it had been ruled out", context.clock.now())
-        except Silence as silence:
+        except BackendSilent as silence:
             outcome = self._give_up_on(offer, launch, silence)
         except ProvisionerError as error:
             trial.finish(str(error), context.clock.now())
@@ -180,12 +180,12 @@ class Walker:
             self.note(request, offer, outcome)
         return False
 
-    def _prepare(self, slot: Slot, offer: Offer) -> Launch | Allocate:
+    def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:
         context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)
         if kind_of(offer.place).lends_machines:
-            return Allocate(context, ledger, self._registrar, slot.request, offer, kept=kept)
+            return RemoteLaunch(context, ledger, self._registrar, slot.request, offer, kept=kept)
         assert self._registrar is not None
-        launch = Launch(
+        launch = CloudLaunch(
             context,
             ledger,
             self._registrar,
@@ -212,7 +212,9 @@ class Walker:
         self._context.journal.trials.append(trial)
         return trial
 
-    def _give_up_on(self, offer: Offer, launch: Launch | Allocate, silence: Silence) -> Refusal:
+    def _give_up_on(
+        self, offer: Offer, launch: CloudLaunch | RemoteLaunch, silence: BackendSilent
+    ) -> Refusal:
         # One silent offer may be one zone's trouble; a second, or no connection, is the place's.
         self._silences[offer.place] += 1
         whole_place = self._silences[offer.place] > 1 or not launch.in_doubt

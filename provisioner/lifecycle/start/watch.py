@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from provisioner.boot.console import Console
 from provisioner.errors import Denied, ProvisionerError, Transient
 from provisioner.github.records import Runner
-from provisioner.github.transport import ONCE
+from provisioner.github.transport import ONE_TRY
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.termination import why_ended
 from provisioner.lifecycle.start import causes
 from provisioner.lifecycle.start.ledger import Ledger
-from provisioner.lifecycle.start.messages import too_many_bad
+from provisioner.lifecycle.start.messages import bad_machines_message
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES, Attempt, Slot
 from provisioner.lifecycle.start.walk import Walker
-from provisioner.model import Ending, Machine, Place, State
-from provisioner.runtime.clock import spell_duration
+from provisioner.model import EndingReason, Machine, Place, State
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _MACHINES_EVERY_S = 5
@@ -84,7 +84,7 @@ class Watcher:
 
     def _read_runners(self, attempts: Sequence[Attempt]) -> None:
         wanted = {attempt.claim.name: attempt.claim.runner_id for attempt in attempts}
-        runners = self._context.github.look_up(wanted, ONCE)
+        runners = self._context.github.look_up(wanted, ONE_TRY)
         for attempt in attempts:
             self._observe(attempt, runners.get(attempt.claim.name))
 
@@ -99,7 +99,7 @@ class Watcher:
         if attempt.ready and not attempt.was_online:
             attempt.was_online = True
             self._context.journal.note(attempt.machine, "came online").online_at = now
-            took = spell_duration(now - attempt.launched_at)
+            took = format_duration(now - attempt.launched_at)
             self._context.log.info(f"{attempt.claim.name} is online, {took} after launch.")
 
     def _bear_with_github(self, error: Transient, attempts: Sequence[Attempt]) -> None:
@@ -111,7 +111,7 @@ class Watcher:
         limit_s = max(_SHORTEST_OUTAGE_S, *(a.offer.source.limits.boot_s for a in attempts))
         if now - self._silent_since > limit_s:
             raise ProvisionerError(
-                f"For {spell_duration(limit_s)} it could not be read whether the runners are "
+                f"For {format_duration(limit_s)} it could not be read whether the runners are "
                 f"online. {error.cause}",
                 error.remedy,
             )
@@ -177,7 +177,7 @@ class Watcher:
         try:
             named = {
                 job.runner_name
-                for job in self._context.github.runs.jobs(self._context.settings.run, ONCE)
+                for job in self._context.github.runs.jobs(self._context.settings.run, ONE_TRY)
             }
         except Denied as error:
             self._context.log.warn(f"A runner that has gone is replaced without a check. {error}")
@@ -198,7 +198,7 @@ class Watcher:
             return
         has_died = machine.state in (State.STOPPED, State.ENDED)
         ending = why_ended(self._context, machine) if has_died else None
-        if ending is Ending.PREEMPTED:
+        if ending is EndingReason.PREEMPTED:
             story = self._tell(slot, attempt, f"{fault}; the provider took it back")
         else:
             story = self._tell(slot, attempt, f"{fault}; {self._console_detail(attempt)}")
@@ -207,7 +207,7 @@ class Watcher:
         # One that came up, and was lost while others waited for capacity, shows no fault.
         if attempt.was_online and self._walker.next_round_at is not None:
             return
-        if ending is Ending.PREEMPTED:  # This is a shortage, and no fault of the machine's.
+        if ending is EndingReason.PREEMPTED:  # This is a shortage, and no fault of the machine's.
             if offer in slot.reclaimed:
                 self._walker.note(slot.request, offer, causes.reclaimed_again(offer))
             slot.reclaimed.append(offer)
@@ -218,7 +218,7 @@ class Watcher:
             advice = causes.advice_for(machine, ending, attempt.console)
             slot.advice.append(offer.source.in_users_words(advice))
             if len(slot.bad) >= MOST_BAD_MACHINES:
-                raise ProvisionerError(too_many_bad(slot))
+                raise ProvisionerError(bad_machines_message(slot))
 
     def _tell(self, slot: Slot, attempt: Attempt, event: str) -> str:
         story = f"{attempt.machine} {event}"
@@ -268,5 +268,5 @@ def _fault(attempt: Attempt, read_at: float) -> str | None:
         return "did not come online"
     if read_at - attempt.launched_at > boot_s:
         key = attempt.offer.source.name_of("boot-timeout")
-        return f"was not online within '{key}' ({spell_duration(boot_s)})"
+        return f"was not online within '{key}' ({format_duration(boot_s)})"
     return None

@@ -1,6 +1,6 @@
 """Stop: end a run's machines by their leases, then remove their registrations."""
 
-from provisioner.lifecycle.stop.report import Stopped
+from provisioner.lifecycle.stop.report import StopResult
 from provisioner.lifecycle.stop.teardown import stop
 
-__all__ = ["Stopped", "stop"]
+__all__ = ["StopResult", "stop"]

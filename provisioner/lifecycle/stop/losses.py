@@ -10,14 +10,17 @@ from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.fleet.termination import why_ended
-from provisioner.model import Ending, Machine, Place, State
+from provisioner.model import EndingReason, Machine, Place, State
 from provisioner.runtime.threads import gather
 
 _SIGN = "If its job says that the runner lost communication, this is why."
-_LOSSES: dict[Ending | None, tuple[str, str]] = {
-    Ending.PREEMPTED: ("a spot interruption or preemption", "Re-run all jobs, or do without spot."),
-    Ending.DEADLINE: ("its deadline", "Raise 'max-lifetime' if the job needs longer."),
-    Ending.FAULT: ("a fault", "Re-run all jobs."),
+_LOSSES: dict[EndingReason | None, tuple[str, str]] = {
+    EndingReason.PREEMPTED: (
+        "a spot interruption or preemption",
+        "Re-run all jobs, or do without spot.",
+    ),
+    EndingReason.DEADLINE: ("its deadline", "Raise 'max-lifetime' if the job needs longer."),
+    EndingReason.FAULT: ("a fault", "Re-run all jobs."),
 }
 
 
@@ -30,16 +33,16 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
     endings = gather(lambda machine: why_ended(context, machine), machines)
     for machine, recorded in zip(machines, endings, strict=True):
         console = Console(journal.of(machine).console or "")
-        ending = Ending.DEADLINE if console.hit_deadline else recorded
+        ending = EndingReason.DEADLINE if console.hit_deadline else recorded
         # Without the console or a time, a job that ended just before the deadline looks the same.
         unsure = _may_have_expired(context, machine) and not (console.ending or ending in _LOSSES)
         if ending in _LOSSES or unsure:
-            what, remedy = _LOSSES[ending if ending in _LOSSES else Ending.DEADLINE]
+            what, remedy = _LOSSES[ending if ending in _LOSSES else EndingReason.DEADLINE]
             verb = "may have been" if unsure and not machine.ended_at else "was"
-            detail = f" ({machine.state_reason})" if ending is Ending.FAULT else ""
+            detail = f" ({machine.state_reason})" if ending is EndingReason.FAULT else ""
             journal.note(machine, f"{verb} lost to {what}{detail}")
             context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")
-        elif ending is Ending.POWERED_OFF:
+        elif ending is EndingReason.POWERED_OFF:
             verb = "had finished" if kind_of(machine.place).lends_machines else "powered itself off"
             journal.note(machine, f"{verb} ({console.ending or 'before its deadline'})")
         else:
@@ -56,12 +59,12 @@ def explain_vanished(
     def is_lost(runner: Runner) -> bool:
         for place in sorted(places):
             with suppress(ProvisionerError):
-                ending = context.backend(place).fate_of(place, runner.name)
+                ending = context.backend(place).ending_reason(place, runner.name)
                 if ending in _LOSSES:
                     what, remedy = _LOSSES[ending]
-                    said = f"The machine of {runner.name} in {place} was lost to {what}."
-                    context.journal.remarks.append(said)
-                    context.log.warn(f"{said} {_SIGN} {remedy}")
+                    message = f"The machine of {runner.name} in {place} was lost to {what}."
+                    context.journal.remarks.append(message)
+                    context.log.warn(f"{message} {_SIGN} {remedy}")
                 if ending:
                     return True
         return False
@@ -74,4 +77,4 @@ def _may_have_expired(context: Context, machine: Machine) -> bool:
     expired = machine.lease is not None and ended_at >= machine.lease.expires.timestamp()
     # A Google VM that powers itself off shows no sign of that until it has stopped.
     is_stopping = machine.state is State.STOPPED and machine.shutting_down
-    return expired and (machine.ending is Ending.POWERED_OFF or is_stopping)
+    return expired and (machine.ending is EndingReason.POWERED_OFF or is_stopping)

@@ -14,7 +14,7 @@ from provisioner.model.selection import Selection
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stopped:
+class StopResult:
     ended: list[Machine]
     spared: list[Machine]
     registrations: list[str]
@@ -23,7 +23,7 @@ class Stopped:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class StopReport:
     context: Context
     selection: Selection
     sweep: Sweep
@@ -35,14 +35,14 @@ class Outcome:
     machines_done: bool
     dry_run: bool
 
-    def verdict(self) -> Stopped:
+    def verdict(self) -> StopResult:
         findings = self.sweep.findings
         self._report()
         if problems := self._problems():
             if not self.dry_run or not self.machines_done:
                 raise ProvisionerError("\n".join(problems))
             self.context.log.warn("\n".join(problems))
-        return Stopped(
+        return StopResult(
             ended=list(findings.ended.values()),
             spared=[findings.seen[machine_id] for machine_id in findings.spared],
             registrations=self.removed,
@@ -84,7 +84,7 @@ class Outcome:
             log.info(f"Found no machine {', '.join(missing)}.")
         done = ("to end", "to remove") if self.dry_run else ("ended", "removed")
         log.info(
-            f"Searched {listed(findings.searched) or 'no region'}. Machines {done[0]}: "
+            f"Searched {join_places(findings.searched) or 'no region'}. Machines {done[0]}: "
             f"{len(findings.ended)}. Registrations {done[1]}: {len(self.removed)}."
         )
 
@@ -104,7 +104,7 @@ class Outcome:
                 )
         doubts = [
             f"the runner {runner.name} is online, but its machine is not in "
-            f"{listed(findings.searched) or 'any region that could be searched'}. "
+            f"{join_places(findings.searched) or 'any region that could be searched'}. "
             "Check that stop has the same accounts and the same list as start"
             for runner in self.orphans
             if runner.online
@@ -135,5 +135,5 @@ def _whose(machine: Machine) -> str:
     return f" of run {lease.run} with the label {lease.label!r}" if lease else ""
 
 
-def listed(places: Iterable[Place]) -> str:
+def join_places(places: Iterable[Place]) -> str:
     return ", ".join(map(str, sorted(places)))

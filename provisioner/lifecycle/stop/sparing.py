@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from provisioner.errors import explain
 from provisioner.github.records import Job, Runner
-from provisioner.github.transport import GLANCE
+from provisioner.github.transport import QUICK_READ
 from provisioner.lifecycle.context import Context
 from provisioner.model import Machine, State
 from provisioner.model.lease import Lease, Run
-from provisioner.model.selection import Rest, Selection
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.threads import spawn
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ ANSWER_WITHIN_S = 2.0
 _BUSY_LAG_S = 60
 
 
-class Sparing:
+class SparingJudge:
     def __init__(self, context: Context, selection: Selection) -> None:
         self._context = context
         self._selection = selection
@@ -46,7 +46,7 @@ class Sparing:
             self._read_jobs(self._context.settings.run)  # beside the runners, to save time
         wanted = dict.fromkeys(lease.runner for lease in leases.values())
         runners = self._answer(
-            spawn(lambda: self._context.github.look_up(wanted, GLANCE)), deadline
+            spawn(lambda: self._context.github.look_up(wanted, QUICK_READ)), deadline
         )
         # Only a busy runner, or a machine that was not named, can be spared.
         candidates = {
@@ -70,7 +70,10 @@ class Sparing:
         return jobs is not None and self._others_among(jobs)
 
     def _only_if_unneeded(self, machine: Machine) -> bool:
-        return self._selection.rest is Rest.END_UNLESS_NEEDED and not self._selection.names(machine)
+        return (
+            self._selection.rest is UnnamedMachines.END_UNLESS_NEEDED
+            and not self._selection.names(machine)
+        )
 
     def _reason(
         self, machine: Machine, lease: Lease, runner: Runner, jobs: list[Job]
@@ -106,7 +109,7 @@ class Sparing:
     def _read_jobs(self, run: Run) -> Future[list[Job]]:
         with self._lock:
             if run.id not in self._jobs:
-                self._jobs[run.id] = spawn(lambda: self._context.github.runs.jobs(run, GLANCE))
+                self._jobs[run.id] = spawn(lambda: self._context.github.runs.jobs(run, QUICK_READ))
             return self._jobs[run.id]
 
     def _answer(self, read: Future[T], deadline: float, *, quiet: bool = False) -> T | None:

@@ -8,8 +8,8 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import ask_prices
 from provisioner.lifecycle.fleet.search import search_place
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.stop.sparing import Sparing
-from provisioner.model import Failure, Machine, Place, State
+from provisioner.lifecycle.stop.sparing import SparingJudge
+from provisioner.model import Machine, Place, State, TerminationFailure
 from provisioner.model.selection import Selection
 from provisioner.runtime.threads import gather
 
@@ -19,14 +19,14 @@ class Findings:
     seen: dict[str, Machine] = field(default_factory=dict)  # selected or not, by id
     ended: dict[str, Machine] = field(default_factory=dict)
     spared: dict[str, str] = field(default_factory=dict)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, TerminationFailure] = field(default_factory=dict)
     searched: set[Place] = field(default_factory=set)
     unsearched: dict[Place, Exception] = field(default_factory=dict)
 
 
 class Sweep:
     def __init__(
-        self, context: Context, selection: Selection, sparing: Sparing, dry_run: bool
+        self, context: Context, selection: Selection, sparing: SparingJudge, dry_run: bool
     ) -> None:
         self._context = context
         self._selection = selection
@@ -93,7 +93,9 @@ class Sweep:
         findings.spared.update(spared)
         doomed = [machine for machine in machines if machine.id not in spared]
         # A machine counts as failed until it is known to have ended, in case time runs out.
-        findings.failures.update({m.id: Failure(m, "there was no answer in time") for m in doomed})
+        findings.failures.update(
+            {m.id: TerminationFailure(m, "there was no answer in time") for m in doomed}
+        )
         failed = {} if self._dry_run else terminate(self._context, doomed)
         findings.failures.update(failed)
         if not self._dry_run:

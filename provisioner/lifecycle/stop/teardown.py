@@ -8,22 +8,22 @@ from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished
-from provisioner.lifecycle.stop.report import Outcome, Stopped, listed
-from provisioner.lifecycle.stop.sparing import Sparing
+from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
+from provisioner.lifecycle.stop.sparing import SparingJudge
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
-from provisioner.model.selection import Rest, Selection
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.signals import GRACE_S
 
 # A new machine can be missing from a listing, so a search that misses one is repeated.
 _RELIST_PAUSES_S = (1, 2, 4)
 
 
-def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> Stopped:
+def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> StopResult:
     """A dry run searches and decides in the same way, and changes nothing."""
     if selection.is_empty:
         context.log.info("The list is empty, so there is nothing to stop.")
-        return Stopped(ended=[], spared=[], registrations=[], refused=[])
+        return StopResult(ended=[], spared=[], registrations=[], refused=[])
     context.log.waiting("Looking for machines")
     teardown = _Teardown(context, selection, dry_run)
     # After a signal, ending machines is still the best use of the time that is left. The report
@@ -38,7 +38,7 @@ class _Teardown:
         self._context = context
         self._dry_run = dry_run
         self._selection = selection
-        self._sparing = Sparing(context, selection)
+        self._sparing = SparingJudge(context, selection)
         self._sweep = Sweep(context, selection, self._sparing, dry_run)
         self._findings = self._sweep.findings
         self._named = list(selection.area.places)
@@ -78,8 +78,8 @@ class _Teardown:
         else:
             self._removed = remove_registrations(self._context, self._removable())
 
-    def outcome(self) -> Outcome:
-        return Outcome(
+    def outcome(self) -> StopReport:
+        return StopReport(
             context=self._context,
             selection=self._selection,
             sweep=self._sweep,
@@ -98,7 +98,7 @@ class _Teardown:
         regions = [place for place in self._named if kind_of(place).can_list_places]
         if regions and not self._selection.area.everywhere and known <= set(self._named):
             self._context.log.info(
-                f"A machine may be missing from {listed(self._named)}; searching every region."
+                f"A machine may be missing from {join_places(self._named)}; searching every region."
             )
             self._sweep.run(self._other_places())
         for pause_s in _RELIST_PAUSES_S:
@@ -139,9 +139,12 @@ class _Teardown:
 
     def _covers(self, runner: Runner) -> bool:
         selection = self._selection
-        if selection.names_any(runner.labels) or selection.rest is Rest.END:
+        if selection.names_any(runner.labels) or selection.rest is UnnamedMachines.END:
             return True
-        return selection.rest is Rest.END_UNLESS_NEEDED and not self._sparing.others_unfinished()
+        return (
+            selection.rest is UnnamedMachines.END_UNLESS_NEEDED
+            and not self._sparing.others_unfinished()
+        )
 
     def _removable(self) -> list[Runner]:
         # An online runner with no machine in sight is kept: it is the only trace of that machine.

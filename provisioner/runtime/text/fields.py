@@ -37,11 +37,11 @@ def trim(text: str) -> str:
     return _PADDING.sub("", text)
 
 
-def listed(tree: Tree) -> list[Tree]:
+def as_list(tree: Tree) -> list[Tree]:
     return [] if tree is None else tree if isinstance(tree, list) else [tree]
 
 
-def shown(value: Tree) -> str:
+def quote_value(value: Tree) -> str:
     text = repr(value)
     return text if len(text) <= 120 else f"{text[:117]}..."
 
@@ -71,7 +71,7 @@ class Fields:
         return InputError(f"{self.where} '{key}' {problem}.", remedy and f"{remedy}.")
 
     def wrong(self, key: str, value: Tree, wanted: str) -> InputError:
-        return self.error(key, f"is {shown(value)}", f"Give {wanted}")
+        return self.error(key, f"is {quote_value(value)}", f"Give {wanted}")
 
     def verbatim(self, key: str) -> str:
         value = self.values.get(key, "")
@@ -99,10 +99,10 @@ class Fields:
         if isinstance(tree, dict) and list(tree) == ["include"]:  # a whole matrix
             tree = tree["include"]
         found = []
-        for number, item in enumerate(listed(tree), 1):
+        for number, item in enumerate(as_list(tree), 1):
             if not isinstance(item, dict):
                 raise InputError(
-                    f"{kind} {number} is {shown(item)}, not a mapping.",
+                    f"{kind} {number} is {quote_value(item)}, not a mapping.",
                     f"Write it as keys and values, such as {example}.",
                 )
             found.append(Fields(f"{kind} {number}:", item))
@@ -120,7 +120,7 @@ class Fields:
         if isinstance(value, str) and is_collection(trim(self.verbatim(key))):
             value = self.tree(key)
         found: list[str] = []
-        for item in listed(value):
+        for item in as_list(value):
             if isinstance(item, list | dict):
                 raise self.wrong(key, value, f"{form.described}, or a list of them")
             found.extend(filter(None, map(trim, re.split(r"[,\n]", item or ""))))

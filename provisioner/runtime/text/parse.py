@@ -7,8 +7,8 @@ from provisioner.errors import InputError
 from provisioner.runtime.text.tree import (
     MAX_BYTES,
     MAX_DEPTH,
-    Bare,
     Tree,
+    UnquotedText,
     Unreadable,
     mapping_of,
     too_deep,
@@ -46,7 +46,11 @@ def is_collection(text: str) -> bool:
 def _read(text: str) -> Tree:
     try:
         data = json.loads(
-            text, parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=mapping_of
+            text,
+            parse_int=UnquotedText,
+            parse_float=UnquotedText,
+            parse_constant=str,
+            object_pairs_hook=mapping_of,
         )
     except ValueError:
         pass
@@ -67,5 +71,5 @@ def _from_json(data: object, depth: int) -> Tree:
     if isinstance(data, list):
         return [_from_json(item, depth + 1) for item in data]
     if isinstance(data, bool):
-        return Bare(str(data).lower())
+        return UnquotedText(str(data).lower())
     return data if isinstance(data, str) else None

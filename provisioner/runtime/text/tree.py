@@ -10,7 +10,7 @@ MAX_BYTES = 100_000
 MAX_DEPTH = 20
 
 
-class Bare(str):
+class UnquotedText(str):
     """Text that had no quotes, so that its author may have meant a number or a truth value."""
 
 

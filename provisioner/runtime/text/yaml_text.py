@@ -6,8 +6,8 @@ from provisioner.runtime.text.tidy import tidy
 from provisioner.runtime.text.tree import (
     MAX_BYTES,
     MAX_DEPTH,
-    Bare,
     Tree,
+    UnquotedText,
     Unreadable,
     mapping_of,
     too_deep,
@@ -63,7 +63,7 @@ class _YamlWalk:
             return self._mapping(node, depth)
         if node.tag.endswith(":null"):
             return None
-        return str(node.value) if node.tag.endswith(":str") else Bare(node.value)
+        return str(node.value) if node.tag.endswith(":str") else UnquotedText(node.value)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Tree]:
         merged: dict[str, Tree] = {}
