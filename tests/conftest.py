@@ -8,6 +8,7 @@ from hypothesis import settings
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
+from tests.rig.memory import move_into_memory
 from tests.rig.site import Cluster, Site
 from tests.rig.steps import AMI, WEST_AMI, Steps, entry
 from tests.rig.vm import RUNS_A_JOB, Vm, archive, runner_with
@@ -48,10 +49,13 @@ def clock():
 
 
 @pytest.fixture
-def sandbox(clock):
+def sandbox(clock, request, monkeypatch):
     with Sandbox(clock) as sandbox:
-        sandbox.ec2.add_image(AMI)
-        sandbox.ec2.add_image(WEST_AMI, "us-west-2")
+        if request.node.get_closest_marker("in_memory"):
+            move_into_memory(sandbox, monkeypatch)
+        else:
+            sandbox.ec2.add_image(AMI)
+            sandbox.ec2.add_image(WEST_AMI, "us-west-2")
         sandbox.gce.images[DEFAULT_IMAGE] = 50
         yield sandbox
     for call in sandbox.github.log:

@@ -12,6 +12,8 @@ from provisioner import __version__
 from tests.rig import needs
 from tests.rig.steps import entry, google, leftovers
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, env=None, **options):
     return subprocess.run(

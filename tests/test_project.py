@@ -71,6 +71,7 @@ def test_the_reference_names_every_input_key_and_output():
     assert named == {*keys.INPUTS, *keys.ALL_KEYS, *ACTION["outputs"]}
 
 
+@pytest.mark.slow
 def test_shell_scripts_pass_shellcheck():
     scripts = [path for path in ROOT.glob("scripts/*") if path.is_file() and path.suffix != ".py"]
     lint("shellcheck", ".ci/run", *scripts, *ROOT.glob("provisioner/**/*.sh"))
@@ -78,6 +79,7 @@ def test_shell_scripts_pass_shellcheck():
     lint("shellcheck", "--shell=bash", "-", text=ACTION["runs"]["steps"][0]["run"])
 
 
+@pytest.mark.slow
 def test_the_packer_template_is_well_formed(monkeypatch):
     monkeypatch.setenv("CHECKPOINT_DISABLE", "1")
     lint("packer", "fmt", "-check", "-diff", "ami")
@@ -118,10 +120,12 @@ def test_each_message_in_troubleshooting_is_one_that_the_code_has():
     assert [message for message in messages if message not in source] == []
 
 
+@pytest.mark.slow
 def test_the_role_template_passes_cfn_lint():
     lint("cfn-lint", "--include-checks=I", "--template", "iam/github-oidc-role.yml")
 
 
+@pytest.mark.slow
 def test_workflows_pass_actionlint(tmp_path):
     """They are laid out as in a user's repository, so that the call of lane.yml is checked too."""
     folder = tmp_path / ".github/workflows"
@@ -147,6 +151,7 @@ def test_no_examples_runner_can_be_taken_by_a_job_for_any_self_hosted_one(path):
     assert {request.common_labels for request in order.requests} == {False}
 
 
+@pytest.mark.slow
 def test_workflows_and_the_action_pass_zizmor():
     actions = ("action.yml", "provisioner/action.yml")
     lint(

@@ -186,8 +186,8 @@ def ssh_command(host: str) -> str:
     return f"ssh -p {port} {name}" if port else f"ssh {name}"
 
 
-def last_error_line(answer: bytes) -> str:
-    return " ".join(answer.decode(errors="replace").split())[-400:]
+def last_error_line(said: bytes) -> str:
+    return " ".join(said.decode(errors="replace").split())[-400:]
 
 
 def _dropped(host: str, answer: bytes) -> NoAnswer:

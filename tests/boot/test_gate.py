@@ -1,0 +1,213 @@
+"""The GPU gate, against stand-ins that print what the real tools print."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from provisioner.boot.console import Console
+from provisioner.boot.render import gate_arguments
+from provisioner.model.gpu import Gpu
+from tests.rig import needs
+from tests.rig.steps import entry
+from tests.rig.vm import runner_with
+
+TOOLS = ("bash", "awk", "grep", "sed", "sort", "uniq", "paste", "timeout", "cat", "cp")
+LIBRARY = (
+    "int cuInit(int f) { return ERROR; } int cuDeviceGetCount(int *n) { *n = SEEN; return 0; }"
+)
+FAILS = "failed|Unable|infoROM"  # A stand-in exits with an error when it prints one of these.
+NO_DRIVER = (
+    "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
+    "Make sure that the latest NVIDIA driver is installed and running.\n"
+)
+
+
+def nvidia_smi(name, count=1, mib=81559):
+    return "".join(f"{name}, GPU-{n}a1b2c3d-0000, {mib}, 570.86.15\n" for n in range(count))
+
+
+def rocminfo(name, count=1, target="gfx942"):
+    agents = [("AMD EPYC 9654 96-Core Processor",) * 2 + ("CPU",), *[(target, name, "GPU")] * count]
+    return "ROCk module version 6.8.5 is loaded\n" + "".join(
+        f"*******\nAgent {number}   \n*******\n  Name:                    {own:35}\n"
+        f"  Marketing Name:          {marketed:35}\n  Vendor Name:             AMD\n"
+        f"  Device Type:             {kind:35}\n  ISA Info:\n    ISA 1\n"
+        f"      Name:                    amdgcn-amd-amdhsa--{target}:sramecc+:xnack-\n"
+        for number, (own, marketed, kind) in enumerate(agents, 1)
+    )
+
+
+def amd_smi(name, count=1):
+    card = f"    ASIC:\n        MARKET_NAME: {name}\n        VENDOR_ID: 0x1002\n\n"
+    return "".join(f"GPU: {n}\n{card}" for n in range(count))
+
+
+def rocm_smi(name):
+    card = f"GPU[0]\t\t: Card Series: \t\t{name}\nGPU[0]\t\t: Card Model: \t\t0x74a1\n"
+    return f"===== Product Info =====\n{card}"
+
+
+def build_libcuda(path, error=0, seen=8):
+    command = [needs.program("gcc"), "-shared", "-nostdlib", "-fPIC", "-xc", "-", "-o", path]
+    subprocess.run(
+        [*command, f"-DERROR={error}", f"-DSEEN={seen}"], input=LIBRARY.encode(), check=True
+    )
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Returns the status, the verdict and the number of waits. Only stand-ins can be found."""
+    for tool in TOOLS:
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    (tmp_path / "python3").symlink_to(sys._base_executable)
+    (tmp_path / "waits").touch()
+    (tmp_path / "libcuda.so.1").touch()
+
+    def script(name, body):
+        (tmp_path / name).write_text(f"#!/bin/bash\ncd {tmp_path}\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+
+    def gate(wanted, *, cuda=None, meanwhile="", env=None, **outputs):
+        for tool, text in outputs.items():
+            (tmp_path / f"{tool}.out").write_text(text)
+            script(tool.replace("_", "-"), f"cat {tool}.out; ! grep -qE '{FAILS}' {tool}.out")
+        if cuda is not None:
+            build_libcuda(tmp_path / "libcuda.so.1", **cuda)
+        script("sleep", f"echo >>waits; {meanwhile}")
+        name, _, count = wanted.partition(":")
+        text = (needs.ROOT / "provisioner/boot/gpu.sh").read_text()
+        text = text.replace(":/opt/rocm/bin", "")  # a real ROCm must stay out of reach
+        result = subprocess.run(
+            ["bash", "-c", text, "-", *gate_arguments(Gpu.named(name, int(count or 1))).split()],
+            env={
+                "GPU_TRIES": "4",
+                "PATH": str(tmp_path),
+                "LD_LIBRARY_PATH": str(tmp_path),
+                **(env or {}),
+            },
+            capture_output=True,
+            text=True,
+        )
+        assert not result.stderr
+        return result.returncode, result.stdout.strip(), len((tmp_path / "waits").read_text())
+
+    return gate
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name", "count"),
+    [
+        ("a10g", "NVIDIA A10G", 1),
+        ("H100:2", "NVIDIA H100 80GB HBM3", 8),
+        ("A100-80GB:8", "NVIDIA A100-SXM4-80GB", 8),
+        ("NVIDIA T4", "Tesla T4", 1),
+        ("RTX PRO Server 6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", 1),
+    ],
+)
+def test_nvidia_gpus_pass(gate, wanted, name, count):
+    status, verdict, waits = gate(wanted, nvidia_smi=nvidia_smi(name, count), cuda={})
+    assert status == 0
+    assert waits == 0
+    assert (verdict.endswith(f"found {count} x {name}")) is True
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name"),
+    [
+        ("A10", "NVIDIA A100-SXM4-40GB"),
+        ("A10", "NVIDIA A10G"),
+        ("L4", "NVIDIA L40S"),
+        ("L4", "NVIDIA L4-6Q"),
+        ("H200", "NVIDIA GH200 480GB"),
+        ("A100 80GB", "NVIDIA A100-SXM4-40GB"),
+    ],
+)
+def test_another_model_fails_at_once(gate, wanted, name):
+    status, verdict, waits = gate(wanted, nvidia_smi=nvidia_smi(name, mib=40960), cuda={})
+    assert status == 1
+    assert waits == 0
+    assert f"found 1 x {name}" in verdict
+
+
+H100S = nvidia_smi("NVIDIA H100 PCIe", 2)
+
+
+@pytest.mark.parametrize(
+    ("machine", "said"),
+    [
+        ({}, "found no GPU; the image has none of nvidia-smi"),
+        ({"nvidia_smi": NO_DRIVER}, "nvidia-smi failed (NVIDIA-SMI has failed because"),
+        ({"nvidia_smi": nvidia_smi("NVIDIA H100 PCIe")}, "wanted 2 x H100, found 1 x NVIDIA H100"),
+        ({"nvidia_smi": H100S}, "CUDA does not start (OSError"),
+        ({"nvidia_smi": H100S, "cuda": {"error": 802}}, "error 802: the fabric manager"),
+        ({"nvidia_smi": H100S, "cuda": {"seen": 1}}, "CUDA sees 1"),
+        ({"nvidia_smi": H100S, "env": {"CUDA_VISIBLE_DEVICES": "1"}}, "found 1 x"),
+        ({"nvidia_smi": H100S, "env": {"CUDA_VISIBLE_DEVICES": "GPU-1a1b"}}, "found 1 x"),
+        ({"nvidia_smi": H100S, "env": {"CUDA_VISIBLE_DEVICES": ""}}, "found no GPU"),
+    ],
+)
+def test_what_may_still_be_starting_is_waited_for_and_then_named(gate, machine, said):
+    status, verdict, waits = gate("H100:2", **machine)
+    assert status == 1
+    assert waits == 3
+    assert said in verdict
+
+
+def test_a_late_driver_and_a_late_fabric_manager_pass(gate, tmp_path):
+    build_libcuda(tmp_path / "good")
+    (tmp_path / "listed").write_text(H100S)
+    later = "grep -q failed nvidia_smi.out || cp good libcuda.so.1; cp listed nvidia_smi.out"
+    status, _, waits = gate("H100:2", nvidia_smi=NO_DRIVER, cuda={"error": 802}, meanwhile=later)
+    assert status == 0
+    assert waits == 2
+
+
+MI300X = "AMD Instinct MI300X"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "machine", "passes"),
+    [
+        ("AMD Instinct MI300X:8", {"amd_smi": amd_smi(MI300X, 8)}, True),
+        ("mi300x:2", {"rocminfo": rocminfo(f"{MI300X} VF", 2), "nvidia_smi": NO_DRIVER}, True),
+        ("MI300X", {"rocm_smi": rocm_smi("AMD Instinct MI300X OAM")}, True),
+        ("MI300X", {"rocminfo": rocminfo("")}, True),
+        ("MI300X", {"rocminfo": rocminfo(""), "amd_smi": amd_smi("AMD Instinct MI325X")}, False),
+        ("MI300X", {"rocminfo": rocminfo("AMD Instinct MI300A")}, False),
+        ("MI300X", {"rocminfo": rocminfo("AMD Radeon Graphics", target="gfx90a")}, False),
+        ("MI300X:2", {"rocminfo": rocminfo(MI300X), "amd_smi": amd_smi(MI300X, 8)}, False),
+        (
+            "MI300X",
+            {"rocminfo": "Unable to open /dev/kfd read-write", "amd_smi": amd_smi(MI300X)},
+            False,
+        ),
+    ],
+)
+def test_amd_gpus(gate, wanted, machine, passes):
+    status, verdict, _ = gate(wanted, **machine)
+    assert status == (not passes), verdict
+
+
+@pytest.mark.parametrize("error", [0, 802])
+@pytest.mark.slow
+def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, error):
+    build_libcuda(vm.shared / "libcuda.so.1", error)
+    needs.system_python()
+    vm.fake("nvidia-smi", f"echo '{nvidia_smi('NVIDIA A10G').strip()}'")
+    sandbox.github.archives["x64"] = runner_with()
+    steps.started(entry(gpu="A10G", pre_runner_script="export LD_LIBRARY_PATH=/mnt"))
+    vm.boot(sandbox.ec2.running[0].script)
+    assert (vm.wait() == 0) == (not error)
+    assert ("job 1001" in vm.events) == (not error)
+    assert vm.events[-1] == "poweroff"
+    if error:
+        assert "'gpu': wanted 1 x A10G, found 1 x NVIDIA A10G; CUDA" in Console(vm.console).failure
+
+
+def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
+    warned = nvidia_smi("NVIDIA L4") + "WARNING: infoROM is corrupted at gpu 0000:00:1E.0\n"
+    assert gate("L4", cuda={}, nvidia_smi=warned) == (0, "wanted 1 x L4, found 1 x NVIDIA L4", 0)
+    assert gate("H100", nvidia_smi=warned) == (1, "wanted 1 x H100, found 1 x NVIDIA L4", 0)
+    assert "CUDA does not start" in gate("L4", cuda={"error": 100}, nvidia_smi=warned)[1]

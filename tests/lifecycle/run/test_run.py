@@ -1,0 +1,221 @@
+"""mode: run, on a real host and on real Slurm."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from provisioner.app.cli import main
+from tests.rig.steps import BriskClock, entry, until
+
+pytestmark = pytest.mark.slow
+
+HOST, CLUSTER = {"ssh-host": "login"}, {"slurm-host": "login"}
+LONG = "echo so far >part.log; echo working; touch ~/began; setsid sleep 600 & sleep 600"
+NO_TOKENS = {"gh-personal-access-token": "", "workflow-token": ""}
+
+
+@pytest.fixture
+def clock():
+    return BriskClock()
+
+
+@pytest.fixture
+def workspace(tmp_path, steps, site):
+    folder = tmp_path / "work space"
+    (folder / "src").mkdir(parents=True)
+    for name in ("src/a b.cu", "src/b.h", "README"):
+        (folder / name).write_text(name)
+    steps.env["GITHUB_WORKSPACE"] = str(folder)
+    steps.inputs |= NO_TOKENS | {"evidence-dir": str(tmp_path / "evidence")}
+    return folder
+
+
+@pytest.fixture
+def evidence(workspace, tmp_path):
+    return tmp_path / "evidence"
+
+
+@pytest.fixture(params=["host", "slurm"])
+def place(request, site):
+    if request.param == "slurm":
+        site.cluster.start_slurm()
+    return HOST if request.param == "host" else CLUSTER
+
+
+def log_in(evidence):
+    [log] = evidence.glob("*-login-*.log")
+    return log.read_text()
+
+
+@pytest.mark.parametrize("status", [0, 7])
+def test_it_runs_exits_as_the_command_did_and_brings_results_back(
+    steps, site, sandbox, place, evidence, status
+):
+    command = f"""shopt -q login_shell; mkdir -p 'out dir/deep'; cat src/*.cu >'out dir/deep/x.log'
+        ln -s /etc/passwd 'out dir/link'
+        echo "::error::$TEXT|$HF_TOKEN|$(id -u)"
+        printf 'no newline'; (exit {status}) | cat; touch last"""
+    env = "TEXT=a=b '$(c)' ü\r\n\r\nHF_TOKEN=hf_very_secret"
+    result = steps.run(
+        "run", [place], command=command, env_=env, collect="out dir\n**/*.log\nlast\nnone*"
+    )
+    assert result.status == status, result.log
+    for text in (result.log, log_in(evidence)):
+        assert ":error::a=b '$(c)' ü|***|54321\nno newline" in text
+    assert "::error::a=b" not in result.log
+    assert (evidence / "out dir/deep/x.log").read_text() == "src/a b.cu"
+    assert (evidence / "last").exists() == (not status)
+    assert ((evidence / "out dir/link").is_symlink()) is False
+    assert "matches 'none*'" in result.warnings
+    assert site.leftovers() == []
+    assert sandbox.github.log == []
+    assert list(site.temp.iterdir()) == []
+
+
+def test_the_workspace_goes_without_gits_credentials(steps, site, workspace):
+    def git(*words):
+        subprocess.run(["git", "-C", workspace, *words], check=True, capture_output=True)
+
+    git("init")
+    git(
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.com",
+        "commit",
+        "--allow-empty",
+        "-m",
+        "first",
+    )
+    git("config", "http.https://example.com/.extraheader", "AUTHORIZATION: basic hunter2")
+    git("remote", "add", "origin", "https://x:hunter2@example.com/a/b")
+    for name in ("gha-creds-1.json", ".git/modules/lib/config", ".git/modules/lib/HEAD"):
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_text("" if "HEAD" in name else "hunter2")
+    result = steps.run(
+        "run", [HOST], command="git log --format=%s; git remote -v; ! grep -r hunter2 ."
+    )
+    assert result.status == 0, result.log
+    assert "first\norigin\thttps://example.com/a/b" in result.log
+    only = steps.run(
+        "run", [HOST], sync="src/*.cu\n./README\n.git/config", command="find . -type f | sort"
+    )
+    assert "step command\n./README\n./src/a b.cu\n" in only.log
+
+
+def test_the_gate_comes_first(steps, site, workspace):
+    listed = HOST | {"gpu": "NO9", "pre-runner-script": "export GPU_TRIES=1"}
+    result = steps.run("run", [listed], command="touch ~/ran")
+    assert result.status == 1
+    assert "wanted 1 x NO9" in result.error
+    assert site.leftovers() == []
+    assert ((site.home / "ran").exists()) is False
+
+
+def test_results_come_back_after_the_deadline(steps, site, place, evidence):
+    result = steps.run("run", [place | {"max-lifetime": "4s"}], command=LONG, collect="*.log")
+    assert result.status == 124
+    assert "outran 'max-lifetime'" in result.error
+    assert ((evidence / "part.log").exists()) is True
+    assert "working" in log_in(evidence)
+    assert site.leftovers() == []
+
+
+def test_the_work_survives_a_dropped_connection(steps, site, workspace):
+    def cut(call, proceed):
+        until((site.home / "began").exists)
+        for folder in Path("/proc").glob("[0-9]*"):  # the connection that this step opened
+            with suppress(OSError):
+                if re.search(f"{site.temp}/.*\0-M\0", (folder / "cmdline").read_text()):
+                    os.kill(int(folder.name), signal.SIGKILL)
+        (site.home / "go").touch()
+
+    site.tap.fault("follow", cut)
+    site.tap.fault("follow:done", lambda call, proceed: None, times=2)
+    command = "seq 3; touch ~/began; until [[ -e ~/go ]]; do sleep 0.1; done; seq 4 300000"
+    result = steps.run("run", [HOST], command=command)
+    numbers = [int(line) for line in result.log.splitlines() if line.isdecimal()]
+    assert result.status == 0
+    assert numbers == list(range(1, 300001))
+    assert site.logins("one") == 2
+
+
+def test_cancelling_ends_the_work_and_brings_results_back(steps, site, place, evidence):
+    process = steps.spawn("run", place, command=LONG, collect="*.log")
+    until((site.home / "began").exists)
+    process.send_signal(signal.SIGINT)
+    result = steps.finish(process)
+    assert result.status == 1
+    assert "cancelled by SIGINT" in result.error
+    assert ((evidence / "part.log").exists()) is True
+    assert "working" in log_in(evidence)
+    assert site.leftovers() == []
+    assert list(site.temp.iterdir()) == []
+
+
+def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, evidence):
+    process = steps.spawn("run", place, command=LONG, collect="*.log")
+    until((site.home / "began").exists)
+    process.kill()
+    until(lambda: not list(site.temp.iterdir()))  # the keys go even so
+    result = steps.stop(place)
+    assert result.status == 0
+    assert result.warnings == ""
+    assert site.leftovers() == []
+    assert ((evidence / "part.log").exists()) is True
+    assert "working" in log_in(evidence)
+
+
+def test_files_that_cannot_be_fetched_are_kept_from_reap_for_stop(steps, site, evidence):
+    site.tap.fault("collected", lambda call, proceed: None, times=4)
+    assert "its folder is left" in steps.run("run", [HOST], command="touch x", collect="x").warnings
+    assert steps.reap(HOST).status == steps.stop(HOST).status == 0
+    assert ((evidence / "x").exists()) is True
+    assert site.leftovers() == []
+
+
+def test_the_command_line(site, workspace, tmp_path, monkeypatch):
+    (tmp_path / "known").write_text(site.known_hosts())
+    lines = f"IdentityFile {site.top}/key\nUserKnownHostsFile {tmp_path}/known\n"
+    (tmp_path / "config").write_text(lines + site.config())
+    monkeypatch.chdir(workspace)
+    words = [
+        "run",
+        "--runs-on-list",
+        "ssh-host: two",
+        "--ssh-config",
+        tmp_path / "config",
+        "--json",
+    ]
+    words += ["--env-file", "-", "--", "bash", "-c", 'cat "$0"; exit $CODE', "src/a b.cu"]
+    result = CliRunner().invoke(main, list(map(str, words)), input="CODE=5", env=site.env)
+    assert result.exit_code == 5
+    assert json.loads(result.stdout)["status"] == 5
+    assert "\nsrc/a b.cu\n" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("entries", "inputs", "said"),
+    [
+        ([HOST | {"fallback": entry(runs_on=None)}], {}, "has a cloud source (us-east-1)"),
+        ([HOST, HOST], {}, "takes one entry"),
+        ([HOST], {"command": " "}, "'command' is empty"),
+        ([HOST], {"sync": "../secrets"}, "inside the workspace"),
+        ([HOST], {"sync": "nothing-*"}, "match something"),
+        ([HOST], {"collect": "/etc/passwd"}, "inside the workspace"),
+        ([HOST], {"collect": "x"}, "Set 'evidence-dir'"),
+        ([HOST], {"env_": "A=1\nhunter2"}, "no KEY=value on line 2"),
+    ],
+)
+def test_bad_input_is_named_before_a_connection(steps, entries, inputs, said):
+    result = steps.run("run", entries, **{"command": "true"} | inputs)
+    assert result.status == 2
+    assert said in result.error
+    assert "hunter2" not in result.log

@@ -1,0 +1,155 @@
+"""A cloud in memory, for tests of the lifecycle in which EC2's own protocol plays no part.
+
+It takes EC2's place, so entries keep their aws- keys. It is also the smallest example of a back
+end.
+"""
+
+import itertools
+import json
+from dataclasses import dataclass, replace
+from urllib.parse import parse_qsl, urlsplit
+
+import urllib3
+
+from provisioner import backends
+from provisioner.backends.interface import Cloud
+from provisioner.github import transport
+from provisioner.model import EndingReason, Machine, Offer, Place, State
+from provisioner.model.lease import Lease
+from provisioner.sandbox.ec2 import REGIONS
+from provisioner.sandbox.service import Call
+
+_ENDINGS = {
+    "Client.InstanceInitiatedShutdown": EndingReason.POWERED_OFF,
+    "Server.SpotInstanceTermination": EndingReason.PREEMPTED,
+}
+
+
+@dataclass(kw_only=True)
+class MemoryMachine:
+    """This has the attributes by which the sandbox boots a machine, and tests look at one."""
+
+    seen_as: Machine
+    lease: Lease
+    script: str
+    launched_at: float
+    console: str = ""
+    listed_from: float = 0
+
+    @property
+    def id(self):
+        return self.seen_as.id
+
+    @property
+    def running(self):
+        return self.seen_as.state is not State.ENDED
+
+    @property
+    def tags(self):
+        marks = {f"provisioner:{name}": value for name, value in self.lease.fields().items()}
+        return {"Name": self.lease.runner, "Label": self.lease.label, **marks}
+
+    def end(self, code):
+        ending = _ENDINGS.get(code, EndingReason.FAULT if code.startswith("Server.") else None)
+        self.seen_as = replace(self.seen_as, state=State.ENDED, state_reason=code, ending=ending)
+
+
+class MemoryCloud(Cloud):
+    url = "http://127.0.0.1:1"  # Nothing listens here, so a call that does go out fails.
+
+    def __init__(self, sandbox):
+        self.instances = []
+        self.lock = sandbox.github.lock
+        self._sandbox = sandbox
+        self._numbers = itertools.count(1)
+
+    @property
+    def running(self):
+        return [instance for instance in self.instances if instance.running]
+
+    def tick(self):
+        """The sandbox calls this as time passes. Nothing here takes time."""
+
+    def offers(self, source):
+        return [
+            Offer(source=source, machine_type=name, market=market, architecture="x64")
+            for market in source.markets
+            for name in source.types
+        ]
+
+    def launch(self, offer, payload):
+        sent, now = payload(), self._sandbox.clock.now()
+        machine = Machine(
+            id=f"i-{next(self._numbers):017x}",
+            place=offer.place,
+            state=State.RUNNING,
+            lease=sent.lease,
+            machine_type=offer.machine_type,
+            market=offer.market,
+            zone=f"{offer.place}a",
+            launched_at=now,
+        )
+        made = MemoryMachine(seen_as=machine, lease=sent.lease, script=sent.script, launched_at=now)
+        with self.lock:
+            self.instances.append(made)
+            self._sandbox.machines.launched(made)
+        return machine
+
+    def find(self, place, run=None):
+        return [m for m in self._listed_in(place) if run is None or m.lease.run.id == run.id]
+
+    def find_ids(self, place, ids):
+        return [machine for machine in self._listed_in(place) if machine.id in ids]
+
+    def terminate(self, machines):
+        ids = {machine.id for machine in machines}
+        for instance in self.running:
+            if instance.id in ids:
+                instance.end("Client.UserInitiatedShutdown")
+        return []
+
+    def diagnostics(self, machine):
+        return next(instance.console for instance in self.instances if instance.id == machine.id)
+
+    def check(self, place, wanted, sample):
+        return []
+
+    def removal_command(self, machine):
+        return f"end {machine.id}"
+
+    def all_places(self, near):
+        return [Place(near.backend, name) for name in sorted(REGIONS)]
+
+    def _listed_in(self, place):
+        self._sandbox.tick()
+        now = self._sandbox.clock.now()
+        listed = (instance.seen_as for instance in self.instances if instance.listed_from <= now)
+        return [machine for machine in listed if machine.place == place]
+
+
+class _DirectPool:
+    """This hands the GitHub client's requests to the stand-in without a socket."""
+
+    def __init__(self, service):
+        self._service = service
+
+    def request(self, method, url, *, headers, **options):
+        address, body = urlsplit(url), options["json"]
+        call = Call(
+            method=method,
+            path=address.path,
+            headers={name.lower(): value for name, value in headers.items()},
+            body=b"" if body is None else json.dumps(body).encode(),
+            parameters=dict(parse_qsl(address.query)),
+            at=self._service.clock.now(),
+        )
+        if (answer := self._service.handle(call)) is None:
+            raise urllib3.exceptions.ProtocolError("The connection was dropped.")
+        return urllib3.HTTPResponse(answer.body, dict(answer.headers), answer.status)
+
+
+def move_into_memory(sandbox, monkeypatch):
+    cloud = sandbox.ec2 = MemoryCloud(sandbox)
+    kind = replace(backends.KINDS["ec2"], open=lambda wiring: cloud)
+    monkeypatch.setitem(backends.KINDS, "ec2", kind)
+    monkeypatch.setattr(transport, "_pool_for", lambda url: _DirectPool(sandbox.github))
