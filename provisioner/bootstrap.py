@@ -30,22 +30,26 @@ class SetupError(Exception):
 
 
 def dependencies(temp: Path, lock_file: Path) -> list[Path]:
-    """Installed once for each job, lock and interpreter."""
+    """Returns the dependencies' folders.
+
+    They are installed once for each job, lock and interpreter.
+    """
     lock = lock_file.read_text()
     target = temp / f"provisioner-{hashlib.sha256((lock + sys.version).encode()).hexdigest()[:16]}"
     if not target.is_dir():
-        # Renamed when complete, so that an interrupted install is never taken for a finished one.
+        # The folder is renamed when complete, so an interrupted install never passes for a finished
+        # one.
         with tempfile.TemporaryDirectory(dir=temp) as scratch:
             staging = Path(scratch, "site")
             staging.mkdir()
             _install(re.findall(r"^[a-z](?:.*\\\n)*.*\n", lock, re.MULTILINE), staging)
-            with suppress(OSError):  # another step may have finished first
+            with suppress(OSError):  # Another step may have finished first.
                 staging.rename(target)
     return [target / str(part) for part in range(_PARTS)]
 
 
 def _install(pins: list[str], staging: Path) -> None:
-    """pip asks its index about one package at a time, so several share the lock."""
+    """Installs the pins with several pips side by side, since each fetches one at a time."""
     command = [*_pip(), "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
     command += ["--no-compile", "--disable-pip-version-check", "--no-input", "--quiet"]
 
@@ -84,7 +88,7 @@ def _pip() -> list[str]:
 
 
 class _Untraced(SourceFileLoader):
-    """Writes no bytecode, to keep the checkout clean."""
+    """This loader writes no bytecode, to keep the checkout clean."""
 
     def set_data(self, *details: object, **options: object) -> None:
         pass
@@ -97,7 +101,7 @@ def _finder(folder: str) -> FileFinder:
 
 
 def load_package() -> None:
-    """By location: the folder above it may be the workspace, which must stay off the path."""
+    """Loads the package by its location, since the folder above it may be the user's workspace."""
     sys.path_hooks.insert(0, _finder)
     loader = _Untraced("provisioner", str(PACKAGE / "__init__.py"))
     spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
@@ -108,7 +112,7 @@ def load_package() -> None:
 
 
 def needs_google() -> bool:
-    """By the look of the text, since the parser is not installed yet."""
+    """Guesses from the inputs' text whether Google is used, as the parser is not installed yet."""
     return bool(re.search(_GCP_KEY, os.environ.get("PROVISIONER_INPUTS", ""), re.IGNORECASE))
 
 
@@ -127,7 +131,7 @@ def main() -> None:
     if needs_google():
         try:
             sys.path += map(str, dependencies(temp, GCP_LOCK))
-        except (SetupError, OSError) as error:  # stop can still clean the other back ends
+        except (SetupError, OSError) as error:  # Stop can still clean the other back ends.
             _report("warning", "Google's libraries", error)
     load_package()
     runpy.run_module("provisioner", run_name="__main__")

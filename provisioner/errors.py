@@ -23,7 +23,7 @@ class Interrupted(ProvisionerError):
 
 
 class CommandFailed(ProvisionerError):
-    """The user's own command did, and its status becomes ours."""
+    """The user's own command failed, and its exit status becomes ours."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -40,7 +40,7 @@ class NoOffers(ProvisionerError):
 
 
 class Rejected(ProvisionerError):
-    """A provider's definite no."""
+    """A provider definitely refused the call."""
 
     def __init__(self, code: str, detail: str, remedy: str = "") -> None:
         super().__init__(f"{code}: {detail}".strip(), remedy)
@@ -77,7 +77,7 @@ def exit_status(error: BaseException) -> int:
 
 
 def explain(error: BaseException) -> str:
-    """Any error as a message, since users are never shown a traceback."""
+    """Returns any error as a message, since users are never shown a traceback."""
     if isinstance(error, ProvisionerError):
         return str(error)
     return (

@@ -48,7 +48,7 @@ def extract(whole: dict[str, Any]) -> dict[str, Any]:
         if "$ref" in node:
             kind, name = node["$ref"].split("/")[2:]
             if name not in components.setdefault(kind, {}):
-                components[kind][name] = None  # schemas can refer to themselves
+                components[kind][name] = None  # Schemas can refer to themselves.
                 components[kind][name] = trim(whole["components"][kind][name])
         return {
             key: trim(value, key == "properties" and not are_names)

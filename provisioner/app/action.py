@@ -1,6 +1,6 @@
-"""The door from GitHub Actions: inputs from the environment, outputs to its file.
+"""Runs a step of GitHub Actions, with inputs from the environment and outputs to GitHub's file.
 
-Each mode imports its own policy, so that a step loads no more than it runs.
+Each mode imports its own code, so that a step loads no more than it runs.
 """
 
 import json
@@ -35,7 +35,7 @@ from provisioner.runtime.text.fields import Fields, Form
 
 
 def run_step() -> int:
-    """Returns the exit status."""
+    """Runs the step, and returns its exit status."""
     process = Process(environ=os.environ, log=Log(sys.stdout, annotate=True))
     with process.interrupt.listening():
         try:
@@ -73,7 +73,7 @@ def _start(inputs: Fields, process: Process) -> None:
         say = process.log.info if "runs-on-list" in inputs else process.log.warn
         say("The inputs name no machine, so none is started.")
     if dry_run:
-        # No label goes out: a job that was sent to it would queue for a day.
+        # A dry run outputs no label, because a job that was sent to it would queue for a day.
         process.log.info(plan_text(plan(context, requests)))
         _write_outputs(process, machine_outputs([]))
         return
@@ -103,7 +103,7 @@ def _reap(inputs: Fields, process: Process) -> None:
 
 
 def _status(inputs: Fields, process: Process) -> None:
-    # Half a key pair is no fault where no cloud is asked.
+    # This mode calls no cloud, so an AWS key without its secret is no error here.
     context = connect(inputs.without("aws-access-key", "aws-secret-key"), process)
     status = read_status(inputs, process.environ)
     message = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
@@ -132,7 +132,7 @@ def _stop(inputs: Fields, process: Process) -> None:
     try:
         prepared = prepare_stop(inputs, process)
     except InputError as error:
-        # If the list is what is wrong, that must not save the machines that are named outright.
+        # A mistake in the list must not keep alive the machines that are named by id or label.
         context, selection = prepare_stop(inputs.without(*selectors.LISTS), process)
         if selection.rest is UnnamedMachines.LEAVE:
             stop(context, selection, dry_run=dry_run)

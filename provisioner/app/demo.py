@@ -1,4 +1,4 @@
-"""The real start and stop, against the sandbox."""
+"""The demo, which runs the real start and stop against the sandbox."""
 
 import json
 

@@ -26,14 +26,14 @@ _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_
 
 @dataclass(frozen=True, kw_only=True)
 class Process:
-    """The surroundings of one invocation, which the demo and the tests supply themselves."""
+    """This holds the surroundings of one invocation. The demo and the tests supply their own."""
 
     environ: Mapping[str, str] = field(repr=False)
     log: Log
     clock: Clock = field(default_factory=SystemClock)
     interrupt: Interrupt = field(default_factory=Interrupt)
     journal: Journal = field(default_factory=Journal)
-    cleanup: ExitStack = field(default_factory=ExitStack)  # for its door to close
+    cleanup: ExitStack = field(default_factory=ExitStack)  # The front end closes this.
 
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartRequests]:
@@ -64,7 +64,7 @@ def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
 
 
 def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
-    """For list and reap."""
+    """Returns the context, and the area that list or reap is to search."""
     context = connect(inputs, process, any_repository=spans_repositories(inputs))
     return context, read_area(inputs, read_home(process.environ))
 
@@ -106,7 +106,8 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
         *(process.environ.get(name) for name in _SECRET_VARIABLES),
     ):
         for line in secret.splitlines() if isinstance(secret, str) else ():
-            if not line.lstrip().startswith("-----"):  # a key's frame is how a whole one is found
+            # The log finds a whole key by its BEGIN and END lines, so those must stay readable.
+            if not line.lstrip().startswith("-----"):
                 log.hide(trim(line))
     settings = read_settings(inputs, process.environ, any_repository=any_repository)
     backends = Backends(settings, clock, log)

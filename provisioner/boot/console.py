@@ -1,4 +1,4 @@
-"""How far a boot got, from the markers that the scripts print."""
+"""Reads how far a boot got from the markers that the scripts print on the console."""
 
 import re
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Console:
 
     @property
     def excerpt(self) -> str:
-        """The lines up to the failure, or else the last ones."""
+        """Returns the lines up to the failure, or else the last ones."""
         failed = _FAILED.search(self.text)
         return _quoted(_distinct(self.text[: failed.end() if failed else None])[-_EXCERPT_LINES:])
 
@@ -72,7 +72,7 @@ class Console:
 
 
 def _distinct(text: str) -> list[str]:
-    """Of lines that repeat, the last."""
+    """Returns the lines, and keeps only the last copy of each that repeats."""
     lines = dict.fromkeys(_RELAYED.sub("", line).rstrip() for line in reversed(text.splitlines()))
     return [line for line in reversed(lines) if line]
 

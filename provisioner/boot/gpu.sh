@@ -9,7 +9,7 @@ model=$*
 
 has() { command -v "$1" >/dev/null; }
 
-# Sets out to what the tool prints, or adds its complaint to the trouble.
+# This sets "out" to what the tool prints, or adds the tool's complaint to "trouble".
 ask() {
   out=$(timeout -k 5 60 "$@" 2>&1) && return
   local status=$? said
@@ -76,7 +76,7 @@ matching() {
   grep -c . <<<"$left"
 }
 
-# 0: usable. 1: not yet. 2: never.
+# This returns 0 if the GPUs are usable, 1 if they may yet be, and 2 if they never will be.
 look() {
   local seen=''
   names='' trouble=''

@@ -46,7 +46,7 @@ done
 place=$folder/runner
 [[ -d $folder/work ]] && place=$folder/work
 mkdir -p "$place"
-# Job control, so that the work can be interrupted; and it gets none of our locks.
+# Job control lets the work be interrupted. The work must also inherit none of our locks.
 set -m
 SLURM_EXPORT_ENV=ALL PROVISIONER_LEASE=$name bash "$state/work.sh" "$state" "$place" 8<&- 9<&- &
 work=$!

@@ -1,4 +1,4 @@
-"""The boot script: values as quoted assignments, followed by scripts that never change."""
+"""Builds the boot script: values as quoted assignments, followed by scripts that never change."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _NO_DOWNLOAD = Download(url="", sha256="")
 
 @dataclass(frozen=True, kw_only=True)
 class Enrolment:
-    """How a machine becomes a runner: a just-in-time config, or else a registration token."""
+    """A machine becomes a runner with a just-in-time config, or else with a registration token."""
 
     name: str
     labels: tuple[str, ...]
@@ -33,7 +33,10 @@ class Enrolment:
 def boot_script(
     source: Source, enrolment: Enrolment, downloads: Downloads, *, deadline: float, grace_s: int
 ) -> str:
-    """grace_s is added to the first idle period: the time that start may still wait for others."""
+    """Returns a cloud machine's boot script.
+
+    grace_s is how long start may still wait for other runners. It lengthens the first idle period.
+    """
     setup = source.setup
     is_needed = {
         "host": False,
@@ -116,7 +119,7 @@ def gate_arguments(gpu: Gpu) -> str:
 
 
 def quote(value: str) -> str:
-    """One bash word, on one line and in ASCII, so that nothing on the way can recode it."""
+    """Returns the value as one bash word, in ASCII and on one line, so that nothing recodes it."""
     if re.fullmatch(r"[A-Za-z0-9_+=/:,.-]+", value):
         return value
     escaped = (
@@ -132,7 +135,7 @@ def _assignments(values: Mapping[str, str | int]) -> str:
 
 @cache
 def script_text(name: str | Path, unused: frozenset[str] = frozenset()) -> str:
-    """A script without its comment lines and indentation, since user data is short of room.
+    """Returns a script without its comments and indentation, since user data is short of room.
 
     The lines from "# part: NAME" to "# end of part" are left out too if that name is unused.
     """

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Ending a lease's processes: those that bear its mark, and all below them or below a given one.
+# These functions end a lease's processes: those that bear its mark, and the descendants of those or
+# of a given process.
 
 find_tree() {
   local root=$2 file line status above pid

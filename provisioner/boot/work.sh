@@ -169,7 +169,7 @@ fi
 begin runner
 add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started
 add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed
-# A process group of its own, so that a signal reaches the listener behind run.sh.
+# The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m
 become ./run.sh &
 set +m

@@ -1,4 +1,4 @@
-"""Runners, of a repository or its organization."""
+"""The calls about the runners of a repository or of its organization."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ class GitHub:
         self._pages: int | None = None
 
     def of(self, repository: str) -> "GitHub":
-        """The client for another repository, sharing this one's limits."""
+        """Returns a client for another repository, which shares this one's rate limits."""
         settings = self.settings
         if repository.lower() == settings.repository.lower():
             return self
@@ -59,7 +59,10 @@ class GitHub:
         return f"{settings.server_url}/{settings.organization or settings.repository}"
 
     def mint(self, name: str, labels: Sequence[str]) -> tuple[Runner, str]:
-        """A just-in-time runner and its config. After NoAnswer it may exist, and is of no use."""
+        """Registers a just-in-time runner, and returns it with its config.
+
+        After NoAnswer the runner may exist, but it is of no use without its config.
+        """
         group = self.settings.runner_group_id
         body = {"name": name, "runner_group_id": group, "labels": list(labels)}
         path = f"{self._runners}/generate-jitconfig"
@@ -80,7 +83,7 @@ class GitHub:
         return str(self._expect(reply, 201)["token"])
 
     def remove(self, runner_id: int, patience: RetryPolicy) -> None:
-        """A runner that is already gone is no error."""
+        """Removes the registration. A runner that is already gone is no error."""
         reply = self._call("DELETE", f"{self._runners}/{runner_id}", patience)
         if reply.status == 422:
             raise RunnerBusy(f"GitHub still counts it as busy ({reply.message})")
@@ -98,13 +101,17 @@ class GitHub:
         return list(self._list_runners(patience, {}))
 
     def look_up(self, wanted: Mapping[str, int | None], patience: RetryPolicy) -> dict[str, Runner]:
-        """Those of the runners (name to id, if known) that exist, read the cheapest way."""
+        """Returns those of the wanted runners that exist, using as few requests as it can.
+
+        Wanted maps each name to the runner's id, where that is known.
+        """
         found: dict[str, Runner] = {}
         if self.cost_of(len(wanted)) < len(wanted):
             for runner in self._list_runners(patience, {}):
                 if runner.name in wanted:
                     found[runner.name] = runner
-                # The first page tells the list's length, which may make it the dearer way.
+                # The first page tells the list's length, which may show that direct look-ups are
+                # cheaper.
                 if len(found) == len(wanted) or self.cost_of(len(wanted)) == len(wanted):
                     break
         # Pages shift while they are read, so only a direct look-up shows that a runner is gone.
@@ -114,15 +121,18 @@ class GitHub:
 
     @property
     def is_paged(self) -> bool:
-        """Whether the last list of runners took more than one request."""
+        """Returns whether the last list of runners took more than one request."""
         return self._pages != 1
 
     def cost_of(self, runners: int) -> int:
-        """The requests that one look-up of so many runners takes."""
+        """Returns how many requests one look-up of so many runners takes."""
         return min(runners, self._pages or 2)
 
     def get_optional(self, path: str, patience: RetryPolicy) -> Any:
-        """For facts that start can do without: None if withheld, though a bad token raises."""
+        """Reads a fact that start can do without.
+
+        Returns None if it is withheld; a bad token raises.
+        """
         reply = self._call("GET", path, patience)
         return None if reply.status in (403, 404) else self._expect(reply, 200)
 

@@ -1,4 +1,7 @@
-"""Where machines get the runner program. Never pinned: GitHub refuses old versions."""
+"""Finds where machines get the runner program.
+
+It is never pinned, as GitHub refuses old versions.
+"""
 
 import re
 from typing import Any
@@ -12,7 +15,7 @@ _SHA256 = "[0-9a-fA-F]{64}"
 
 
 def find_downloads(github: GitHub) -> Downloads:
-    """Only archives with a checksum. The list of downloads may lack it, or be empty."""
+    """Returns the archives that have a checksum. GitHub's list may lack checksums, or be empty."""
     found: dict[str, Download] = {}
     for item in github.get_optional(f"{github.scope}/actions/runners/downloads", MANY_TRIES) or []:
         checksum = item.get("sha256_checksum") or ""

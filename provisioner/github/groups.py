@@ -1,4 +1,4 @@
-"""Whether an organization's runner group lets this repository use its runners.
+"""Checks that an organization's runner group lets this repository use its runners.
 
 GitHub registers a runner in a closed group without complaint, and the job then queues for a day.
 """

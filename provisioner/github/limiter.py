@@ -1,4 +1,4 @@
-"""One budget for every call, so that threads together stay inside GitHub's limits."""
+"""Keeps one budget for every call, so that all threads together stay inside GitHub's limits."""
 
 import threading
 from collections import deque
@@ -18,7 +18,10 @@ class Limiter:
         self._held_until: dict[str, float] = {}
 
     def hold(self, token: str, seconds: float) -> None:
-        """GitHub said to wait. Its limits are each token's own."""
+        """Holds back this token's calls for as long as GitHub said.
+
+        Each token has its own limits.
+        """
         with self._lock:
             until = self._clock.now() + seconds
             self._held_until[token] = max(until, self._held_until.get(token, 0))

@@ -59,7 +59,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class RunState:
-    """Of a run's latest attempt."""
+    """This is the state of a run's latest attempt."""
 
     attempt: int
     status: str

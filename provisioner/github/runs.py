@@ -1,4 +1,4 @@
-"""Runs, their jobs and commit statuses, with the workflow's token or else with the other."""
+"""The calls about runs, jobs and commit statuses. The workflow's own token is tried first."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ class Runs:
         self._repository = f"/repos/{settings.repository}"
 
     def jobs(self, run: Run, patience: RetryPolicy) -> list[Job]:
-        """In every attempt."""
+        """Returns the jobs of every attempt of the run."""
         if run.id == MANUAL:
             return []
         bodies = self._read(f"/{run.id}/jobs", patience, {"filter": "all"}, paged=True)
@@ -41,11 +41,11 @@ class Runs:
         self._read("", patience, {"per_page": "1"})
 
     def cancel(self, run_id: str, patience: RetryPolicy) -> None:
-        # 409: it has ended meanwhile.
+        # A 409 means that the run has ended meanwhile.
         self._write(f"/actions/runs/{run_id}/cancel", None, patience, "actions", (202, 409))
 
     def force_cancel(self, run_id: str, patience: RetryPolicy) -> None:
-        """Also ends the jobs that have always(), which survive a plain cancel."""
+        """Cancels the run, including its jobs with always(), which survive a plain cancel."""
         self._write(f"/actions/runs/{run_id}/force-cancel", None, patience, "actions", (202, 409))
 
     def rerun(self, run_id: str, patience: RetryPolicy) -> None:

@@ -32,7 +32,7 @@ _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
 class RetryPolicy:
     attempts: int
     timeout_s: float
-    longest_hold_s: float  # the longest rate limit worth waiting out
+    longest_hold_s: float  # A rate limit that lasts longer than this is not waited out.
 
 
 MANY_TRIES = RetryPolicy(attempts=8, timeout_s=20, longest_hold_s=600)
@@ -73,7 +73,7 @@ class Transport:
         body: object = None,
         repeatable: bool = True,
     ) -> Reply:
-        """Any definite answer is returned, a 4xx too. The lack of one raises Transient."""
+        """Returns any definite answer, even a 4xx. Raises Transient if there is none."""
         url = self._api_url + path + (f"?{urlencode(query)}" if query else "")
         retried: Errors = Transient if repeatable else Throttled
         retry = retrying(self._clock, attempts=patience.attempts, on=retried)

@@ -1,1 +1,1 @@
-"""Text as users type it, turned into settings, requests and selections. Makes no call."""
+"""Turns text, as users type it, into settings, requests and selections. It makes no call."""

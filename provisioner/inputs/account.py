@@ -1,4 +1,4 @@
-"""Settings, from the inputs and the variables that a workflow run provides."""
+"""Reads the settings from the inputs, and from the variables that a workflow run provides."""
 
 import re
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "")
     value = trim(environ.get(name, ""))
     if value and not re.fullmatch(form.pattern, value):
         named = f"{flag} (or {name})" if flag else name
-        value = re.sub("//.*@", "//***@", value)  # a URL can hold a password
+        value = re.sub("//.*@", "//***@", value)  # A URL can hold a password.
         raise InputError(f"{named} is {value!r}.", f"Give {form.described}.")
     return value or None
 
@@ -113,7 +113,7 @@ def _secret(inputs: Fields, key: str) -> str | None:
 
 
 def _file(inputs: Fields, key: str) -> str:
-    """As OpenSSH needs it, however it was pasted: LF, no padding, and a last line break."""
+    """Returns a pasted key as OpenSSH needs it: with LF, no padding, and a final line break."""
     return "".join(f"{trim(line)}\n" for line in (inputs.text(key) or "").splitlines())
 
 

@@ -1,4 +1,4 @@
-"""Empty values that are probably unset secrets or variables.
+"""Warns of empty values that are probably unset secrets or variables.
 
 GitHub turns a misspelled secret into nothing, and an empty value means "use the default". The
 machine would then start in the default VPC or from the default image, without a word.

@@ -1,4 +1,4 @@
-"""The two inputs that are EC2's own JSON, checked here so that no launch is the first to object."""
+"""Checks the two inputs that are EC2's own JSON, so that a launch is not the first to object."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from provisioner.runtime.text.fields import Fields, Form, Warn
 _SWITCH = Form("enabled|disabled", "enabled or disabled")
 _JSON_TRUTH = Form("(?i)true|false", "true or false")
 _WORD = Form(r"[!-~]{1,2048}", "one word")
-# A form for text, or else the type.
+# Each field has a form if it is text, and otherwise its type.
 _Kinds = Mapping[str, Form | type[int] | type[bool] | None]
 _MAPPING: _Kinds = {"DeviceName": ec2.DEVICE, "VirtualName": _WORD, "Ebs": None, "NoDevice": None}
 _VOLUME: _Kinds = {

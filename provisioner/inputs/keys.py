@@ -6,7 +6,7 @@ from provisioner.backends import KINDS
 from provisioner.backends.common_keys import SOURCE_KEYS
 from provisioner.runtime.text.fields import Fields, Form, Warn
 
-# machulav/ec2-github-runner's. These say what to launch, as an entry does.
+# These inputs come from machulav/ec2-github-runner. They say what to launch, as an entry does.
 MACHINE_INPUTS = (
     "ec2-instance-type",
     "ec2-image-id",
@@ -25,7 +25,7 @@ MACHINE_INPUTS = (
     "run-runner-as-service",
     "startup-timeout-minutes",
 )
-# These hold for a list's machines too.
+# These inputs apply to a list's machines too.
 SETUP_INPUTS = ("packages", "runner-home-dir", "run-runner-as-user", "runner-debug")
 IGNORED_INPUTS = ("startup-quiet-period-seconds", "startup-retry-interval-seconds")
 INPUTS = (
@@ -70,7 +70,7 @@ INPUTS = (
 ENTRY_KEYS = ("runs-on", "count", "one-job", "common-labels", "capacity-wait", "fallback")
 ALL_KEYS = (*ENTRY_KEYS, *SOURCE_KEYS, *(key for kind in KINDS.values() for key in kind.keys))
 
-# What machulav's action calls each key.
+# These are the names that machulav's action has for our keys.
 MACHULAV_NAMES = {
     "aws-type": "ec2-instance-type",
     "aws-ami": "ec2-image-id",
@@ -109,7 +109,7 @@ def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
 
 
 def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
-    """People pass whole matrix rows, so a foreign key is no error; but a typo should be seen."""
+    """Warns of likely typos. Other foreign keys are fine, since people pass whole matrix rows."""
     for key in fields.values:
         looks_like_ours = key.startswith(("aws-", "gcp-", "slurm-", "ssh-"))
         if key not in ALL_KEYS and (meant := nearest_key(key, loosely=looks_like_ours)):
@@ -117,6 +117,6 @@ def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
 
 
 def nearest_key(key: str, *, loosely: bool = False) -> str | None:
-    """The key of ours that was probably meant."""
+    """Returns the key of ours that was probably meant."""
     close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=0.6 if loosely else 0.85)
     return _OTHER_WORDS.get(key) or next(iter(close), None)

@@ -1,4 +1,4 @@
-"""One machine, described by flat inputs: machulav/ec2-github-runner's dialect, or just 'gpu'.
+"""Reads one machine from flat inputs: those of machulav/ec2-github-runner, or just 'gpu'.
 
 With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 """
@@ -17,9 +17,9 @@ from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim
 
 _LIFETIME_S = 24 * 3600
-# The original's timeout begins once the instance runs and a pause of 30 s is over.
+# machulav's timeout begins only once the instance runs and a pause of 30 s is over.
 _BEFORE_THE_TIMEOUT_S = 60
-# What a wrapper forwards for an input that its own caller left out.
+# A wrapper action forwards one of these for an input that its own caller left out.
 _BLANKS = ("[]", "{}", "false", "null")
 _MARKET = Form("(?ai)spot|on[-_ ]?demand", "spot, or nothing for on-demand")
 _VOLUME_TYPE = Form("(?ai)standard|[a-z]{2}[0-9]", "an EBS volume type such as gp3")
@@ -124,7 +124,10 @@ def _zones(inputs: Fields) -> list[Fields]:
 
 
 def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2Source:
-    """What an item leaves out comes from the inputs, unless those are ids of another region."""
+    """Applies one zone's item.
+
+    What it leaves out comes from the inputs, except another region's ids.
+    """
     for key in zone.values.keys() - {*_ZONE_KEYS, "region"}:
         warn(
             f"{zone.where} {key!r} is unknown and ignored. "
@@ -151,7 +154,7 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
 
 
 def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
-    """The original takes anything else as off, and such a workflow must go on working."""
+    """Reads a flag as machulav's action does, which takes anything but true as off."""
     value = (inputs.text(key) or "false").lower()
     if value not in ("true", "false"):
         warn(
@@ -162,7 +165,7 @@ def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
 
 
 def _boot_s(inputs: Fields, warn: Warn) -> int | None:
-    """None where the default applies."""
+    """Returns the boot timeout, or None where the default applies."""
     key = "startup-timeout-minutes"
     value = inputs.text(key) or "0"
     match = re.match(r"[0-9]{1,5}(\.[0-9]+)?", value)
@@ -194,7 +197,7 @@ def _tags(inputs: Fields, warn: Warn) -> tuple[tuple[str, str], ...]:
 
 
 def _packages(inputs: Fields) -> tuple[str, ...]:
-    """cloud-init, which the original uses, also takes a name and its version as a pair."""
+    """Reads the packages. As in cloud-init, one can also be a pair of a name and a version."""
     names: list[str] = []
     for item in as_list(inputs.tree("packages")):
         parts = [

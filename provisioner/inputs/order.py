@@ -1,4 +1,4 @@
-"""What a start is asked for, whichever dialect says it."""
+"""Reads what a start is asked for, from a list or from flat inputs."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from provisioner.runtime.text.fields import Fields, Warn
 def read_order(
     inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
 ) -> StartRequests:
-    """For checking, the inputs may name many regions."""
+    """Returns the requests. When doctor is checking them, the inputs may name many regions."""
     home = home_of(inputs, home)
     if not checking:
         inputs.text("aws-region", ec2.REGION)
@@ -35,7 +35,7 @@ def read_order(
 
 
 def _with_inputs(inputs: Fields, requests: list[Request], warn: Warn) -> list[Request]:
-    """The inputs of the other dialect, beside a list."""
+    """Applies the flat inputs that were given beside a list, and warns of those that do nothing."""
     for name in machulav.machine_inputs(inputs):
         if name == "ec2-instance-type":
             raise inputs.error(name, "and 'runs-on-list' both say what to launch", "Give one")

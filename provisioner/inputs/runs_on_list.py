@@ -1,4 +1,4 @@
-"""The runs-on-list dialect."""
+"""Reads the entries of runs-on-list."""
 
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import read_gpu, read_price
@@ -22,8 +22,8 @@ _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 def read_requests(
     inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
 ) -> list[Request]:
-    """For checking, an entry may name just a place."""
-    # Checked here, so that an error names the input.
+    """Returns a request for each entry. When doctor is checking, an entry may name just a place."""
+    # This is checked here so that an error names the input, and not an entry.
     inputs.duration_s("max-lifetime", 0)
     inputs.duration_s("capacity-wait", 0, least=0)
     read_gpu(inputs)
@@ -67,7 +67,7 @@ def _fallback_items(entry: Fields) -> list[Fields]:
 
 
 def _names_a_machine(entry: Fields) -> bool:
-    """False for a matrix row that is meant for a runner which the project already has."""
+    """Returns False for a matrix row that is meant for a runner which the project already has."""
     return bool(read_gpu(entry) or sources.backends_named(entry)) or "fallback" in entry
 
 

@@ -1,6 +1,6 @@
-"""Which machines are meant, and where to look, in any dialect.
+"""Reads which machines are meant, and where to look for them.
 
-Only labels and places are read, so that an entry which start refused does not stop a stop.
+Only labels and places are read, so that an entry which start refused does not make stop fail.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from provisioner.model import Area, DefaultPlaces, Place
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.text.fields import Fields, Form
 
-# The inputs that are read here, and that can be wrong without making an id or a label wrong.
+# A mistake in one of these inputs does not make an id or a label wrong.
 LISTS = ("runs-on-list", "availability-zones-config")
 
 _MACHINE_ID = Form(
@@ -46,7 +46,10 @@ def home_of(inputs: Fields, home: DefaultPlaces) -> DefaultPlaces:
 
 
 def read_area(inputs: Fields, home: DefaultPlaces) -> Area:
-    """The input's regions and every place in the list. EC2 is left out if only others are named."""
+    """Returns the input's regions and the list's places.
+
+    EC2 is left out if only others are named.
+    """
     home = home_of(inputs, home)
     places = runs_on_list.places(inputs, home)
     places += [Place(EC2, name) for name in machulav.regions(inputs)]

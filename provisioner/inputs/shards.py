@@ -1,4 +1,4 @@
-"""test-matrix: one machine for each row that names an entry, under a label of the row's own."""
+"""Reads test-matrix. Each row that names an entry gets one machine, under a label of its own."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _EXAMPLE = '{include: [{shard: 1, runner: "my-gpu"}]}'
 
 
 def read_shards(inputs: Fields, entries: Sequence[Request], run: Run, warn: Warn) -> StartRequests:
-    """An entry that no row names gets no machine: a matrix is often filtered before it is run."""
+    """Returns the shards' requests. An entry that no row names gets no machine."""
     others, rows = _split(inputs)
     # The same text gives the same labels, unless there is no run to tell two starts apart.
     seed = secrets.token_hex() if run.id == MANUAL else inputs.verbatim("test-matrix")
@@ -75,7 +75,7 @@ def _entry_named(runner: Tree, entries: Sequence[Request], number: int) -> Reque
 
 
 def _typed(tree: Tree) -> object:
-    """Numbers and truth values come out as such, unless that would turn 3.10 into 3.1."""
+    """Restores numbers and truth values, unless that would turn 3.10 into 3.1."""
     if isinstance(tree, dict):
         return {key: _typed(value) for key, value in tree.items()}
     if isinstance(tree, list):

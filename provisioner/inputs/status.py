@@ -46,7 +46,10 @@ def read_status(inputs: Fields, environ: Mapping[str, str]) -> CommitStatus:
 
 
 def _commit_of_event(environ: Mapping[str, str]) -> str:
-    """GITHUB_SHA is the default branch's for workflow_run, and a merge's for a pull request."""
+    """Returns the commit under test.
+
+    GITHUB_SHA would be the default branch's for workflow_run, and a merge's for a pull request.
+    """
     try:
         event = json.loads(Path(environ.get("GITHUB_EVENT_PATH", "")).read_bytes())
         if "workflow_run" in event:

@@ -1,4 +1,4 @@
-"""Everything outside that policy talks to."""
+"""The context, through which the lifecycle reaches GitHub, the back ends, the clock and the log."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

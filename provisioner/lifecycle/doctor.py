@@ -1,4 +1,4 @@
-"""Doctor: whether a start and a stop would work, found out without spending."""
+"""Doctor finds out, without spending, whether a start and a stop would work."""
 
 import uuid
 from collections import Counter
@@ -37,7 +37,8 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
         return [Check("GitHub token", CheckStatus.FAILED, "there is none", fix)]
 
     def token() -> Check:
-        # It needs the same permission as registering, and expires unused.
+        # Getting this token needs the same permission as registering a runner, and it expires
+        # unused.
         context.log.hide(github.registration_token(FEW_TRIES))
         return Check("", CheckStatus.OK, f"may manage the runners of {github.registration_url}")
 

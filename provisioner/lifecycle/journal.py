@@ -22,7 +22,7 @@ class Trial:
 
 @dataclass
 class MachineHistory:
-    """Of one machine."""
+    """This is what happened to one machine during this step."""
 
     machine: Machine
     events: list[str] = field(default_factory=list)
@@ -40,10 +40,10 @@ class MachineHistory:
 class Journal:
     def __init__(self) -> None:
         self.trials: list[Trial] = []
-        self.remarks: list[str] = []  # about no machine that could be listed
-        self.folder: Path | None = None  # for evidence
+        self.remarks: list[str] = []  # These are the notes that concern no listed machine.
+        self.folder: Path | None = None  # The evidence is written here.
         self.keeps_prices = False
-        self.console_time_s = 0.0  # how long teardown has waited for consoles
+        self.console_time_s = 0.0  # This is how long the teardown has waited for consoles.
         self._histories: dict[str, MachineHistory] = {}
 
     @property

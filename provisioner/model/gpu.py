@@ -15,14 +15,14 @@ MEMORY_SHARE = 0.85
 
 @dataclass(frozen=True, kw_only=True)
 class MachineType:
-    """A machine type, as its provider describes it."""
+    """This is a machine type as its provider describes it."""
 
     name: str
     vcpus: int
     memory_mib: int = 0
     model: str = ""
-    gpus: int = 0  # whole ones: 0 for a fraction
-    gpu_memory_gb: float = 0  # 0: not known
+    gpus: int = 0  # This counts whole GPUs, so it is 0 for a fraction of one.
+    gpu_memory_gb: float = 0  # This is 0 if it is not known.
 
     def __str__(self) -> str:
         held = f"{self.gpus} x {self.model}" if self.gpus else f"a fraction of one {self.model}"
@@ -31,9 +31,9 @@ class MachineType:
 
 @dataclass(frozen=True)
 class Gpu:
-    words: tuple[str, ...]  # of the model, in lower case
+    words: tuple[str, ...]  # These are the words of the model, in lower case.
     count: int = 1
-    memory_gb: int = 0  # where the name gives it, as in A100-80GB
+    memory_gb: int = 0  # This is set where the name gives it, as in A100-80GB.
 
     @classmethod
     def named(cls, name: str, count: int = 1) -> "Gpu":
@@ -58,7 +58,7 @@ class Gpu:
 def smallest_fitting(
     gpu: Gpu, kinds: Sequence[MachineType], where: str, warn: Callable[[str], None]
 ) -> list[MachineType]:
-    """Never one with more GPUs than the smallest that fits, since each is paid for."""
+    """Returns the types with the fewest GPUs that are enough, since every GPU is paid for."""
     right = [kind for kind in kinds if gpu.is_in(kind)]
     if not right:
         models = ", ".join(sorted({Gpu.named(kind.model).model for kind in kinds if kind.gpus}))
@@ -85,7 +85,7 @@ def smallest_fitting(
 
 
 def check_fit(gpu: Gpu, kinds: Iterable[MachineType], key: str) -> None:
-    """Of types that the user named under the key."""
+    """Raises InputError if a type that the user named under the key cannot supply the GPU."""
     if misfits := [str(kind) for kind in kinds if not gpu.is_in(kind) or kind.gpus < gpu.count]:
         raise InputError(
             f"'gpu' asks for {gpu}, but {', and '.join(misfits)}.",

@@ -15,13 +15,14 @@ REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
 _RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8}")
 _SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,9})-([0-9a-f]{4})")
-_STEM = 200  # what a shard's label keeps of its entry's, to stay within GitHub's 256
+# A shard's label keeps this many characters of its entry's, to stay within GitHub's 256.
+_STEM = 200
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
 class Run:
-    """A workflow run, or MANUAL for a start made outside one."""
+    """This is a workflow run. Its id is MANUAL for a start that was made outside one."""
 
     id: str = MANUAL
     attempt: int = 1
@@ -36,26 +37,26 @@ class Run:
         return f"gpu-{self.id}-{self.attempt}-{secrets.token_hex(2)}"
 
     def made(self, label: str) -> bool:
-        """Whether the label has a form that any attempt of this run would make up."""
+        """Returns whether the label has a form that any attempt of this run would make up."""
         shard = Shard.read(label)
         default = re.fullmatch(rf"(?i)gpu-{self.id}-[0-9]+-[0-9a-f]{{4}}", label)
         return bool(default or (shard and shard.run.id == self.id))
 
     def owns(self, runner_name: str) -> bool:
-        """Whether any attempt of this run made the runner."""
+        """Returns whether any attempt of this run made the runner."""
         run = run_of(runner_name)
         return run is not None and run.id == self.id
 
 
 def run_of(runner_name: str) -> Run | None:
-    """None for a runner that is not ours."""
+    """Returns the run that made the runner, or None for a runner that is not ours."""
     match = _RUNNER_NAME.fullmatch(runner_name)
     return Run(match[1], int(match[2])) if match else None
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The label of one row of a matrix.
+    """This is the label of one row of a matrix.
 
     The lease holds only the entry's label, so the mark also begins the random part of the runner's
     name. That ties a machine to its shard with no help from GitHub.
@@ -64,7 +65,7 @@ class Shard:
     entry_label: str
     run: Run
     row: int
-    mark: str  # 4 hex
+    mark: str  # This is four hexadecimal digits.
 
     def __str__(self) -> str:
         stem, run = self.entry_label[:_STEM], self.run
@@ -90,12 +91,12 @@ class Lease:
     exact: bool = field(default=False, compare=False)
 
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
-        """To any attempt of the run, or with None to any run."""
+        """Returns whether the lease is of this repository and run. None stands for any run."""
         same_run = run is None or self.run.id == run.id
         return same_run and self._same(self.repository, repository)
 
     def answers_to(self, label: str) -> bool:
-        """Its entry's label, or its own shard's."""
+        """Returns whether the label is that of the machine's entry, or of its own shard."""
         if self._same(label, self.label):
             return True
         shard = Shard.read(label)
@@ -121,7 +122,10 @@ class Lease:
 
 
 def read_lease(fields: Mapping[str, str]) -> Lease | None:
-    """None for fields that are damaged or of another schema: such a machine is not ours to end."""
+    """Returns None for fields that are damaged or of another schema.
+
+    Such a machine is left alone.
+    """
     try:
         if fields["schema"] != SCHEMA or not re.fullmatch(REPOSITORY, fields["repository"]):
             return None
@@ -138,7 +142,7 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
 
 
 def why_unreadable(fields: Mapping[str, str]) -> str:
-    """For fields that read_lease refused."""
+    """Returns why read_lease refused these fields."""
     if not fields:
         return "it has no lease"
     schema = fields.get("schema", "")

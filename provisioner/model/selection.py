@@ -9,11 +9,11 @@ from provisioner.model.lease import Shard
 
 
 class UnnamedMachines(Enum):
-    """What happens to the run's machines that no id or label names."""
+    """This says what happens to the run's machines that no id or label names."""
 
     LEAVE = auto()
     END = auto()
-    END_UNLESS_NEEDED = auto()  # by another job of the run
+    END_UNLESS_NEEDED = auto()  # Another job of the run may need them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,16 +22,18 @@ class Selection:
     ids: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
     rest: UnnamedMachines = UnnamedMachines.LEAVE
-    any_run: bool = False  # of the repository; only a person can ask for this
-    force: bool = False  # spare nothing
-    approved: frozenset[str] | None = None  # the machines that a person was shown
+    # This reaches every run of the repository. No workflow step can ask for it.
+    any_run: bool = False
+    force: bool = False  # Nothing is spared, not even a busy runner.
+    # These are the ids of the machines that a person was shown.
+    approved: frozenset[str] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not self.ids and not self.labels and self.rest is UnnamedMachines.LEAVE
 
     def names_any(self, labels: Iterable[str]) -> bool:
-        """Of a runner's labels, whose case GitHub ignores. A shard's counts as its entry's."""
+        """Returns whether any of a runner's labels is selected. A shard's counts as its entry's."""
         return any(
             own.lower() == label.lower() or ((shard := Shard.read(label)) and shard.is_of(own))
             for label in labels
@@ -53,4 +55,5 @@ class ReapOptions:
     all_repositories: bool = False
     dry_run: bool = False
     rescue: bool = False
-    labels: frozenset[str] = frozenset()  # a job queued for one is ours, with no other sign of it
+    # A job that is queued for one of these is ours, even with no other sign of it.
+    labels: frozenset[str] = frozenset()

@@ -17,7 +17,7 @@ class AwsSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class SshSettings:
-    """As the texts of files. For an empty one, the user's own is used."""
+    """These are the contents of files. Where one is empty, the user's own file is used."""
 
     config: str = ""
     key: str = field(default="", repr=False)
@@ -28,7 +28,7 @@ class SshSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    repository: str  # empty only where every repository is meant
+    repository: str  # This is empty only where every repository is meant.
     run: Run
     api_url: str
     server_url: str
@@ -36,7 +36,7 @@ class Settings:
     workflow_token: str | None = field(default=None, repr=False)
     organization: str | None = None
     runner_group_id: int = 1
-    own_runner: str | None = None  # the runner that this process is on, in a workflow
+    own_runner: str | None = None  # In a workflow, this names the runner that this process is on.
     aws: AwsSettings = AwsSettings()
     ssh: SshSettings = SshSettings()
-    gce_endpoint: str | None = None  # a stand-in
+    gce_endpoint: str | None = None  # This is the address of a stand-in for Compute Engine.

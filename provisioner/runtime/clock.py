@@ -7,7 +7,7 @@ from typing import Protocol
 
 class Clock(Protocol):
     def now(self) -> float:
-        """Seconds since the Unix epoch."""
+        """Returns the seconds since the Unix epoch."""
 
     def sleep(self, seconds: float) -> None: ...
 
@@ -21,12 +21,12 @@ class SystemClock:
 
 
 def format_duration(seconds: float) -> str:
-    """The form in which users write durations, such as 1h30m."""
+    """Returns the form in which users write durations, such as 1h30m."""
     hours, rest = divmod(round(seconds), 3600)
     parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
 
 
 def parse_timestamp(stamp: str | None) -> float | None:
-    """Of a time in ISO 8601, whose Z Python 3.10 does not read."""
+    """Reads a time in ISO 8601, including the final Z that Python 3.10 does not accept."""
     return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp() if stamp else None

@@ -1,4 +1,4 @@
-"""The one way out for text: secrets are removed, and nothing in it can act as a command."""
+"""The log, through which all text leaves. It removes secrets, and lets no text act as a command."""
 
 import re
 import threading
@@ -32,7 +32,7 @@ class Log:
         self._write(self.clean(text))
 
     def warn(self, text: str) -> None:
-        """Runners of one start meet the same trouble, so each warning is shown once."""
+        """Shows each warning only once, since the runners of one start meet the same trouble."""
         with self._lock:
             if text not in self._warned:
                 self._warned.add(text)
@@ -42,7 +42,7 @@ class Log:
         return nullcontext()
 
     def waiting(self, text: str) -> None:
-        """What a long wait is for. Only a terminal shows it; a log gets plain lines."""
+        """Says what a long wait is for. Only a terminal shows this, as a log gets plain lines."""
 
     def error(self, text: str) -> None:
         self._flag("error", text)

@@ -1,4 +1,4 @@
-"""Secrets that are known by their form alone.
+"""Removes the secrets that can be recognized by their form alone.
 
 Stop never saw the registration that start put on a machine, and GitHub masks nothing in a file.
 """
@@ -8,11 +8,11 @@ import re
 _BY_FORM = re.compile(
     r"gh[opsur]_[\w.-]{20,}|github_pat_\w{20,}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
-    r"|\bA[A-Z2-7]{28}\b"  # a registration token
-    r"|\beyJ[\w+/=.-]{40,}"  # JSON in base64: a just-in-time config, or a JWT
+    r"|\bA[A-Z2-7]{28}\b"  # This is a registration token.
+    r"|\beyJ[\w+/=.-]{40,}"  # This is JSON in base64, as in a just-in-time config or a JWT.
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
 )
-# A log of machine learning is full of tokens, so the name must end so and the value be long.
+# Machine learning logs are full of "tokens", so only a long value after such a name is removed.
 _BY_NAME = re.compile(
     r"""(?ix)
     ( (?:token|secret|passw(?:or)?d|jit_?config|(?:api|access|secret|private)[_-]?key)

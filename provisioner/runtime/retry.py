@@ -17,7 +17,10 @@ Errors = type[Exception] | tuple[type[Exception], ...]
 def retrying(
     clock: Clock, *, attempts: int, on: Errors = Transient, longest_pause_s: float = 15
 ) -> Retrying:
-    """Pauses double from half a second. The last error is raised as it is."""
+    """Returns a retry loop whose pauses double from half a second.
+
+    It raises the last error as is.
+    """
     return Retrying(
         retry=retry_if_exception_type(on),
         stop=stop_after_attempt(attempts),

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM, as a flag with a deadline."""
+"""Turns SIGINT and SIGTERM into a flag with a deadline."""
 
 import math
 import signal
@@ -25,7 +25,8 @@ class Interrupt:
         self._at = 0.0
 
     def fire(self, name: str) -> None:
-        # No lock: a signal handler that took one could deadlock with the code it interrupts.
+        # This takes no lock, because a signal handler could deadlock with the code that it
+        # interrupts.
         if self.name is None:
             self._at = time.monotonic()
             self.name = name
@@ -52,7 +53,10 @@ class Interrupt:
         return Interrupted(f"{what} was interrupted by {self.name or 'its time limit'}.")
 
     def wait(self, future: Future[Any], *, grace_s: float, timeout_s: float = math.inf) -> bool:
-        """Wait for the future, but only until grace_s after a signal. True if it finished."""
+        """Waits for the future, but only until grace_s after a signal.
+
+        Returns whether it finished.
+        """
         deadline = time.monotonic() + timeout_s
         while not future.done():
             now = time.monotonic()

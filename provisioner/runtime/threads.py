@@ -1,7 +1,7 @@
-"""Work side by side, on daemon threads.
+"""Runs work side by side, on daemon threads.
 
-ThreadPoolExecutor joins its threads at exit, so one hung call would hold a cancelled step past
-the seconds that it is given.
+ThreadPoolExecutor joins its threads at exit, so one hung call would hold a cancelled step past the
+seconds that it is given.
 """
 
 import threading
@@ -41,7 +41,10 @@ def spawn(work: Callable[[], R]) -> Future[R]:
 
 
 def gather(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Results in order. The first error is raised at once, while the other calls go on."""
+    """Returns the results in order.
+
+    The first error is raised at once, while the other calls go on.
+    """
     futures = spawn_each(work, items)
     done, _ = wait(futures, return_when=FIRST_EXCEPTION)
     for future in done:

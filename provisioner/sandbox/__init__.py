@@ -1,4 +1,7 @@
-"""EC2 (moto) and GitHub (a stand-in) on loopback, with scripted faults. Needs the demo extra."""
+"""Stand-ins for the clouds and GitHub on loopback, with scripted faults.
+
+They need the demo extra.
+"""
 
 from provisioner.sandbox.clock import FakeClock
 from provisioner.sandbox.machines import Boot

@@ -9,9 +9,10 @@ from provisioner.sandbox.service import Answer, Call
 class AwsAccount:
     def __init__(self, number: str) -> None:
         self.id = number
-        self.quotas: dict[str, int] = defaultdict(lambda: 2048)  # vCPUs, by quota code
-        self.parameters: dict[tuple[str, str], str] = {}  # by region and name
-        self.prices: dict[str, float] = {}  # on demand, by type
+        # These are vCPUs, by the quota's code.
+        self.quotas: dict[str, int] = defaultdict(lambda: 2048)
+        self.parameters: dict[tuple[str, str], str] = {}  # The key is the region and the name.
+        self.prices: dict[str, float] = {}  # These are on-demand prices, by type.
 
     def serve(self, call: Call, region: str) -> Answer | None:
         if call.operation == "GetCallerIdentity":

@@ -1,4 +1,4 @@
-"""EC2: moto, behind the awkward behaviour that it lacks.
+"""The EC2 stand-in, which is moto behind the awkward behaviour that moto lacks.
 
 That is client tokens, image checks, quotas, the shipped policy's tag conditions, a region that is
 denied, listings that lag, instances that take time to shut down, and consoles.
@@ -80,7 +80,7 @@ class Ec2(Service):
         self._images.add((region, image_id))
 
     def subnet(self, zone: str) -> str:
-        """The id of the zone's default subnet."""
+        """Returns the id of the zone's default subnet."""
         return str(self.moto(zone[:-1]).get_default_subnets()[zone].id)
 
     def sell_out(
@@ -103,7 +103,7 @@ class Ec2(Service):
         self.fault("RunInstances", shortage, times=None, when=matches)
 
     def limit_launches(self, burst: int = 5, per_second: float = 2) -> None:
-        """EC2's token bucket, which a refused launch draws on too."""
+        """Turns on EC2's token bucket, which a refused launch draws on too."""
         buckets: dict[str, tuple[float, float]] = {}
 
         def is_empty(call: Call) -> bool:

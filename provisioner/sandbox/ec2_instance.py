@@ -24,7 +24,7 @@ class Instance:
     console: str = ""
     listed_from: float = 0
     clock: Clock = field(default_factory=SystemClock)
-    shutdown_s: float = 0  # How long it stays in the state shutting-down.
+    shutdown_s: float = 0  # It stays in the state shutting-down for this long.
     ended_at: float | None = None
 
     @property

@@ -10,7 +10,7 @@ CALLS_ON_LEASED_MACHINES = ("GetConsoleOutput", "TerminateInstances")
 
 
 def requested_tags(launch: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """The tags that a launch asks for, by the kind of resource that gets them."""
+    """Returns the tags that a launch asks for, by the kind of resource that gets them."""
     tags = {}
     for key, kind in launch.items():
         if key.startswith("TagSpecification.") and key.endswith(".ResourceType"):

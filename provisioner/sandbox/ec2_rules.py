@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 Parameters = Mapping[str, str]
-Objection = tuple[str, str]  # An error code and its message.
+Objection = tuple[str, str]  # This is an error code and its message.
 
-# The families that share a vCPU quota, with the quota's code on demand and for spot.
+# Each row has the families that share a vCPU quota, and its codes on demand and for spot.
 _QUOTAS = (
     ("g|vt", "L-DB2E81BA", "L-3819A6DF"),
     ("p[234]", "L-417A185B", "L-7212CCBC"),

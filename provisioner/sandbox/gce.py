@@ -49,13 +49,13 @@ class Vm:
     body: Json
     launched_at: float
     clock: Clock
-    status: str = "RUNNING"  # or DELETED
+    status: str = "RUNNING"  # This becomes DELETED once the VM is gone.
     stopped_at: float | None = None
-    ended_by: str = ""  # an operation's type
+    ended_by: str = ""  # This is the type of the operation that ended it.
     has_disk: bool = True
     console: str = ""
     listed_from: float = 0
-    shutdown_s: float = 0  # How long it shows as STOPPING after a power-off or a deletion.
+    shutdown_s: float = 0  # It shows as STOPPING for this long after a power-off or a deletion.
     stopping_until: float = 0
 
     @property
@@ -79,7 +79,7 @@ class Vm:
         return self.metadata["startup-script"]
 
     def end(self, code: str = "", message: str = "") -> None:
-        """Powering off only stops it, and clears its deadline."""
+        """Ends the VM. Powering off only stops it, and clears its deadline."""
         self._begin_stopping()
         self.status, self.stopped_at = "TERMINATED", self.clock.now()
 
@@ -107,16 +107,16 @@ class Gce(Service):
         super().__init__(clock, lock, tick)
         self.vms: list[Vm] = []
         self.on_launch: Callable[[Vm], None] = lambda vm: None
-        self.images: dict[str, int] = {}  # from the path to the size in GB
-        self.subnets: set[str] = set()  # regions/REGION/subnetworks/NAME
+        self.images: dict[str, int] = {}  # This maps each image's path to its size in GB.
+        self.subnets: set[str] = set()  # Each is written regions/REGION/subnetworks/NAME.
         self.quotas: dict[str, float] = {}
         self.unreachable: set[str] = set()
         self.page_size = 500
         self.shutdown_s = 30.0  # For this long an ended VM is still listed, and holds its quota.
         self._failures: list[tuple[Callable[[str, Json], bool], Json]] = []
-        self._operations: dict[str, Json] = {}  # by request id
+        self._operations: dict[str, Json] = {}  # The key is the request id.
         self._waited: set[str] = set()
-        self._deletions: dict[str, Vm] = {}  # by the operation's name
+        self._deletions: dict[str, Vm] = {}  # The key is the operation's name.
 
     @property
     def existing(self) -> list[Vm]:
@@ -124,13 +124,13 @@ class Gce(Service):
 
     @property
     def _visible(self) -> list[Vm]:
-        """The VMs that the API shows, which include those whose deletion is under way."""
+        """Returns the VMs that the API shows, which include those whose deletion is under way."""
         return [vm for vm in self.vms if vm.status != "DELETED" or vm.is_stopping]
 
     def fail_operations(
         self, code: str, message: str = "", when: Callable[[str, Json], bool] = lambda *_: True
     ) -> None:
-        """For the inserts whose zone and body match."""
+        """Makes the operation fail for each insert whose zone and body match."""
         self._failures.append((when, {"errors": [{"code": code, "message": message or code}]}))
 
     def sell_out(self, zone: str | None = None) -> None:
@@ -207,7 +207,7 @@ class Gce(Service):
         return self._begin(request_id, failure)
 
     def _begin(self, name: str, failure: Json | None = None) -> Json:
-        """Its outcome shows only in a wait."""
+        """Returns a new operation, whose outcome shows only in a wait."""
         self._operations[name] = {"name": name, "status": "DONE"} | (
             {"error": failure} if failure else {}
         )
@@ -215,7 +215,7 @@ class Gce(Service):
 
     def _wait(self, call: Call, zone: str, name: str) -> Json | None:
         is_deleting = name in self._deletions and self._deletions[name].is_stopping
-        if name not in self._waited or is_deleting:  # a wait may come back before the end
+        if name not in self._waited or is_deleting:  # A wait may come back before the end.
             self._waited.add(name)
             return {"name": name, "status": "RUNNING"}
         return self._operations.get(name)

@@ -65,7 +65,7 @@ def quota_exceeded(
     holders: Sequence[tuple[Mapping[str, Any], str]],
     limits: Mapping[str, float],
 ) -> str | None:
-    """The operation's message, if the VM's GPUs do not fit beside those of the holders.
+    """Returns the operation's message if the VM's GPUs do not fit beside those of the holders.
 
     Each holder is a VM with its zone. A quota that the limits do not name is unlimited.
     """
@@ -83,7 +83,7 @@ def quota_exceeded(
 
 
 def _gpus(vm: Mapping[str, Any]) -> tuple[str, int]:
-    """The regional quota that a VM draws on, and how many GPUs it has."""
+    """Returns the regional quota that a VM draws on, and how many GPUs it has."""
     for added in vm.get("guestAccelerators", []):
         model = added["acceleratorType"].rpartition("-")[2].upper()
         return f"NVIDIA_{model}_GPUS", added["acceleratorCount"]

@@ -56,14 +56,14 @@ class GitHub(Service):
         super().__init__(clock, lock, tick)
         self.token = f"ghp_{secrets.token_hex(18)}"
         self.workflow_token = f"ghs_{secrets.token_hex(18)}"
-        self.prefix = ""  # /api/v3 on Enterprise Server
+        self.prefix = ""  # This is /api/v3 on Enterprise Server.
         self.private = False
         self.runners: dict[int, Runner] = {}
         self.jobs: list[Job] = []
         self.runs: dict[int, Run] = {}
-        self.statuses: list[tuple[str, Json]] = []  # each with its commit
+        self.statuses: list[tuple[str, Json]] = []  # Each status is kept with its commit.
         self.groups = {1: Group()}
-        self.registration_tokens: dict[str, str] = {}  # to the scope of each
+        self.registration_tokens: dict[str, str] = {}  # This maps each token to its scope.
         self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
         self.checksums_in = {"downloads", "digest", "notes"}
         self.download_token = ""

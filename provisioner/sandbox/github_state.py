@@ -10,7 +10,7 @@ from provisioner.sandbox.shapes import Json
 class Runner:
     id: int
     name: str
-    scope: str  # repos/OWNER/NAME or orgs/NAME
+    scope: str  # This is repos/OWNER/NAME or orgs/NAME.
     labels: list[str]
     group_id: int = 1
     online: bool = False
@@ -68,7 +68,7 @@ class Run:
     attempt: int = 1
     status: str = "in_progress"
     triggered_by: str = "acme"
-    cancelling_takes_s: float = 20  # for its always() jobs
+    cancelling_takes_s: float = 20  # Its always() jobs take this long.
     ends_at: float | None = None
 
     def json(self, url: str, number: int) -> Json:
@@ -100,7 +100,7 @@ class Run:
 class Group:
     name: str = "Default"
     allows_public: bool = True
-    repositories: list[str] | None = None  # None: all
+    repositories: list[str] | None = None  # None means every repository.
 
     def json(self, url: str, number: int) -> Json:
         return {

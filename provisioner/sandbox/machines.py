@@ -13,7 +13,7 @@ from provisioner.sandbox.github_state import Runner
 
 @dataclass(frozen=True, kw_only=True)
 class Boot:
-    """What becomes of one launch, in seconds from it."""
+    """This says what becomes of one launch. Its times are in seconds after the launch."""
 
     online_after_s: float | None = 0
     dies_after_s: float | None = None
@@ -33,7 +33,7 @@ class _Machine:
 class Machines:
     def __init__(self, github: GitHub, clock: Clock) -> None:
         self.default = Boot()
-        self.next: list[Boot] = []  # taken by the coming launches, in order
+        self.next: list[Boot] = []  # The coming launches take these in order.
         self._github = github
         self._clock = clock
         self._machines: list[_Machine] = []

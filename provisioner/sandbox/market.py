@@ -26,7 +26,7 @@ class Reservation:
 class ReservationsAndPrices:
     def __init__(self) -> None:
         self.reservations: dict[str, Reservation] = {}
-        self.spot_prices: dict[tuple[str, str], float] = {}  # by type and zone
+        self.spot_prices: dict[tuple[str, str], float] = {}  # The key is the type and the zone.
 
     def describe(self, call: Call) -> str | None:
         given = call.parameters
@@ -56,7 +56,7 @@ class ReservationsAndPrices:
     def objection(
         self, launch: Mapping[str, str], running: Sequence[Mapping[str, str]]
     ) -> str | None:
-        """The code with which EC2 would refuse a launch into a reservation."""
+        """Returns the code with which EC2 would refuse a launch into a reservation."""
         if (name := launch.get(_TARGET)) is None:
             return None
         reservation = self.reservations[name]

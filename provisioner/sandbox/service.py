@@ -29,7 +29,7 @@ class Answer:
 class Call:
     method: str
     path: str
-    headers: dict[str, str]  # with names in lower case
+    headers: dict[str, str]  # The names are in lower case.
     body: bytes
     parameters: dict[str, str]
     at: float
@@ -38,7 +38,7 @@ class Call:
     faulted: bool = False
 
 
-# Gets the call and the means to carry it out. Returning None drops the connection.
+# An effect gets the call and the means to carry it out. Returning None drops the connection.
 Effect = Callable[[Call, Callable[[], Answer]], Answer | None]
 
 
@@ -69,7 +69,8 @@ class Service:
         self.lock = lock
         self.log: list[Call] = []
         self.faults: list[Fault] = []
-        self.latency_s = 0.0  # in real time, half before a call takes effect and half after
+        # This is real time. Half of it passes before a call takes effect, and half after.
+        self.latency_s = 0.0
         self._tick = tick
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -87,7 +88,7 @@ class Service:
         times: int | None = 1,
         when: Callable[[Call], bool] = lambda call: True,
     ) -> None:
-        """The operation * matches every call; times=None never runs out."""
+        """Scripts a fault. The operation * matches every call, and times=None never runs out."""
         self.faults.append(Fault(operation, effect, times, when))
 
     def calls(self, operation: str) -> list[Call]:
@@ -138,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # clients are killed in the middle of calls on purpose
+        with suppress(ConnectionError):  # Tests kill clients in the middle of calls on purpose.
             super().handle()
 
     def _respond(self) -> None:

@@ -94,7 +94,7 @@ def release(url: str, notes: str, assets: list[Json]) -> Json:
 
 
 def jit_config(url: str, runner_id: int, name: str) -> str:
-    """Complete enough for the real runner program to start from."""
+    """Returns a config that is complete enough for the real runner program to start from."""
     files = {
         ".runner": {
             "agentId": runner_id,

@@ -1,4 +1,4 @@
-"""The services and the machines between them."""
+"""The sandbox, which joins the stand-in services and the simulated machines."""
 
 import os
 import threading
@@ -53,7 +53,7 @@ class Sandbox:
 
     @property
     def environ(self) -> dict[str, str]:
-        """What a workflow step would find, pointed at the sandbox."""
+        """Returns the variables that a workflow step would find, pointed at the sandbox."""
         return {
             "AWS_ENDPOINT_URL": self.ec2.url,
             "AWS_CONFIG_FILE": os.devnull,
@@ -70,7 +70,7 @@ class Sandbox:
 
     @property
     def secrets(self) -> dict[str, str]:
-        """The action's inputs that hold credentials."""
+        """Returns the action's inputs that hold credentials."""
         return {
             "GH_PERSONAL_ACCESS_TOKEN": self.github.token,
             "workflow-token": self.github.workflow_token,

@@ -64,7 +64,7 @@ def populate(sandbox: Sandbox) -> list[str]:
             None,
             [],
             instance_type="g5.xlarge",
-            is_instance_type_default=True,  # skips a slow look-up in moto
+            is_instance_type_default=True,  # This skips a slow look-up in moto.
             region_name=moto.region_name,
             tags={"instance": {PREFIX + key: value for key, value in lease.fields().items()}},
         )

@@ -1,4 +1,4 @@
-"""The door from a terminal."""
+"""The provisioner command, as a person uses it in a terminal."""
 
 from provisioner.app.cli.commands import main
 

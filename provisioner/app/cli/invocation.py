@@ -31,7 +31,7 @@ class Invocation:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Signals are ours, and progress is shown; so nothing in here may ask a question."""
+        """Handles signals and shows progress. Nothing inside it may ask the user a question."""
         with self.process.interrupt.listening(), self.process.log.showing_progress():
             yield
 
@@ -85,7 +85,7 @@ def _environ(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _repository_of_clone() -> str | None:
-    """Only the name: a remote's host never decides where the token is sent."""
+    """Returns the clone's owner/name. The remote's host never decides where the token is sent."""
     try:
         remotes = subprocess.run(
             ["git", "config", "--get-regexp", r"^remote\..*\.url$"],
@@ -110,7 +110,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
         else value and str(value)
         for name, value in options.items()
     }
-    # Never a flag: other users can read a command line.
+    # The token is never a flag, because other users can read a command line.
     values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
     if path := values.pop("file"):
         if values["runs_on_list"]:

@@ -1,4 +1,4 @@
-"""Stop, for a person: it can reach any run of the repository, so it shows and asks first."""
+"""The stop command. It can reach any run of the repository, so it shows the machines and asks."""
 
 import sys
 from dataclasses import replace
@@ -53,14 +53,14 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
         raise InputError(
             "Nothing is selected.", "Give an instance id, --label, --file, --run or --all."
         )
-    # An id means one machine, whatever its run; so does a label, unless a workflow is asking.
+    # An id selects its machine in any run. So does a label, unless a workflow is asking.
     by_id = bool(selection.ids) and not selection.labels
     any_run = by_id or not (in_workflow or "runs-on-list" in named)
     return replace(selection, any_run=any_run)
 
 
 def _only(selection: Selection, shown: StopResult) -> Selection:
-    """A machine that was launched while the question stood was not agreed to."""
+    """Narrows the selection to what was shown, since a machine launched later was not agreed to."""
     places = dict.fromkeys([*selection.area.places, *(machine.place for machine in shown.ended)])
     return replace(
         selection,

@@ -27,7 +27,7 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
         except InputError as problem:
             if mode != "stop":
                 raise
-            process.log.warn(str(problem))  # no reason to leave a machine running
+            process.log.warn(str(problem))  # This is no reason to leave a machine running.
         process.journal.folder = folder
         process.journal.keeps_prices = bool(folder or process.environ.get("GITHUB_STEP_SUMMARY"))
         yield
@@ -37,7 +37,7 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
     finally:
         try:
             _keep(mode, process, folder, began_at, error)
-        except Exception as failure:  # evidence must not change the step's result
+        except Exception as failure:  # Evidence must not change the step's result.
             message = str(failure) if isinstance(failure, OSError) else explain(failure)
             process.log.warn(f"The summary or the evidence could not be written: {message}")
 
@@ -81,7 +81,7 @@ def _keep(
 
 
 def _write_new(folder: Path, stem: str, suffix: str, text: str) -> str:
-    """Several steps can share a folder, so nothing is overwritten."""
+    """Writes a file under an unused name, because several steps can share a folder."""
     numbers = itertools.count(2)
     name = stem + suffix
     while True:

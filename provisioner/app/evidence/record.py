@@ -68,11 +68,11 @@ def _history(history: MachineHistory, now: float) -> Record:
         "seconds-to-online": online_at and round(online_at - machine.launched_at, 1),
         "ended": ended_at and _time(ended_at),
         "age-seconds": round(age_s),
-        # It went at a time that nobody recorded, so its age and cost are upper bounds.
+        # If nobody recorded when it ended, its age and its cost are only upper bounds.
         "at-most": machine.state is State.ENDED and ended_at is None,
         **describe_cost(history.usd_an_hour, age_s),
         "events": list(history.events),
-        "console": None,  # the name of its file, once that is written
+        "console": None,  # This becomes the file's name once that is written.
     }
 
 

@@ -1,4 +1,4 @@
-"""A record as a job summary, in which nobody's text is Markdown or HTML."""
+"""Turns a record into a job summary, in which nobody's text can act as Markdown or HTML."""
 
 import re
 from collections.abc import Sequence

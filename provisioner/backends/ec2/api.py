@@ -1,4 +1,4 @@
-"""boto3 clients, and their errors sorted into ours."""
+"""Makes boto3's clients, and turns their errors into ours."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class Ec2Denied(Ec2Error, Denied):
 
 
 class NotPermitted(Ec2Denied, Forbidden):
-    """The credentials are good, and lack a permission."""
+    """The credentials are valid, but they lack a permission."""
 
 
 class _RegionClosed(Ec2Denied, Forbidden):
@@ -82,7 +82,7 @@ class _RegionClosed(Ec2Denied, Forbidden):
 
 
 class _ModelLoader(JSONFileLoader):
-    """Reads the large models into plain dicts, which is quicker than botocore's ordered ones."""
+    """This reads AWS's large models into plain dicts, which is quicker than botocore's way."""
 
     def load_file(self, file_path: str) -> Any:
         paths = (Path(file_path + ending) for ending in (".json", ".json.gz"))
@@ -153,7 +153,7 @@ class Ec2Api:
 
 
 def region_of_profile(profile: str | None) -> str | None:
-    """The region in AWS's config file, for the profile that is named or else in use."""
+    """Returns the region that AWS's config file gives for the named or the current profile."""
     try:
         return boto3.Session(profile_name=profile).region_name
     except boto.BotoCoreError as error:

@@ -1,4 +1,4 @@
-"""The Cloud protocol, on EC2."""
+"""The EC2 back end."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Ec2Backend(Cloud[Ec2Source]):
         return self._describe(place, {"Name": f"tag:{tags.PREFIX}run", "Values": [pattern]})
 
     def find_ids(self, place: Place, ids: Collection[str]) -> list[Machine]:
-        # As a filter, an unknown id does not fail the call.
+        # The ids go in a filter, so that an unknown one does not fail the call.
         return [
             machine
             for batch in batches(sorted(name for name in ids if name.startswith("i-")))
@@ -114,14 +114,15 @@ class Ec2Backend(Cloud[Ec2Source]):
         try:
             return read(latest=True)
         except Ec2Error as error:
-            if error.code != "UnsupportedOperation":  # only Nitro types have the latest output
+            if error.code != "UnsupportedOperation":  # Only Nitro types offer the latest output.
                 raise
         return read(latest=False)
 
     def check(
         self, place: Place, wanted: Mapping[Ec2Source, int] | None, sample: Payload
     ) -> list[Check]:
-        from provisioner.backends.ec2.checks import Checker  # start has no time for it
+        # This is loaded late, so that start does not pay for it.
+        from provisioner.backends.ec2.checks import Checker
 
         return Checker(self._api, self._clock, place, lambda: self.find(place)).run(wanted, sample)
 

@@ -27,7 +27,7 @@ _TRY_AGAIN = "Check AWS's status and this machine's network, then run again."
 
 
 class Checker:
-    """A fault that leaves the source some offer is a warning; one that leaves none, a failure."""
+    """A fault is a warning while the source still has an offer, and otherwise a failure."""
 
     def __init__(
         self, api: Ec2Api, clock: Clock, place: Place, find: Callable[[], Sequence[object]]
@@ -54,7 +54,10 @@ class Checker:
     def _ask(
         self, name: str, question: Callable[[], T], fix: str, lack: CheckStatus = CheckStatus.FAILED
     ) -> T | None:
-        """The answer, or None once the lack of one is on record."""
+        """Returns the answer.
+
+        If there is none, it records a check that says so and returns None.
+        """
         try:
             return question()
         except NotPermitted as error:
@@ -76,7 +79,7 @@ class Checker:
         return self._checks[-1].status is not CheckStatus.FAILED
 
     def _check_listing(self) -> None:
-        """Here a denial is the answer: stop and reap need this very call."""
+        """Checks the listing. A denial fails, because stop and reap need this very call."""
         try:
             self._find()
         except ProvisionerError as error:
@@ -152,7 +155,7 @@ class Checker:
 
     def _check_subnets(self, source: Ec2Source) -> dict[str, str] | None:
         if not source.subnets:
-            return {}  # the trial launch shows whether there is a default VPC
+            return {}  # The trial launch shows whether there is a default VPC.
         fix = source.in_users_words("Give 'aws-subnet' subnets of this region and account.")
         zones = self._ask("subnets", lambda: lookups.zones_of(self._api, source), fix)
         if zones is not None:
@@ -249,7 +252,7 @@ class Checker:
     def _check_launches(
         self, offers: Sequence[Offer[Ec2Source]], found: Mapping[str, ImageTypeDef], sample: Payload
     ) -> None:
-        """For each market, the first offer that EC2 would accept."""
+        """Tries a dry run of each offer until EC2 would accept one in each market."""
         outcomes: dict[Market, tuple[Offer[Ec2Source], tuple[str, str] | None]] = {}
         for offer in offers:
             if offer.market not in outcomes or outcomes[offer.market][1]:
@@ -266,7 +269,7 @@ class Checker:
     def _try_launch(
         self, offer: Offer[Ec2Source], image: ImageTypeDef, sample: Payload
     ) -> tuple[str, str] | None:
-        """The reason and the fix, if it would be refused."""
+        """Returns the reason and the fix if EC2 would refuse the launch."""
         request = launch_parameters(
             offer, image, sample, lambda text: self._add("disk", CheckStatus.WARNING, text)
         )

@@ -88,7 +88,7 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
 
 
 def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
-    """Ids mean nothing in another region."""
+    """Returns the keys that an item in another region cannot inherit, since ids are regional."""
     own = entry.text("aws-region", REGION) or home.region
     region = item.text("aws-region", REGION) or own
     if region == own:

@@ -1,4 +1,4 @@
-"""The image that an id, a parameter or a name's pattern stands for in a region."""
+"""Finds the image that an id, a parameter or a name's pattern stands for in a region."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def default_lacks_driver(machine_type: str) -> bool:
 
 
 def unusable(image: ImageTypeDef) -> tuple[str, str] | None:
-    """The cause and the remedy, if no machine could become a runner from this image."""
+    """Returns the cause and the remedy if no machine could become a runner from this image."""
     if image.get("Platform", "").lower() == "windows":
         return f"The image {image['ImageId']} is Windows.", "Give 'aws-ami' a Linux image."
     if (state := image.get("State", "available")) != "available":
@@ -37,7 +37,7 @@ def unusable(image: ImageTypeDef) -> tuple[str, str] | None:
 
 
 def is_pattern(image: str) -> bool:
-    """EC2 takes the other forms as they are."""
+    """Returns whether we must look the image up by name. EC2 takes the other forms as they are."""
     return "/" in image and not image.startswith(_BY_PARAMETER)
 
 

@@ -7,12 +7,12 @@ _OWN_QUOTA = ("dl", "hpc", "inf", "mac", "trn", "f", "p", "u", "x")
 
 
 def architecture(machine_type: str) -> str:
-    """A g after the generation marks Graviton, as in g5g and c7gn."""
+    """Returns x64 or arm64. A g after the generation marks Graviton, as in g5g and c7gn."""
     return "arm64" if re.match(r"a1\.|[a-z]+[0-9]+g|p6e-gb", machine_type) else "x64"
 
 
 def size(machine_type: str) -> int | None:
-    """About the vCPUs, enough to order sizes. None where the name does not say."""
+    """Estimates the vCPUs well enough to order sizes, or returns None if the name does not say."""
     name = machine_type.partition(".")[2]
     if match := re.fullmatch(r"(?:metal-)?([0-9]+)xl(?:arge)?", name):
         return 4 * int(match[1])

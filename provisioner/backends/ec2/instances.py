@@ -1,4 +1,4 @@
-"""EC2's description of an instance, as a machine."""
+"""Turns EC2's description of an instance into a Machine."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STATES = {
     "shutting-down": State.ENDED,
     "terminated": State.ENDED,
 }
-# EC2's names for the markets. A launch on demand names none.
+# These are EC2's names for the markets. An on-demand launch names none.
 MARKET_NAMES: dict[Market, MarketTypeType] = {
     Market.SPOT: "spot",
     Market.CAPACITY_BLOCK: "capacity-block",
@@ -60,6 +60,6 @@ def read_machine(instance: InstanceTypeDef, place: Place) -> Machine:
 
 
 def _time_in(transition: str) -> float | None:
-    """EC2 gives the time only inside this text, and not for every kind of ending."""
+    """Returns when the instance ended. EC2 gives that only in this text, and not always."""
     match = re.search(r"\(([-0-9]{10} [:0-9]{8}) (GMT|UTC)\)", transition)
     return datetime.fromisoformat(f"{match[1]}+00:00").timestamp() if match else None

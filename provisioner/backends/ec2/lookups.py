@@ -46,7 +46,7 @@ def read_machine_type(info: InstanceTypeInfoTypeDef) -> MachineType:
 
 
 def zones_of(api: Ec2Api, source: Ec2Source) -> dict[str, str]:
-    """By subnet. One that does not exist is left out."""
+    """Returns each subnet's zone. A subnet that does not exist is left out."""
     if not source.subnets:
         return {}
     only: FilterTypeDef = {"Name": "subnet-id", "Values": source.subnets}

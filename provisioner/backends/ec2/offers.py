@@ -30,7 +30,8 @@ _BLOCK_CLOSING_S = 1800
 @dataclass(frozen=True)
 class OffersAndImages:
     offers: list[Offer[Ec2Source]]
-    images: Mapping[str, ImageTypeDef]  # by the offers' architecture; empty if unreadable
+    # The key is the architecture. This is empty if the images could not be read.
+    images: Mapping[str, ImageTypeDef]
 
 
 class OfferBuilder:
@@ -75,7 +76,7 @@ class OfferBuilder:
         )
 
     def types(self, reserved: Sequence[str] = ()) -> Sequence[str]:
-        """Those that were named, or else those that have the GPU."""
+        """Returns the types that the user named, or else those that have the GPU."""
         gpu, named = self._source.gpu, self._source.types
         if gpu is None:
             return named
@@ -98,7 +99,7 @@ class OfferBuilder:
         ]
 
     def _without_driver(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
-        """The types to leave out because the default image cannot drive their GPUs."""
+        """Returns the types to leave out because the default image cannot drive their GPUs."""
         source = self._source
         names = sorted(set(filter(images.default_lacks_driver, (o.machine_type for o in offers))))
         if source.image or not names:
@@ -112,7 +113,7 @@ class OfferBuilder:
         return set(names)
 
     def _of_another_architecture(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
-        """The types that are known not to run their image. EC2 itself refuses the others."""
+        """Returns the types that are known not to run their image. EC2 refuses any that we miss."""
         misfits = {
             offer.machine_type: architecture
             for offer in offers
@@ -139,7 +140,7 @@ class OfferBuilder:
         )
 
     def _zones(self) -> dict[str, str]:
-        # They only refine a launch. If a subnet is really missing, the launch says so.
+        # The zones only refine a launch. If a subnet is really missing, the launch says so.
         with suppress(ProvisionerError):
             return lookups.zones_of(self._api, self._source)
         return {}
@@ -154,7 +155,8 @@ class OfferBuilder:
                 if images.is_pattern(source.image):
                     self._lacks.append(_no_offers("No image was found.", error))
                 else:
-                    found[architecture] = {}  # the launch says what is wrong, if anything is
+                    # If anything is wrong with the image, the launch says what.
+                    found[architecture] = {}
                 continue
             if fault := images.unusable(image):
                 reason, remedy = fault

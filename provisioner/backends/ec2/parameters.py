@@ -30,7 +30,7 @@ USER_DATA_LIMIT = 16384
 
 
 def user_data(script: str) -> bytes:
-    """Plain where it fits, so that it can be read in the console; cloud-init also takes gzip."""
+    """Returns the script as plain text, which people can read, or as gzip if that does not fit."""
     data = script.encode()
     if len(data) > USER_DATA_LIMIT:
         data = _compress(data)
@@ -44,7 +44,7 @@ def user_data(script: str) -> bytes:
 
 
 def _compress(data: bytes) -> bytes:
-    """gzip, with each long stretch of base64 in a block of its own.
+    """Compresses with gzip, and puts each long stretch of base64 in a block of its own.
 
     A block has one table of codes. Sharing it between the runner's config and our scripts would
     waste most of a kilobyte of the little room that there is.
@@ -58,7 +58,7 @@ def _compress(data: bytes) -> bytes:
 def launch_parameters(
     offer: Offer[Ec2Source], image: ImageTypeDef, payload: Payload, warn: Callable[[str], None]
 ) -> RunInstancesRequestTypeDef:
-    """The image is empty where it could not be read."""
+    """Returns the parameters of one launch. The image is empty if it could not be read."""
     source = offer.source
     tags: list[TagTypeDef] = [
         {"Key": key, "Value": value} for key, value in tags_for(source, payload.lease).items()
@@ -69,7 +69,8 @@ def launch_parameters(
         "MinCount": 1,
         "MaxCount": 1,
         "ClientToken": payload.token,
-        "UserData": cast(str, user_data(payload.script)),  # boto3 encodes bytes too
+        # boto3 accepts bytes too, although its types say otherwise.
+        "UserData": cast(str, user_data(payload.script)),
         "InstanceInitiatedShutdownBehavior": "terminate",
         # Two hops let a container on Docker's bridge reach the metadata service.
         "MetadataOptions": {
@@ -97,7 +98,8 @@ def launch_parameters(
                 "InstanceInterruptionBehavior": "terminate",
             },
         }
-        if source.max_hourly_price is not None:  # EC2 may choose a dearer zone than was priced
+        # EC2 may choose a more expensive zone than the one that was priced.
+        if source.max_hourly_price is not None:
             options = parameters["InstanceMarketOptions"]["SpotOptions"]
             options["MaxPrice"] = f"{source.max_hourly_price:.4f}"
     if offer.reservation:
@@ -137,7 +139,7 @@ def _choose_network(
 def _disk_mappings(
     source: Ec2Source, image: ImageTypeDef, warn: Callable[[str], None]
 ) -> list[BlockDeviceMappingTypeDef]:
-    """The disk asked for, and no volume that outlives the machine."""
+    """Returns the disk that was asked for, and makes every volume end with the machine."""
     own = {m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", []) if "Ebs" in m}
     mappings: dict[str, BlockDeviceMappingTypeDef] = {
         device: {"DeviceName": device, "Ebs": _volume(volume.get("VolumeSize"))}

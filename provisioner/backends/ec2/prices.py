@@ -29,9 +29,9 @@ class Prices:
         self._known: dict[tuple[str, str, Market], tuple[float, dict[str, float]]] = {}
 
     def of(self, item: Offer[Ec2Source] | Machine) -> float:
-        """With no zone, the cheapest zone's."""
+        """Returns the hourly price. For an offer with no zone, that is the cheapest zone's."""
         if item.market is Market.CAPACITY_BLOCK:
-            return 0  # paid in advance
+            return 0  # A Capacity Block is paid in advance.
         key = (item.place.name, item.machine_type, item.market)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._known or self._known[key][0] < self._clock.now() - _FRESH_S:

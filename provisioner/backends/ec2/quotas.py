@@ -22,7 +22,7 @@ _CODES = {
 
 @dataclass(frozen=True)
 class VcpuQuota:
-    group: str  # The families that share it, in the words of the quota's name.
+    group: str  # This names the families that share it, as the quota's name does.
     market: Market
 
     @classmethod
@@ -59,7 +59,7 @@ def read_limit(api: Ec2Api, region: str, code: str, *, attempts: int = 3) -> int
 
 
 class KnownLimits:
-    """Asks for each limit once. A start can do without one that it cannot read."""
+    """This asks for each limit only once. A start can do without a limit that it cannot read."""
 
     def __init__(self, api: Ec2Api) -> None:
         self._api = api

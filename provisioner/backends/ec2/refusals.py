@@ -14,7 +14,8 @@ _ReadLimit = Callable[[str, VcpuQuota], int | None]
 
 _QUOTAS = ("VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded")
 _MORE_CHOICE = "List more types in 'aws-type', subnets in other zones, or 'fallback' regions."
-# Code or its prefix: what another offer of the region must share to be ruled out, and the remedy.
+# Each code, or prefix of one, has two things: what another offer in the region must share with the
+# refused one to be ruled out too, and the remedy.
 _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
     "Unsupported": (("zone", "machine_type"), "Choose a zone or region that has this type."),
     "InvalidSubnetID": (("subnet",), "Give 'aws-subnet' a subnet of this region."),
@@ -40,7 +41,7 @@ _KEY_REMEDY = (
     "A volume could not be made, most often because these credentials may not use the KMS key that "
     "encrypts it. Check the key of the image, and the account's default key for EBS."
 )
-# The state reasons of a pending instance that the entry itself causes, and the remedy for each.
+# A pending instance can die of a mistake in the entry. These are the reasons and their remedies.
 _DIED_OF_THE_ENTRY = {
     "Client.InternalError": _KEY_REMEDY,
     "Client.InvalidKMSKey": _KEY_REMEDY,
@@ -76,7 +77,7 @@ def refusal_for(
         alike = _sharing(offer, "source", "machine_type", "market", "subnet", "reservation")
         return refusal(alike, _permission_remedy(offer))
     if offer.reservation and "reservation" in f"{code} {detail}".lower():
-        # A full one may empty, and a block that is yet to begin will.
+        # A full reservation may empty, and a block that is yet to begin will begin.
         remedy = f"Check that {offer.reservation} is active and has a free instance."
         room = (offer.machine_type, offer.zone, offer.market)
         return replace(
@@ -117,7 +118,7 @@ def refusal_for(
 
 
 def late_refusal_for(offer: Offer[Ec2Source], state_reason: str) -> Refusal | None:
-    """EC2 can accept a launch and only then find that it has no room, or cannot make a volume."""
+    """Returns the refusal if EC2 accepted a launch, and then found no room or made no volume."""
     code, _, detail = state_reason.partition(": ")
     if remedy := _DIED_OF_THE_ENTRY.get(".".join(code.split(".")[:2])):
         alike = _sharing(offer, "source")

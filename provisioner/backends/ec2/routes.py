@@ -1,4 +1,4 @@
-"""Whether a machine in a subnet can reach the internet, judged from the subnet's routes."""
+"""Judges from a subnet's routes whether a machine there can reach the internet."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def obstacles(api: Ec2Api, source: Ec2Source) -> dict[str, tuple[str, str] | None]:
-    """For each subnet that the source may use: None, or what is wrong and how to mend it."""
+    """Returns what is wrong with each of the source's subnets and how to mend it, or else None."""
 
     def read(ec2: EC2Client) -> tuple[list[SubnetTypeDef], list[RouteTableTypeDef]]:
         named: FilterTypeDef = {"Name": "subnet-id", "Values": source.subnets}
@@ -30,7 +30,7 @@ def obstacles(api: Ec2Api, source: Ec2Source) -> dict[str, tuple[str, str] | Non
 
 
 def _table_of(subnet: SubnetTypeDef, tables: list[RouteTableTypeDef]) -> RouteTableTypeDef:
-    """A subnet with no table of its own uses the main one of its VPC."""
+    """Returns the subnet's route table. A subnet with none of its own uses its VPC's main one."""
     main: RouteTableTypeDef = {}
     for table in tables:
         for association in table.get("Associations", []):

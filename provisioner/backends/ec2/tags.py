@@ -1,4 +1,4 @@
-"""The lease, and the user's own tags, as EC2 tags."""
+"""Turns the lease and the user's own tags into EC2 tags."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from provisioner.model import Source
 from provisioner.model.lease import Lease
 
 PREFIX = "provisioner:"
-# EC2 takes 50: six are the lease, and two are Label and Name.
+# EC2 allows 50 tags. The lease takes six of them, and Label and Name take two.
 _MOST_OWN_TAGS = 42
 
 

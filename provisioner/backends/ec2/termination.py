@@ -72,7 +72,7 @@ class Termination:
         return {}
 
     def _already_gone(self, errors: _Errors) -> set[Machine]:
-        """The machines whose termination failed only because they had ended before."""
+        """Returns the machines whose termination failed only because they had ended before."""
         unknown = [machine for machine, error in errors.items() if _may_be_unknown(error)]
         denied = [machine for machine in unknown if isinstance(errors[machine], NotPermitted)]
         gone = {m for m in set(unknown).difference(denied) if not self._is_new(m)}

@@ -1,4 +1,4 @@
-"""Google's clients, and their errors sorted into ours."""
+"""Makes Google's clients, and turns their errors into ours."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# The library's own are ten minutes, with retries of its own.
+# By default the library waits for ten minutes and retries by itself.
 CALL_OPTIONS: dict[str, Any] = {"timeout": 20, "retry": None}
 CREDENTIALS_REMEDY = (
     "Run google-github-actions/auth first, or provide other Application Default Credentials."
@@ -49,7 +49,7 @@ class GceApi:
         self._clients: dict[str, Any] = {}
 
     def call(self, service: str, operation: Callable[[Any], T], *, attempts: int = 5) -> T:
-        """The service is a client's name without its ending, such as Instances."""
+        """Makes a call with the named service's client. The name is such as Instances or Images."""
         retry = retrying(self._clock, attempts=attempts)
         return retry(lambda: self._call_once(service, operation))
 
@@ -92,7 +92,7 @@ class GceApi:
         from google.auth.credentials import AnonymousCredentials
         from google.auth.exceptions import GoogleAuthError
 
-        if self._endpoint:  # no real credential goes to a stand-in
+        if self._endpoint:  # No real credential may go to a stand-in.
             return AnonymousCredentials()  # type: ignore[no-untyped-call]
         try:
             return google.auth.default(["https://www.googleapis.com/auth/compute"])[0]

@@ -1,4 +1,4 @@
-"""The Cloud protocol, on Compute Engine."""
+"""The Compute Engine back end."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _LONGEST_SCRIPT = 256 * 1024
 _RUN_DURATIONS_S = range(30, 120 * 86400 + 1)
 _CONSOLE_BYTES = 64 * 1024
-# The operations after which a VM is deleted, with no trace in any list.
+# After these operations a VM is deleted, and leaves no trace in any list.
 _DELETIONS = {
     "compute.instances.preempted": EndingReason.PREEMPTED,
     "compute.instances.deferredDelete": EndingReason.DEADLINE,
@@ -85,7 +85,8 @@ class GceBackend(Cloud[GceSource]):
     def launch(self, offer: Offer[GceSource], payload: Callable[[], Payload]) -> Machine | Refusal:
         disk_gb = self._disk_gb(offer.source)
         try:
-            self._api.call("Instances", lambda _: None)  # loads the library, which takes seconds
+            # This loads the library, which takes seconds.
+            self._api.call("Instances", lambda _: None)
             sent = payload()
             self._launcher.insert(offer, sent, disk_gb)
         except GceError as error:
@@ -145,7 +146,7 @@ class GceBackend(Cloud[GceSource]):
 
     def diagnostics(self, machine: Machine) -> str:
         def read(client: InstancesClient) -> str:
-            text, start = "", -_CONSOLE_BYTES  # counted from the end
+            text, start = "", -_CONSOLE_BYTES  # A negative start is counted from the end.
             for _ in range(20):
                 page = client.get_serial_port_output(
                     {**_key(machine), "start": start}, **CALL_OPTIONS
@@ -170,7 +171,7 @@ class GceBackend(Cloud[GceSource]):
     def _fit_disk(self, source: GceSource) -> int | None:
         least = 0
         if source.disk_gb is not None:
-            with suppress(ProvisionerError):  # if the image is really missing, the launch says so
+            with suppress(ProvisionerError):  # If the image is really missing, the launch says so.
                 least = read_image(self._api, source).disk_size_gb
             if source.disk_gb < least:
                 self._log.warn(
@@ -201,7 +202,7 @@ class GceBackend(Cloud[GceSource]):
         return self._api.call("Instances", read, attempts=4)
 
     def _unlisted(self, machine: Machine) -> Machine:
-        """A preempted VM is deleted outright, but a list can also lag."""
+        """Finds out why a VM is not listed. A preempted one is deleted, but a list can also lag."""
         if machine.state is State.ENDED:
             return machine
         try:

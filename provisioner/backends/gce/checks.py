@@ -171,6 +171,6 @@ def _cause_and_fix(error: ProvisionerError, fix: str) -> tuple[str, str]:
 
 
 def _failed(check: Check) -> Check:
-    """A warning, where no offer is left."""
+    """Returns the warning as a failure, for when no offer is left."""
     status = CheckStatus.FAILED if check.status is CheckStatus.WARNING else check.status
     return Check(check.name, status, check.detail, check.fix)

@@ -1,4 +1,4 @@
-"""Compute Engine's description of a VM, as a machine."""
+"""Turns Compute Engine's description of a VM into a Machine."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _SHUTTING_DOWN = ("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING")
 _STATES = {
     **dict.fromkeys(("PENDING", "PROVISIONING", "STAGING"), State.PENDING),
-    # TERMINATED is only powered off: the VM and its disk are still there.
+    # TERMINATED means only powered off. The VM and its disk are still there.
     **dict.fromkeys((*_SHUTTING_DOWN, "STOPPED", "SUSPENDED", "TERMINATED"), State.STOPPED),
 }
 

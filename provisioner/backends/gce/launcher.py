@@ -1,4 +1,4 @@
-"""An insert, and the operation that says whether it worked."""
+"""Creates a VM, and waits for the operation that says whether it worked."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ class Launcher:
         self._clock = clock
         self._log = log
         self._private: set[Place] = set()
-        self._failed: dict[str, int] = {}  # operations that were throttled, by the payload's token
+        # This counts the throttled operations of each payload, by its token.
+        self._failed: dict[str, int] = {}
 
     def insert(self, offer: Offer[GceSource], payload: Payload, disk_gb: int | None) -> None:
         """Returns once the VM exists. A refusal is a GceError."""
@@ -55,7 +56,8 @@ class Launcher:
                 "Instances", lambda c: c.insert_unary(request, **CALL_OPTIONS), attempts=1
             )
         except GceError as error:
-            if error.code == "alreadyExists":  # only an earlier try of this payload has the name
+            # Only an earlier try of this payload can have taken the name.
+            if error.code == "alreadyExists":
                 return
             raise
         failure = failure_of(self._finished(begun, where))
@@ -64,7 +66,7 @@ class Launcher:
         elif isinstance(failure, GceError) and failure.code == "RESOURCE_ALREADY_EXISTS":
             return
         elif isinstance(failure, GceError) and failure.code == "UNSUPPORTED_OPERATION":
-            with suppress(ProvisionerError):  # preempted at birth, so there is a VM
+            with suppress(ProvisionerError):  # It was preempted at once, so there is a VM.
                 doomed = {**where, "instance": instance["name"]}
                 self._api.call(
                     "Instances", lambda c: c.delete_unary(doomed, **CALL_OPTIONS), attempts=2
@@ -73,7 +75,7 @@ class Launcher:
             raise failure
 
     def _finished(self, operation: Operation, where: dict[str, Any]) -> Operation:
-        """From here a VM may exist, so no error may pass for a refusal."""
+        """Waits for the operation. A VM may exist by now, so no error may pass for a refusal."""
         asked = {**where, "operation": operation.name}
         deadline = self._clock.now() + _LONGEST_INSERT_S
         # The service holds a wait for up to two minutes, and may answer before the end.

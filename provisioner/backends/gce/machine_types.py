@@ -9,7 +9,7 @@ from provisioner.backends.gce.declaration import GceSource
 from provisioner.model.gpu import Gpu, MachineType
 
 _N1 = "n1-"
-# Family, accelerator, its memory in GB, and each size with its vCPUs and GPUs.
+# Each row has a family, its accelerator, that one's memory in GB, and each size's vCPUs and GPUs.
 _BUILT_IN: tuple[tuple[str, str, int, dict[str, tuple[int, int]]], ...] = (
     (
         "g2-standard",
@@ -52,7 +52,7 @@ def all_gpu_types() -> list[MachineType]:
 
 
 def accelerator_of(source: GceSource, machine_type: str) -> tuple[str, int] | None:
-    """What must be attached to a type that has no GPU of its own."""
+    """Returns the accelerator and count to attach to a type that has no GPU of its own."""
     if not machine_type.startswith((_N1, "custom-")):
         return None
     gpu = source.gpu
@@ -65,7 +65,7 @@ def accelerator_of(source: GceSource, machine_type: str) -> tuple[str, int] | No
 
 
 def describe_type(source: GceSource, machine_type: str) -> MachineType | None:
-    """None for a family that may have GPUs and is not in the table."""
+    """Describes the type, or returns None for an unknown family that may have GPUs."""
     if machine_type in BUILT_IN or re.match("[ag][0-9]", machine_type):
         return BUILT_IN.get(machine_type)
     model, count = accelerator_of(source, machine_type) or ("", 0)

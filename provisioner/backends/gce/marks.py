@@ -14,7 +14,7 @@ from provisioner.model.lease import Lease
 
 METADATA_KEY = "provisioner-lease"
 MARK = ("provisioner", "lease")
-# Of 64.
+# Compute Engine allows a VM 64 labels, and we need five of them.
 _MOST_OWN_LABELS = 59
 
 
@@ -27,7 +27,10 @@ def labels_for(source: Source, lease: Lease) -> dict[str, str]:
 
 
 def own_labels(source: Source) -> dict[str, str]:
-    """Fitted, not refused, since an entry's tags must serve in both clouds."""
+    """Returns the entry's tags as labels.
+
+    They are adapted, since they must serve in both clouds.
+    """
     labels: dict[str, str] = {}
     for name, value in source.tags:
         key = _label(name if re.match("[A-Za-z]", name) else f"tag-{name}")
@@ -44,7 +47,7 @@ def own_labels(source: Source) -> dict[str, str]:
 
 
 def lease_fields(labels: Mapping[str, str], metadata: Mapping[str, str]) -> dict[str, str]:
-    """Empty for a VM with no lease."""
+    """Returns the lease's fields, or nothing for a VM that has no lease."""
     if METADATA_KEY not in metadata and labels.get(MARK[0]) != MARK[1]:
         return {}
     try:

@@ -1,4 +1,4 @@
-"""A source's offers, in order: by market, type, zone and subnet. Makes no call."""
+"""Lists a source's offers by market, type, zone and subnet, without making a call."""
 
 from collections.abc import Callable, Sequence
 

@@ -34,7 +34,10 @@ def subnet_path(project: str, zone: str, subnet: str) -> str:
 
 
 def name_for(payload: Payload) -> str:
-    """A runner's name outlives a refused launch, whose VM may not be gone yet."""
+    """Returns the VM's name.
+
+    The runner's name would clash with a refused VM that is not yet gone.
+    """
     return f"{payload.lease.runner}-{payload.token[:6]}"
 
 
@@ -52,7 +55,8 @@ def instance_for(
     metadata = {
         "startup-script": payload.script,
         marks.METADATA_KEY: json.dumps(payload.lease.fields()),
-        "install-nvidia-driver": "True",  # Deep Learning images that lack it then fetch it
+        # This makes a Deep Learning image fetch the driver if it lacks one.
+        "install-nvidia-driver": "True",
     }
     spot = offer.market is Market.SPOT
     # A VM with a GPU cannot migrate, and a standard e2 must.

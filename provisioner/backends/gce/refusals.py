@@ -13,7 +13,7 @@ from provisioner.model.gpu import MachineType
 
 _SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
 _MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
-# Words of the message, what another offer must share to be ruled out, and the remedy.
+# Each row has words of the message, what another offer must share to be ruled out, and the remedy.
 _BY_TEXT: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("serviceaccount", ("source",), "Check 'gcp-service-account', and grant Service Account User."),
     ("machinetype|acceleratortype", ("zone", "machine_type"), "Choose a zone that has this type."),
@@ -102,7 +102,7 @@ def _need(offer: Offer, metric: str) -> int:
 
 
 def _used_by(machine: Machine, offer: Offer, metric: str) -> int:
-    """How much of the quota that refused the offer is held by the machine."""
+    """Returns how much the machine holds of the quota that refused the offer."""
     like = replace(offer, machine_type=machine.machine_type, zone=machine.zone)
     if not (metric.endswith("_ALL_REGIONS") or _sharing(offer, "region")(like)):
         return 0
@@ -128,7 +128,8 @@ def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer]
             return False
         if everywhere:
             return True
-        if not re.search("GPU|CPU|of this type", metric):  # disks, addresses or instances
+        # This is a quota of disks, addresses or instances.
+        if not re.search("GPU|CPU|of this type", metric):
             return _sharing(offer, "region")(other)
         is_alike = _group(other, metric) == _group(offer, metric)
         return is_alike and _sharing(offer, "region", "market")(other)

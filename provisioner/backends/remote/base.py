@@ -43,15 +43,15 @@ _CONSOLE_BYTES, _LOG_BYTES = 1 << 16, 1 << 26
 
 
 class Refused(ProvisionerError):
-    """The far side said no."""
+    """The host or the login node refused the request."""
 
 
 class _FolderRefused(Refused):
-    """The far side could not make the lease's folder."""
+    """The host or the login node could not make the lease's folder."""
 
 
 class RemoteBackend(Remote[OwnSource]):
-    script: str  # what follows leases.sh
+    script: str  # This names the script that is sent after leases.sh.
     folder_key: str
 
     def __init__(self, ssh: Ssh, clock: Clock, log: Log) -> None:
@@ -165,7 +165,7 @@ class RemoteBackend(Remote[OwnSource]):
     def _reserve(
         self, offer: Offer[OwnSource], lease: Lease, for_command: bool, *more: str
     ) -> tuple[str, Machine]:
-        """What the far side answered, and the machine if that was a yes."""
+        """Returns what the host or the login node answered, and the machine if that was a yes."""
         source, now = offer.source, self._clock.now()
         limits = source.limits
         # A workspace can take long to send.
@@ -245,7 +245,7 @@ class RemoteBackend(Remote[OwnSource]):
             f"printf {quote(_BEGINNING.decode())}",
             "do_" + " ".join(map(quote, words)),
         ]
-        # In braces, so that a script which is cut short does nothing at all.
+        # The braces make a script that is cut short do nothing at all.
         script = "{\n" + "\n".join(parts) + "\n} </dev/null\n"
 
         def once() -> bytes:

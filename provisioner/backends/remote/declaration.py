@@ -25,7 +25,8 @@ _FOLDER = Form(
 )
 _NAME = Form(r"(?a)\w[\w.+-]{0,100}", "a name of letters, digits and .+_-")
 _GRES = Form(r"(?a)\w[\w.:,/=-]{0,200}", "what sbatch's --gres takes, such as gpu:mi300x:8")
-# The lease, the log or the deadline depends on each. sbatch also takes a long name's beginning.
+# Users may not give these options, because the lease, the log or the deadline depends on each.
+# sbatch also accepts the beginning of a long option's name.
 _OURS = {
     "job-name": "J",
     "comment": "",
@@ -108,7 +109,7 @@ def _options(fields: Fields) -> tuple[str, ...]:
     except ValueError:
         raise fields.wrong(key, given, f"{wanted}, with every quote closed") from None
     for before, word in zip(["", *words], words, strict=False):
-        # Anything else, sbatch would take for the script to run.
+        # sbatch would take any other word for the script to run.
         if word == "--" or not (word.startswith("-") or re.fullmatch(r"-\w|--[\w-]+", before)):
             raise fields.wrong(key, given, wanted)
         name = word.partition("=")[0]

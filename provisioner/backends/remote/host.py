@@ -1,4 +1,4 @@
-"""A plain host, which serves one lease at a time."""
+"""The back end for a plain host, which serves one lease at a time."""
 
 from collections.abc import Sequence
 

@@ -10,11 +10,11 @@ list_jobs() { :; }
 relabel() { :; }
 
 do_reserve() {
-  # A lost reply: the first try has started it, or is about to.
+  # This is a repeated call after a lost reply. The first has started the lease, or is about to.
   if read_record "$1" && { is_held || [[ -e $state/held ]]; }; then return; fi
   local claim=/tmp/provisioner-${records##*/}.lock
   { has flock && has setsid; } || refuse 'it lacks flock or setsid, of util-linux'
-  # Readable by all, since other users' leases count too.
+  # Everyone may read the lock file, since other users' leases count too.
   [[ -e $claim ]] || (umask 022 && set -C && : >"$claim") 2>/dev/null
   [[ -r $claim ]] || refuse "$claim cannot be read"
   exec 9<"$claim"

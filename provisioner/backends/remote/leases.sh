@@ -9,14 +9,14 @@ refuse() { echo "$*" >&2 && exit 69; }
 later() { echo "$*" >&2 && exit 75; }
 has() { command -v "$1" >/dev/null; }
 
-# One file for each lease, in a fixed place, so that stop needs to know only the host.
+# Each lease has one file in a fixed place, so that stop needs to know only the host.
 open_records() {
   local own
   own=$(scope) || exit
   records=$HOME/.provisioner/leases/$own
 }
 
-# Sets lease, folder, began, kind and for_command.
+# This sets the variables lease, folder, began, kind and for_command.
 read_record() {
   [[ -e $records/$1 ]] || return 1
   IFS=$'\t' read -r lease folder began kind for_command <"$records/$1" || return 1
@@ -57,12 +57,12 @@ remove() {
   rm -f "$records/$1"
 }
 
-# Empty until hold.sh has begun.
+# This prints yes or no, and nothing until hold.sh has begun.
 holding() { if is_held; then echo yes; elif [[ -e $state/held ]]; then echo no; fi; }
 
 do_list() {
   local file name status ended ending
-  # Records before jobs: a job that is newer than its record's reading is then still seen.
+  # Records are read before jobs, so that a job which is submitted in between is still seen.
   for file in "$records"/provisioner-*; do
     name=${file##*/}
     read_record "$name" || continue
@@ -108,7 +108,7 @@ do_follow() {
 
 do_tail() { read_record "$1" && tail -c "$2" "$state/log" 2>/dev/null || true; }
 
-# Each path that is to come back, or ! and a pattern that matches nothing.
+# This prints each path that is to be fetched, and a "!" before each pattern that matches nothing.
 do_collected() {
   need_record "$1"
   [[ -e $state/collect ]] && cd "$folder/work" || return 0
@@ -123,7 +123,8 @@ do_collected() {
   done <"$state/collect"
 }
 
-# Prints each name that may still be running, and with "remove" each folder that had to be left.
+# This prints each name that may still be running. With "remove", it also prints each folder that
+# had to be left.
 do_end() {
   local then=$1 name
   shift

@@ -43,7 +43,7 @@ class _Job:
 
 
 def encode(lease: Lease) -> str:
-    """One word that a person can read, in squeue's comment too."""
+    """Returns the lease as one word that a person can read, as in squeue's comment column."""
     return _PREFIX + urlencode(lease.fields(), safe="/:")
 
 
@@ -72,7 +72,7 @@ def _machine(
     record = record or _Record(job.comment if job else "", *[""] * 8)
     fields = dict(parse_qsl(record.lease.removeprefix(_PREFIX))) or {"schema": ""}
     lease, began = read_lease(fields), float(record.began) if record.began.isdecimal() else now
-    # With no status it was killed outright, as by a reboot.
+    # Work that left no exit status was killed outright, as by a reboot.
     ending = (
         _OVER.get(job.state)
         if job
@@ -82,11 +82,11 @@ def _machine(
     )
     if record.held == "yes" or (job and not is_over(job.state)):
         state, ending = _LIVE.get(job.state, State.PENDING) if job else State.RUNNING, None
-    elif not record.began:  # only Slurm's memory of it is left
+    elif not record.began:  # Only Slurm's memory of the job is left.
         state, ending = State.ENDED, None if ending is EndingReason.POWERED_OFF else ending
     elif not (job or record.job or record.held) and now - began < _STARTING_S:
         state, ending = State.PENDING, None
-    else:  # its folder is still there
+    else:  # The lease's folder is still there.
         state = State.STOPPED
         ending = EndingReason.DEADLINE if record.ending.endswith(DEADLINE_REASON) else ending
     reason = f"exit status {record.status}" if record.status else "killed"

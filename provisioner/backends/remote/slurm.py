@@ -1,4 +1,4 @@
-"""A Slurm cluster, through its login node."""
+"""The back end for a Slurm cluster, which is reached through its login node."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from provisioner.model.remote import Allocation
 
 _DEFAULT = "(default)"
 _CHECK = "Check 'slurm-partition', 'slurm-gres', 'slurm-account' and 'slurm-options'."
-# Pending reasons that no wait in the queue would end, and the remedy.
+# No wait in the queue would end these pending reasons. Each has its remedy.
 _HOPELESS = (
     (
         "PartitionTimeLimit|.*WallDuration.*PerJob.*",
@@ -33,7 +33,10 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
     folder_key = "slurm-dir"
 
     def offers(self, source: SlurmSource) -> Sequence[Offer[SlurmSource]]:
-        """One at a time: given a list, Slurm takes whichever starts first."""
+        """Returns one offer for each partition.
+
+        Given a list, Slurm would take whichever starts first.
+        """
         return [
             Offer(source=source, machine_type=partition, market=Market.OWN, architecture="x64")
             for partition in source.partitions or (_DEFAULT,)
@@ -84,7 +87,7 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         return [*options, f"--time={math.ceil(source.limits.lifetime_s / 60)}"]
 
     def _gres(self, offer: Offer, gpu: Gpu, partition: list[str]) -> str:
-        """Each site has its own names for the types, or none. The gate checks what was given."""
+        """Returns the GPUs to ask Slurm for. Each site has its own names for the types, or none."""
         listed = self._text(offer.place, "resources", *partition, attempts=1)
         types = sorted(set(re.findall(r"\bgpu:([A-Za-z][\w.-]*):[0-9]", listed)), key=len)
         # A slice is named like a100_3g.20gb.

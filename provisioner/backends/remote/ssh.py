@@ -1,4 +1,4 @@
-"""The system's OpenSSH: one connection to each host, which every call shares."""
+"""Runs the system's OpenSSH, with one connection to each host that every call shares."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from provisioner.model.settings import SshSettings
 Done = subprocess.CompletedProcess[bytes]
 
 _SSH_FAILED = 255
-# rsync's statuses for a lost connection, and for a file that went away while it was listed.
+# rsync exits with these for a lost connection, and for a file that vanished while it was listed.
 _RSYNC_CUT_OFF, _RSYNC_VANISHED = (10, 12, 20, 30, 35, _SSH_FAILED), 24
 # sshd allows ten sessions on a connection.
 _SESSIONS = 8
@@ -33,7 +33,7 @@ _KEYS = (
     "Check the user name, 'ssh-key' and 'ssh-gateway-key'. A key must have no passphrase, and a "
     "secret that is not set reads as empty."
 )
-# What ssh says, and the remedy.
+# Each row has something that ssh says, and the remedy.
 _REFUSALS = (
     (r"[Hh]ost key for \S+ has changed|No \w+ host key is known for \S+", _PIN),
     (r"Host key verification failed", _PIN),
@@ -78,7 +78,7 @@ class Ssh:
         self._closed = False
 
     def run(self, host: str, script: str, *, timeout_s: float) -> Done:
-        """The script goes on standard input, where no other user sees it."""
+        """Runs a script on the host. It goes on standard input, where no other user sees it."""
         link = self._connect(host)
         done = self._through(
             link, [*link.ssh, "--", link.name, "bash -s"], script.encode(), timeout_s
@@ -90,7 +90,7 @@ class Ssh:
     def rsync(
         self, host: str, options: Sequence[str], names: Sequence[str], *, source: str, to: str
     ) -> None:
-        """A path that begins with a colon is on the host."""
+        """Copies the named files. A path that begins with a colon is on the host."""
         link = self._connect(host)
         ends = [link.name + end if end.startswith(":") else end for end in (source, to)]
         command = ["rsync", "-rlpt", "--protect-args", "--files-from=-", "--from0", "--timeout=120"]
@@ -127,7 +127,10 @@ class Ssh:
         return link
 
     def _open(self, link: _Link) -> None:
-        """The connection lasts as long as its standard input, and so no longer than we do."""
+        """Opens the shared connection.
+
+        It ends with its standard input, and so with this process.
+        """
         link.socket.unlink(missing_ok=True)
         command = [*link.ssh, "-M", "-o", "ControlPersist=no", "--", link.name, "cat >/dev/null"]
         errors, deadline = link.socket.with_suffix(".log"), time.monotonic() + _CONNECTING_S
@@ -170,7 +173,7 @@ class Ssh:
                 stdout=output,
                 stderr=output,
                 env=environ,
-                start_new_session=True,  # Ctrl-C must leave it for the teardown
+                start_new_session=True,  # Ctrl-C must leave the connection open for the teardown.
             )
             self._children = [*(c for c in self._children if c.returncode is None), child]
             return child
@@ -181,7 +184,7 @@ class Ssh:
 
 
 def ssh_command(host: str) -> str:
-    """What a person types to reach the host."""
+    """Returns the command that a person types to reach the host."""
     name, _, port = host.partition(":")
     return f"ssh -p {port} {name}" if port else f"ssh {name}"
 
@@ -197,7 +200,7 @@ def _dropped(host: str, answer: bytes) -> NoAnswer:
 
 
 def _remove_when_we_end(folder: Path) -> subprocess.Popen[bytes]:
-    """Its standard input closes even if this process is killed."""
+    """Starts a process that removes the folder when ours ends, even if ours is killed."""
     return subprocess.Popen(
         ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder],
         stdin=subprocess.PIPE,
@@ -209,7 +212,7 @@ def _remove_when_we_end(folder: Path) -> subprocess.Popen[bytes]:
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
-    """With its group, which holds the hop to a gateway."""
+    """Kills the child's whole process group, which includes the hop to a gateway."""
     if child.poll() is None:
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from provisioner.model.settings import SshSettings
 
-# In a file, since options on the command line do not reach a gateway; and first, since of two
-# values the first counts.
+# These go in a file, since options on the command line do not reach a gateway. They go first, since
+# ssh takes the first of two values.
 _FIXED = (
     "StrictHostKeyChecking yes",
     "UpdateHostKeys no",
@@ -62,6 +62,6 @@ def _fill(folder: Path, settings: SshSettings, program: str) -> None:
     else:
         lines += [f'Include "{Path.home()}/.ssh/config"', "Include /etc/ssh/ssh_config"]
     config = write("config", "".join(f"{line}\n" for line in lines))
-    # First on the path, so that the ssh of a ProxyCommand has the same keys and the same checks.
+    # This wrapper is first on the path, so that a ProxyCommand's ssh has the same keys and checks.
     command = shlex.join([program, "-F", str(config), "-o", _FIXED[0]])
     write("ssh", f'#!/bin/sh\nexec {command} "$@"\n', 0o700)

@@ -1,11 +1,12 @@
-"""The workspace as it is sent: with git's history, and without its credentials."""
+"""Prepares the workspace for sending, with git's history but without its credentials."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-# For rsync. actions/checkout leaves its token in a config, and Google's login a file of its own.
+# rsync leaves these out. actions/checkout keeps its token in a config, and Google's login keeps a
+# credentials file.
 WITHHELD = (
     ".git/config",
     ".git/config.worktree",
@@ -22,7 +23,7 @@ _KEPT = re.compile(
 
 
 def harmless_configs(root: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """For each git config among the paths, its path and what git needs of it."""
+    """Yields the path of each git config, with only the settings that git needs from it."""
     for name in names:
         for folder, inner, files in os.walk(root / name):
             parts = Path(folder).relative_to(root).parts

@@ -10,12 +10,12 @@ from provisioner.lifecycle.context import Context
 from provisioner.model import Machine
 from provisioner.runtime.threads import gather
 
-# For all the reads of a step together, in real time.
+# All the console reads of a step share this much real time.
 BUDGET_S = 8.0
 
 
 def collect_consoles(context: Context, machines: Sequence[Machine]) -> None:
-    """Never raises, and does nothing once a signal has come."""
+    """Reads the consoles into the journal. It never raises, and does nothing after a signal."""
     journal, over = context.journal, threading.Event()
     left_s = BUDGET_S - journal.console_time_s
     # A command's log that was streamed is here already, and can be large.

@@ -1,4 +1,7 @@
-"""Prices for showing. They are read in the background, and one that does not come is unknown."""
+"""Prices for the reports.
+
+They are read in the background, and one that is late shows as unknown.
+"""
 
 from collections.abc import Iterable
 from concurrent.futures import wait

@@ -11,12 +11,12 @@ from provisioner.model.lease import Run, run_of
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.threads import gather
 
-# About a minute, in which GitHub notices that a busy runner's machine has gone.
+# These take about a minute, in which GitHub notices that a busy runner's machine has gone.
 _BUSY_ATTEMPTS = 15
 
 
 def our_registrations(context: Context, run: Run | None) -> list[Runner] | None:
-    """Those of the run, or of any. None if GitHub does not say."""
+    """Returns our registrations of the run, or of any run. Returns None if GitHub does not say."""
     try:
         runners = context.github.all_runners(FEW_TRIES)
     except ProvisionerError as error:
@@ -28,7 +28,7 @@ def our_registrations(context: Context, run: Run | None) -> list[Runner] | None:
 def remove_registrations(
     context: Context, runners: Sequence[Runner], *, busy_attempts: int = _BUSY_ATTEMPTS
 ) -> list[str]:
-    """Returns the names of those removed."""
+    """Removes the registrations, and returns the names of those that were removed."""
 
     def remove(runner: Runner) -> bool:
         if runner.busy and busy_attempts > 1:

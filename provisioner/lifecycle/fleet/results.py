@@ -10,7 +10,7 @@ from provisioner.runtime.threads import gather
 
 
 def fetch_results(context: Context, machines: Sequence[Machine], folder: Path) -> set[str]:
-    """For machines of one place. Returns the ids of those whose folders must be kept.
+    """Fetches the results of one place's machines. Returns the ids whose folders must be kept.
 
     The work is ended first, so that no GPU waits for a copy.
     """

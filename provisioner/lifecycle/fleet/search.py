@@ -1,4 +1,4 @@
-"""Every leased machine in an area. A place that fails does not hide the others."""
+"""Finds every leased machine in an area. A place that fails does not hide the others."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ from provisioner.runtime.threads import gather
 
 @dataclass
 class Survey:
-    machines: list[Machine] = field(default_factory=list)  # recently ended ones too
+    # This includes the machines that have recently ended.
+    machines: list[Machine] = field(default_factory=list)
     searched: list[Place] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     closed: list[Place] = field(default_factory=list)  # Nobody named these, and they are denied.
@@ -37,7 +38,7 @@ def search_place(context: Context, place: Place, run: Run | None = None) -> List
 
 
 def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
-    """The places, and what kept the list from being whole."""
+    """Returns the area's places, and the problems that may have kept some out of that list."""
     if not area.everywhere:
         return list(area.places), []
     message = ""
@@ -52,7 +53,10 @@ def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
 def survey(
     context: Context, area: Area, on_found: Callable[[list[Machine]], None] = lambda _: None
 ) -> Survey:
-    """on_found gets each place's machines as soon as they are known."""
+    """Searches all places side by side.
+
+    on_found gets each one's machines as soon as they are known.
+    """
     context.log.waiting("Looking for machines")
     places, problems = places_in(context, area)
 

@@ -1,4 +1,4 @@
-"""The one way in which policy ends machines, and learns why one has ended."""
+"""The one way in which the lifecycle ends machines, and learns why one has ended."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,11 +18,11 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Termin
     try:
         if folder and (holding := [machine for machine in machines if machine.holds_results]):
             kept = fetch_results(context, holding, folder)
-        if folder:  # a console goes with its machine
+        if folder:  # A console is lost with its machine, so it is read first.
             collect_consoles(context, machines)
         machines = [machine for machine in machines if machine.id not in kept]
         failures = context.backend(machines[0].place).terminate(machines) if machines else []
-    except Exception as error:  # even a bug here must not keep other places from being cleaned
+    except Exception as error:  # Not even a bug here may keep other places from being cleaned.
         failures = [TerminationFailure(machine, explain(error)) for machine in machines]
     failed = {failure.machine.id: failure for failure in failures}
     for machine in machines:
@@ -35,7 +35,7 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Termin
 
 
 def why_ended(context: Context, machine: Machine) -> EndingReason | None:
-    """Compute Engine's listing never says why a VM is going, but its history of operations does."""
+    """Returns why the machine ended. Compute Engine says so only in its history of operations."""
     if machine.ending is None and machine.lease:
         with suppress(ProvisionerError):
             return context.backend(machine.place).ending_reason(machine.place, machine.lease.runner)

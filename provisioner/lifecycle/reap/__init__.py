@@ -1,4 +1,4 @@
-"""Reap: end what every other layer missed, and nothing that may be in use."""
+"""Reap ends what every other layer missed, and nothing that may be in use."""
 
 from provisioner.lifecycle.reap.queue import StrandedJob
 from provisioner.lifecycle.reap.reaper import ReapResult, reap

@@ -27,7 +27,10 @@ class GitHubFacts:
         gather(read, sorted(keys.difference(self._runs)))
 
     def why_live(self, repository: str, run: Run, *, quiet: bool = False) -> str | None:
-        """None only if the run, which must have been read, is known to be over."""
+        """Returns why the run may be live, or None if it is known to be over.
+
+        It must have been read.
+        """
         if run.id == MANUAL:
             return "it was started by hand, so only its expiry ends it"
         state = self._runs[repository.lower(), run.id]
@@ -37,12 +40,12 @@ class GitHubFacts:
                     f"What belongs to a run that cannot be read is kept. {state}"
                 )
             return f"run {run.id} could not be looked up"
-        if state.attempt < run.attempt:  # a stale answer, from before the re-run
+        if state.attempt < run.attempt:  # This answer is stale, from before the re-run.
             return f"attempt {run.attempt} of run {run.id} is newer than GitHub's answer"
         return None if state.finished else f"run {run.id} is {state.status.replace('_', ' ')}"
 
     def runners(self, repository: str, expected: Collection[str] = ()) -> dict[str, Runner] | None:
-        """The runners that serve the repository, by name; None if they cannot be read."""
+        """Returns the repository's runners by name, or None if they cannot be read."""
         github = self._context.github.of(repository)
         scope = github.scope.lower()
         if scope not in self._runners:

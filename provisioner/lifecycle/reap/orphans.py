@@ -1,4 +1,4 @@
-"""Verdicts on our registrations that no live machine stands behind."""
+"""Decides about our registrations that no live machine stands behind."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -31,7 +31,10 @@ class RegistrationJudge:
                 self._machines[machine.lease.runner].append(machine)
 
     def one_repository_a_list(self) -> list[str]:
-        """An organization's repositories share one list of runners; ours stands for it."""
+        """Returns one repository for each list of runners.
+
+        An organization's repositories share one.
+        """
         leases = filter(None, (machine.lease for machine in self._found.machines))
         others = sorted({lease.repository for lease in leases if self._in_reach(lease)})
         lists: dict[str, str] = {}
@@ -47,7 +50,7 @@ class RegistrationJudge:
             if run is None or (lease and not self._in_reach(lease)):
                 continue
             if any(m.state is not State.ENDED and m.id not in self._reaped for m in machines):
-                continue  # it shares its machine's verdict
+                continue  # This runner shares its machine's verdict.
             if any(m.id in self._reaped for m in machines) or (machines and run.id == MANUAL):
                 verdicts.append(Verdict(runner, True, "its machine has been ended"))
             elif not machines and runner.online:

@@ -29,7 +29,7 @@ def check_queue(
     rescuing: bool,
     dry_run: bool,
 ) -> list[StrandedJob]:
-    """A rescue that fails is added to the problems."""
+    """Returns the stranded jobs, and rescues them if asked. A failed rescue becomes a problem."""
     blind = None
     if not searched_all:
         blind = "a place could not be searched, and the machine may be there"

@@ -31,7 +31,7 @@ EXPIRY_GRACE_S = 300
 class ReapResult:
     verdicts: list[Verdict] = field(default_factory=list)
     queued: list[StrandedJob] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # each fails the command
+    problems: list[str] = field(default_factory=list)  # Any one of these fails the command.
 
 
 def reap(context: Context, asked: ReapOptions) -> ReapResult:
@@ -109,7 +109,7 @@ class _Reaper:
         return self._all_repositories or lease.belongs_to(self._context.settings.repository)
 
     def _judge_by_lease(self, machines: list[Machine]) -> None:
-        """What needs nothing from GitHub or from another place does not wait for them."""
+        """Judges by the lease alone where that is enough, without waiting for anything else."""
         verdicts = []
         for machine in machines:
             lease = machine.lease

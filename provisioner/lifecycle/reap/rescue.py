@@ -18,7 +18,7 @@ _WORKFLOWS_OWN_ACTOR = "github-actions[bot]"
 
 
 def obstacle(stranded: StrandedRun) -> str | None:
-    """Why the run must be left as it is."""
+    """Returns why the run must be left as it is, or None if it can be rescued."""
     if _was_rescued(stranded):
         return "it has been rescued once already"
     if any(job.status == "in_progress" for job in stranded.all_jobs):
@@ -30,7 +30,7 @@ def obstacle(stranded: StrandedRun) -> str | None:
 
 
 def rescue(context: Context, stranded: StrandedRun) -> bool:
-    """False if the run has moved on since it was read."""
+    """Cancels and re-runs the run. Returns False if it has moved on since it was read."""
     runs, run_id, attempt = context.github.runs, stranded.run_id, stranded.run.attempt
     # Reap may have read it a while ago, and a cancellation cannot be taken back.
     if runs.jobs(Run(run_id), FEW_TRIES) != stranded.all_jobs:
@@ -41,7 +41,8 @@ def rescue(context: Context, stranded: StrandedRun) -> bool:
         if _await_the_end(context, run_id, attempt).attempt <= attempt:
             runs.rerun(run_id, FEW_TRIES)
     except ProvisionerError as error:
-        with suppress(ProvisionerError):  # a re-run whose reply was lost is refused the second time
+        # A re-run whose reply was lost is refused the second time.
+        with suppress(ProvisionerError):
             if runs.state(run_id, FEW_TRIES).attempt > attempt:
                 return True
         raise ProvisionerError(str(error), by_hand) from None
@@ -49,9 +50,10 @@ def rescue(context: Context, stranded: StrandedRun) -> bool:
 
 
 def _await_the_end(context: Context, run_id: str, attempt: int) -> RunState:
-    """A job with always() survives the cancel, even while it only queues for a lost machine.
+    """Waits until the cancelled run is over.
 
-    Such a job is cancelled by force, but never while another is running, since that may be stop.
+    A job with always() survives the cancel, even while it only queues for a lost machine. Such a
+    job is cancelled by force, but never while another is running, since that may be stop.
     """
     runs, clock = context.github.runs, context.clock
     began_at = quiet_since = clock.now()
@@ -69,7 +71,7 @@ def _await_the_end(context: Context, run_id: str, attempt: int) -> RunState:
 
 
 def _was_rescued(stranded: StrandedRun) -> bool:
-    """There is no store, so this goes by the marks that a rescue leaves on the run."""
+    """Returns whether the run was rescued before, judging by the marks that a rescue leaves."""
 
     def was_given_up(job: Job) -> bool:
         known = job.completed_at and job.created_at

@@ -13,7 +13,7 @@ from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 QUEUED_TOO_LONG_S = 600
-# Each costs a request, and a workflow's token has 1,000 an hour for the whole repository.
+# Each run costs a request, and a workflow's token has 1,000 an hour for the whole repository.
 _MOST_RUNS = 100
 
 
@@ -21,18 +21,18 @@ _MOST_RUNS = 100
 class StrandedRun:
     run_id: str
     run: RunState
-    jobs: list[Job]  # those that are stranded
-    all_jobs: list[Job]  # of every attempt
+    jobs: list[Job]  # These are the jobs that are stranded.
+    all_jobs: list[Job]  # These are the jobs of every attempt.
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunnerSupply:
-    """What could take a job, and what shows that a label is ours."""
+    """This holds whatever could take a job, and whatever shows that a label is ours."""
 
-    leases: Sequence[Lease]  # of ended machines too
+    leases: Sequence[Lease]  # This includes the leases of ended machines.
     live: Sequence[Lease]
     runners: Collection[Runner] | None
-    labels: Collection[str]  # given to reap
+    labels: Collection[str]  # These are the labels that reap was given.
 
 
 def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
@@ -90,7 +90,7 @@ def describe(job: Job, stranded: StrandedRun, context: Context) -> str:
 
 
 def _any_attempt(label: str, run: Run) -> str:
-    """A job that works its label out asks, in a re-run, for one that no start has made."""
+    """Returns the label without its attempt, which changes when a job is re-run without start."""
     return re.sub(rf"(?<![0-9]){run.id}[-_.][0-9]+", run.id, label.lower())
 
 

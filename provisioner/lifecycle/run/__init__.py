@@ -1,4 +1,4 @@
-"""Run: one command on a host or a cluster, with no runner and no call to GitHub."""
+"""The run command does one piece of work on a host or a cluster, with no runner and no GitHub."""
 
 from provisioner.lifecycle.run.command import run
 

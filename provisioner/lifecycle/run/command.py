@@ -1,4 +1,4 @@
-"""Lease, send, follow, and always bring the results back and clean up."""
+"""Leases a machine, sends the work and follows it. The results always come back before clean-up."""
 
 import threading
 from contextlib import suppress
@@ -26,7 +26,7 @@ _TIMED_OUT = 124
 
 
 def run(context: Context, request: Request, work: RemoteCommand) -> None:
-    """Returns if the command succeeded."""
+    """Runs the command, and raises unless it succeeded."""
     machine, source = acquire(context, request)
     task = _Task(context, machine, source, work)
     failure: Exception | None = None
@@ -84,7 +84,7 @@ class _Task:
             raise self._failure(status)
 
     def end(self) -> str:
-        """Returns why the work may still be running, if so."""
+        """Ends the work. If it may still be running, this returns why."""
         if not self._over:
             for failure in self._backend.halt([self._machine]):
                 return failure.reason

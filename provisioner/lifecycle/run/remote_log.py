@@ -1,4 +1,4 @@
-"""The remote log, read from where it was left, so that a dropped connection loses nothing."""
+"""Reads the remote log from where it was left, so that a dropped connection loses nothing."""
 
 import re
 import threading
@@ -25,9 +25,9 @@ class RemoteLog:
     def read(self) -> CommandProgress:
         offset = len(self._received)
         progress = self._context.remote(self._machine.place).follow(self._machine, offset)
-        with self._lock:  # a teardown's last read can overtake one that is under way
+        with self._lock:  # A teardown's last read can overtake one that is under way.
             self._received += progress.output[len(self._received) - offset :]
-            # By whole lines, so that no secret is cut in two and missed.
+            # Only whole lines are shown, so that no secret is cut in two and missed.
             end = max(self._received.rfind(mark, self._shown) for mark in (b"\n", b"\r")) + 1
             self._show(
                 len(self._received)

@@ -1,4 +1,4 @@
-"""Start: bring every requested runner online, or leave nothing behind."""
+"""Start brings every requested runner online, or leaves nothing behind."""
 
 from provisioner.lifecycle.start.registrar import validate
 from provisioner.lifecycle.start.rounds import StartedRunner, acquire, plan, start

@@ -18,7 +18,7 @@ class OfferCatalogue:
         self.lacks: dict[Source, NoOffers] = {}
 
     def check(self, requests: Sequence[Request]) -> None:
-        """Whatever shows that an entry is wrong must show before any other entry is launched."""
+        """Reads enough offers to find a wrong entry before any other entry is launched."""
 
         def check(request: Request) -> None:
             try:
@@ -45,7 +45,7 @@ class OfferCatalogue:
             return self._offers[source]
 
     def known_offers(self) -> list[Offer]:
-        """The offers of the sources that have been read so far."""
+        """Returns the offers of the sources that have been read so far."""
         return [offer for offers in list(self._offers.values()) for offer in offers]
 
     def forget_temporary(self) -> None:

@@ -41,7 +41,7 @@ def advice_for(machine: Machine, ending: EndingReason | None, console: Console |
 
 
 def reclaimed_again(offer: Offer) -> Refusal:
-    """An offer whose machines are taken back twice is as good as sold out."""
+    """Rules out an offer whose machines were taken back twice, since it is as good as sold out."""
     remedy = "Add a 'fallback' whose machines are not preempted."
     if offer.market is Market.SPOT:
         remedy = "Allow on-demand machines as well as spot, or list more types or a 'fallback'."

@@ -26,11 +26,11 @@ class OfferRuledOut(Exception):
 
 
 class _Busy(Transient):
-    """The back end, not GitHub, is throttling."""
+    """The back end, not GitHub, is throttling us."""
 
 
 class CloudLaunch:
-    """One offer, sent again with the same payload until the back end gives a definite answer."""
+    """This sends one offer with the same payload until the back end gives a definite answer."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class CloudLaunch:
         self._turn = turn
         self._payload: Payload | None = None
         self.registration = kept
-        self.in_doubt = False  # an earlier try may have made a machine
+        self.in_doubt = False  # If this is set, an earlier try may have made a machine.
 
     @property
     def claim(self) -> Claim:
@@ -75,7 +75,7 @@ class CloudLaunch:
         return outcome
 
     def _revoke_if_in_doubt(self) -> None:
-        """If the lost launch did make a machine, it must not become a second runner."""
+        """Revokes a lost launch's registration, so that its machine cannot be a second runner."""
         if self.in_doubt and self.registration:
             self._registrar.revoke(self.registration.claim, MANY_TRIES)
 
@@ -105,7 +105,8 @@ class CloudLaunch:
                 raise _Busy(str(error)) from None
             if isinstance(outcome, Machine):
                 self._ledger.add(outcome)
-            # A refusal of the credentials, say, comes before the token is even looked at.
+            # Such a refusal, as of the credentials, can come before the token is looked at. So it
+            # does not prove that an earlier try made nothing.
             unproven = isinstance(outcome, Refusal) and outcome.permanent
             self._record(sent, in_doubt=self.in_doubt and unproven)
             return outcome
@@ -116,7 +117,10 @@ class CloudLaunch:
             self.registration.claim.settle_launch(self._offer.place)
 
     def _make_payload(self) -> Payload:
-        """The same for every try, unless its config has gone stale and none can have worked."""
+        """Returns the same payload for every try.
+
+        A new one is made only if the config is stale and no try can have worked.
+        """
         if self._payload is None or not self.in_doubt:
             before = self.registration
             try:

@@ -1,4 +1,4 @@
-"""What one start has made or may have made. Entries are written before the call that they cover."""
+"""The ledger of what one start has made or may have made. It is written before each call."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -72,7 +72,7 @@ class Ledger:
             return [machine for machine in self._live.values() if place in (None, machine.place)]
 
     def places(self) -> list[Place]:
-        """Where a machine was made, or may have been."""
+        """Returns the places where a machine was made, or may have been."""
         with self._lock:
             unsettled = [claim.unsettled for claim in self._claims.values()]
             return sorted(self._places.union(filter(None, unsettled)))

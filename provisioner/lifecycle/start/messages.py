@@ -1,4 +1,4 @@
-"""When start gives up: what was tried, why each was refused, and what to do next."""
+"""The errors with which start gives up: what was tried, why it was refused, and what to do next."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -27,15 +27,16 @@ def no_machine_message(
     runners: int,
     holders: Sequence[Machine] = (),
 ) -> str:
-    """Runners is how many the start wants of this entry.
+    """Returns the error for a runner that no offer could supply.
 
-    The holders are machines that did not finish shutting down while start waited for their quota.
+    Runners is how many the start wants of this entry. The holders are machines that did not finish
+    shutting down while start waited for their quota.
     """
     request = slot.request
     can_pass = may_succeed_later(refused, lacks)
     waited = f" within {format_duration(request.wait_s)}" if request.wait_s and can_pass else ""
     table = format_table([("TYPE", "MARKET", "WHERE", "WHY"), *_rows(refused)]) if refused else ""
-    # What the user must change comes before what may pass by itself.
+    # What the user must change comes before what may go away by itself.
     ordered = sorted(refused.values(), key=lambda r: (not (r.permanent or r.vcpus), r.vcpus))
     steps: dict[str, str] = {}
     for refusal in ordered:
@@ -65,7 +66,7 @@ def bad_machines_message(slot: Slot) -> str:
 
 
 def _rows(refused: Mapping[Offer, Refusal]) -> list[tuple[str, ...]]:
-    """Offers that differ only in their zone share a row, and so do types with the same zones."""
+    """Returns the table's rows. Offers that differ only in their zone or their type share one."""
     places: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
     for offer, refusal in refused.items():
         why = " ".join((refusal.brief or refusal.reason).split())

@@ -11,7 +11,7 @@ _SLACK = 0.5
 
 
 class Pacer:
-    """A copy of the provider's token bucket, for one place."""
+    """This keeps a copy of the provider's token bucket for one place."""
 
     def __init__(self, rate: Rate, clock: Clock) -> None:
         self._rate = rate

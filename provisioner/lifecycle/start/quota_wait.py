@@ -19,7 +19,7 @@ _JUST_ENDED_S = 60
 
 
 def with_own_use(refusal: Refusal, offer: Offer, own: Sequence[Machine]) -> Refusal:
-    """No wait can free a quota that this start's other runners fill, so that is permanent."""
+    """Makes the refusal permanent if this start's other runners fill the quota."""
     quota = refusal.quota
     if quota is None or quota.limit is None:
         return refusal
@@ -33,7 +33,7 @@ class QuotaWait:
         self._context = context
         self._lock = threading.Lock()
         self._began_at: float | None = None
-        self._listings: dict[Place, list[Machine]] = {}  # Read once in each round.
+        self._listings: dict[Place, list[Machine]] = {}  # These are read once in each round.
         self._gone: set[str] = set()  # These had already gone before this round's launches.
         self._stopping: dict[str, Machine] = {}  # These were shutting down in the round before.
 
@@ -44,7 +44,7 @@ class QuotaWait:
         self._listings = {}
 
     def holders(self, refused: Mapping[Offer, Refusal]) -> list[Machine]:
-        """The leased machines whose end may free a quota that was refused in this round.
+        """Returns the leased machines whose end may free a quota that was refused in this round.
 
         One that has gone still counts once, since it may have gone only after the refusal.
         """
@@ -58,7 +58,7 @@ class QuotaWait:
         return list(found.values())
 
     def has_time_left(self) -> bool:
-        """The time runs from the first call."""
+        """Returns whether the wait may go on. Its time runs from the first call of this method."""
         now = self._context.clock.now()
         self._began_at = self._began_at or now
         return now < self._began_at + LONGEST_WAIT_S

@@ -1,4 +1,4 @@
-"""What the runners of a start have learned, so that no refusal is asked for twice."""
+"""The refusals that a start has met, shared by its runners so that none is asked for twice."""
 
 import threading
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from provisioner.model import Offer, Refusal
 
-# In real time. A launch that hangs must not hold up the other runners.
+# This is in real time. A launch that hangs must not hold up the other runners.
 _LONGEST_SCOUTING_S = 3
 
 
@@ -19,7 +19,10 @@ class KnownRefusals:
         self._refusals.append((offer, refusal))
 
     def of(self, offer: Offer) -> Refusal | None:
-        """A permanent one first, since it decides whether waiting is of any use."""
+        """Returns a refusal that covers the offer.
+
+        A permanent one wins, as it makes waiting useless.
+        """
         found = [r for refused, r in self._refusals if refused == offer or r.rules_out(offer)]
         return max(found, key=lambda refusal: refusal.permanent, default=None)
 

@@ -34,7 +34,7 @@ class Registration:
 
 
 def validate(context: Context, requests: Sequence[Request]) -> None:
-    """Before any call, with room left for a config and download links of a real size."""
+    """Checks that each boot script will fit, with room for a config and links of a real size."""
     filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
     for request in requests:
         enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
@@ -57,7 +57,7 @@ class Registrar:
         self._grace_s = _longest_wait_s(requests, [])
 
     def allow_for(self, offers: Sequence[Offer]) -> None:
-        """The types that were chosen for a GPU may boot more slowly than the entries show."""
+        """Lengthens the idle grace if the types that were chosen for a GPU are slow to boot."""
         self._grace_s = _longest_wait_s(self._requests, offers)
 
     def prepare(self) -> None:
@@ -66,7 +66,7 @@ class Registrar:
         self._read_downloads()
 
     def confirm(self, kept: Registration) -> None:
-        """GitHub can drop an unused registration within minutes, which would waste a machine."""
+        """Checks the kept registrations, since GitHub can drop an unused one within minutes."""
         claim = kept.claim
         if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
             try:
@@ -79,7 +79,7 @@ class Registrar:
     def registration_for(
         self, request: Request, offer: Offer, kept: Registration | None
     ) -> Registration:
-        """The kept one, from a refused offer, if it still suits; otherwise a new one."""
+        """Returns the registration kept from a refused offer if it suits, or else a new one."""
         labels = _labels(request, offer)
         if kept is not None:
             fresh = self._is_fresh(kept.minted_at)
@@ -107,9 +107,9 @@ class Registrar:
         return runner_handover(offer.source, lease, enrolment, self._downloads, self._grace_s)
 
     def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
-        """Also sees to it that the downloads are good for this offer."""
+        """Returns the machine's lease, and makes sure that the downloads suit this offer."""
         if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
-            self._read_downloads()  # Enterprise Server's download tokens expire
+            self._read_downloads()  # Enterprise Server's download tokens expire.
         if offer.architecture not in self._downloads:
             self._context.log.warn(
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
@@ -144,7 +144,10 @@ class Registrar:
             self._context.log.hide(download.token)
 
     def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
-        """Each try has a new name: after a lost reply the old is taken, and its config gone."""
+        """Registers a runner.
+
+        Each try has a new name, since a lost reply leaves the old one taken.
+        """
         context = self._context
         claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
         claim.give_up()  # If no answer comes, whatever GitHub made under this name is removed.
@@ -174,7 +177,10 @@ class Registrar:
 
 
 def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int:
-    """How long start may wait for other runners, while one that is up early must not idle out."""
+    """Returns how long start may wait for other runners.
+
+    An early one must not idle out meanwhile.
+    """
     if sum(request.count for request in requests) == 1:
         return 0
     sources = [source for request in requests for source in request.sources]
@@ -185,12 +191,12 @@ def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int
 
 
 def _queueing_s(request: Request) -> int:
-    """The longest that one walk can spend in queues."""
+    """Returns the longest that one pass through the offers can spend in Slurm's queues."""
     return sum(source.longest_queueing_s for source in request.sources)
 
 
 def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
-    """A just-in-time runner gets no default labels from GitHub, which ignores letter case."""
+    """Returns all the runner's labels, since GitHub gives a just-in-time runner no default ones."""
     if request.shard:
         return (request.name,)
     labels: dict[str, str] = {}

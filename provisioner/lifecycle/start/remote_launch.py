@@ -1,6 +1,7 @@
-"""One offer of a host or a cluster: claim it, wait until it is ours, and only then register.
+"""Takes one offer of a host or a cluster: reserves it, waits for it, and only then registers.
 
-A queue can outlast a registration, and a cluster may keep a job's script.
+Registering comes last because a queue can outlast a registration, and a cluster may keep a job's
+script.
 """
 
 from dataclasses import replace
@@ -90,7 +91,7 @@ class RemoteLaunch:
             self._ledger.check_open()
             try:
                 found = self._backend.allocation(machine, self._offer)
-            except Transient as error:  # the job keeps its place in the queue meanwhile
+            except Transient as error:  # The job keeps its place in the queue meanwhile.
                 found = Allocation(waiting=str(error))
             now = context.clock.now()
             if isinstance(found, Refusal) or found.processor:
@@ -120,12 +121,12 @@ class RemoteLaunch:
         try:
             self.registration = registrar.registration_for(self._request, offer, self.registration)
             handover = registrar.handover(self._request, offer, self.registration)
-        except Transient as error:  # GitHub's trouble must not pass for the host's
+        except Transient as error:  # GitHub's trouble must not pass for the host's.
             raise ProvisionerError(error.cause, error.remedy) from None
         self.claim = self.registration.claim
         self._ledger.check_open()
         try:
             return self._backend.hand_over(machine, handover)
         except Transient as error:
-            self.claim.give_up()  # it may have arrived, and the machine is now a stray
+            self.claim.give_up()  # The work may have arrived, so the machine is ended as a stray.
             raise BackendSilent(str(error)) from None

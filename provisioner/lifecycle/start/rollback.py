@@ -42,7 +42,7 @@ class Rollback:
         self._reasons: dict[str, str] = {}
 
     def run(self) -> None:
-        """The ledger must be closed. Whatever this cannot remove stays in it."""
+        """Removes what the closed ledger holds. Whatever it cannot remove stays in the ledger."""
         places = self._ledger.places()
         known = dict(zip(places, spawn_each(self._end, places), strict=True))
 
@@ -55,7 +55,7 @@ class Rollback:
         wait([*spawn_each(self._revoke, self._ledger.claims()), *searches])
 
     def leftovers(self) -> str:
-        """What a person must know about what remains, or nothing."""
+        """Returns what a person must know about whatever remains, or nothing."""
         context, claims = self._context, self._ledger.claims()
         lines = [
             may_still_be_running(
@@ -82,7 +82,8 @@ class Rollback:
         while True:
             for machine in search_place(context, place, context.settings.run).machines:
                 self._ledger.add(machine)
-            # Read first: a launch that is settled by now has its machine in the ledger.
+            # This is read first, because a launch that is settled by now has its machine in the
+            # ledger.
             unsettled = [claim for claim in self._ledger.claims() if claim.unsettled == place]
             under_way = any(claim.calling for claim in unsettled)
             if any(machine.id not in self._reasons for machine in self._ledger.live(place)):
@@ -100,6 +101,6 @@ class Rollback:
         retry = retrying(self._context.clock, attempts=5, on=RunnerBusy, longest_pause_s=2)
         with suppress(ProvisionerError):
             retry(self._registrar.revoke, claim, FEW_TRIES)
-            while claim.registered:  # its registration is still under way
+            while claim.registered:  # Its registration is still under way.
                 time.sleep(_THREAD_POLL_S)
                 retry(self._registrar.revoke, claim, FEW_TRIES)

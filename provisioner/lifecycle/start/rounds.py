@@ -33,7 +33,7 @@ class StartedRunner:
 
 
 def start(context: Context, requests: Sequence[Request]) -> list[StartedRunner]:
-    """One result for each runner, in the order of the requests."""
+    """Starts the runners, and returns one result for each in the order of the requests."""
     if not requests:
         return []
     validate(context, requests)
@@ -45,7 +45,7 @@ def start(context: Context, requests: Sequence[Request]) -> list[StartedRunner]:
 
 
 def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
-    """One machine of a host or a cluster, with no runner."""
+    """Gets one machine of a host or a cluster, with no runner on it."""
     ledger, slot = Ledger(), Slot(request)
     walker = Walker(context, ledger, None, [slot])
 
@@ -53,7 +53,8 @@ def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
         while True:
             walker.fill()
             if slot.attempt:
-                for place in ledger.places():  # a job that was given up, and could not be cancelled
+                # A job that was given up, and could not be cancelled, may be left there.
+                for place in ledger.places():
                     end_machines(context, ledger, place, keep=frozenset([slot.attempt.machine.id]))
                 return slot.attempt.machine, slot.attempt.offer.source
             context.clock.sleep(max(0, (walker.next_round_at or 0) - context.clock.now()))
@@ -97,7 +98,7 @@ def _roll_back(context: Context, ledger: Ledger, registrar: Registrar | None) ->
 
 
 def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, list[Offer]]]:
-    """The offers that a start would try, in order. Makes nothing."""
+    """Returns the offers that a start would try, in order. It makes nothing."""
     validate(context, requests)
     catalogue = OfferCatalogue(context)
     catalogue.check(requests)
@@ -148,7 +149,7 @@ class _Rounds:
             self._ledger.check_open()
 
     def _end_strays(self) -> bool:
-        """Machines of this start that no slot holds: bad ones, and those of lost launches."""
+        """Ends this start's machines that no slot holds: bad ones, and those of lost launches."""
         held = frozenset(slot.attempt.machine.id for slot in self._slots if slot.attempt)
         places = {machine.place for machine in self._ledger.live() if machine.id not in held}
         for place in places:
@@ -159,7 +160,7 @@ class _Rounds:
     def _revoke_unwanted(self) -> None:
         def revoke(claim: Claim) -> None:
             self._revoked.add(claim)
-            with suppress(ProvisionerError):  # its machine is gone, and stop tries again
+            with suppress(ProvisionerError):  # Its machine is gone, and stop will try again.
                 self._registrar.revoke(claim, FEW_TRIES)
 
         gather(

@@ -6,13 +6,13 @@ from provisioner.boot.console import Console
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.model import Machine, Offer, Request
 
-# Each costs money, and the third in a row is the image's or the network's fault, not bad luck.
+# Each costs money, and a third in a row points to the image or the network, not to bad luck.
 MOST_BAD_MACHINES = 3
 
 
 @dataclass(kw_only=True)
 class Attempt:
-    """A launched machine, on its way to being a runner."""
+    """This is a launched machine on its way to becoming a runner."""
 
     claim: Claim
     offer: Offer
@@ -20,9 +20,9 @@ class Attempt:
     launched_at: float
     console: Console | None = None
     was_online: bool = False
-    missing_since: float | None = None  # from GitHub
+    missing_since: float | None = None  # Since this time, GitHub has not shown the runner.
     ready: bool = False
-    served: bool = False  # it took a job of this run and left before start returned
+    served: bool = False  # It took a job of this run and left before start returned.
 
 
 @dataclass(eq=False)
@@ -30,5 +30,5 @@ class Slot:
     request: Request
     attempt: Attempt | None = None
     bad: list[tuple[Offer, str]] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)  # What to do about each bad machine.
+    advice: list[str] = field(default_factory=list)  # This says what to do about each bad machine.
     reclaimed: list[Offer] = field(default_factory=list)  # The provider took their machines back.

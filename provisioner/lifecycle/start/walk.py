@@ -1,4 +1,4 @@
-"""Getting machines: the offers in order until one is accepted, and again while there is time."""
+"""Gets machines by trying the offers in order, and starts over while there is time."""
 
 import random
 from collections import Counter
@@ -42,8 +42,9 @@ class Walker:
         self._refusals = KnownRefusals()
         self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
-        self._kept: dict[Slot, Registration] = {}  # from a refused offer, for the next
-        self._waiting: dict[Slot, None] = {}  # every offer has refused them in this round
+        # A refused offer's registration is kept here for the next.
+        self._kept: dict[Slot, Registration] = {}
+        self._waiting: dict[Slot, None] = {}  # Every offer has refused these in this round.
         self._round = 1
         self._quota_wait = QuotaWait(context)
         self._holders: list[Machine] = []  # The next round is only for the quota that these hold.
@@ -76,7 +77,10 @@ class Walker:
             gather(self._registrar.confirm, list(self._kept.values()))
 
     def _end_round(self) -> None:
-        """Jitter keeps runs that were refused together from coming back together."""
+        """Schedules the next round.
+
+        Jitter keeps runs that were refused together from returning together.
+        """
         now, first = self._context.clock.now(), next(iter(self._waiting))
         if self._holders:
             self.next_round_at = now + PAUSE_S
@@ -111,7 +115,7 @@ class Walker:
         self._wait_or_give_up(slot)
 
     def _wait_or_give_up(self, slot: Slot) -> None:
-        """Every offer has refused this runner in this round."""
+        """Decides what follows when every offer has refused this runner in this round."""
         request = slot.request
         attempts = filter(None, (other.attempt for other in self._slots))
         own = [attempt.machine for attempt in attempts if not attempt.served]
@@ -131,10 +135,10 @@ class Walker:
         self._waiting[slot] = None
 
     def _in_order(self, slot: Slot) -> Iterator[Offer]:
-        """Lazily, so that a fallback costs nothing until it is reached.
+        """Yields the offers one by one, so that a fallback costs nothing until it is reached.
 
-        Offers that gave a bad machine come last, since the subnet or the type may be the cause.
-        So do those whose machines were taken back, and all spot offers if that keeps happening.
+        Offers that gave a bad machine come last, since the subnet or the type may be the cause. So
+        do those whose machines were taken back, and all spot offers if that keeps happening.
         """
         suspects = Counter([*slot.reclaimed, *(offer for offer, _ in slot.bad)])
         avoids_spot = len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND
@@ -215,7 +219,8 @@ class Walker:
     def _give_up_on(
         self, offer: Offer, launch: CloudLaunch | RemoteLaunch, silence: BackendSilent
     ) -> Refusal:
-        # One silent offer may be one zone's trouble; a second, or no connection, is the place's.
+        # One silent offer may be one zone's trouble. A second one, or no connection, rules out the
+        # place.
         self._silences[offer.place] += 1
         whole_place = self._silences[offer.place] > 1 or not launch.in_doubt
         return Refusal(

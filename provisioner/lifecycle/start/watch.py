@@ -1,4 +1,4 @@
-"""Waiting for runners: one poller, which also finds the machines that will never become one."""
+"""Waits for the runners with one poller, which also finds machines that will never become one."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _MACHINES_EVERY_S = 5
-_CONSOLES_EVERY_S = 15  # vm.sh lingers for several of these after a failure
+_CONSOLES_EVERY_S = 15  # After a failure, vm.sh stays up for several of these.
 _PROGRESS_EVERY_S = 60
 # A new registration, or the job that took it, can be missing from one read.
 _GONE_AFTER_S = 3
@@ -39,7 +39,7 @@ class Watcher:
         self._silent_since: float | None = None
 
     def check(self) -> bool:
-        """One round. True when a single read found every runner online."""
+        """Looks at every runner once. Returns True if a single read found them all online."""
         waiting = [(s, s.attempt) for s in self._slots if s.attempt and not s.attempt.served]
         attempts = [attempt for _, attempt in waiting]
         try:
@@ -103,7 +103,7 @@ class Watcher:
             self._context.log.info(f"{attempt.claim.name} is online, {took} after launch.")
 
     def _bear_with_github(self, error: Transient, attempts: Sequence[Attempt]) -> None:
-        """No machine is blamed for GitHub's silence, but the wait for it has an end."""
+        """Puts up with GitHub's silence for a bounded time, and blames no machine for it."""
         now = self._context.clock.now()
         if self._silent_since is None:
             self._silent_since = now
@@ -122,7 +122,7 @@ class Watcher:
         try:
             machines = context.backend(place).find(place, None if first else context.settings.run)
         except Transient:
-            return  # the next round reads again
+            return  # The next round reads again.
         except Denied as error:
             raise Denied(
                 f"Stop could not find machines in {place}. {error.cause}", error.remedy
@@ -156,13 +156,13 @@ class Watcher:
                 )
 
     def _read_console(self, attempt: Attempt) -> str | None:
-        """Returns why the console could not be read, if so."""
+        """Reads the machine's console. If it cannot be read, this returns why."""
         machine = attempt.machine
         try:
             text = self._context.backend(machine.place).diagnostics(machine)
         except ProvisionerError as error:
             return str(error)
-        if text.strip():  # a machine that has ended may have lost it
+        if text.strip():  # A machine that has ended may have lost its console.
             self._context.journal.of(machine).console = text
             before, attempt.console = attempt.console, Console(text)
             if attempt.offer.source.setup.verbose and (news := attempt.console.since(before)):
@@ -170,7 +170,10 @@ class Watcher:
         return None
 
     def _excuse_those_that_served(self, attempts: Sequence[Attempt]) -> None:
-        """A job that was already queued can take a runner and finish before start returns."""
+        """Marks the runners that left after a job.
+
+        One that was queued can finish before start returns.
+        """
         candidates = [a for a in attempts if a.was_online or a.missing_since is not None]
         if not candidates:
             return
@@ -235,7 +238,10 @@ class Watcher:
         return "its console is empty"
 
     def _is_cut_off(self, attempt: Attempt) -> bool:
-        """Whether its network has no route out. Another runner there proves that it has one."""
+        """Returns whether its network has no route out.
+
+        Another runner there proves that it has one.
+        """
         if not (attempt.console and attempt.console.has_no_route):
             return False
         online = [s.attempt.offer for s in self._slots if s.attempt and s.attempt.was_online]

@@ -1,4 +1,4 @@
-"""Stop: end a run's machines by their leases, then remove their registrations."""
+"""Stop ends a run's machines by their leases, and then removes their registrations."""
 
 from provisioner.lifecycle.stop.report import StopResult
 from provisioner.lifecycle.stop.teardown import stop

@@ -1,4 +1,4 @@
-"""Why a machine had ended before stop came. GitHub only says that the runner lost communication."""
+"""Explains why a machine ended before stop came. GitHub says only that it lost the runner."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -25,7 +25,7 @@ _LOSSES: dict[EndingReason | None, tuple[str, str]] = {
 
 
 def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
-    """After the terminations, so that none waits for this."""
+    """Warns of each lost machine. This runs after the terminations, so that none waits for it."""
     journal, gone = context.journal, [m for m in machines if m.state is State.ENDED]
     collect_consoles(
         context, [m for m in gone if journal.keeps_consoles or _may_have_expired(context, m)]

@@ -18,8 +18,8 @@ class StopResult:
     ended: list[Machine]
     spared: list[Machine]
     registrations: list[str]
-    refused: list[Machine]  # named by id, but not ours to end
-    in_doubt: bool = False  # a dry run met what would fail a real one
+    refused: list[Machine]  # These were named by id, but are not ours to end.
+    in_doubt: bool = False  # A dry run met something that would fail a real one.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class StopReport:
     named: list[Place]
     no_list_of_places: ProvisionerError | None
     missing_ids: list[str]
-    orphans: list[Runner]  # selected registrations with no machine
+    orphans: list[Runner]  # These are selected registrations that have no machine.
     removed: list[str]
     machines_done: bool
     dry_run: bool

@@ -1,4 +1,4 @@
-"""Which selected machines someone still needs. GitHub gets two seconds to say."""
+"""Decides which selected machines someone still needs. GitHub gets two seconds to say."""
 
 import threading
 import time
@@ -30,7 +30,10 @@ class SparingJudge:
         self._jobs: dict[str, Future[list[Job]]] = {}
 
     def reasons(self, machines: Sequence[Machine]) -> dict[str, str]:
-        """Why to spare a machine, by id. Without an answer nothing is spared."""
+        """Returns the reason to spare each machine, by id.
+
+        If GitHub is silent, nothing is spared.
+        """
         now = self._context.clock.now()
         leases = {
             machine: machine.lease
@@ -43,7 +46,8 @@ class SparingJudge:
             return {}
         deadline = time.monotonic() + ANSWER_WITHIN_S
         if not self._selection.any_run:
-            self._read_jobs(self._context.settings.run)  # beside the runners, to save time
+            # The jobs are read beside the runners, to save time.
+            self._read_jobs(self._context.settings.run)
         wanted = dict.fromkeys(lease.runner for lease in leases.values())
         runners = self._answer(
             spawn(lambda: self._context.github.look_up(wanted, QUICK_READ)), deadline
@@ -64,7 +68,7 @@ class SparingJudge:
         }
 
     def others_unfinished(self) -> bool:
-        """Whether another job of the run may be in the middle of a start."""
+        """Returns whether another job of the run may be in the middle of a start."""
         read = self._read_jobs(self._context.settings.run)
         jobs = self._answer(read, time.monotonic() + ANSWER_WITHIN_S, quiet=True)
         return jobs is not None and self._others_among(jobs)
@@ -99,7 +103,7 @@ class SparingJudge:
         return self._context.clock.now() - job.completed_at < _BUSY_LAG_S
 
     def _others_among(self, jobs: list[Job]) -> bool:
-        """The job that is running this stop is unfinished too, and does not count."""
+        """Returns whether any job is unfinished, apart from the one that is running this stop."""
         settings = self._context.settings
         unfinished = [job for job in jobs if not job.finished]
         if len(unfinished) != 1:

@@ -16,7 +16,8 @@ from provisioner.runtime.threads import gather
 
 @dataclass
 class Findings:
-    seen: dict[str, Machine] = field(default_factory=dict)  # selected or not, by id
+    # This holds every machine that was listed, selected or not, by id.
+    seen: dict[str, Machine] = field(default_factory=dict)
     ended: dict[str, Machine] = field(default_factory=dict)
     spared: dict[str, str] = field(default_factory=dict)
     failures: dict[str, TerminationFailure] = field(default_factory=dict)
@@ -46,7 +47,7 @@ class Sweep:
         return self.is_ours(machine) and self._selection.covers(machine)
 
     def already_ended(self) -> list[Machine]:
-        """The selected machines that this stop did not have to end."""
+        """Returns the selected machines that this stop did not have to end."""
         findings = self.findings
         return [
             machine
@@ -57,7 +58,7 @@ class Sweep:
         ]
 
     def _search(self, place: Place) -> list[Machine]:
-        """The selected machines that have not ended."""
+        """Returns the selected machines of the place that have not ended."""
         findings = self.findings
         machines, error = search_place(self._context, place, self.of_run)
         findings.seen.update({machine.id: machine for machine in machines})
@@ -70,7 +71,7 @@ class Sweep:
         return [m for m in machines if m.state is not State.ENDED and self.selects(m)]
 
     def _look_up_unseen_ids(self, place: Place) -> list[Machine]:
-        """An id that is not among the run's machines is looked up only to say whose it is."""
+        """Looks up the ids that are not among the run's machines, only to say whose they are."""
         unseen = self._selection.ids.difference(list(self.findings.seen))
         try:
             machines = self._context.backend(place).find_ids(place, unseen) if unseen else []

@@ -20,7 +20,7 @@ _RELIST_PAUSES_S = (1, 2, 4)
 
 
 def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> StopResult:
-    """A dry run searches and decides in the same way, and changes nothing."""
+    """Ends the selected machines. A dry run decides in the same way, and changes nothing."""
     if selection.is_empty:
         context.log.info("The list is empty, so there is nothing to stop.")
         return StopResult(ended=[], spared=[], registrations=[], refused=[])
@@ -43,8 +43,10 @@ class _Teardown:
         self._findings = self._sweep.findings
         self._named = list(selection.area.places)
         self._no_list_of_places: ProvisionerError | None = None
-        self._runners: list[Runner] = []  # the run's registrations that the selection may cover
-        self._lost: list[Runner] = []  # whose machines are known to have been deleted
+        # These are the run's registrations that the selection may cover.
+        self._runners: list[Runner] = []
+        # The machines of these runners are known to have been deleted.
+        self._lost: list[Runner] = []
         self._removed: list[str] = []
         self._machines_done = False
         self._github_silent = False
@@ -57,10 +59,11 @@ class _Teardown:
         closed = self._selection.area.closed_places(findings.unsearched, findings.searched)
         self._named = [place for place in self._named if place not in closed]
         self._machines_done = not self._missing_ids() and self._found_any()
-        # An unlisted id cannot wait for GitHub, which may be down.
+        # The search for an unlisted id must not wait for GitHub, which may be down.
         if self._missing_ids():
             self._search_further()
-        # A command that was run with no token has no registration, and no list here lags.
+        # Without a token, a host or a cluster can only have run a command, which has no
+        # registration.
         only_own = all(kind_of(place).lends_machines for place in self._named)
         needless = only_own and self._context.settings.token is None
         runners = [] if needless else our_registrations(self._context, self._sweep.of_run)
@@ -118,7 +121,10 @@ class _Teardown:
         return [place for place in places if place not in self._named]
 
     def _something_missing(self) -> bool:
-        """With GitHub silent, finding nothing at all is the only sign there can be."""
+        """Returns whether a machine may have been missed.
+
+        With GitHub silent, finding none is the sign.
+        """
         blind = self._github_silent and not self._found_any()
         return blind or bool(self._missing_ids() or self._orphans())
 
@@ -133,7 +139,7 @@ class _Teardown:
         return [m for m in seen if m.lease is not None and m.lease.runner == runner.name]
 
     def _orphans(self) -> list[Runner]:
-        """Selected registrations for which no machine was found, not even an ended one."""
+        """Returns the selected registrations that have no machine, not even an ended one."""
         unexplained = [runner for runner in self._runners if runner not in self._lost]
         return [r for r in unexplained if not self._machines_of(r) and self._covers(r)]
 

@@ -1,4 +1,4 @@
-"""Named values, read by type. Every error names the place, the key, the value and the form."""
+"""Reads named values by type. Every error names the place, the key, the value and the form."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ def canonical(key: str) -> str:
 
 
 def truth_of(text: str) -> bool | None:
-    """None for text that is no truth value."""
+    """Returns the truth value, or None for text that is not one."""
     return _TRUTH.get(text.lower())
 
 
@@ -47,7 +47,10 @@ def quote_value(value: Tree) -> str:
 
 
 class Fields:
-    """Keys match in any letter case, with _ for -. An empty value is unset."""
+    """These are named values.
+
+    Keys match in any letter case and with _ for -, and empty means unset.
+    """
 
     def __init__(self, where: str, values: Mapping[str, Tree]) -> None:
         self.where = where
@@ -67,7 +70,10 @@ class Fields:
         return Fields(self.where, {k: value for k, value in self.values.items() if k not in keys})
 
     def error(self, key: str, problem: str, remedy: str = "") -> InputError:
-        """The problem and the remedy are given without their full stops."""
+        """Returns an error about the key.
+
+        Give the problem and the remedy without their full stops.
+        """
         return InputError(f"{self.where} '{key}' {problem}.", remedy and f"{remedy}.")
 
     def wrong(self, key: str, value: Tree, wanted: str) -> InputError:
@@ -87,16 +93,16 @@ class Fields:
         return value
 
     def tree(self, key: str) -> Tree:
-        """For a list or a mapping. An input is always text, and a key's value may be."""
+        """Returns a list or a mapping, and parses it first if it was given as text."""
         value = self.values.get(key)
         if isinstance(value, str):
             return read_tree(f"{self.where} '{key}'", self.verbatim(key))
         return value
 
     def mappings(self, key: str, kind: str, example: str) -> list["Fields"]:
-        """One mapping or a list of them, each named as the kind and its number."""
+        """Reads one mapping or a list of them. Errors call each by the kind and its number."""
         tree = self.tree(key)
-        if isinstance(tree, dict) and list(tree) == ["include"]:  # a whole matrix
+        if isinstance(tree, dict) and list(tree) == ["include"]:  # The user passed a whole matrix.
             tree = tree["include"]
         found = []
         for number, item in enumerate(as_list(tree), 1):
@@ -115,7 +121,7 @@ class Fields:
         return value or None
 
     def texts(self, key: str, form: Form) -> tuple[str, ...]:
-        """One value, a list, or values separated by commas or lines; repeats are dropped."""
+        """Reads one value, a list, or values separated by commas or lines. Repeats are dropped."""
         value = self.values.get(key)
         if isinstance(value, str) and is_collection(trim(self.verbatim(key))):
             value = self.tree(key)

@@ -1,4 +1,4 @@
-"""JSON or YAML text as a tree whose leaves are all text, so that a label such as 007 survives."""
+"""Parses JSON or YAML into a tree whose leaves are all text, so that a label like 007 survives."""
 
 import codecs
 import json
@@ -16,7 +16,7 @@ from provisioner.runtime.text.tree import (
 
 
 def decode(name: str, data: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell writes."""
+    """Decodes UTF-8, or the UTF-16 that PowerShell writes."""
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -29,7 +29,7 @@ def read_tree(name: str, text: str) -> Tree:
         if len(text.encode(errors="replace")) > MAX_BYTES:
             raise Unreadable(f"it is over {MAX_BYTES // 1000} KB.", "Shorten it")
         tree = _read(text.lstrip("\ufeff"))
-        # toJSON() of what was JSON already.
+        # This undoes a toJSON() of text that was JSON already.
         return _read(tree) if isinstance(tree, str) and is_collection(tree) else tree
     except RecursionError:
         problem = too_deep()
@@ -56,9 +56,8 @@ def _read(text: str) -> Tree:
         pass
     else:
         return _from_json(data, 0)
-    from provisioner.runtime.text.yaml_text import (
-        read_yaml,
-    )  # slow to load, and JSON needs none of it
+    # The YAML library is slow to load, and JSON does not need it.
+    from provisioner.runtime.text.yaml_text import read_yaml
 
     return read_yaml(text)
 

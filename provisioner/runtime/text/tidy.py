@@ -1,4 +1,4 @@
-"""Text as it was typed or pasted, made into text that a YAML parser reads as it was meant.
+"""Tidies typed or pasted text, so that a YAML parser reads it as it was meant.
 
 Only what stands between values changes. Quoted text and the body of a script are left alone.
 """
@@ -32,9 +32,9 @@ class _Tidier:
         self._at = 0
         self._out: list[str] = []
         self._column = 0
-        self._open: list[str] = []  # brackets
-        self._last = "\n"  # the last mark, or nothing inside a value
-        self._key_column = 0  # of the key or dash that a script's body must be right of
+        self._open: list[str] = []  # These are the brackets that are open.
+        self._last = "\n"  # This is the last mark, or nothing inside a value.
+        self._key_column = 0  # A script's body must stand to the right of this key or dash.
         self._like_json = bool(re.match(rf"({_BLANK}|\n)*[\[{{/]", text))
 
     def run(self) -> str:
@@ -64,14 +64,14 @@ class _Tidier:
 
     def _blanks(self, blanks: str) -> None:
         if not self._last and self._text[self._at : self._at + 1] not in "\n#:,]}":
-            self._put(blanks.replace("\t", " "))  # inside a value
+            self._put(blanks.replace("\t", " "))  # These blanks are inside a value.
         else:
             self._put(
                 self._spaces(blanks.replace("\t", " ") if self._open else blanks, self._column)
             )
 
     def _script_comment(self) -> bool:
-        """JavaScript's comments, where they cannot be part of a path or a URL."""
+        """Drops a JavaScript comment, where it cannot be part of a path or a URL."""
         if not self._like_json or self._last == ":" or not (self._last or self._out[-1].isspace()):
             return False
         comment = self._take(_SCRIPT_COMMENT)
@@ -79,11 +79,12 @@ class _Tidier:
         return bool(comment)
 
     def _opening(self) -> bool:
-        """What has a meaning only at the start of a key or a value."""
+        """Handles the marks that have a meaning only at the start of a key or a value."""
         if self._last in "\n-" and self._text[self._at] not in "|>":
             self._key_column = self._column
         if self._open[-1:] == ["{"] and self._last in "{," and (key := self._take(_BARE_KEY)):
-            self._put(f"{_BLANKS.sub('', key)} ")  # YAML needs the space that JavaScript does not
+            # YAML needs a space here, although JavaScript does not.
+            self._put(f"{_BLANKS.sub('', key)} ")
             self._last = ":"
         elif quoted := self._take(_QUOTED):
             self._put(quoted)
@@ -102,7 +103,7 @@ class _Tidier:
         return True
 
     def _block(self) -> None:
-        """Only the indentation that the lines share is ours to change."""
+        """Copies a block of text. Only the indentation that its lines share is changed."""
         margin, self._last = None, "\n"
         while line := next(_LINE.finditer(self._text, self._at))[0]:
             blanks = next(_BLANKS.finditer(line))[0]
@@ -121,11 +122,12 @@ class _Tidier:
         self._put(word)
         if word in "[{" and (self._last or self._open):
             self._open.append(word)
-            if len(self._open) > MAX_DEPTH + 1:  # a YAML parser would take long to find out
+            # A YAML parser would take long to find that this is too deep.
+            if len(self._open) > MAX_DEPTH + 1:
                 raise too_deep()
         elif word in "]}" and self._open:
             self._open.pop()
-            word = '"'  # like a quote, it ends a value
+            word = '"'  # Like a quote, this ends a value.
         elif word == "\n" and self._open:
             return
         elif not (

@@ -11,7 +11,7 @@ MAX_DEPTH = 20
 
 
 class UnquotedText(str):
-    """Text that had no quotes, so that its author may have meant a number or a truth value."""
+    """This text had no quotes, so its author may have meant a number or a truth value."""
 
 
 class Unreadable(ProvisionerError):

@@ -1,4 +1,4 @@
-"""Text that is not strict JSON, as a tree."""
+"""Parses text that is not strict JSON into a tree."""
 
 import yaml
 
