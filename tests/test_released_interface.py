@@ -2,12 +2,16 @@
 
 import functools
 import importlib
+import io
 import json
 import subprocess
 import sys
 
 import pytest
 
+from provisioner.lifecycle import journal
+from provisioner.lifecycle.context import Context
+from provisioner.runtime.log import Log
 from scripts.public_interface import RECORD, describe_names, parameters_of
 from tests.rig.needs import ROOT
 
@@ -80,3 +84,28 @@ def test_a_function_still_hides_the_submodule_of_its_name():
     """
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
     assert result.stdout == b"True True\n", result.stderr
+
+
+def test_a_released_path_and_name_give_the_current_object():
+    released = importlib.import_module("provisioner.journal")
+    assert released is journal
+    assert released.Account is journal.MachineHistory
+
+
+def test_a_log_still_renames_keys_for_a_program_that_asks():
+    stream = io.StringIO()
+    log = Log(stream)
+    log.hide("a-long-secret")
+    log.rename({"aws-ami": "ec2-image-id"})
+    log.info("Set 'aws-ami' with a-long-secret.")
+    assert stream.getvalue() == "Set 'ec2-image-id' with ***.\n"
+
+
+def test_a_programs_own_back_end_is_still_asked_by_the_released_name():
+    class OwnBackend:
+        def fate_of(self, place, runner):
+            return f"the fate of {runner}"
+
+    unused = dict.fromkeys(("settings", "github", "clock", "log", "interrupt", "journal"))
+    context = Context(backend=lambda place: OwnBackend(), **unused)
+    assert context.backend("here").ending_reason("here", "r-1") == "the fate of r-1"

@@ -193,6 +193,11 @@ def test_a_refusal_names_this_dialects_input_and_rolls_back(start, sandbox):
     assert leftovers(sandbox) == []
 
 
+def test_a_consoles_text_is_not_rewritten_into_this_dialect(start, sandbox):
+    sandbox.machines.default = Boot(online_after_s=50, console="no key 'tags' in my file\n")
+    assert "no key 'tags' in my file" in start(runner_debug="true").log
+
+
 def test_runner_debug_prints_each_console_line_once(start, sandbox):
     sandbox.machines.default = Boot(online_after_s=50, console="provisioner: step user\nhello\n")
     assert start(runner_debug="true").log.count("| hello") == 1

@@ -1,0 +1,66 @@
+"""A lease that an earlier release stored is read whole. Never change these samples."""
+
+from datetime import datetime, timezone
+
+import pytest
+from google.cloud.compute_v1 import Instance
+
+from provisioner.backends.ec2 import instances as ec2
+from provisioner.backends.gce import instances as gce
+from provisioner.backends.remote.records import read_machines
+from provisioner.model import Place
+from provisioner.model.lease import Run
+
+EC2_TAGS = {
+    "provisioner:schema": "1",
+    "provisioner:repository": "acme/kernels",
+    "provisioner:run": "9/2",
+    "provisioner:label": "GPU é+1",
+    "provisioner:runner": "provisioner-9-2-0123abcd",
+    "provisioner:expires": "2030-01-02T03:04:05Z",
+}
+GCE_METADATA = (
+    '{"schema": "1", "repository": "acme/kernels", "run": "9/2", "label": "GPU \\u00e9+1", '
+    '"runner": "provisioner-9-2-0123abcd", "expires": "2030-01-02T03:04:05Z"}'
+)
+REMOTE_LEASE = (
+    "provisioner:schema=1&repository=acme/kernels&run=9/2&label=GPU+%C3%A9%2B1"
+    "&runner=provisioner-9-2-0123abcd&expires=2030-01-02T03:04:05Z"
+)
+
+
+def on_ec2():
+    instance = {
+        "InstanceId": "i-1",
+        "InstanceType": "g5.xlarge",
+        "State": {"Name": "running"},
+        "LaunchTime": datetime(2030, 1, 1, tzinfo=timezone.utc),
+        "Tags": [{"Key": key, "Value": value} for key, value in EC2_TAGS.items()],
+    }
+    return ec2.read_machine(instance, Place("ec2", "us-east-1"))
+
+
+def on_compute_engine():
+    metadata = {"items": [{"key": "provisioner-lease", "value": GCE_METADATA}]}
+    instance = Instance(name="vm", labels={"provisioner": "lease"}, metadata=metadata)
+    return gce.read_machine(instance, Place("gce", "acme-ci"))
+
+
+def on_a_host():
+    line = f"record\tprovisioner-9-2-0123abcd\t{REMOTE_LEASE}\t1893456000\t\t0\t\tyes"
+    return read_machines(line, Place("host", "gpu-1"), 0)[0]
+
+
+def in_a_slurm_comment():
+    line = f"job\tprovisioner-9-2-0123abcd\t41\tRUNNING\tgpu\tnode-1\t{REMOTE_LEASE}"
+    return read_machines(line, Place("slurm", "login"), 0)[0]
+
+
+@pytest.mark.parametrize("read", [on_ec2, on_compute_engine, on_a_host, in_a_slurm_comment])
+def test_a_lease_of_schema_1_is_read_whole(read):
+    lease = read().lease
+    assert lease.repository == "acme/kernels"
+    assert lease.run == Run("9", 2)
+    assert lease.label == "GPU é+1"
+    assert lease.runner == "provisioner-9-2-0123abcd"
+    assert lease.expires == datetime(2030, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
