@@ -5,6 +5,7 @@ import pytest
 from botocore.client import ClientCreator
 from hypothesis import settings
 
+from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
 from tests.rig import openapi
@@ -61,6 +62,11 @@ def sandbox(clock, request, monkeypatch):
     for call in sandbox.github.log:
         if call.answer and not call.faulted and call.operation != "archive":
             openapi.check_call(call, sandbox.github.prefix)
+
+
+@pytest.fixture
+def default_image(sandbox):
+    sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
@@ -19,7 +18,7 @@ from provisioner.runtime.clock import SystemClock
 from provisioner.runtime.text.fields import Fields
 from provisioner.sandbox import ec2, github_state
 from tests.rig import needs
-from tests.rig.steps import AMI, REAL_LIST, entry, leftovers, tried
+from tests.rig.steps import REAL_LIST, entry, leftovers, tried
 
 pytestmark = pytest.mark.slow
 
@@ -132,11 +131,6 @@ def test_the_root_action_stops_by_label_after_a_failed_job(act, sandbox):
     assert "exit status 3" in result.stdout
     assert len(sandbox.ec2.instances) == 1
     assert leftovers(sandbox) == []
-
-
-@pytest.fixture
-def default_image(sandbox):
-    sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
 
 
 def example(name):

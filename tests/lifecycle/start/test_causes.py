@@ -2,7 +2,6 @@
 
 import pytest
 
-from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.sandbox import Boot, ec2
 from provisioner.sandbox.market import Reservation
 from tests.rig.steps import AMI, WEST, entry, google, leftovers, tried
@@ -194,11 +193,6 @@ def test_an_image_that_cannot_work_is_refused_before_any_launch(
     assert tried(sandbox) == []
     assert steps.run("doctor", [wrong]).status == 1
     steps.started(wrong | {"fallback": WEST})
-
-
-@pytest.fixture
-def default_image(sandbox):
-    sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
 
 
 @pytest.mark.usefixtures("default_image")
