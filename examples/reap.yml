@@ -1,5 +1,5 @@
-# Ends machines that every other layer missed. This is free in a public repository. A private one
-# pays $0.002 for each started minute of ubuntu-slim, which is $1.46 a month if a run takes one.
+# Ends machines that every other layer missed. This is free in a public repository, and
+# docs/teardown.md says what it costs in a private one.
 name: Reap GPU machines
 
 on:

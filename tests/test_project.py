@@ -19,7 +19,7 @@ from provisioner.runtime.text.fields import Fields, canonical
 from provisioner.sandbox.service import Answer
 from tests.rig import needs, openapi
 from tests.rig.needs import ROOT
-from tests.rig.steps import entry
+from tests.rig.steps import entry, leftovers, tried
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 WORKFLOWS = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/*.yml")]
@@ -53,6 +53,37 @@ def test_no_machine_path_is_tracked():
     assert len(machine_paths_in(f"{ROOT}/README.md and {Path('/home', 'me', 'x')}")) == 2
     texts = {name: (ROOT / name).read_text() for name in needs.tracked_files()}
     assert {name: paths for name, text in texts.items() if (paths := machine_paths_in(text))} == {}
+
+
+def test_only_a_claims_own_methods_change_it():
+    """They hold its lock, and the rollback trusts what they record."""
+    assignment = re.compile(r"\.(registered|wanted|unsettled|calling) = ")
+    changing = [
+        p.name for p in ROOT.glob("provisioner/**/*.py") if assignment.search(p.read_text())
+    ]
+    assert changing == ["claim.py"]
+
+
+def test_the_contributing_pages_example_test_passes(steps, sandbox):
+    names = {}
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S)[1],
+        names,
+    )
+    [example] = (value for name, value in names.items() if name.startswith("test_"))
+    example(steps, sandbox)
+    assert len(sandbox.ec2.instances) == 3
+
+
+@pytest.mark.usefixtures("default_image")
+def test_the_readmes_list_falls_back_from_spot_to_on_demand(steps, sandbox):
+    block = re.search(r"```yaml\n(runs-on-list.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    inputs = yaml.safe_load(block.replace("${{ github.run_id }}", "123"))
+    sandbox.ec2.account.quotas["L-3819A6DF"] = 0
+    assert steps.started(**inputs).outputs["label"] == "gpu-123"
+    assert [market for _, market in tried(sandbox)] == ["spot", "on-demand"]
+    assert steps.stop(**inputs).status == 0
+    assert leftovers(sandbox) == []
 
 
 def test_the_two_action_files_are_equal():
