@@ -2,37 +2,22 @@ import gc
 import os
 
 import pytest
-from botocore.client import ClientCreator
 from hypothesis import settings
 
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import FakeClock, Sandbox
-from tests.rig import openapi
+from tests.rig import boto_caches, openapi
 from tests.rig.memory import move_into_memory
 from tests.rig.site import Cluster, Site
 from tests.rig.steps import AMI, WEST_AMI, Steps, entry
 from tests.rig.vm import RUNS_A_JOB, Vm, archive, runner_with
 
-gc.set_threshold(100_000)  # as the command does
+gc.set_threshold(100_000)  # The command does this too.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-
-
-def _once_a_service(make):
-    """Each step makes its own boto3 clients, and their 700 methods are the same every time."""
-    made = {}
-
-    def make_once(creator, model):
-        if model.service_name not in made:
-            made[model.service_name] = make(creator, model)
-        return dict(made[model.service_name])
-
-    return make_once
-
-
-ClientCreator._create_methods = _once_a_service(ClientCreator._create_methods)
+boto_caches.install()
 
 
 @pytest.hookimpl(wrapper=True)
