@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import install, speed, teardown
+from benchmarks import install, quick_tests, speed, teardown
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "install": install.cold_install,
     "cancel": teardown.cancel,
     "reap": teardown.reap_at_scale,
+    "quick-tests": quick_tests.quick_tests,
 }
 
 
