@@ -36,7 +36,7 @@ def fetch_programs(folder: Path) -> None:
 
 
 def fetch_wheels(folder: Path) -> None:
-    """For the action's own install, and for building the package."""
+    """Fetches the wheels for the action's own install, and for building the package."""
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
     for lock in LOCKS:
         subprocess.run([*download, "--require-hashes", "--no-deps", "-r", str(lock)], check=True)

@@ -73,7 +73,7 @@ def _describe_module(name: str, path: Path) -> dict[str, list[str] | None]:
 
 
 def describe_names() -> dict[str, list[str]]:
-    """The names that people type: commands with their flags, inputs, outputs and keys."""
+    """Returns the names that people type: commands, flags, inputs, outputs and keys."""
     commands = importlib.import_module("provisioner.app.cli").main.commands
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     flags = [

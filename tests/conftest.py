@@ -80,7 +80,7 @@ def boot(steps, sandbox, vm):
 
 @pytest.fixture
 def boot_flat(steps, sandbox, vm):
-    """With machulav's inputs."""
+    """Boots a machine that was started with machulav's inputs."""
 
     def boot(job="", config="true", **inputs):
         sandbox.github.archives["x64"] = archive(RUNS_A_JOB.format(job=job), config)

@@ -37,7 +37,7 @@ def test_no_symlink_is_tracked():
 
 
 def machine_paths_in(text):
-    """Paths that can only be those of the computer on which the text was written."""
+    """Returns the paths that can only be those of the computer where the text was written."""
     here = [f"{folder}/" for folder in (ROOT, sys.prefix, Path.home() / ".cache")]
     anywhere = [
         r"/(home|Users)/(?!runner\b|actions-runner\b|data\b)\w+/",

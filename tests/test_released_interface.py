@@ -19,7 +19,7 @@ RELEASED = json.loads((ROOT / RECORD).read_text())
 
 
 def accepts_every_call_of(released, current):
-    """Whether each call that fitted the released parameters also fits the current ones."""
+    """Returns whether each call that fitted the released parameters fits the current ones."""
 
     def split(parameters):
         star = next((n for n, name in enumerate(parameters) if name[0] == "*"), len(parameters))

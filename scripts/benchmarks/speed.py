@@ -36,7 +36,7 @@ def start_environ(sandbox: Sandbox, **keys: object) -> dict[str, str]:
 
 
 def run(command: list[str], environ: dict[str, str]) -> tuple[float, float]:
-    """When it began and when it ended."""
+    """Runs the command, and returns when it began and when it ended."""
     began = time.time()
     subprocess.run(command, env=environ, stdout=subprocess.DEVNULL, check=True)
     return began, time.time()
@@ -79,7 +79,7 @@ def online_to_return() -> Iterator[Figure]:
             _, ended = run(ACTION, start_environ(sandbox))
             return ended - sandbox.ec2.running[0].launched_at - boot_s
 
-    # Spread over more than one period of the poller, so that the worst moment is met.
+    # The boots span more than one period of the poller, so that the worst moment is met.
     worst_s = max(once(1 + number * 0.06) for number in range(20))
     yield Figure("runner online to start returning, worst of 20, seconds", worst_s, 1.5)
 

@@ -40,7 +40,7 @@ print(open("/proc/self/status").read())
 
 
 def populate(sandbox: Sandbox) -> list[str]:
-    """Machines of completed runs, each with its runner, among runners that are not ours."""
+    """Adds machines of completed runs, each with its runner, among runners that are not ours."""
     moto, scope, ids = sandbox.ec2.moto(), f"repos/{sandbox.repository}", []
     # moto reads every tag of the region for each instance, so a page would outlast our timeout.
     moto.describe_tags = lambda filters: [

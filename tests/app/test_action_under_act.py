@@ -27,7 +27,7 @@ SECRETS = {
     name: f"${{{{ secrets.{name} }}}}"
     for name in ("GH_PERSONAL_ACCESS_TOKEN", "AWS_ACCESS_KEY", "AWS_SECRET_KEY")
 }
-# Stands in for the OIDC login, by leaving what that leaves.
+# This stands in for the OIDC login, and sets the same variables.
 LOGIN = """
 name: login
 inputs: {role-to-assume: {}, aws-region: {}}
@@ -46,7 +46,7 @@ def clock():
 
 @pytest.fixture
 def act(sandbox, tmp_path):
-    needs.loopback_only()  # act opens a socket towards a public address
+    needs.loopback_only()  # act opens a socket towards a public address.
     program, pip = needs.program("act"), needs.offline_pip()
     repository, home = tmp_path / "repository", tmp_path / "home"
     home.mkdir()

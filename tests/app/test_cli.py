@@ -150,7 +150,7 @@ def in_terminal(env, *arguments, on_prompt=None):
     )
     os.close(terminal)
     shown = b""
-    with suppress(OSError):  # the end of a terminal reads as an error
+    with suppress(OSError):  # The end of a terminal reads as an error.
         while chunk := os.read(screen, 4096):
             shown += chunk
             if on_prompt and b"[y/N]" in shown:

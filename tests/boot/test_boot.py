@@ -32,7 +32,7 @@ def test_under_systemd_the_deadline_is_a_timer(boot, vm, sandbox):
 
 
 def test_the_deadline_powers_off_in_the_middle_of_a_job(boot, vm, clock):
-    clock.sleep(3600)  # a controller whose clock is ahead must not lengthen the life
+    clock.sleep(3600)  # A controller whose clock is ahead must not lengthen the life.
     boot(runner_with("/usr/bin/sleep 600"), max_lifetime="5s")
     until(lambda: "poweroff" in vm.events and "max-lifetime is over" in vm.console)
     assert "job 1001" in vm.events

@@ -78,7 +78,7 @@ def gate(tmp_path):
         script("sleep", f"echo >>waits; {meanwhile}")
         name, _, count = wanted.partition(":")
         text = (needs.ROOT / "provisioner/boot/gpu.sh").read_text()
-        text = text.replace(":/opt/rocm/bin", "")  # a real ROCm must stay out of reach
+        text = text.replace(":/opt/rocm/bin", "")  # A real ROCm must stay out of reach.
         result = subprocess.run(
             ["bash", "-c", text, "-", *gate_arguments(Gpu.named(name, int(count or 1))).split()],
             env={

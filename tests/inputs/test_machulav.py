@@ -14,7 +14,7 @@ SIZE = "BlockDeviceMapping.1.Ebs.VolumeSize"
 
 
 def pairs(**tags):
-    """As folded YAML leaves them: with inner line breaks and a final one."""
+    """Returns tags as folded YAML leaves them, with inner line breaks and a final one."""
     lines = (json.dumps({"Key": key, "Value": value}) for key, value in tags.items())
     return "[\n  " + ",\n  ".join(lines) + "\n]\n"
 
@@ -33,7 +33,7 @@ MAPPINGS = (
     '[{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 70, "Iops": "4000", "VolumeType": "gp3"}}]'
 )
 TAGS = {"Ref": "refs/pull/9/merge", "PR": "", "Who": "some-bot[bot]", "Note": "a: b c", "N": "007"}
-# The inputs, the launch's parameters (None: absent), and its tags.
+# Each case has the inputs, the launch's parameters (None means absent), and its tags.
 MACHULAV = {
     "required only": ({}, ON_DEMAND | {"SubnetId": "<a>", "SecurityGroupId.1": "<sg>"}, {}),
     "folded tags": ({"aws_resource_tags": pairs(Name="ci", **TAGS)}, {}, TAGS | {"Name": "ci"}),

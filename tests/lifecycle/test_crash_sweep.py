@@ -13,7 +13,7 @@ from tests.rig.steps import WEST, BriskClock, entry
 
 pytestmark = pytest.mark.slow
 
-# Sold out at home, so the sweep passes through a refusal and a second region.
+# The first region is sold out, so the sweep passes through a refusal and a second region.
 ON_EC2 = entry(count=2, aws_type="g5.2xlarge", fallback=[WEST])
 OVER_SSH = {"start": "reserve allocation hand_over list", "stop": "list end"}
 CALLS = {
@@ -104,7 +104,8 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
 
         where = [] if name == "ec2" else [{k: v for k, v in listed.items() if k != "runs-on"}]
         if clean_up == "stop":
-            result = steps.stop(*where, label="", env=env)  # as after a start with no output
+            # The label is empty, as after a start with no output.
+            result = steps.stop(*where, label="", env=env)
         else:
             sandbox.github.runs[run_id] = Run(status="completed")
             result = steps.reap(*where, aws_region="all")

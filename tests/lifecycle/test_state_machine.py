@@ -31,7 +31,7 @@ EC2_CALLS = ["RunInstances", "DescribeInstances", "TerminateInstances"]
 
 
 def faults_of(*operations):
-    """Only calls that the step makes, so that few draws are wasted."""
+    """Draws faults only for calls that the step makes, so that few draws are wasted."""
     kinds = st.sampled_from(["lost reply", "lost request", "error", "throttled", "stale"])
     return st.tuples(st.sampled_from(operations), kinds, st.sampled_from([7, 1])) | st.none()
 
@@ -68,7 +68,7 @@ class Fleet(RuleBasedStateMachine):
             self.sandbox, Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         )
         self.bystanders = add_bystanders(self.steps, self.sandbox)
-        self.needed = {}  # machine id to the run that has not yet given it up
+        self.needed = {}  # This maps a machine's id to the run that has not yet given it up.
         self.shared_a_runner = False
         launched = self.sandbox.ec2.on_launch
 

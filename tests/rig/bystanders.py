@@ -5,7 +5,7 @@ from tests.rig.steps import SCOPE, entry, leftovers
 
 
 def add_bystanders(steps, sandbox):
-    """All under the label gpu, like the machines that are to go. Returns their ids and names."""
+    """Adds what must survive, under the same label as what must go. Returns the ids and names."""
     lasting = entry(max_lifetime="365d")
     steps.started(lasting, env={"GITHUB_RUN_ID": "7"})
     steps.started(lasting, env={"GITHUB_RUN_ID": "8", "GITHUB_REPOSITORY": "else/where"})

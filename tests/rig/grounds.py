@@ -11,11 +11,11 @@ NAMES = ("ec2", "gce", "slurm", "host")
 
 @dataclass
 class Ground:
-    entry: dict  # good for two machines
-    service: Service  # where its calls can be seen and spoiled
+    entry: dict  # It must be able to supply two machines.
+    service: Service  # Its calls can be seen and spoiled here.
     launching: str
     listing: str
-    machines: Callable[[], int]  # that are using a GPU, or waiting for one
+    machines: Callable[[], int]  # This counts those that use a GPU or wait for one.
     leftovers: Callable[[], list]
     over_ssh: bool = False
 
@@ -23,7 +23,7 @@ class Ground:
         return self.over_ssh and operation in ("reserve", "allocation", "hand_over", "list", "end")
 
     def holdings(self):
-        """The leftovers that name a lease or a machine, without the processes that come and go."""
+        """Returns the leftovers that name a lease or a machine, without passing processes."""
         return [item for item in self.leftovers() if " " not in item or "/hold.sh " in item]
 
     def spoil(self, operation, *, after_effect, times=1):

@@ -55,7 +55,7 @@ class HostedRunners:
         return job
 
     def has_seen_the_cancellation(self, job):
-        """Whether the runner has decided what the cancellation means for the running step."""
+        """Returns whether the runner has decided what the cancellation means for the step."""
         traces = (self._folder / job.id).glob("_diag/Worker_*.log")
         text = "".join(trace.read_text() for trace in traces)
         after = text.partition("Cancellation/Shutdown message received")[2]

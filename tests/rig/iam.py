@@ -26,7 +26,7 @@ def ec2_arn(resource, region="us-east-1"):
 
 def questions(call, sandbox):
     region, given = region_of(call), call.parameters
-    if call.operation == "GetCallerIdentity":  # needs no permission
+    if call.operation == "GetCallerIdentity":  # This call needs no permission.
         return
     if call.operation == "RunInstances":
         yield from launch_questions(given, region)
@@ -74,7 +74,8 @@ def launch_questions(given, region):
             yield on(f"snapshot/{value}", {"ec2:Owner": ACCOUNT})
     if given["ImageId"].startswith("resolve:ssm:"):
         yield parameter_question(given["ImageId"].removeprefix("resolve:ssm:"), region)
-    if profile := given.get("IamInstanceProfile.Name"):  # taken to hold the role of that name
+    # The profile is taken to hold the role of the same name.
+    if profile := given.get("IamInstanceProfile.Name"):
         context = {"iam:PassedToService": "ec2.amazonaws.com"}
         yield Question("iam:PassRole", f"arn:aws:iam::{ACCOUNT}:role/{profile}", context)
     if given.get("InstanceMarketOptions.MarketType") == "spot":
@@ -146,7 +147,7 @@ def enforce(policy, sandbox):
 
 
 def deployed_role(template, **given):
-    """The role's properties, as CloudFormation would work them out from these parameters."""
+    """Returns the role's properties as CloudFormation would work them out from the parameters."""
     values = {"AWS::Partition": "aws", "AWS::AccountId": ACCOUNT, "AWS::NoValue": None}
     for name, parameter in template["Parameters"].items():
         value = given.get(name, parameter.get("Default"))

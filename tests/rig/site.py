@@ -154,7 +154,7 @@ class Cluster(ExitStack):
         return subprocess.run(command, env=env, cwd=self.top, capture_output=True, text=True).stdout
 
     def jobs(self, form="%j", *more):
-        """Those that hold, or wait for, an allocation."""
+        """Returns the jobs that hold, or wait for, an allocation."""
         listed = self._slurm_is_up and self.slurm("squeue", "-ho", form, "-t", "PD,R,CF", *more)
         return (listed or "").splitlines()
 
@@ -168,7 +168,7 @@ class Tap(Service):
 
 
 class Site(ExitStack):
-    """One test's servers. one and two are the hosts; login is one, through the gateway."""
+    """These are one test's servers: two hosts, and a login that reaches the first by a gateway."""
 
     def __init__(self, cluster, sandbox):
         super().__init__()
@@ -195,7 +195,7 @@ class Site(ExitStack):
             SHIM.format(ssh=needs.program("ssh"), tap=self.tap.url, top=top)
         )
         (top / "bin/ssh").chmod(0o755)
-        os.environ["PATH"] = f"{top}/bin:{os.environ['PATH']}"  # the sandbox puts it back
+        os.environ["PATH"] = f"{top}/bin:{os.environ['PATH']}"  # The sandbox restores the variable.
         self._sandbox.github.archives["x64"] = archive(RUNNER.format(url=self._sandbox.github.url))
         self._sandbox.github.fault("unknown", self._come_online, times=None)
         self.env = {"RUNNER_TEMP": str(self.temp)}
@@ -235,7 +235,7 @@ class Site(ExitStack):
         shutil.move(self.temp / "job", self.home / "job")
 
     def with_gpus(self, listed, libcuda):
-        """A pre-runner script that puts stand-ins for the GPU tools in reach."""
+        """Returns a pre-runner script that puts stand-ins for the GPU tools in reach."""
         tools = self.home / "tools"
         tools.mkdir(exist_ok=True)
         (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf %s {shlex.quote(listed)}\n")
@@ -244,7 +244,7 @@ class Site(ExitStack):
         return f"export PATH={tools}:$PATH LD_LIBRARY_PATH={tools} GPU_TRIES=1"
 
     def processes(self):
-        """Those of the user, apart from SSH sessions and what they are running for us."""
+        """Returns the user's processes, apart from SSH sessions and what they are running for us."""
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):

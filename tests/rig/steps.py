@@ -21,7 +21,7 @@ from tests.rig.needs import ROOT
 AMI = "ami-01cb0573cb039ab24"
 WEST_AMI = "ami-0000000000000west"
 SCOPE = "repos/acme/kernels"
-# As a public CUDA workflow has it.
+# A public CUDA workflow writes its list like this.
 REAL_LIST = (
     '[{"runs-on":"aws_cuda-123-1","aws-ami":"ami-01cb0573cb039ab24",'
     '"aws-type":["g5.2xlarge","g5.4xlarge"],"aws-disk":"/dev/sda1:64","aws-spot":"false"}]'
@@ -40,7 +40,7 @@ def google(**keys):
 
 
 def tried(sandbox):
-    """The type and market of each launch request, in order."""
+    """Returns the type and market of each launch request, in order."""
     return [
         (given["InstanceType"], given.get("InstanceMarketOptions.MarketType", "on-demand"))
         for given in (call.parameters for call in sandbox.ec2.calls("RunInstances"))
@@ -123,7 +123,7 @@ class Steps:
         self.sandbox = sandbox
         self._output = folder / "output"
         self.summary = folder / "summary"
-        self.inputs, self.env = {}, {}  # for every step
+        self.inputs, self.env = {}, {}  # Every step gets these.
         self._processes = []
 
     def start(self, *entries, **options):
@@ -168,7 +168,7 @@ class Steps:
         return process
 
     def fork(self, mode, *entries, env=None, **inputs):
-        """A process that has its libraries loaded already, for tests that need hundreds."""
+        """Returns a process whose libraries are loaded already, for tests that need hundreds."""
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tests.rig.child"])
         environ = os.environ | self._environ(mode, entries, env, inputs)

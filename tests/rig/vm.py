@@ -73,8 +73,8 @@ class Vm:
         (self.shared / "events").touch()
         (self.shared / "events").chmod(0o666)
         (self.shared / "console").touch()
-        self.image = ""  # bash that makes the image what a test needs, before the boot
-        self.hidden = []  # programs that the image lacks
+        self.image = ""  # This bash runs before the boot, to make the image what a test needs.
+        self.hidden = []  # The image lacks these programs.
         self._process = None
         # The sandbox dies with the thread that starts it, so that thread must last.
         self._parent = ThreadPoolExecutor(1)

@@ -14,7 +14,7 @@ from tests.rig.steps import entry
 from tests.rig.vm import RUNS_A_JOB
 
 GUEST = needs.ROOT / ".cache/guest"
-# Long enough for two boots under emulation.
+# This is long enough for two boots under emulation.
 LIFETIME = "5m"
 
 pytestmark = pytest.mark.timeout(900)

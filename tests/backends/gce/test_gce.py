@@ -20,7 +20,7 @@ PLACE = {"gcp-project": "acme-ci"}
 
 
 def inserts(sandbox):
-    """The type, the market and the zone of each."""
+    """Returns the type, the market and the zone of each insert."""
     bodies = [json.loads(call.body) for call in sandbox.gce.calls("insert")]
     return [
         (
@@ -278,7 +278,7 @@ def test_stop_says_how_a_vm_was_lost(steps, sandbox, clock, loss, shutdown_s):
     if "spot" in loss:
         vm.delete("compute.instances.preempted")
         sandbox.tick()
-        runner.online = True  # GitHub takes a while to notice
+        runner.online = True  # GitHub takes a while to notice.
     else:
         clock.sleep(3700)
         if "stopped" in loss:

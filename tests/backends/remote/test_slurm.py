@@ -107,7 +107,7 @@ def test_the_registration_is_made_only_after_a_long_wait_in_the_queue(steps, sit
         site.cluster.slurm("scancel", "--name=theirs")
         return proceed()
 
-    site.tap.fault("allocation", lambda call, proceed: None, times=5)  # the connection drops too
+    site.tap.fault("allocation", lambda call, proceed: None, times=5)  # The connection drops too.
     site.tap.fault("allocation:done", release)
     [started] = json.loads(
         steps.started(CLUSTER | {"slurm-gres": "gpu:1", "slurm-queue-wait": "9h"}).outputs[

@@ -53,7 +53,7 @@ def test_only_the_latest_attempt_counts(steps, sandbox, launch):
     second = launch(1, "in_progress", attempt=2)
     steps.reap()
     assert first.running
-    sandbox.github.runs[1] = Run(status="completed", attempt=1)  # a stale read
+    sandbox.github.runs[1] = Run(status="completed", attempt=1)  # This is a stale read.
     assert "attempt 2 of run 1 is newer" in reason(steps.reap(), second)
     assert second.running
 

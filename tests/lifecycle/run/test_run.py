@@ -131,7 +131,8 @@ def test_results_come_back_after_the_deadline(steps, site, place, evidence):
 def test_the_work_survives_a_dropped_connection(steps, site, workspace):
     def cut(call, proceed):
         until((site.home / "began").exists)
-        for folder in Path("/proc").glob("[0-9]*"):  # the connection that this step opened
+        # This finds the connection that the step opened.
+        for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if re.search(f"{site.temp}/.*\0-M\0", (folder / "cmdline").read_text()):
                     os.kill(int(folder.name), signal.SIGKILL)
@@ -164,7 +165,7 @@ def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, ev
     process = steps.spawn("run", place, command=LONG, collect="*.log")
     until((site.home / "began").exists)
     process.kill()
-    until(lambda: not list(site.temp.iterdir()))  # the keys go even so
+    until(lambda: not list(site.temp.iterdir()))  # The keys are removed even so.
     result = steps.stop(place)
     assert result.status == 0
     assert result.warnings == ""

@@ -74,7 +74,7 @@ def test_the_only_spot_offer_gets_a_second_try_and_is_then_a_shortage(steps, san
 
 @pytest.fixture(params=["ec2", "spot", "reservation", "gce"])
 def room_for_one(request, sandbox):
-    """An entry whose quota, or reservation, has room for exactly one machine."""
+    """Returns an entry whose quota, or reservation, has room for exactly one machine."""
     sandbox.ec2.account.quotas |= {G_ON_DEMAND: 4, G_SPOT: 4}
     sandbox.gce.quotas["NVIDIA_L4_GPUS"] = 1
     sandbox.ec2.market.reservations["cr-one"] = Reservation(

@@ -27,7 +27,7 @@ def answered_with_500(call, proceed):
 @pytest.mark.parametrize("effect", [lose_reply, lose_request, answered_with_500])
 def test_a_lost_launch_is_settled_by_the_same_request(steps, sandbox, clock, effect):
     def slowly(call, proceed):
-        clock.sleep(400)  # past the age at which an unused config would be replaced
+        clock.sleep(400)  # This is past the age at which an unused config would be replaced.
         return effect(call, proceed)
 
     sandbox.ec2.fault("RunInstances", slowly, times=2)
