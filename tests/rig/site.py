@@ -244,7 +244,7 @@ class Site(ExitStack):
         return f"export PATH={tools}:$PATH LD_LIBRARY_PATH={tools} GPU_TRIES=1"
 
     def processes(self):
-        """Returns the user's processes, apart from SSH sessions and what they are running for us."""
+        """Returns the user's processes, apart from SSH sessions and what they run for us."""
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
