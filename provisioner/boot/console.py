@@ -21,8 +21,8 @@ class Console:
 
     @property
     def failure(self) -> str | None:
-        match = _FAILED.search(self.text)
-        return f"its boot failed at step '{match[1]}': {match[2].strip()}" if match else None
+        step = self.failed_step
+        return f"its boot failed at step '{step}': {self._failure_reason}" if step else None
 
     @property
     def failed_step(self) -> str | None:

@@ -87,8 +87,9 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         block_devices=block_devices,
         metadata_options=read_metadata_options(inputs, warn),
     )
-    blanks.warn_of_machulavs(inputs, _zones(inputs), warn)
-    zones = _zones(inputs) or [Fields(inputs.where, {})]
+    listed_zones = _zones(inputs)
+    blanks.warn_of_machulavs(inputs, listed_zones, warn)
+    zones = listed_zones or [Fields(inputs.where, {})]
     return Request(
         labels=keys.read_labels(inputs, "label") or (run.new_label(),),
         sources=tuple(dict.fromkeys(_in_zone(source, zone, inputs, warn) for zone in zones)),
