@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from provisioner.errors import Denied, NoAnswer, ProvisionerError
+from provisioner.errors import Denied, ProvisionerError
+from provisioner.github import replies
 from provisioner.github.records import Runner
 from provisioner.github.runs import Runs
 from provisioner.github.transport import (
@@ -66,7 +67,9 @@ class GitHub:
         group = self.settings.runner_group_id
         body = {"name": name, "runner_group_id": group, "labels": list(labels)}
         path = f"{self._runners}/generate-jitconfig"
-        reply = self._call("POST", path, MANY_TRIES, body=body, repeatable=False)
+        reply = self._call(
+            "POST", path, MANY_TRIES, body=body, repeatable=False, success=replies.MINTED
+        )
         if reply.status == 409:
             raise NameTaken(
                 f"GitHub refused the runner name {name} ({reply.message}).", "Run again."
@@ -79,12 +82,16 @@ class GitHub:
         return Runner.read(data["runner"]), data["encoded_jit_config"]
 
     def registration_token(self, patience: RetryPolicy) -> str:
-        reply = self._call("POST", f"{self._runners}/registration-token", patience)
+        reply = self._call(
+            "POST", f"{self._runners}/registration-token", patience, success=replies.TOKEN
+        )
         return str(self._expect(reply, 201)["token"])
 
     def remove(self, runner_id: int, patience: RetryPolicy) -> None:
         """Removes the registration. A runner that is already gone is no error."""
-        reply = self._call("DELETE", f"{self._runners}/{runner_id}", patience)
+        reply = self._call(
+            "DELETE", f"{self._runners}/{runner_id}", patience, success=replies.REMOVED
+        )
         if reply.status == 422:
             raise RunnerBusy(f"GitHub still counts it as busy ({reply.message})")
         if reply.status != 404:
@@ -94,7 +101,7 @@ class GitHub:
         if runner_id is None:
             named = self._list_runners(patience, {"name": name})
             return next((runner for runner in named if runner.name == name), None)
-        reply = self._call("GET", f"{self._runners}/{runner_id}", patience)
+        reply = self._call("GET", f"{self._runners}/{runner_id}", patience, success=replies.RUNNER)
         return None if reply.status == 404 else Runner.read(self._expect(reply, 200))
 
     def all_runners(self, patience: RetryPolicy) -> list[Runner]:
@@ -128,19 +135,31 @@ class GitHub:
         """Returns how many requests one look-up of so many runners takes."""
         return min(runners, self._pages or 2)
 
-    def get_optional(self, path: str, patience: RetryPolicy) -> Any:
+    def get_optional(
+        self, path: str, patience: RetryPolicy, success: replies.Success | None = None
+    ) -> Any:
         """Reads a fact that start can do without.
 
         Returns None if it is withheld; a bad token raises.
         """
-        reply = self._call("GET", path, patience)
+        reply = self._call("GET", path, patience, success=success)
         return None if reply.status in (403, 404) else self._expect(reply, 200)
 
-    def pages(self, path: str, patience: RetryPolicy, query: Mapping[str, str]) -> Iterator[Reply]:
-        return self._transport.pages(path, token=self._token(), patience=patience, query=query)
+    def pages(
+        self,
+        path: str,
+        patience: RetryPolicy,
+        query: Mapping[str, str],
+        success: replies.Success | None = None,
+    ) -> Iterator[Reply]:
+        return self._transport.pages(
+            path, token=self._token(), patience=patience, query=query, success=success
+        )
 
     def _list_runners(self, patience: RetryPolicy, query: Mapping[str, str]) -> Iterator[Runner]:
-        for page, reply in enumerate(self.pages(self._runners, patience, query), 1):
+        for page, reply in enumerate(
+            self.pages(self._runners, patience, query, replies.RUNNERS), 1
+        ):
             data = self._expect(reply, 200)
             if not query:
                 self._pages = max(page, math.ceil(data["total_count"] / PAGE_SIZE))
@@ -160,8 +179,6 @@ class GitHub:
             raise self._denied(reply)
         if reply.status != status:
             raise ProvisionerError(f"GitHub rejected a request: {reply.message}.")
-        if status == 201 and reply.body is None:
-            raise NoAnswer("GitHub gave an empty answer.", "Check its status, then run again.")
         return reply.body
 
     def _denied(self, reply: Reply) -> Denied:

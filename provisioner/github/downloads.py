@@ -6,6 +6,7 @@ It is never pinned, as GitHub refuses old versions.
 import re
 from typing import Any
 
+from provisioner.github import replies
 from provisioner.github.client import GitHub
 from provisioner.github.transport import MANY_TRIES
 from provisioner.model import Download, Downloads
@@ -17,7 +18,8 @@ _SHA256 = "[0-9a-fA-F]{64}"
 def find_downloads(github: GitHub) -> Downloads:
     """Returns the archives that have a checksum. GitHub's list may lack checksums, or be empty."""
     found: dict[str, Download] = {}
-    for item in github.get_optional(f"{github.scope}/actions/runners/downloads", MANY_TRIES) or []:
+    path = f"{github.scope}/actions/runners/downloads"
+    for item in github.get_optional(path, MANY_TRIES, replies.DOWNLOADS) or []:
         checksum = item.get("sha256_checksum") or ""
         wanted = item["os"] == "linux" and item["architecture"] in ARCHITECTURES
         if wanted and re.fullmatch(_SHA256, checksum):
@@ -27,7 +29,9 @@ def find_downloads(github: GitHub) -> Downloads:
                 token=item.get("temp_download_token") or "",
             )
     if len(found) < len(ARCHITECTURES):
-        release = github.get_optional("/repos/actions/runner/releases/latest", MANY_TRIES)
+        release = github.get_optional(
+            "/repos/actions/runner/releases/latest", MANY_TRIES, replies.RELEASE
+        )
         for architecture in ARCHITECTURES:
             if release and (download := _from_release(release, architecture)):
                 found.setdefault(architecture, download)

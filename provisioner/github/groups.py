@@ -6,6 +6,7 @@ GitHub registers a runner in a closed group without complaint, and the job then 
 from collections.abc import Callable
 
 from provisioner.errors import ProvisionerError
+from provisioner.github import replies
 from provisioner.github.client import GitHub
 from provisioner.github.transport import MANY_TRIES
 
@@ -20,7 +21,7 @@ def check_group(github: GitHub, warn: Warn) -> str | None:
     if not settings.organization:
         return None
     path = f"{github.scope}/actions/runner-groups/{settings.runner_group_id}"
-    group = github.get_optional(path, MANY_TRIES)
+    group = github.get_optional(path, MANY_TRIES, replies.GROUP)
     if group is None:
         _not_checked(github, warn, "the group")
         return None
@@ -48,7 +49,7 @@ def _obstacle(
 ) -> tuple[str, str] | None:
     repository = github.settings.repository
     if visibility == "selected":
-        pages = list(github.pages(f"{path}/repositories", MANY_TRIES, {}))
+        pages = list(github.pages(f"{path}/repositories", MANY_TRIES, {}, replies.REPOSITORIES))
         if any(page.status != 200 for page in pages):
             _not_checked(github, warn, "the group's repositories")
         elif not any(
@@ -58,7 +59,7 @@ def _obstacle(
         ):
             return "is open to selected repositories only", "Add the repository"
     if visibility == "private" or not allows_public:
-        details = github.get_optional(f"/repos/{repository}", MANY_TRIES)
+        details = github.get_optional(f"/repos/{repository}", MANY_TRIES, replies.REPOSITORY)
         if details is None:
             _not_checked(github, warn, "the repository")
         elif not details["private"]:

@@ -1,9 +1,11 @@
 """The calls about runs, jobs and commit statuses. The workflow's own token is tried first."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
+from provisioner.github import replies
 from provisioner.github.records import Job, RunState
 from provisioner.github.transport import DENIAL_STATUSES, MANY_TRIES, Reply, RetryPolicy, Transport
 from provisioner.model import CommitStatus
@@ -23,55 +25,67 @@ class Runs:
         """Returns the jobs of every attempt of the run."""
         if run.id == MANUAL:
             return []
-        bodies = self._read(f"/{run.id}/jobs", patience, {"filter": "all"}, paged=True)
+        bodies = self._read(
+            f"/{run.id}/jobs", replies.JOBS, patience, {"filter": "all"}, paged=True
+        )
         return [Job.read(job) for body in bodies for job in body["jobs"]]
 
     def state(self, run_id: str, patience: RetryPolicy) -> RunState:
-        return RunState.read(self._read(f"/{run_id}", patience, {})[0])
+        return RunState.read(self._read(f"/{run_id}", replies.RUN, patience, {})[0])
 
     def unfinished(self, patience: RetryPolicy) -> dict[str, RunState]:
         return {
             str(run["id"]): RunState.read(run)
             for status in _UNFINISHED
-            for body in self._read("", patience, {"status": status}, paged=True)
+            for body in self._read("", replies.RUNS, patience, {"status": status}, paged=True)
             for run in body["workflow_runs"]
         }
 
     def check_readable(self, patience: RetryPolicy) -> None:
-        self._read("", patience, {"per_page": "1"})
+        self._read("", replies.RUNS, patience, {"per_page": "1"})
 
     def cancel(self, run_id: str, patience: RetryPolicy) -> None:
-        # A 409 means that the run has ended meanwhile.
-        self._write(f"/actions/runs/{run_id}/cancel", None, patience, "actions", (202, 409))
+        self._cancel(f"/actions/runs/{run_id}/cancel", patience)
 
     def force_cancel(self, run_id: str, patience: RetryPolicy) -> None:
         """Cancels the run, including its jobs with always(), which survive a plain cancel."""
-        self._write(f"/actions/runs/{run_id}/force-cancel", None, patience, "actions", (202, 409))
+        self._cancel(f"/actions/runs/{run_id}/force-cancel", patience)
 
     def rerun(self, run_id: str, patience: RetryPolicy) -> None:
         # What a workflow's own token causes starts no other workflow. Those that follow this run
         # by workflow_run would then never hear of the new attempt.
         path = f"/actions/runs/{run_id}/rerun"
-        self._write(path, {}, patience, "actions", (201,), workflow_token_last=True)
+        self._write(path, {}, patience, "actions", replies.RERUNNING, workflow_token_last=True)
 
     def post_status(self, status: CommitStatus) -> None:
         body = {"state": status.state, "context": status.context, "description": status.description}
         if (run := self._settings.run).id != MANUAL:
             body["target_url"] = self.link(run.id)
-        self._write(f"/statuses/{status.sha}", body, MANY_TRIES, "statuses", (201,))
+        self._write(f"/statuses/{status.sha}", body, MANY_TRIES, "statuses", replies.STATUS)
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
 
+    def _cancel(self, path: str, patience: RetryPolicy) -> None:
+        # A 409 means that the run has ended meanwhile.
+        self._write(path, None, patience, "actions", replies.CANCELLING, harmless=(409,))
+
     def _read(
-        self, rest: str, patience: RetryPolicy, query: Mapping[str, str], *, paged: bool = False
+        self,
+        rest: str,
+        success: replies.Success,
+        patience: RetryPolicy,
+        query: Mapping[str, str],
+        *,
+        paged: bool = False,
     ) -> list[Any]:
         path, transport = f"{self._repository}/actions/runs{rest}", self._transport
 
         def read(token: str) -> list[Reply]:
+            asked: dict[str, Any] = {"patience": patience, "query": query, "success": success}
             if paged:
-                return list(transport.pages(path, token=token, patience=patience, query=query))
-            return [transport.request("GET", path, token=token, patience=patience, query=query)]
+                return list(transport.pages(path, token=token, **asked))
+            return [transport.request("GET", path, token=token, **asked)]
 
         return self._with_a_token(
             read,
@@ -89,14 +103,15 @@ class Runs:
         body: object,
         patience: RetryPolicy,
         permission: str,
-        good: tuple[int, ...],
+        success: replies.Success,
         *,
+        harmless: tuple[int, ...] = (),
         workflow_token_last: bool = False,
     ) -> None:
-        path, request = self._repository + rest, self._transport.request
+        post = partial(self._transport.request, "POST", self._repository + rest, success=success)
         self._with_a_token(
-            lambda token: [request("POST", path, token=token, patience=patience, body=body)],
-            good,
+            lambda token: [post(token=token, patience=patience, body=body)],
+            (success.status, *harmless),
             lambda message: (
                 f"GitHub refused to change {self._settings.repository} ({message}).",
                 f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it.",
@@ -116,10 +131,10 @@ class Runs:
         if workflow_token_last:
             tokens.reverse()
         for token in dict.fromkeys(filter(None, tokens)):
-            replies = call(token)
-            message = replies[-1].message
-            if replies[-1].status in good:
-                return [reply.body for reply in replies]
-            if replies[-1].status not in DENIAL_STATUSES:
+            pages = call(token)
+            message = pages[-1].message
+            if pages[-1].status in good:
+                return [page.body for page in pages]
+            if pages[-1].status not in DENIAL_STATUSES:
                 raise ProvisionerError(f"GitHub rejected a request: {message}.")
         raise Denied(*denial(message))

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlencode
 from urllib.request import getproxies_environment, proxy_bypass
@@ -14,10 +15,12 @@ import urllib3
 from provisioner import __version__
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.github.limiter import Limiter
+from provisioner.github.replies import ERROR, Success
 from provisioner.runtime.clock import Clock, format_duration
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import Errors, retrying
-from provisioner.runtime.threads import MAX_THREADS
+from provisioner.runtime.shape import fits
+from provisioner.runtime.threads import MAX_THREADS, call_within
 
 PAGE_SIZE = 100
 DENIAL_STATUSES = (401, 403, 404)
@@ -31,7 +34,7 @@ _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
 @dataclass(frozen=True, kw_only=True)
 class RetryPolicy:
     attempts: int
-    timeout_s: float
+    timeout_s: float  # This limits the whole of each attempt.
     longest_hold_s: float  # A rate limit that lasts longer than this is not waited out.
 
 
@@ -72,8 +75,12 @@ class Transport:
         query: Mapping[str, str | int] | None = None,
         body: object = None,
         repeatable: bool = True,
+        success: Success | None = None,
     ) -> Reply:
-        """Returns any definite answer, even a 4xx. Raises Transient if there is none."""
+        """Returns any definite answer, which is the expected success or one of GitHub's errors.
+
+        Raises Transient if there is none.
+        """
         url = self._api_url + path + (f"?{urlencode(query)}" if query else "")
         retried: Errors = Transient if repeatable else Throttled
         retry = retrying(self._clock, attempts=patience.attempts, on=retried)
@@ -85,7 +92,7 @@ class Transport:
                 self._limiter.acquire(token, points, patience.longest_hold_s)
             except Throttled as error:
                 return error
-            return self._send(method, url, token, body, patience.timeout_s)
+            return self._send(method, url, token, body, patience.timeout_s, success)
 
         outcome = retry(attempt)
         if isinstance(outcome, Throttled):
@@ -93,17 +100,33 @@ class Transport:
         return outcome
 
     def pages(
-        self, path: str, *, token: str, patience: RetryPolicy, query: Mapping[str, str]
+        self,
+        path: str,
+        *,
+        token: str,
+        patience: RetryPolicy,
+        query: Mapping[str, str],
+        success: Success | None = None,
     ) -> Iterator[Reply]:
         # Pages are counted, not followed by URL, so that the token only ever goes to the API.
         page, more = 1, True
         while more:
             paged: dict[str, str | int] = {**query, "per_page": PAGE_SIZE, "page": page}
-            reply = self.request("GET", path, token=token, patience=patience, query=paged)
+            reply = self.request(
+                "GET", path, token=token, patience=patience, query=paged, success=success
+            )
             yield reply
             page, more = page + 1, reply.has_more
 
-    def _send(self, method: str, url: str, token: str, body: object, timeout_s: float) -> Reply:
+    def _send(
+        self,
+        method: str,
+        url: str,
+        token: str,
+        body: object,
+        timeout_s: float,
+        success: Success | None,
+    ) -> Reply:
         headers = {
             "Accept": "application/vnd.github+json",
             "Authorization": f"Bearer {token}",
@@ -114,20 +137,22 @@ class Transport:
         cached = self._cache.get((token, url)) if method == "GET" else None
         if cached:
             headers["If-None-Match"] = cached[0]
+        send = partial(
+            self._pool.request,
+            method,
+            url,
+            headers=headers,
+            json=body,
+            timeout=timeout_s,
+            retries=_FOLLOW_REDIRECTS_ONLY,
+        )
         try:
-            response = self._pool.request(
-                method,
-                url,
-                headers=headers,
-                json=body,
-                timeout=timeout_s,
-                retries=_FOLLOW_REDIRECTS_ONLY,
-            )
+            response = call_within(timeout_s, "GitHub", send)
         except urllib3.exceptions.HTTPError as error:
             raise self._silence(getattr(error, "reason", None) or error) from None
         if cached and response.status == 304:
             return cached[1]
-        reply = self._read(response, token)
+        reply = self._read(response, token, success)
         if method == "GET" and reply.status == 200 and "ETag" in response.headers:
             self._cache[token, url] = (response.headers["ETag"], reply)
         return reply
@@ -143,23 +168,24 @@ class Transport:
             "Check its status, GITHUB_API_URL and any proxy, then run again.",
         )
 
-    def _read(self, response: urllib3.BaseHTTPResponse, token: str) -> Reply:
+    def _read(
+        self, response: urllib3.BaseHTTPResponse, token: str, success: Success | None
+    ) -> Reply:
         try:
             body = json.loads(response.data)
-        except ValueError:
+        except (ValueError, RecursionError):
             body = None
         reply = Reply(response.status, body, 'rel="next"' in response.headers.get("Link", ""))
-        # A 201 may be empty, as for a re-run.
-        garbled = body is None and (reply.status == 200 or (reply.status == 201 and response.data))
-        if reply.status >= 500 or garbled:
-            raise NoAnswer(
-                f"GitHub gave no usable answer ({reply.message}).",
-                "Check its status, then run again.",
-            )
         if (hold_s := self._hold_s(reply, response.headers)) is not None:
             self._limiter.hold(token, hold_s)
             self._log.info(f"GitHub's rate limit asks for a pause of {format_duration(hold_s)}.")
             raise Throttled(f"GitHub is limiting this token ({reply.message}).", "Run again later.")
+        is_garbled = body is None and response.data
+        if is_garbled or not _is_githubs(reply, success):
+            raise NoAnswer(
+                f"GitHub gave no usable answer ({reply.message}).",
+                "Check its status, GITHUB_API_URL and any proxy, then run again.",
+            )
         return reply
 
     def _hold_s(self, reply: Reply, headers: Mapping[str, str]) -> float | None:
@@ -171,6 +197,14 @@ class Transport:
         if headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
             return max(1, int(reset) - self._clock.now())
         return 60 if reply.status == 429 or "rate limit" in reply.message.lower() else None
+
+
+def _is_githubs(reply: Reply, success: Success | None) -> bool:
+    if 400 <= reply.status < 500:
+        return fits(reply.body, ERROR)
+    if success is None:
+        return reply.status < 300
+    return reply.status == success.status and fits(reply.body, success.shape)
 
 
 def _pool_for(api_url: str) -> urllib3.PoolManager:

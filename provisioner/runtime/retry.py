@@ -1,5 +1,8 @@
 """Bounded retries of named errors."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from tenacity import (
     Retrying,
     retry_if_exception_type,
@@ -11,7 +14,11 @@ from tenacity import (
 from provisioner.errors import Transient
 from provisioner.runtime.clock import Clock
 
+T = TypeVar("T")
 Errors = type[Exception] | tuple[type[Exception], ...]
+
+# This is about as long as start waits for a provider that throttles its launches.
+TEARDOWN_PATIENCE_S = 300
 
 
 def retrying(
@@ -28,3 +35,9 @@ def retrying(
         sleep=clock.sleep,
         reraise=True,
     )
+
+
+def patiently(clock: Clock, call: Callable[[], T], *, on: Errors = Transient) -> T:
+    """Repeats a call of a teardown for minutes, since giving up may leave a machine running."""
+    deadline = clock.now() + TEARDOWN_PATIENCE_S
+    return retrying(clock, attempts=1, on=on).copy(stop=lambda _: clock.now() >= deadline)(call)

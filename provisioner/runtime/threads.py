@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import TypeVar
 
+from provisioner.errors import NoAnswer
+from provisioner.runtime.clock import format_duration
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -38,6 +41,22 @@ def spawn_each(work: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
 
 def spawn(work: Callable[[], R]) -> Future[R]:
     return spawn_each(lambda call: call(), [work])[0]
+
+
+def call_within(limit_s: float, service: str, call: Callable[[], R]) -> R:
+    """Makes a call to a service, and raises NoAnswer if the whole of it takes over the limit.
+
+    A client's own timeout is for each read, so a reply that trickles would never meet it. The
+    abandoned call may still take effect.
+    """
+    future = spawn(call)
+    if not _finishes(future, limit_s):
+        raise NoAnswer(f"{service} did not finish its answer within {format_duration(limit_s)}.")
+    return future.result()
+
+
+def _finishes(future: Future[R], limit_s: float) -> bool:
+    return bool(wait([future], timeout=limit_s).done)
 
 
 def gather(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -18,6 +18,7 @@ class Answer:
     status: int
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
+    seconds_a_byte: float = 0  # The body trickles at this pace, in real time.
 
     @classmethod
     def json(cls, status: int, data: object, headers: Mapping[str, str] | None = None) -> "Answer":
@@ -54,6 +55,10 @@ def lose_request(call: Call, proceed: Callable[[], Answer]) -> None:
     return None
 
 
+def trickle(call: Call, proceed: Callable[[], Answer]) -> Answer:
+    return replace(proceed(), seconds_a_byte=1)
+
+
 @dataclass
 class Fault:
     operation: str
@@ -71,12 +76,14 @@ class Service:
         self.faults: list[Fault] = []
         # This is real time. Half of it passes before a call takes effect, and half after.
         self.latency_s = 0.0
+        self.closed = threading.Event()
         self._tick = tick
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self) -> None:
+        self.closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -161,7 +168,14 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**answer.headers, "Content-Length": str(len(answer.body))}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(answer.body)
+        if not answer.seconds_a_byte:
+            self.wfile.write(answer.body)
+            return
+        for byte in answer.body:
+            self.wfile.write(bytes([byte]))
+            if service.closed.wait(answer.seconds_a_byte):
+                self.close_connection = True
+                return
 
     do_GET = do_POST = do_PUT = do_DELETE = _respond
 

@@ -17,6 +17,7 @@ from botocore.config import Config
 from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 
+from provisioner.backends.ec2.replies import check_replies_of, unusable
 from provisioner.errors import (
     Denied,
     Forbidden,
@@ -146,9 +147,11 @@ class Ec2Api:
                 )
             if (service, region) not in self._clients:
                 url = settings.endpoint_url if service == "ec2" else None
-                self._clients[service, region] = self._session.client(  # type: ignore[call-overload]
+                client = self._session.client(  # type: ignore[call-overload]
                     service, region, endpoint_url=url, config=_CONFIG
                 )
+                check_replies_of(client, service, region)
+                self._clients[service, region] = client
             return self._clients[service, region]
 
 
@@ -164,12 +167,15 @@ def region_of_profile(profile: str | None) -> str | None:
 
 def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerError:
     details = error.response.get("Error", {})
-    code = details.get("Code") or "Unknown"
+    code = str(details.get("Code") or "Unknown")
     # The encoded part is hundreds of characters that only STS can read.
     detail = (details.get("Message") or "").partition(" Encoded authorization failure message")[0]
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if code in _THROTTLES or status == 429:
         return Throttled(f"AWS in {region} is throttling this account ({code}).")
+    # Where the reply has no code of AWS's, botocore gives none, or else the HTTP status.
+    if code in ("Unknown", str(status)):
+        return unusable(region)
     if code in ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"):
         remedy = f"Allow {service.replace('-', '')}:{error.operation_name} for these credentials."
         return NotPermitted(code, detail, remedy)

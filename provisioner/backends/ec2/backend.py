@@ -13,6 +13,7 @@ from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.prices import Prices
 from provisioner.backends.ec2.quotas import KnownLimits
+from provisioner.backends.ec2.replies import unusable
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
 from provisioner.model import (
@@ -76,6 +77,8 @@ class Ec2Backend(Cloud[Ec2Source]):
             )
         except Ec2Error as error:
             return refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
+        if not reply["Instances"]:
+            raise unusable(offer.place.name)
         machine = read_machine(reply["Instances"][0], offer.place)
         return replace(
             machine, lease=sent.lease, market=offer.market, launched_at=self._clock.now()

@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import TypeVar
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
+from provisioner.backends.ec2.replies import unusable
 from provisioner.errors import ProvisionerError, Transient
 from provisioner.model import Machine, Place, State, TerminationFailure
 from provisioner.runtime.clock import Clock
-from provisioner.runtime.retry import retrying
+from provisioner.runtime.retry import patiently, retrying
 
 T = TypeVar("T")
 _Errors = dict[Machine, ProvisionerError]
@@ -56,11 +57,17 @@ class Termination:
         return [TerminationFailure(m, str(error)) for m, error in errors.items() if m not in gone]
 
     def _send(self, machines: Sequence[Machine]) -> _Errors:
-        ids = [machine.id for machine in machines]
-        try:
-            self._api.call(
-                machines[0].place.name, lambda ec2: ec2.terminate_instances(InstanceIds=ids)
+        region, ids = machines[0].place.name, [machine.id for machine in machines]
+
+        def send() -> None:
+            reply = self._api.call(
+                region, lambda ec2: ec2.terminate_instances(InstanceIds=ids), attempts=1
             )
+            if not {item["InstanceId"] for item in reply["TerminatingInstances"]} >= set(ids):
+                raise unusable(region)
+
+        try:
+            patiently(self._clock, send)
         except Transient as error:
             return dict.fromkeys(machines, error)
         except Ec2Error as error:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Rejected, Throttled, Unreachable
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
+from provisioner.runtime.shape import fits
+from provisioner.runtime.threads import call_within
 
 if TYPE_CHECKING:
     from google.api_core.exceptions import GoogleAPICallError
@@ -18,6 +20,7 @@ T = TypeVar("T")
 
 # By default the library waits for ten minutes and retries by itself.
 CALL_OPTIONS: dict[str, Any] = {"timeout": 20, "retry": None}
+_WHOLE_CALL_S = 30
 CREDENTIALS_REMEDY = (
     "Run google-github-actions/auth first, or provide other Application Default Credentials."
 )
@@ -48,12 +51,35 @@ class GceApi:
         self._credentials: object = None
         self._clients: dict[str, Any] = {}
 
-    def call(self, service: str, operation: Callable[[Any], T], *, attempts: int = 5) -> T:
-        """Makes a call with the named service's client. The name is such as Instances or Images."""
-        retry = retrying(self._clock, attempts=attempts)
-        return retry(lambda: self._call_once(service, operation))
+    def call(
+        self,
+        service: str,
+        operation: Callable[[Any], T],
+        *,
+        attempts: int = 5,
+        limit_s: float = _WHOLE_CALL_S,
+    ) -> T:
+        """Makes one request with the named service's client, such as Instances or Images.
 
-    def _call_once(self, service: str, operation: Callable[[Any], T]) -> T:
+        The limit is for the whole of each attempt.
+        """
+        retry = retrying(self._clock, attempts=attempts)
+        return retry(lambda: self._call_once(service, operation, limit_s))
+
+    def pages(self, service: str, asked: dict[str, Any], *, attempts: int) -> Iterator[Any]:
+        """Yields the pages of a list that spans all zones. Each is limited and checked alone."""
+
+        def read(client: Any) -> Any:
+            return next(client.aggregated_list(asked, **CALL_OPTIONS).pages)
+
+        while True:
+            page = self.call(service, read, attempts=attempts)
+            yield page
+            if not page.next_page_token:
+                return
+            asked = asked | {"page_token": page.next_page_token}
+
+    def _call_once(self, service: str, operation: Callable[[Any], T], limit_s: float) -> T:
         try:
             import requests
             from google.api_core.exceptions import GoogleAPICallError
@@ -64,17 +90,23 @@ class GceApi:
         except ImportError as error:
             raise GceDenied("NotInstalled", f"{error}.", INSTALL_REMEDY) from None
         try:
-            return operation(client)
+            reply = call_within(limit_s, "Compute Engine", lambda: operation(client))
         except GoogleAPICallError as error:
             raise _sort(error) from None
         except (requests.ConnectTimeout, requests.exceptions.ProxyError, TransportError):
             raise Unreachable("Compute Engine cannot be reached.") from None
-        except (requests.RequestException, ParseError) as error:
+        except requests.RequestException as error:
             if "NewConnectionError" in str(error) or "NameResolutionError" in str(error):
                 raise Unreachable("Compute Engine cannot be reached.") from None
             raise NoAnswer(f"Compute Engine did not answer ({type(error).__name__}).") from None
         except GoogleAuthError as error:
             raise BadCredentials("NoCredentials", str(error)) from None
+        except (ParseError, AttributeError, TypeError):
+            # The library raises the last two for JSON that misleads it.
+            raise _unusable() from None
+        if not _is_whole(reply):
+            raise _unusable()
+        return reply
 
     def _client(self, service: str) -> Any:
         with self._lock:
@@ -109,6 +141,32 @@ def failure_of(operation: Operation) -> ProvisionerError | None:
     return None
 
 
+def _is_whole(reply: Any) -> bool:
+    """The library ignores the fields that it does not know, so any JSON passes for a reply."""
+    import proto
+
+    if not isinstance(reply, proto.Message):
+        return True
+    given = {field.name for field, _ in type(reply).pb(reply).ListFields()}
+    kind = type(reply).__name__
+    if kind in ("Operation", "Instance"):
+        return given >= {"name", "status"}
+    if kind.endswith("AggregatedList"):
+        return not given.isdisjoint({"kind", "items"})
+    return bool(given)
+
+
+def _unusable() -> NoAnswer:
+    return NoAnswer("Compute Engine gave no usable answer; a proxy may have answered instead.")
+
+
+def _is_googles(error: GoogleAPICallError) -> bool:
+    try:
+        return fits(error.response.json(), {"error": {"message": str}})
+    except ValueError:
+        return False
+
+
 def _sort(error: GoogleAPICallError) -> ProvisionerError:
     status = int(error.code or 500)
     first = next(iter(error.errors or ()), None)
@@ -117,6 +175,8 @@ def _sort(error: GoogleAPICallError) -> ProvisionerError:
     detail = details.get("message") or str(error.message).partition(": ")[2] or str(error.message)
     if code in _THROTTLES or status == 429:
         return Throttled(f"Compute Engine is throttling this project ({code}).")
+    if not _is_googles(error):
+        return _unusable()
     if status >= 500 and not code.startswith("ZONE_RESOURCE"):
         return NoAnswer(f"Compute Engine failed to answer ({status}).")
     if status == 401:

@@ -33,11 +33,11 @@ from provisioner.model import (
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
-from provisioner.runtime.retry import retrying
+from provisioner.runtime.retry import patiently, retrying
 from provisioner.runtime.threads import gather
 
 if TYPE_CHECKING:
-    from google.cloud.compute_v1 import GlobalOperationsClient, InstancesClient
+    from google.cloud.compute_v1 import InstancesClient, SerialPortOutput
 
 _LONGEST_SCRIPT = 256 * 1024
 _RUN_DURATIONS_S = range(30, 120 * 86400 + 1)
@@ -120,24 +120,21 @@ class GceBackend(Cloud[GceSource]):
         return [machine for name in names for machine in self._list(place, f"name={name}")]
 
     def ending_reason(self, place: Place, runner: str) -> EndingReason | None:
-        def read(client: GlobalOperationsClient) -> list[str]:
-            only = f'targetLink eq ".*/instances/{runner}-.*"'
-            asked = {"project": place.name, "filter": only}
-            return [
-                operation.operation_type
-                for _, scoped in client.aggregated_list(asked, **CALL_OPTIONS)
-                for operation in scoped.operations
-                if last_part(operation.target_link).startswith(runner)
-            ]
-
-        kinds = self._api.call("GlobalOperations", read, attempts=2)
+        asked = {"project": place.name, "filter": f'targetLink eq ".*/instances/{runner}-.*"'}
+        kinds = [
+            operation.operation_type
+            for page in self._api.pages("GlobalOperations", asked, attempts=2)
+            for scoped in page.items.values()
+            for operation in scoped.operations
+            if last_part(operation.target_link).startswith(runner)
+        ]
         return next((ending for kind, ending in _DELETIONS.items() if kind in kinds), None)
 
     def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         def end(machine: Machine) -> TerminationFailure | None:
             retry = retrying(self._clock, attempts=12, on=_NotReady, longest_pause_s=5)
             try:
-                retry(self._delete, machine)
+                patiently(self._clock, lambda: retry(self._delete, machine))
             except ProvisionerError as error:
                 return TerminationFailure(machine, str(error))
             return None
@@ -145,19 +142,18 @@ class GceBackend(Cloud[GceSource]):
         return list(filter(None, gather(end, machines)))
 
     def diagnostics(self, machine: Machine) -> str:
-        def read(client: InstancesClient) -> str:
-            text, start = "", -_CONSOLE_BYTES  # A negative start is counted from the end.
-            for _ in range(20):
-                page = client.get_serial_port_output(
-                    {**_key(machine), "start": start}, **CALL_OPTIONS
-                )
-                text += page.contents
-                if not page.contents or page.next_ in (0, start):
-                    break
-                start = page.next_
-            return text[-_CONSOLE_BYTES:]
+        text, start = "", -_CONSOLE_BYTES  # A negative start is counted from the end.
 
-        return self._api.call("Instances", read, attempts=2)
+        def read(client: InstancesClient) -> SerialPortOutput:
+            return client.get_serial_port_output({**_key(machine), "start": start}, **CALL_OPTIONS)
+
+        for _ in range(20):
+            page = self._api.call("Instances", read, attempts=2)
+            text += page.contents
+            if not page.contents or page.next_ in (0, start):
+                break
+            start = page.next_
+        return text[-_CONSOLE_BYTES:]
 
     def check(
         self, place: Place, wanted: Mapping[GceSource, int] | None, sample: Payload
@@ -182,16 +178,16 @@ class GceBackend(Cloud[GceSource]):
     def _list(self, place: Place, only: str) -> list[Machine]:
         if place.name == NO_PROJECT:
             raise GceError("NoProject", "No Google project is named.", "Set 'gcp-project'.")
+        asked = {"project": place.name, "filter": only, "max_results": 500}
 
-        def read(client: InstancesClient) -> list[Machine]:
-            asked = {"project": place.name, "filter": only, "max_results": 500}
+        def read() -> list[Machine]:
             machines: list[Machine] = []
             unreached: set[str] = set()
-            for page in client.aggregated_list(asked, **CALL_OPTIONS).pages:
+            for page in self._api.pages("Instances", asked, attempts=1):
                 unreached.update(map(last_part, page.unreachables))
                 for scope, scoped in page.items.items():
                     machines += [read_machine(instance, place) for instance in scoped.instances]
-                    if scoped.warning.code == "UNREACHABLE":  # type: ignore[attr-defined]
+                    if scoped.warning.code == "UNREACHABLE":
                         unreached.add(last_part(scope))
             if unreached:
                 raise PartlyListed(
@@ -199,7 +195,7 @@ class GceBackend(Cloud[GceSource]):
                 )
             return machines
 
-        return self._api.call("Instances", read, attempts=4)
+        return retrying(self._clock, attempts=4)(read)
 
     def _unlisted(self, machine: Machine) -> Machine:
         """Finds out why a VM is not listed. A preempted one is deleted, but a list can also lag."""
@@ -228,7 +224,10 @@ class GceBackend(Cloud[GceSource]):
                 }
                 with suppress(Transient, GceError):
                     operation = self._api.call(
-                        "ZoneOperations", lambda c: c.wait(asked, timeout=2, retry=None), attempts=1
+                        "ZoneOperations",
+                        lambda c: c.wait(asked, timeout=2, retry=None),
+                        attempts=1,
+                        limit_s=5,
                     )
             if failure := failure_of(operation):
                 raise failure

@@ -86,7 +86,9 @@ class Launcher:
                     f"{where['zone']} did not finish a launch.", "Run again later."
                 )
             try:
-                operation = self._api.call("ZoneOperations", lambda c: c.wait(asked, **patient))
+                operation = self._api.call(
+                    "ZoneOperations", lambda c: c.wait(asked, **patient), limit_s=150
+                )
             except Transient as error:
                 raise NoAnswer(str(error)) from None
             except (GceDenied, GceError) as error:

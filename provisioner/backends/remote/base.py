@@ -38,6 +38,8 @@ OwnSource = TypeVar("OwnSource", bound=RemoteSource)
 _BEGINNING = b"\n==provisioner==\n"
 # The scripts on the far side exit with these statuses.
 _REFUSED, _NO_FOLDER, _LATER = 69, 73, 75
+# These take about a minute, which outlasts a restart of sshd or of Slurm's controller.
+_ENDING_ATTEMPTS = 9
 _CHUNK_BYTES = 1 << 20
 _CONSOLE_BYTES, _LOG_BYTES = 1 << 16, 1 << 26
 
@@ -212,7 +214,8 @@ class RemoteBackend(Remote[OwnSource]):
     def _end(self, then: str, machines: Sequence[Machine]) -> list[TerminationFailure]:
         place = machines[0].place
         try:
-            left = self._text(place, "end", then, *(m.handle for m in machines)).splitlines()
+            handles = [machine.handle for machine in machines]
+            left = self._text(place, "end", then, *handles, attempts=_ENDING_ATTEMPTS).splitlines()
         except ProvisionerError as error:
             return [TerminationFailure(machine, str(error)) for machine in machines]
         for folder in (line for line in left if line.startswith("/")):

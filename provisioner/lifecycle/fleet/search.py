@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from provisioner.backends import kind_of
-from provisioner.errors import ProvisionerError, explain
+from provisioner.errors import ProvisionerError, Throttled, explain
 from provisioner.lifecycle.context import Context
 from provisioner.model import Area, Machine, Place, State, machines_found_before
 from provisioner.model.lease import Run
+from provisioner.runtime.retry import patiently
 from provisioner.runtime.threads import gather
 
 
@@ -32,7 +33,10 @@ def search_place(context: Context, place: Place, run: Run | None = None) -> List
     It never raises, because not even a bug here may keep other places from being cleaned.
     """
     try:
-        return Listing(context.backend(place).find(place, run), None)
+        backend = context.backend(place)
+        return Listing(
+            patiently(context.clock, lambda: backend.find(place, run), on=Throttled), None
+        )
     except Exception as error:
         return Listing(machines_found_before(error), error)
 

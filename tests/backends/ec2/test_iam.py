@@ -7,6 +7,7 @@ import pytest
 import yaml
 from moto.iam.models import iam_backends
 
+from provisioner.backends.ec2.replies import SHAPES
 from provisioner.model.lease import FIELDS
 from provisioner.sandbox import Boot, ec2_policy
 from provisioner.sandbox.market import Reservation
@@ -65,6 +66,9 @@ def test_the_policy_is_exactly_what_every_mode_needs(steps, sandbox):
     unused = [grant for grant in GRANTS if not any(iam.covers(grant, q) for q in asked)]
     assert lacking == []
     assert unused == []
+    # A call that is missing from this table would have no time limit, and take any reply.
+    checked = {name.title().replace("_", "") for names in SHAPES.values() for name in names}
+    assert {call.operation for call in sandbox.ec2.log} == checked
 
 
 @pytest.mark.parametrize(

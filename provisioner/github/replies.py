@@ -1,0 +1,57 @@
+"""What GitHub answers when each call succeeds. Only the fields that we read are named."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Success:
+    status: int
+    shape: object  # This is a shape in the form that runtime.shape.fits takes.
+
+
+# Every error of GitHub's has a message. One without it comes from something in between.
+ERROR = {"message": str}
+
+_TEXT = re.compile(r"(?s).+")
+_TIME = (re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3})?(Z|[+-]\d\d:\d\d)"), None)
+_RUNNER = {"id": int, "name": str, "status": str, "busy": bool, "labels": [{"name": str}]}
+_JOB = {
+    "status": str,
+    "labels": ([str], None),
+    "runner_name": (str, None),
+    "run_attempt": (int, None),
+    **dict.fromkeys(("created_at", "started_at", "completed_at"), _TIME),
+}
+_RUN = {
+    "id": int,
+    "status": (str, None),
+    "run_attempt": (int, None),
+    "updated_at": _TIME,
+    "triggering_actor": ({"login": str}, None),
+}
+_REPOSITORY = {"full_name": str, "private": bool}
+_DOWNLOAD = {
+    **dict.fromkeys(("os", "architecture", "download_url"), str),
+    **dict.fromkeys(("sha256_checksum", "temp_download_token"), (str, None)),
+}
+_ASSET = {"name": str, "browser_download_url": str, "digest": (str, None)}
+# A reply that says nothing is empty, or an object without an error's message.
+_NOTHING = ({"message": None}, None)
+
+MINTED = Success(201, {"runner": _RUNNER, "encoded_jit_config": _TEXT})
+TOKEN = Success(201, {"token": _TEXT})
+REMOVED = Success(204, None)
+RUNNER = Success(200, _RUNNER)
+RUNNERS = Success(200, {"total_count": int, "runners": [_RUNNER]})
+DOWNLOADS = Success(200, [_DOWNLOAD])
+RELEASE = Success(200, {"assets": [_ASSET], "body": (str, None)})
+GROUP = Success(200, {"name": str, "visibility": str, "allows_public_repositories": bool})
+REPOSITORY = Success(200, _REPOSITORY)
+REPOSITORIES = Success(200, {"repositories": [_REPOSITORY]})
+JOBS = Success(200, {"jobs": [_JOB]})
+RUN = Success(200, _RUN)
+RUNS = Success(200, {"workflow_runs": [_RUN]})
+CANCELLING = Success(202, _NOTHING)
+RERUNNING = Success(201, _NOTHING)
+STATUS = Success(201, {"state": str})
