@@ -11,7 +11,8 @@ from provisioner.model.gpu import MEMORY_SHARE, Gpu
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover, RemoteCommand
 
-_ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
+_ESCAPES = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127}
+_ESCAPES |= {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
 _VM_FILES = ("deadline.sh", "packages.sh", "job_user.sh", "vm.sh")
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
@@ -122,11 +123,8 @@ def quote(value: str) -> str:
     """Returns the value as one bash word, in ASCII and on one line, so that nothing recodes it."""
     if re.fullmatch(r"[A-Za-z0-9_+=/:,.-]+", value):
         return value
-    escaped = (
-        _ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\x{byte:02x}")
-        for byte in value.encode(errors="surrogateescape")
-    )
-    return f"$'{''.join(escaped)}'"
+    each_byte = value.encode(errors="surrogateescape").decode("latin-1")
+    return f"$'{each_byte.translate(_ESCAPES)}'"
 
 
 def _assignments(values: Mapping[str, str | int]) -> str:

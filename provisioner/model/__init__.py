@@ -12,12 +12,13 @@ from provisioner.model.machines import (
     TerminationFailure,
     machines_found_before,
 )
-from provisioner.model.offers import Offer, Payload, Quota, Rate, Refusal
+from provisioner.model.offers import Alike, Offer, Payload, Quota, Rate, Refusal
 from provisioner.model.places import Area, DefaultPlaces, Place
 from provisioner.model.requests import Limits, Request, RunnerSetup, Source, StartRequests
 
 __all__ = [
     "WHOLE_HOST",
+    "Alike",
     "Area",
     "Check",
     "CheckStatus",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import TYPE_CHECKING, Generic
 
 from provisioner.model.lease import Lease
@@ -34,6 +35,10 @@ class Offer(Generic[SourceType]):
     reservation: str | None = None
     placement_group: str | None = None  # The reservation is in this group.
 
+    def __hash__(self) -> int:
+        # Every runner looks every offer up, and hashing the whole source would take most of that.
+        return hash((self.machine_type, self.zone, self.subnet, self.source.place.name))
+
     @property
     def boot_s(self) -> int:
         return self.source.limits.boot_s_of(self.machine_type)
@@ -46,12 +51,41 @@ class Offer(Generic[SourceType]):
     def where(self) -> str:
         return self.reservation or self.zone or self.subnet or self.place.name
 
+    @property
+    def zone_or_subnet(self) -> str | None:
+        """Where a subnet's zone could not be read, the subnet stands for it."""
+        return self.zone or self.subnet
+
+    @property
+    def region_of_zone(self) -> str:
+        """Returns the region of a zone that is named in Google's way, such as us-central1-a."""
+        return (self.zone or "").rpartition("-")[0]
+
     def __str__(self) -> str:
         if self.market is Market.OWN:
             return describe_lent(self.place, self.machine_type)
         named = ", ".join(filter(None, (self.subnet, self.reservation)))
         where = f"{self.zone or self.place}{f' ({named})' if named else ''}"
         return f"{self.machine_type} {self.market.value} in {where}"
+
+
+class Alike:
+    """This rule covers the offers in the same place that share the named attributes with one.
+
+    Unlike any other rule, it can be looked up, so that a walk need not try each refusal on each
+    offer.
+    """
+
+    def __init__(self, offer: Offer, *attributes: str) -> None:
+        self.attributes = ("place", *attributes)
+        self.value = attrgetter(*self.attributes)(offer)
+
+    @classmethod
+    def only(cls, offer: Offer) -> Alike:
+        return cls(offer, *(each.name for each in fields(offer)))
+
+    def __call__(self, other: Offer) -> bool:
+        return bool(attrgetter(*self.attributes)(other) == self.value)
 
 
 @dataclass(frozen=True, kw_only=True)

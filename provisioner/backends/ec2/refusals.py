@@ -8,7 +8,7 @@ from provisioner.backends.ec2 import instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
 from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.quotas import VcpuQuota
-from provisioner.model import Machine, Market, Offer, Quota, Refusal
+from provisioner.model import Alike, Machine, Market, Offer, Quota, Refusal
 
 _ReadLimit = Callable[[str, VcpuQuota], int | None]
 
@@ -17,7 +17,10 @@ _MORE_CHOICE = "List more types in 'aws-type', subnets in other zones, or 'fallb
 # Each code, or prefix of one, has two things: what another offer in the region must share with the
 # refused one to be ruled out too, and the remedy.
 _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
-    "Unsupported": (("zone", "machine_type"), "Choose a zone or region that has this type."),
+    "Unsupported": (
+        ("zone_or_subnet", "machine_type"),
+        "Choose a zone or region that has this type.",
+    ),
     "InvalidSubnetID": (("subnet",), "Give 'aws-subnet' a subnet of this region."),
     "InvalidAMIID": (
         ("source",),
@@ -28,7 +31,10 @@ _PERMANENT: dict[str, tuple[tuple[str, ...], str]] = {
     "InvalidGroup": (("source",), "Give 'aws-security-group' groups of the subnet's VPC."),
     "InvalidBlockDeviceMapping": (("source",), "Check the device and size in 'aws-disk'."),
     "VPCIdNotSpecified": (("source",), "The region has no default VPC: set 'aws-subnet'."),
-    "MissingInput": (("source", "zone"), "The default VPC has no subnet there: set 'aws-subnet'."),
+    "MissingInput": (
+        ("source", "zone_or_subnet"),
+        "The default VPC has no subnet there: set 'aws-subnet'.",
+    ),
     "PendingVerification": ((), "Wait for AWS's e-mail that confirms this region."),
     "OptInRequired": (("source",), "Enable the region, or accept the image's Marketplace terms."),
     "AuthFailure": (("source",), CREDENTIALS_REMEDY),
@@ -48,7 +54,9 @@ _DIED_OF_THE_ENTRY = {
     "Client.InvalidSnapshot": "Use an image and block devices whose snapshots still exist.",
 }
 _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
-    **dict.fromkeys(SHORTAGES, (("zone", "machine_type", "market", "reservation"), _MORE_CHOICE)),
+    **dict.fromkeys(
+        SHORTAGES, (("zone_or_subnet", "machine_type", "market", "reservation"), _MORE_CHOICE)
+    ),
     "InsufficientFreeAddressesInSubnet": (("subnet",), "Add another subnet to 'aws-subnet'."),
     "VolumeLimitExceeded": ((), "Delete unused EBS volumes, or raise the region's storage quota."),
 }
@@ -63,7 +71,7 @@ def refusal_for(
             remedy=offer.source.in_users_words(remedy),
             permanent=permanent,
             brief=code if code in (*SHORTAGES, *_QUOTAS, "Unsupported") else "",
-            rules_out=lambda other: other.place.backend == EC2 and rules_out(other),
+            rules_out=rules_out,
         )
 
     if code in _QUOTAS:
@@ -74,28 +82,28 @@ def refusal_for(
         return replace(refused, vcpus=instance_types.size(offer.machine_type) or 0, quota=quota)
     if code == "UnauthorizedOperation":
         # A policy can allow some types, markets or subnets and not others.
-        alike = _sharing(offer, "source", "machine_type", "market", "subnet", "reservation")
+        alike = Alike(offer, "source", "machine_type", "market", "subnet", "reservation")
         return refusal(alike, _permission_remedy(offer))
     if offer.reservation and "reservation" in f"{code} {detail}".lower():
         # A full reservation may empty, and a block that is yet to begin will begin.
         remedy = f"Check that {offer.reservation} is active and has a free instance."
         room = (offer.machine_type, offer.zone, offer.market)
         return replace(
-            refusal(_sharing(offer, "reservation"), remedy, False),
+            refusal(Alike(offer, "reservation"), remedy, False),
             quota=Quota(used_by=lambda m: int((m.machine_type, m.zone, m.market) == room)),
         )
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
         return refusal(
-            lambda other: other.market is Market.SPOT,
+            lambda other: _is_on_ec2(other) and other.market is Market.SPOT,
             "Run once: aws iam create-service-linked-role --aws-service-name spot.amazonaws.com",
         )
     if code == "NoCredentials":
-        return refusal(lambda _: True, CREDENTIALS_REMEDY)
+        return refusal(_is_on_ec2, CREDENTIALS_REMEDY)
     if code == "Blocked":
-        return refusal(lambda _: True, "AWS has blocked this account: contact its support.")
+        return refusal(_is_on_ec2, "AWS has blocked this account: contact its support.")
     for table in (_PASSING, _PERMANENT):
         if row := table.get(code) or table.get(code.partition(".")[0]):
-            refused = refusal(_sharing(offer, *row[0]), row[1], table is _PERMANENT)
+            refused = refusal(Alike(offer, *row[0]), row[1], table is _PERMANENT)
             # Every machine of the region holds some of its storage and of its addresses.
             is_held = code in ("VolumeLimitExceeded", "InsufficientFreeAddressesInSubnet")
             return replace(refused, quota=Quota(used_by=lambda _: 1) if is_held else None)
@@ -103,38 +111,32 @@ def refusal_for(
     text = detail.lower().replace(" ", "")
     if "instanceprofile" in text or code == "NoSuchEntity":
         return refusal(
-            _sharing(offer, "source"),
+            Alike(offer, "source"),
             "Give 'aws-instance-profile' the name of an instance profile; a role is not one.",
         )
     if "instancetype" in text or offer.machine_type in text:
         return refusal(
-            _sharing(offer, "source", "machine_type", "market"),
+            Alike(offer, "source", "machine_type", "market"),
             "Check that the region has this 'aws-type', and that it suits the image.",
         )
     shared: tuple[str, ...] = ("subnet",) if "subnet" in text else ()
     if not code.startswith(("InvalidParameter", "MissingParameter")):
         shared = ("machine_type", "market", "subnet")
-    return refusal(_sharing(offer, "source", *shared), "Correct the entry as EC2's message says.")
+    return refusal(Alike(offer, "source", *shared), "Correct the entry as EC2's message says.")
 
 
 def late_refusal_for(offer: Offer[Ec2Source], state_reason: str) -> Refusal | None:
     """Returns the refusal if EC2 accepted a launch, and then found no room or made no volume."""
     code, _, detail = state_reason.partition(": ")
     if remedy := _DIED_OF_THE_ENTRY.get(".".join(code.split(".")[:2])):
-        alike = _sharing(offer, "source")
+        alike = Alike(offer, "source")
         return Refusal(reason=state_reason, remedy=remedy, permanent=True, rules_out=alike)
     code = code.partition(".")[2]
     return refusal_for(offer, code, detail) if code in _PASSING else None
 
 
-def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
-    # Where a subnet's zone could not be read, the subnet stands for it.
-    def value(of: Offer, name: str) -> object:
-        return (of.zone or of.subnet) if name == "zone" else getattr(of, name)
-
-    return lambda other: all(
-        value(other, name) == value(offer, name) for name in ("place", *attributes)
-    )
+def _is_on_ec2(offer: Offer) -> bool:
+    return offer.place.backend == EC2
 
 
 def _over_quota(offer: Offer, detail: str, read_limit: _ReadLimit) -> Quota:
@@ -154,9 +156,10 @@ def _over_quota(offer: Offer, detail: str, read_limit: _ReadLimit) -> Quota:
 
 
 def _same_quota(offer: Offer, other: Offer) -> bool:
-    kinds = {VcpuQuota.of(each.machine_type, each.market) for each in (offer, other)}
     # A reservation has taken its share of the quota already.
-    if len(kinds) > 1 or not _sharing(offer, "reservation")(other):
+    if not Alike(offer, "reservation")(other):
+        return False
+    if len({VcpuQuota.of(each.machine_type, each.market) for each in (offer, other)}) > 1:
         return False
     refused, asked = (instance_types.size(each.machine_type) for each in (offer, other))
     if refused is None or asked is None:

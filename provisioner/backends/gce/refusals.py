@@ -8,7 +8,7 @@ from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import BadCredentials, GceError
 from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
-from provisioner.model import Machine, Market, Offer, Quota, Refusal
+from provisioner.model import Alike, Machine, Market, Offer, Quota, Refusal
 from provisioner.model.gpu import MachineType
 
 _SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
@@ -19,7 +19,11 @@ _BY_TEXT: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("machinetype|acceleratortype", ("zone", "machine_type"), "Choose a zone that has this type."),
     ("disksize", ("source",), "Give 'gcp-disk' at least the image's size."),
     ("image", ("source",), "Give 'gcp-image' an image that exists and that this project may use."),
-    ("subnetwork", ("region", "subnet"), "Give 'gcp-subnet' a subnet of each zone's region."),
+    (
+        "subnetwork",
+        ("region_of_zone", "subnet"),
+        "Give 'gcp-subnet' a subnet of each zone's region.",
+    ),
     ("networks/default", ("subnet",), "The project has no default network: set 'gcp-subnet'."),
     ("unknownzone|locations/|'zone'", ("zone",), "Check 'gcp-zone'."),
     ("billing|hasnotbeenused|isdisabled", (), "Enable billing and the Compute Engine API."),
@@ -35,12 +39,12 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
             remedy=remedy,
             permanent=permanent,
             brief=brief,
-            rules_out=lambda other: other.place.backend == GCE and rules_out(other),
+            rules_out=rules_out,
         )
 
     code = error.code
     if code.startswith(_SHORTAGES):
-        return refusal(_sharing(offer, "zone", "machine_type", "market"), _MORE_CHOICE, False, code)
+        return refusal(Alike(offer, "zone", "machine_type", "market"), _MORE_CHOICE, False, code)
     if code in ("QUOTA_EXCEEDED", "quotaExceeded"):
         named = re.search(r"Quota '(\w+)'", error.detail)
         metric = named[1] if named else "of this type"
@@ -62,26 +66,21 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
         )
         return replace(refused, quota=quota)
     if code == "IP_SPACE_EXHAUSTED":
-        return refusal(_sharing(offer, "region", "subnet"), "Add a subnet to 'gcp-subnet'.", False)
+        return refusal(
+            Alike(offer, "region_of_zone", "subnet"), "Add a subnet to 'gcp-subnet'.", False
+        )
     if isinstance(error, BadCredentials):
-        return refusal(lambda _: True, error.remedy)
+        return refusal(lambda other: other.place.backend == GCE, error.remedy)
     text = error.detail.lower().replace(" ", "")
     for words, shared, remedy in _BY_TEXT:
         if re.search(words, text):
-            return refusal(_sharing(offer, *shared), remedy)
+            return refusal(Alike(offer, *shared), remedy)
     if error.remedy or code == "notFound":
-        return refusal(_sharing(offer), error.remedy or "Check 'gcp-project'.")
+        return refusal(Alike(offer), error.remedy or "Check 'gcp-project'.")
     return refusal(
-        _sharing(offer, "source", "machine_type", "market"),
+        Alike(offer, "source", "machine_type", "market"),
         "Correct the entry as Compute Engine's message says.",
     )
-
-
-def _sharing(offer: Offer, *attributes: str) -> Callable[[Offer], bool]:
-    def value(of: Offer, name: str) -> object:
-        return region_of(of.zone or "") if name == "region" else getattr(of, name)
-
-    return lambda other: all(value(other, n) == value(offer, n) for n in ("place", *attributes))
 
 
 def _type_of(offer: Offer) -> MachineType | None:
@@ -104,7 +103,7 @@ def _need(offer: Offer, metric: str) -> int:
 def _used_by(machine: Machine, offer: Offer, metric: str) -> int:
     """Returns how much the machine holds of the quota that refused the offer."""
     like = replace(offer, machine_type=machine.machine_type, zone=machine.zone)
-    if not (metric.endswith("_ALL_REGIONS") or _sharing(offer, "region")(like)):
+    if not (metric.endswith("_ALL_REGIONS") or Alike(offer, "region_of_zone")(like)):
         return 0
     # Spot VMs draw on the standard quota too, unless the project has a preemptible one.
     if metric.startswith("PREEMPTIBLE_") and machine.market is not Market.SPOT:
@@ -130,8 +129,8 @@ def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer]
             return True
         # This is a quota of disks, addresses or instances.
         if not re.search("GPU|CPU|of this type", metric):
-            return _sharing(offer, "region")(other)
+            return Alike(offer, "region_of_zone")(other)
         is_alike = _group(other, metric) == _group(offer, metric)
-        return is_alike and _sharing(offer, "region", "market")(other)
+        return is_alike and Alike(offer, "region_of_zone", "market")(other)
 
     return covers

@@ -8,7 +8,7 @@ from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.declaration import SlurmSource
 from provisioner.backends.remote.ssh import SshDenied, ssh_command
-from provisioner.model import Check, CheckStatus, Machine, Market, Offer, Refusal
+from provisioner.model import Alike, Check, CheckStatus, Machine, Market, Offer, Refusal
 from provisioner.model.gpu import Gpu
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
@@ -113,4 +113,4 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
 
 
 def _refusal(offer: Offer, reason: str, remedy: str, permanent: bool) -> Refusal:
-    return Refusal(reason=reason, remedy=remedy, permanent=permanent, rules_out=offer.__eq__)
+    return Refusal(reason=reason, remedy=remedy, permanent=permanent, rules_out=Alike.only(offer))

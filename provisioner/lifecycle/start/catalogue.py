@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.messages import about_entry
-from provisioner.model import Market, Offer, Refusal, Request, Source
+from provisioner.model import Alike, Market, Offer, Refusal, Request, Source
 from provisioner.runtime.threads import gather
 
 
@@ -68,4 +68,6 @@ class OfferCatalogue:
             reason = f"${price:g} an hour is over 'max-hourly-price' (${most:g})"
             remedy = "Raise 'max-hourly-price', or ask for smaller machines."
             permanent = offer.market is not Market.SPOT
-        return Refusal(reason=reason, remedy=remedy, permanent=permanent, rules_out=offer.__eq__)
+        return Refusal(
+            reason=reason, remedy=remedy, permanent=permanent, rules_out=Alike.only(offer)
+        )

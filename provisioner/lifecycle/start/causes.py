@@ -1,7 +1,7 @@
 """What follows from the way in which a machine failed to become a runner."""
 
 from provisioner.boot.console import Console
-from provisioner.model import EndingReason, Machine, Market, Offer, Refusal, State
+from provisioner.model import Alike, EndingReason, Machine, Market, Offer, Refusal, State
 
 _NEEDS_A_ROUTE = (
     "Give the machines a route to GitHub: a NAT gateway, or an internet gateway and a public "
@@ -49,7 +49,7 @@ def reclaimed_again(offer: Offer) -> Refusal:
         reason="The provider took its machines back before they had a job.",
         remedy=offer.source.in_users_words(remedy),
         permanent=False,
-        rules_out=offer.__eq__,
+        rules_out=Alike.only(offer),
     )
 
 

@@ -13,7 +13,7 @@ from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.cloud_launch import BackendSilent
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, Registration
-from provisioner.model import Machine, Offer, Refusal, Request, State
+from provisioner.model import Alike, Machine, Offer, Refusal, Request, State
 from provisioner.model.remote import Allocation
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.retry import retrying
@@ -112,7 +112,7 @@ class RemoteLaunch:
             reason=f"It was still waiting after {format_duration(waited_s)} ({reason}).",
             remedy="Raise 'slurm-queue-wait', or list more partitions or a 'fallback'.",
             permanent=False,
-            rules_out=self._offer.__eq__,
+            rules_out=Alike.only(self._offer),
         )
 
     def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:

@@ -119,13 +119,14 @@ class Walker:
         request = slot.request
         attempts = filter(None, (other.attempt for other in self._slots))
         own = [attempt.machine for attempt in attempts if not attempt.served]
-        refused = {
-            offer: with_own_use(refusal, offer, own)
-            for offer in self._in_order(slot)
-            if (refusal := self._refusals.of(offer))
-        }
-        lacks = [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
         time_is_up = self._context.clock.now() >= self._began_at + request.wait_s
+        refused = {}
+        for offer in self._in_order(slot):
+            if refusal := self._refusals.of(offer):
+                refused[offer] = with_own_use(refusal, offer, own)
+                if not (time_is_up or refused[offer].permanent):
+                    break  # One refusal that may pass is reason enough to wait.
+        lacks = [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
         if time_is_up or not may_succeed_later(refused, lacks):
             holders = self._quota_wait.holders(refused)
             if not (holders and self._quota_wait.has_time_left()):

@@ -2,9 +2,14 @@
 
 import base64
 import random
+from dataclasses import replace
 
 import pytest
 
+from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.backends.ec2.refusals import refusal_for
+from provisioner.lifecycle.start.refusals import KnownRefusals
+from provisioner.model import Alike, Market, Offer, Place
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Group
 from tests.rig.steps import WEST, entry, in_region, leftovers, tried
@@ -265,3 +270,19 @@ def test_a_long_script_that_fits_when_compressed_is_sent(steps, sandbox):
     [instance] = sandbox.ec2.running
     assert len(instance.user_data) <= 16384 < len(instance.script)
     assert noise(8_000) in instance.script
+
+
+def test_the_work_of_a_sold_out_round_grows_in_step_with_its_offers(monkeypatch):
+    source = Ec2Source(place=Place("ec2", "us-east-1"))
+    offers = [
+        Offer(source=source, machine_type=f"g5.{n}xlarge", market=Market.SPOT, architecture="x64")
+        for n in range(300)
+    ]
+    comparisons, compare = [], Alike.__call__
+    monkeypatch.setattr(Alike, "__call__", lambda *pair: comparisons.append(1) or compare(*pair))
+    known = KnownRefusals()
+    for offer in offers:
+        assert known.of(offer) is None
+        known.add(offer, refusal_for(offer, "InsufficientInstanceCapacity", ""))
+    assert all(known.of(replace(offer, architecture="arm64")) for offer in offers)
+    assert len(comparisons) <= len(offers)
