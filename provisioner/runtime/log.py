@@ -2,16 +2,24 @@
 
 import re
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
 
+from provisioner.runtime.private_keys import is_key_marker
 from provisioner.runtime.redaction import without_secrets
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_LEADING_COLONS = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
+_WIDE_CONTROL = re.compile(r"[\x80-\x9f\u2028\u2029\ud800-\udfff]")
+_ORDINARY_BYTES = bytes([*b"\t\n", *range(0x20, 0x7F), *range(0x80, 0x100)])
+_COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
+_LEADING_COLONS = re.compile(r"(\n[^\S\n]*):(?=:)")
 # Removing anything shorter would shred ordinary words, and no real credential is that short.
 _SHORTEST_SECRET = 8
+# GitHub cuts an annotation at 4,096 characters, even in the log.
+_LONGEST_ANNOTATION = 4000
+_GOES_ON = "\n(The message goes on in the step's log.)"
 
 
 class Log:
@@ -23,13 +31,37 @@ class Log:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
-    def hide(self, secret: str | None) -> None:
-        if secret and len(secret) >= _SHORTEST_SECRET:
-            with self._lock:
-                self._secrets.add(secret)
+    def hide(self, secret: str | None, *, shortest: int = _SHORTEST_SECRET) -> None:
+        """Hides each line of the secret, also as a shell prints it without padding or quotes."""
+        for line in re.split(r"[\r\n]", secret or ""):
+            line = _plain(line).strip()
+            forms = {line, " ".join(line.split())}
+            if line[:1] + line[-1:] in ('""', "''"):
+                forms.add(line[1:-1].strip())
+            # A key's markers are no secret, and a line may mention them.
+            if not is_key_marker(line):
+                with self._lock:
+                    self._secrets.update(form for form in forms if len(form) >= shortest)
 
     def info(self, text: str) -> None:
         self._write(self.clean(text))
+
+    def relay(self, output: str) -> None:
+        """Shows whole lines of another program's output, with their colours."""
+        text = output.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+
+        def change(plain: str) -> str:
+            return _without_commands(self._without_secrets(plain))
+
+        if not _may_hold_controls(text):
+            self._write(change(text))
+            return
+        # Any control but a colour could act on a terminal.
+        if _may_hold_controls(_COLOUR.sub("", text)):
+            parts = _COLOUR.split(text)
+            parts[::2] = map(_plain, parts[::2])
+            text = "".join(parts)
+        self._write(_changing_only_lines_that_need_it(text, change))
 
     def warn(self, text: str) -> None:
         """Shows each warning only once, since the runners of one start meet the same trouble."""
@@ -49,28 +81,80 @@ class Log:
 
     def _flag(self, level: str, text: str) -> None:
         text = self.clean(text)
-        if self._annotate:
-            self._write(f"::{level}::" + text.replace("%", "%25").replace("\n", "%0A"))
-        else:
+        if not self._annotate:
             self._write(f"{level}: {text}")
+            return
+        head, rest = _as_annotation(text)
+        self._write(f"::{level}::" + head.replace("%", "%25").replace("\n", "%0A") + rest)
 
     def redact(self, text: str) -> str:
-        text = _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
-        with self._lock:
-            for secret in sorted(self._secrets, key=len, reverse=True):
-                text = text.replace(secret, "***")
-        return without_secrets(text)
+        """Returns the text without its secrets and its control characters."""
+        return self._without_secrets(_plain(text))
 
     def clean(self, text: str) -> str:
-        # The runner acts on "::" at the start of a line and on "##[" anywhere in one.
-        return _LEADING_COLONS.sub(r"\1: ", self.redact(text)).replace("##[", "## [")
+        """Returns the text as it may be written to the log."""
+        return _without_commands(self.redact(text))
+
+    def redact_output(self, text: str) -> str:
+        """Redacts another program's output for a file. Only lines that hold a secret change."""
+        return _changing_only_lines_that_need_it(text, self._without_secrets)
+
+    def _without_secrets(self, text: str) -> str:
+        with self._lock:
+            known = tuple(self._secrets)
+        return without_secrets(text, known)
+
+    def write_or_raise(self, line: str) -> None:
+        """Writes a line that is clean already, and raises OSError if it cannot."""
+        encoding = self._stream.encoding or "utf-8"
+        with self._lock:
+            self._emit(line.encode(encoding, "replace").decode(encoding))
 
     def _write(self, line: str) -> None:
-        encoding = self._stream.encoding or "utf-8"
-        # A closed pipe must not stop a teardown.
-        with self._lock, suppress(OSError, ValueError):
-            self._emit(line.encode(encoding, "replace").decode(encoding))
+        # Whatever is wrong with the stream, it must not stop a teardown.
+        with suppress(Exception):
+            self.write_or_raise(line)
 
     def _emit(self, line: str) -> None:
         self._stream.write(line + "\n")
         self._stream.flush()
+
+
+def _plain(text: str) -> str:
+    if not _may_hold_controls(text):
+        return text
+    text = _ESCAPE_SEQUENCE.sub("", text).replace("\r", "")
+    return _CONTROL.sub("", text) if _may_hold_controls(text) else text
+
+
+def _may_hold_controls(text: str) -> bool:
+    """This is many times faster than the patterns, and most of a log needs neither."""
+    data = text.encode(errors="surrogatepass")
+    if data.translate(None, _ORDINARY_BYTES):
+        return True
+    return not text.isascii() and _WIDE_CONTROL.search(text) is not None
+
+
+def _without_commands(text: str) -> str:
+    # The runner acts on "::" at the start of a line and on "##[" anywhere in one.
+    return _LEADING_COLONS.sub(r"\1: ", f"\n{text}")[1:].replace("##[", "## [")
+
+
+def _changing_only_lines_that_need_it(text: str, change: Callable[[str], str]) -> str:
+    """Applies the change to the plain text, since a colour in mid-word could hide a secret."""
+    plain = _plain(text)
+    changed = change(plain)
+    if plain is text or changed == plain:
+        return changed if plain is text else text
+    lines = zip(*(each.split("\n") for each in (text, plain, changed)), strict=True)
+    return "\n".join(given if before == after else after for given, before, after in lines)
+
+
+def _as_annotation(text: str) -> tuple[str, str]:
+    """Splits the text into what fits in an annotation, and what follows it as plain lines."""
+    if len(text.encode()) <= _LONGEST_ANNOTATION:
+        return text, ""
+    fitting = text.encode()[: _LONGEST_ANNOTATION - len(_GOES_ON)].decode(errors="ignore")
+    whole_lines = fitting.rpartition("\n")[0]
+    rest = text[len(whole_lines) :] if whole_lines else f"\n{text}"
+    return (whole_lines or fitting) + _GOES_ON, rest

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import install, quick_tests, speed, teardown
+from benchmarks import install, quick_tests, scale, speed, teardown
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -10,6 +10,8 @@ BENCHMARKS = {
     "stop": speed.whole_stop,
     "runners": speed.many_runners,
     "offers": speed.many_offers,
+    "sold-out": scale.sold_out_round,
+    "redaction": scale.redaction,
     "requests": speed.counted_requests,
     "points": speed.points,
     "install": install.cold_install,

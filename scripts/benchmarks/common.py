@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import json
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class Figure:
 
     def __str__(self) -> str:
         target = f"{'' if self.least == self.most else 'at most '}{self.most:g}"
+        if self.most == math.inf:
+            target = f"at least {self.least:g}"
         verdict = "ok" if self.met else "MISSED"
         return f"{verdict:7}{self.name}: {round(self.value, 2):g} ({target}) {self.detail}".rstrip()
 

@@ -95,7 +95,7 @@ def reap_at_scale() -> Iterator[Figure]:
         peak = re.findall(r"VmHWM:\s+(\d+) kB", result.stdout)[0]
         yield Figure("reap: machines left, of which one cannot be ended", left, 1, 1)
         others = RUNNERS - MACHINES
-        yield Figure("reap: runners left", len(github.runners), others + 1, others + 1)
+        yield Figure("reap: runners left", len(github.runners), others, others)
         yield Figure("reap: look-ups of runs", len(github.calls("run")), RUNS)
         yield Figure("reap: pages of runners", len(github.calls("list_runners")), RUNNERS / 100)
         yield Figure("reap: pages of machines", len(listings), MACHINES / 1000)

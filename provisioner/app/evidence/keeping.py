@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from provisioner.app.evidence.record import Record, make_record, with_each_text
+from provisioner.app.evidence.record import Record, make_record, with_each_message
 from provisioner.app.evidence.summary import summary_of
 from provisioner.app.prepare import Process
 from provisioner.errors import InputError, explain
@@ -61,18 +61,18 @@ def _folder(inputs: Fields) -> Path | None:
 def _keep(
     mode: str, process: Process, folder: Path | None, began_at: float, error: str | None
 ) -> None:
-    clean = process.log.redact
     journal, now = process.journal, process.clock.now()
     await_prices(journal, 0 if process.interrupt.name else _PRICES_WITHIN_S)
     made = make_record(mode, journal, process.environ, began_at=began_at, ended_at=now, error=error)
-    record: Record = with_each_text(made, clean)
+    record: Record = with_each_message(made, process.log.redact)
     try:
         if folder is not None:
             consoles = {history.machine.id: history.console for history in journal.histories}
             for machine in record["machines"]:
                 if console := consoles.get(machine["id"]):
                     stem = re.sub(r"[^\w.-]", "-", f"{mode}-{machine['id']}")
-                    machine["console"] = _write_new(folder, stem, ".log", clean(console))
+                    text = process.log.redact_output(console)
+                    machine["console"] = _write_new(folder, stem, ".log", text)
             _write_new(folder, mode, ".json", json.dumps(record, indent=2) + "\n")
     finally:
         if path := process.environ.get("GITHUB_STEP_SUMMARY"):
@@ -85,7 +85,10 @@ def _write_new(folder: Path, stem: str, suffix: str, text: str) -> str:
     numbers = itertools.count(2)
     name = stem + suffix
     while True:
-        with suppress(FileExistsError), (folder / name).open("x", encoding="utf-8") as file:
+        with (
+            suppress(FileExistsError),
+            (folder / name).open("x", encoding="utf-8", newline="") as file,
+        ):
             file.write(text)
             return name
         name = f"{stem}-{next(numbers)}{suffix}"

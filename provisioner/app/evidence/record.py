@@ -13,6 +13,8 @@ SCHEMA = 1
 
 Record = dict[str, Any]
 
+_MESSAGES = ("error", "remarks", "label", "answer", "events")
+
 
 def make_record(
     mode: str,
@@ -38,6 +40,16 @@ def make_record(
         "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
         "machines": [_history(history, ended_at) for history in journal.histories],
     }
+
+
+def with_each_message(record: Record, change: Callable[[str], str]) -> Record:
+    """Changes the free text. A secret that happens to read "done" must not spoil the format."""
+
+    def changed(part: Record) -> Record:
+        return part | {key: with_each_text(part[key], change) for key in _MESSAGES if key in part}
+
+    lists = {key: list(map(changed, record[key])) for key in ("offers", "machines")}
+    return changed(record) | lists
 
 
 def with_each_text(data: Any, change: Callable[[str], str]) -> Any:

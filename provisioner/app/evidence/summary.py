@@ -19,7 +19,9 @@ def summary_of(record: Record) -> str:
     took = format_duration(record["seconds"])
     parts = [f"### provisioner {record['mode']}: {record['outcome']} in {took}"]
     if record["error"]:
-        lines = record["error"].splitlines()[:_MOST_ERROR_LINES]
+        lines = record["error"].splitlines()
+        if (more := len(lines) - _MOST_ERROR_LINES) > 0:
+            lines[_MOST_ERROR_LINES:] = [f"{more} more lines are in the step's log."]
         parts.append("**Why:** " + "<br>".join(map(_text, lines)))
     parts += map(_text, record["remarks"])
     if machines := record["machines"]:

@@ -29,6 +29,7 @@ from provisioner.model import (
 from provisioner.model.lease import FIELDS, MANUAL, Run
 from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
+from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
         FilterTypeDef,
         ImageTypeDef,
     )
+
+# EC2 keeps the last 64 KB, so a console of this size has lost its beginning.
+_FULL_CONSOLE_BYTES = 64_000
 
 
 class Ec2Backend(Cloud[Ec2Source]):
@@ -108,11 +112,12 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def diagnostics(self, machine: Machine) -> str:
         def read(latest: bool) -> str:
-            return self._api.call(
+            reply = self._api.call(
                 machine.place.name,
                 lambda ec2: ec2.get_console_output(InstanceId=machine.id, Latest=latest),
                 attempts=2,
-            ).get("Output", "")
+            )
+            return from_a_whole_line(reply.get("Output", ""), _FULL_CONSOLE_BYTES)
 
         try:
             return read(latest=True)

@@ -32,6 +32,7 @@ from provisioner.model import (
 )
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import Clock
+from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import patiently, retrying
 from provisioner.runtime.threads import gather
@@ -153,7 +154,7 @@ class GceBackend(Cloud[GceSource]):
             if not page.contents or page.next_ in (0, start):
                 break
             start = page.next_
-        return text[-_CONSOLE_BYTES:]
+        return from_a_whole_line(text[-_CONSOLE_BYTES:], _CONSOLE_BYTES)
 
     def check(
         self, place: Place, wanted: Mapping[GceSource, int] | None, sample: Payload

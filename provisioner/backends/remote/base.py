@@ -28,6 +28,7 @@ from provisioner.model import (
 from provisioner.model.lease import Lease, Run
 from provisioner.model.remote import CommandProgress, Handover
 from provisioner.runtime.clock import Clock
+from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
 
@@ -80,7 +81,8 @@ class RemoteBackend(Remote[OwnSource]):
 
     def diagnostics(self, machine: Machine) -> str:
         most = _LOG_BYTES if machine.holds_results else _CONSOLE_BYTES
-        return self._text(machine.place, "tail", machine.handle, str(most), attempts=2)
+        tail = self._text(machine.place, "tail", machine.handle, str(most), attempts=2)
+        return from_a_whole_line(tail, most)
 
     def hand_over(self, machine: Machine, handover: Handover) -> Machine:
         files = " ".join(f"[{name}]={quote(text)}" for name, text in handover.files.items())

@@ -190,7 +190,9 @@ def ssh_command(host: str) -> str:
 
 
 def last_error_line(said: bytes) -> str:
-    return " ".join(said.decode(errors="replace").split())[-400:]
+    """Returns the end of the text in whole words, since part of a secret would not be found."""
+    text = " ".join(said.decode(errors="replace").split())
+    return text if len(text) <= 400 else text[-400:].partition(" ")[2]
 
 
 def _dropped(host: str, answer: bytes) -> NoAnswer:
