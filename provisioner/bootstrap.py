@@ -4,6 +4,7 @@ Run as a script with -I -S, so that nothing of the workspace or of the caller's 
 can be imported. It uses the standard library only.
 """
 
+import configparser
 import hashlib
 import importlib.util
 import os
@@ -22,7 +23,15 @@ PACKAGE = Path(__file__).resolve().parent
 LOCK = PACKAGE / "requirements" / "action.txt"
 GCP_LOCK = LOCK.with_name("gcp.txt")
 _PARTS = 2
-_GCP_KEY = r"gcp[-_][a-z_-]+(\W|\\t|\\u\w{4}){0,8}:"
+# This finds a key of Compute Engine's, or one of its machines in start's output 'runners'.
+_GCP_KEY = r"gcp[-_][a-z_-]+(\W|\\t|\\u\w{4}){0,8}:|backend\W{1,12}gce\b"
+# These are pip's settings that say where and how to download. Its others, such as a constraints
+# file, are meant for the caller's own packages.
+_DOWNLOAD_SETTINGS = (
+    *("index-url", "extra-index-url", "no-index", "find-links", "trusted-host", "proxy"),
+    *("cert", "client-cert", "keyring-provider", "timeout", "default-timeout", "retries"),
+    *("resume-retries", "cache-dir", "no-cache-dir"),
+)
 
 
 class SetupError(Exception):
@@ -52,12 +61,13 @@ def _install(pins: list[str], staging: Path) -> None:
     """Installs the pins with several pips side by side, since each fetches one at a time."""
     command = [*_pip(), "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
     command += ["--no-compile", "--disable-pip-version-check", "--no-input", "--quiet"]
+    environ = _pip_environ()
 
     def install(part: int) -> None:
         (staging / f"{part}.txt").write_text("".join(pins[part::_PARTS]))
         result = subprocess.run(
             [*command, "--target", str(part), "-r", f"{part}.txt"],
-            env={name: value for name, value in os.environ.items() if name != "PROVISIONER_INPUTS"},
+            env=environ,
             cwd=staging,
             capture_output=True,
             text=True,
@@ -72,6 +82,47 @@ def _install(pins: list[str], staging: Path) -> None:
 
     with ThreadPoolExecutor(_PARTS) as pool:
         list(pool.map(install, range(_PARTS)))
+
+
+def _pip_environ() -> dict[str, str]:
+    """Returns the variables for pip, with only the caller's settings for downloading."""
+    environ = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "PROVISIONER_INPUTS" and not name.startswith("PIP_")
+    }
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        # The package reports a missing file itself, after it has cleaned what it can.
+        if name in environ and not Path(environ[name]).exists():
+            del environ[name]
+    configured = _pip_configuration()
+    for setting in _DOWNLOAD_SETTINGS:
+        name = "PIP_" + setting.upper().replace("-", "_")
+        if value := os.environ.get(name) or configured.get(setting):
+            environ[name] = value
+    return environ | {"PIP_CONFIG_FILE": os.devnull}
+
+
+def _pip_configuration() -> dict[str, str]:
+    """Reads pip's configuration files, from the places and in the order that its manual gives."""
+    own = os.environ.get("PIP_CONFIG_FILE", "")
+    if own == os.devnull:
+        return {}
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    folders = [*(f"{folder}/pip" for folder in shared), "/etc"]
+    if not Path(own).is_file():
+        user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        folders += ["~/.pip", f"{user}/pip", "~/Library/Application Support/pip"]
+    folders.append(str(Path(sys.executable).parent.parent))
+    parser = configparser.RawConfigParser()
+    with suppress(configparser.Error, UnicodeDecodeError):
+        parser.read([*(os.path.expanduser(f"{folder}/pip.conf") for folder in folders), own])  # noqa: PTH111
+    return {
+        name.replace("_", "-").removeprefix("--"): value
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for name, value in parser.items(section)
+    }
 
 
 def _pip() -> list[str]:

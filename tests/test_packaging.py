@@ -94,3 +94,24 @@ def test_googles_libraries_are_installed_only_for_a_list_that_names_them(tmp_pat
     assert len(leftovers(sandbox)) == 4
     step("stop", [entry(), google()])
     assert leftovers(sandbox) == []
+
+
+@pytest.mark.parametrize("through", ["variables", "a file"])
+def test_of_the_callers_pip_settings_only_those_for_downloading_apply(tmp_path, through):
+    settings = {
+        "no-index": "1",
+        "find-links": needs.offline_pip()["PIP_FIND_LINKS"],
+        "constraint": "constraints.txt",
+        "require-virtualenv": "true",
+        "user": "true",
+        "dry-run": "true",
+    }
+    if through == "variables":
+        env = {"PIP_" + name.upper().replace("-", "_"): value for name, value in settings.items()}
+    else:
+        lines = [f"{name} = {value}" for name, value in settings.items()]
+        (tmp_path / "pip.conf").write_text("\n".join(["[global]", *lines]))
+        env = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}
+        env |= {"PIP_NO_INDEX": "", "PIP_FIND_LINKS": ""}
+    result = bootstrap(tmp_path, env)
+    assert __version__ in result.stdout
