@@ -51,6 +51,7 @@ MOVED = {
     "lifecycle.start.settle": "lifecycle.start.cloud_launch",
     "lifecycle.start.start": "lifecycle.start.rounds",
     "lifecycle.stop.outcome": "lifecycle.stop.report",
+    "lifecycle.stop.sparing": "lifecycle.fleet.sparing",
     "lifecycle.stop.stop": "lifecycle.stop.teardown",
     "log": "runtime.log",
     "modes": "app.prepare",

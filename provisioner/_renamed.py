@@ -46,6 +46,7 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
     "inputs.machulav": {"is_spoken": "uses_flat_inputs"},
     "lifecycle.doctor": {"examine": "run_checks"},
     "lifecycle.fleet.results": {"bring_back": "fetch_results"},
+    "lifecycle.fleet.sparing": {"Sparing": "SparingJudge", "T": "runtime.threads:T"},
     "lifecycle.journal": {"Account": "MachineHistory"},
     "lifecycle.reap": {"Queued": "StrandedJob", "Reaped": "ReapResult"},
     "lifecycle.reap.facts": {"Facts": "GitHubFacts"},
@@ -75,7 +76,6 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
         "Stopped": "StopResult",
         "listed": "join_places",
     },
-    "lifecycle.stop.sparing": {"Sparing": "SparingJudge"},
     "model": {
         "Disk": "backends.ec2.declaration:Disk",
         "EC2": "backends.ec2.declaration:EC2",

@@ -7,7 +7,7 @@ from google.cloud.compute_v1 import Instance
 
 from provisioner.backends.ec2 import instances as ec2
 from provisioner.backends.gce import instances as gce
-from provisioner.backends.remote.records import read_machines
+from provisioner.backends.remote.records import encode, read_machines
 from provisioner.model import Place
 from provisioner.model.lease import Run
 
@@ -64,3 +64,16 @@ def test_a_lease_of_schema_1_is_read_whole(read):
     assert lease.label == "GPU é+1"
     assert lease.runner == "provisioner-9-2-0123abcd"
     assert lease.expires == datetime(2030, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
+    assert lease.one_job is None
+    assert lease.repository_id == ""
+    assert lease.regions == ()
+
+
+def test_the_optional_fields_of_schema_1_are_read():
+    stored = f"{REMOTE_LEASE}&one-job=false&repository-id=41&regions=us-east-1%2Cus-west-2"
+    line = f"job\tprovisioner-9-2-0123abcd\t41\tRUNNING\tgpu\tnode-1\t{stored}"
+    lease = read_machines(line, Place("slurm", "login"), 0)[0].lease
+    assert lease.one_job is False
+    assert lease.repository_id == "41"
+    assert lease.regions == ("us-east-1", "us-west-2")
+    assert encode(lease) == stored

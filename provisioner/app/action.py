@@ -14,6 +14,7 @@ from pathlib import Path
 from provisioner.app.evidence import keeping_evidence
 from provisioner.app.prepare import (
     Process,
+    cleaning_despite_bad_settings,
     connect,
     fail_on,
     is_dry_run,
@@ -25,10 +26,9 @@ from provisioner.app.prepare import (
 )
 from provisioner.app.report import checks_text, failed_checks, machine_outputs, plan_text
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
-from provisioner.inputs import machulav, selectors
+from provisioner.inputs import machulav
 from provisioner.inputs.status import read_status
 from provisioner.lifecycle.fleet.leftovers import stop_command
-from provisioner.model.selection import UnnamedMachines
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.text.fields import Fields, Form
@@ -79,9 +79,8 @@ def _start(inputs: Fields, process: Process) -> None:
         return
     # The label goes out first, so that it can reach stop even if this step does not finish.
     _write_outputs(process, {"label": requests[0].label if requests else ""})
-    _write_outputs(process, machine_outputs(start(context, requests)))
-    if order.matrix:
-        _write_outputs(process, {"matrix": order.matrix})
+    matrix = {"matrix": order.matrix} if order.matrix else {}
+    start(context, requests, lambda up: _write_outputs(process, machine_outputs(up) | matrix))
 
 
 def _run(inputs: Fields, process: Process) -> None:
@@ -99,7 +98,8 @@ def _run(inputs: Fields, process: Process) -> None:
 def _reap(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.reap import reap
 
-    fail_on(reap(*prepare_reap(inputs, process)).problems)
+    with cleaning_despite_bad_settings(process):
+        fail_on(reap(*prepare_reap(inputs, process)).problems)
 
 
 def _status(inputs: Fields, process: Process) -> None:
@@ -129,16 +129,17 @@ def _stop(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.stop import stop
 
     dry_run = is_dry_run(inputs)
+    context = None
     try:
-        prepared = prepare_stop(inputs, process)
+        with cleaning_despite_bad_settings(process):
+            context, selection = prepare_stop(inputs, process)
+            if not (selection.is_empty and process.bad_settings.errors):
+                stop(context, selection, dry_run=dry_run)
     except InputError as error:
-        # A mistake in the list must not keep alive the machines that are named by id or label.
-        context, selection = prepare_stop(inputs.without(*selectors.LISTS), process)
-        if selection.rest is UnnamedMachines.LEAVE:
-            stop(context, selection, dry_run=dry_run)
+        if context is None:
+            raise
         command = stop_command(context.settings, ["all"])
         raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
-    stop(*prepared, dry_run=dry_run)
 
 
 def _inputs(environ: Mapping[str, str]) -> Fields:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TextIO
 
 from provisioner.app import prepare
+from provisioner.inputs.account import for_repository
 from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import ReapResult
 from provisioner.lifecycle.reap import reap as reap_area
@@ -69,8 +70,8 @@ def stop(
 ) -> StopResult:
     """Ends the machines that start or list_machines returned, and removes their runners.
 
-    A runner that is busy with another run's job is spared, unless force is given. It raises only
-    if a machine may still be running.
+    A runner that is busy with another run's job is spared, unless force is given. It raises if
+    a machine may still be running, and after cleaning up if a setting is bad.
     """
     chosen = [item.machine if isinstance(item, StartedRunner) else item for item in machines]
     selection = Selection(
@@ -79,7 +80,7 @@ def stop(
         any_run=True,
         force=force,
     )
-    with _call(options) as (inputs, process):
+    with _call(options) as (inputs, process), prepare.cleaning_despite_bad_settings(process):
         return stop_selection(prepare.connect(inputs, process), selection)
 
 
@@ -99,7 +100,10 @@ def reap(
 
     Whatever it could not search or end is in the result's problems.
     """
-    with _call(options, entries) as (inputs, process):
+    with (
+        _call(options, entries) as (inputs, process),
+        prepare.cleaning_despite_bad_settings(process),
+    ):
         context, asked = prepare.prepare_reap(inputs, process)
         return reap_area(context, replace(asked, dry_run=dry_run))
 
@@ -111,7 +115,7 @@ def _call(
     options = options or Options()
     environ = dict(os.environ)
     if options.repository:
-        environ["GITHUB_REPOSITORY"] = options.repository
+        environ = for_repository(environ, options.repository)
     token = options.github_token or environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
     listed = entries if isinstance(entries, str) else json.dumps(entries, default=str)
     inputs = {

@@ -1,27 +1,28 @@
 """What the action and the command line share: inputs in, what each mode needs out."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from provisioner.backends import Backends
+from provisioner.backends.interface import Backend
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.github.client import GitHub
 from provisioner.github.transport import Transport
-from provisioner.inputs.account import SECRET_INPUTS, UNSET_SECRET_HINT, read_home, read_settings
+from provisioner.inputs.account import UNSET_SECRET_HINT, read_home, read_settings, without_github
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.order import read_order
+from provisioner.inputs.secrets import hide_secrets
 from provisioner.inputs.selectors import read_area, read_selection
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
-from provisioner.model import Area, Request, StartRequests
+from provisioner.model import Area, Place, Request, StartRequests
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
 from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import Interrupt
-from provisioner.runtime.text.fields import Fields, trim
-
-_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+from provisioner.runtime.text.fields import Fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,26 @@ class Process:
     interrupt: Interrupt = field(default_factory=Interrupt)
     journal: Journal = field(default_factory=Journal)
     cleanup: ExitStack = field(default_factory=ExitStack)  # The front end closes this.
+    bad_settings: BadSettings = field(default_factory=BadSettings)
+
+
+@contextmanager
+def cleaning_despite_bad_settings(process: Process) -> Iterator[None]:
+    """Lets a teardown do all that its good settings allow, and then fails for the bad ones."""
+    bad = process.bad_settings
+    bad.put_off = True
+    try:
+        yield
+    except ProvisionerError as failure:
+        if not bad.errors:
+            raise
+        untold = [str(error) for error in bad.errors if str(error) not in str(failure)]
+        raise InputError("\n".join([*untold, str(failure)])) from None
+    finally:
+        for error in bad.unneeded:
+            process.log.warn(f"{error} This step did not need it.")
+    if bad.errors:
+        raise InputError("\n".join(map(str, bad.errors)))
 
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartRequests]:
@@ -49,24 +70,24 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
 
 
 def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, RemoteCommand]:
-    from provisioner.inputs.work import only_request, read_work, secrets_in
+    from provisioner.inputs.work import only_request, read_work
 
     context = connect(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
-    request, work = only_request(order), read_work(inputs, process.environ)
-    for secret in secrets_in(work):
-        process.log.hide(secret)
-    return context, request, work
+    return context, only_request(order), read_work(inputs, process.environ)
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
-    return connect(inputs, process), read_selection(inputs, read_home(process.environ))
+    context, bad = connect(inputs, process), process.bad_settings
+    return context, read_selection(inputs, read_home(process.environ, bad), bad)
 
 
 def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     """Returns the context, and the area that list or reap is to search."""
-    context = connect(inputs, process, any_repository=spans_repositories(inputs))
-    return context, read_area(inputs, read_home(process.environ))
+    bad = process.bad_settings
+    every = bad.read(lambda: spans_repositories(inputs), False)
+    context = connect(inputs, process, any_repository=every)
+    return context, read_area(inputs, read_home(process.environ, bad), bad)
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
@@ -77,12 +98,13 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
 
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
+    bad = process.bad_settings
     return context, ReapOptions(
         area=area,
-        all_repositories=spans_repositories(inputs),
+        all_repositories=bad.read(lambda: spans_repositories(inputs), False),
         dry_run=is_dry_run(inputs),
-        rescue=inputs.flag("rescue", False),
-        labels=read_selection(inputs, read_home(process.environ)).labels,
+        rescue=bad.read(lambda: inputs.flag("rescue", False), False),
+        labels=read_selection(inputs, read_home(process.environ, bad), bad).labels,
     )
 
 
@@ -101,21 +123,26 @@ def fail_on(problems: Sequence[str]) -> None:
 
 def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
     log, clock = process.log, process.clock
-    for secret in (
-        *(inputs.values.get(key) for key in SECRET_INPUTS),
-        *(process.environ.get(name) for name in _SECRET_VARIABLES),
-    ):
-        for line in secret.splitlines() if isinstance(secret, str) else ():
-            # The log finds a whole key by its BEGIN and END lines, so those must stay readable.
-            if not line.lstrip().startswith("-----"):
-                log.hide(trim(line))
-    settings = read_settings(inputs, process.environ, any_repository=any_repository)
+    hide_secrets(inputs, process.environ, log)
+    bad = process.bad_settings
+    settings = read_settings(inputs, process.environ, any_repository=any_repository, bad=bad)
+    transport = Transport(settings.api_url, clock, log)
+    try:
+        transport.open()
+    except InputError as error:
+        bad.add(error)
+        settings = without_github(settings, error)
     backends = Backends(settings, clock, log)
     process.cleanup.callback(backends.close)
+
+    def backend(place: Place) -> Backend:
+        bad.check(place.backend)
+        return backends.of(place)
+
     return Context(
         settings=settings,
-        github=GitHub(settings, Transport(settings.api_url, clock, log)),
-        backend=backends.of,
+        github=GitHub(settings, transport),
+        backend=backend,
         clock=clock,
         log=log,
         interrupt=process.interrupt,

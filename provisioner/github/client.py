@@ -171,6 +171,8 @@ class GitHub:
 
     def _token(self) -> str:
         if self.settings.token is None:
+            if self.settings.why_no_token:
+                raise Denied(self.settings.why_no_token)
             raise Denied("No GitHub token was given.", "Set 'github-token'.")
         return self.settings.token
 

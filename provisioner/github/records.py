@@ -14,7 +14,7 @@ class Runner:
     online: bool
     busy: bool
     labels: tuple[str, ...]
-    takes_many_jobs: bool
+    takes_many_jobs: bool  # GitHub need not say, and then this is true, which spares more.
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "Runner":
@@ -24,7 +24,7 @@ class Runner:
             online=data["status"] == "online",
             busy=bool(data["busy"]),
             labels=tuple(label["name"] for label in data["labels"]),
-            takes_many_jobs=data.get("ephemeral") is False,
+            takes_many_jobs=data.get("ephemeral") is not True,
         )
 
 
@@ -47,10 +47,10 @@ class Job:
     def read(cls, data: Mapping[str, Any]) -> "Job":
         return cls(
             name=data.get("name", ""),
-            attempt=data.get("run_attempt", 1),
+            attempt=data.get("run_attempt") or 1,
             status=data["status"],
             conclusion=data.get("conclusion"),
-            labels=tuple(data.get("labels", ())),
+            labels=tuple(data.get("labels") or ()),
             runner_name=data.get("runner_name") or None,
             created_at=parse_timestamp(data.get("created_at") or data.get("started_at")),
             completed_at=parse_timestamp(data.get("completed_at")),
@@ -64,6 +64,7 @@ class RunState:
     attempt: int
     status: str
     triggered_by: str
+    knows_attempt: bool = True  # GitHub need not give the attempt, which then reads as 1.
 
     @property
     def finished(self) -> bool:
@@ -72,7 +73,8 @@ class RunState:
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "RunState":
         return cls(
-            attempt=data.get("run_attempt", 1),
-            status=data["status"] or "unknown",
+            attempt=data.get("run_attempt") or 1,
+            knows_attempt=bool(data.get("run_attempt")),
+            status=data.get("status") or "unknown",
             triggered_by=(data.get("triggering_actor") or {}).get("login", ""),
         )

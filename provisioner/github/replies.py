@@ -27,7 +27,6 @@ _RUN = {
     "id": int,
     "status": (str, None),
     "run_attempt": (int, None),
-    "updated_at": _TIME,
     "triggering_actor": ({"login": str}, None),
 }
 _REPOSITORY = {"full_name": str, "private": bool}

@@ -1,6 +1,6 @@
 """The calls about runs, jobs and commit statuses. The workflow's own token is tried first."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,11 @@ from provisioner.github.transport import DENIAL_STATUSES, MANY_TRIES, Reply, Ret
 from provisioner.model import CommitStatus
 from provisioner.model.lease import MANUAL, Run
 from provisioner.model.settings import Settings
+from provisioner.runtime.threads import gather
 
 _UNFINISHED = ("queued", "in_progress", "waiting")
+# Any step may ask, and a workflow's token has 1,000 requests an hour for the whole repository.
+_MOST_OTHER_RUNS = 30
 
 
 class Runs:
@@ -33,12 +36,38 @@ class Runs:
     def state(self, run_id: str, patience: RetryPolicy) -> RunState:
         return RunState.read(self._read(f"/{run_id}", replies.RUN, patience, {})[0])
 
+    def has_finished(self, run: Run, patience: RetryPolicy) -> bool:
+        """Returns whether this very attempt is over. Raises Denied if GitHub does not know it."""
+        [attempt] = self._read(f"/{run.id}/attempts/{run.attempt}", replies.RUN, patience, {})
+        return RunState.read(attempt).finished
+
     def unfinished(self, patience: RetryPolicy) -> dict[str, RunState]:
+        def read(status: str) -> list[Any]:
+            return self._read("", replies.RUNS, patience, {"status": status}, paged=True)
+
         return {
             str(run["id"]): RunState.read(run)
-            for status in _UNFINISHED
-            for body in self._read("", replies.RUNS, patience, {"status": status}, paged=True)
+            for bodies in gather(read, _UNFINISHED)
+            for body in bodies
             for run in body["workflow_runs"]
+        }
+
+    def unfinished_jobs(
+        self, patience: RetryPolicy, *, apart_from: Collection[str] = (), most: int | None = None
+    ) -> dict[str, list[Job]]:
+        """Returns the jobs of each unfinished run. Each run costs a request, newest first."""
+        ids = sorted(set(self.unfinished(patience)).difference(apart_from), key=int, reverse=True)
+        jobs = gather(lambda run_id: self.jobs(Run(run_id), patience), ids[:most])
+        return dict(zip(ids, jobs, strict=False))
+
+    def runners_in_use(self, own: Collection[str], patience: RetryPolicy) -> dict[str, str]:
+        """Maps each runner that another run's unfinished job names to that run's id."""
+        runs = self.unfinished_jobs(patience, apart_from=own, most=_MOST_OTHER_RUNS)
+        return {
+            job.runner_name: run_id
+            for run_id, jobs in runs.items()
+            for job in jobs
+            if job.runner_name and not job.finished
         }
 
     def check_readable(self, patience: RetryPolicy) -> None:

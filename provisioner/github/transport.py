@@ -61,9 +61,14 @@ class Transport:
         self._api_url = api_url
         self._clock = clock
         self._log = log
-        self._pool = _pool_for(api_url)
         self._limiter = Limiter(clock)
         self._cache: dict[tuple[str, str], tuple[str, Reply]] = {}
+        self._pool: urllib3.PoolManager | None = None
+
+    def open(self) -> urllib3.PoolManager:
+        """Returns the connections. Raises InputError for a bad proxy or certificate file."""
+        self._pool = self._pool or _pool_for(self._api_url)
+        return self._pool
 
     def request(
         self,
@@ -138,7 +143,7 @@ class Transport:
         if cached:
             headers["If-None-Match"] = cached[0]
         send = partial(
-            self._pool.request,
+            self.open().request,
             method,
             url,
             headers=headers,

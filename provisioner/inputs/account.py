@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
-from provisioner.backends.ec2.declaration import REGION
+from provisioner.backends.ec2.declaration import EC2, REGION
+from provisioner.backends.gce.declaration import GCE
+from provisioner.backends.remote.declaration import HOST, SLURM
 from provisioner.errors import InputError
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
 from provisioner.model.settings import AwsSettings, Settings, SshSettings
@@ -23,6 +27,7 @@ UNSET_SECRET_HINT = (
     "A secret reads as empty when it is not set, is misspelled, or the run comes from a fork"
 )
 
+_GITHUB = "https://github.com"
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REPOSITORY = Form(REPOSITORY, "a repository as owner/name")
 _RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
@@ -33,41 +38,76 @@ _URL = Form(
 
 
 def read_settings(
-    inputs: Fields, environ: Mapping[str, str], *, any_repository: bool = False
+    inputs: Fields,
+    environ: Mapping[str, str],
+    *,
+    any_repository: bool = False,
+    bad: BadSettings | None = None,
 ) -> Settings:
+    bad = bad or BadSettings()
     repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository") or ""
     if not repository and not any_repository:
         raise InputError(
             "The repository is not known.",
             "Pass --repository owner/name, set GITHUB_REPOSITORY, or run this in a clone of it.",
         )
-    server_url = _url(environ, "GITHUB_SERVER_URL") or "https://github.com"
-    return Settings(
+    repository_id = trim(environ.get("GITHUB_REPOSITORY_ID", ""))
+    settings = Settings(
         repository=repository,
+        repository_id=repository_id if repository_id.isdecimal() else "",
         run=_run(environ),
-        server_url=server_url,
-        api_url=_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
-        token=_secret(inputs, "github-token") or _secret(inputs, "gh-personal-access-token"),
-        workflow_token=_secret(inputs, "workflow-token"),
-        organization=_organization(inputs, repository),
-        runner_group_id=inputs.number("runner-group-id", 1, most=2**31 - 1),
+        server_url=_GITHUB,
+        api_url=_api_url_of(_GITHUB),
+        token=None,
+        runner_group_id=bad.read(lambda: inputs.number("runner-group-id", 1, most=2**31 - 1), 1),
         own_runner=environ.get("RUNNER_NAME"),
-        aws=_aws(inputs, environ),
-        ssh=SshSettings(
-            config=_file(inputs, "ssh-config"),
-            key=_private_key(inputs, "ssh-key"),
-            gateway_key=_private_key(inputs, "ssh-gateway-key"),
-            known_hosts=_file(inputs, "ssh-known-hosts"),
-            temp_dir=environ.get("RUNNER_TEMP"),
+        aws=bad.read(lambda: _aws(inputs, environ), AwsSettings(), only_for=[EC2]),
+        ssh=bad.read(lambda: _ssh(inputs, environ), SshSettings(), only_for=[SLURM, HOST]),
+        gce_endpoint=bad.read(
+            lambda: _url(environ, "PROVISIONER_GCE_ENDPOINT"), None, only_for=[GCE]
         ),
-        gce_endpoint=_url(environ, "PROVISIONER_GCE_ENDPOINT"),
     )
+    return _with_github(settings, inputs, environ, bad)
 
 
-def read_home(environ: Mapping[str, str]) -> DefaultPlaces:
-    region = _variable(environ, "AWS_REGION", REGION) or _variable(
-        environ, "AWS_DEFAULT_REGION", REGION
-    )
+def for_repository(environ: Mapping[str, str], repository: str) -> dict[str, str]:
+    """Returns the variables for acting on this repository, which need not be the workflow's own."""
+    is_own = trim(repository).lower() == environ.get("GITHUB_REPOSITORY", "").lower()
+    own_id = environ.get("GITHUB_REPOSITORY_ID", "") if is_own else ""
+    return {**environ, "GITHUB_REPOSITORY": repository, "GITHUB_REPOSITORY_ID": own_id}
+
+
+def without_github(settings: Settings, error: InputError) -> Settings:
+    return replace(settings, token=None, workflow_token=None, why_no_token=error.cause)
+
+
+def _with_github(
+    settings: Settings, inputs: Fields, environ: Mapping[str, str], bad: BadSettings
+) -> Settings:
+    """Adds GitHub's settings. A token is used only if it is known where it would be sent."""
+    try:
+        server_url = _url(environ, "GITHUB_SERVER_URL") or _GITHUB
+        settings = replace(
+            settings,
+            server_url=server_url,
+            api_url=_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
+            workflow_token=bad.read(lambda: _secret(inputs, "workflow-token"), None),
+        )
+        # With a wrong organization, every runner would seem to be gone.
+        settings = replace(settings, organization=_organization(inputs, settings.repository))
+        token = _secret(inputs, "github-token") or _secret(inputs, "gh-personal-access-token")
+    except InputError as error:
+        bad.add(error)
+        return replace(settings, why_no_token=error.cause)
+    return replace(settings, token=token)
+
+
+def read_home(environ: Mapping[str, str], bad: BadSettings | None = None) -> DefaultPlaces:
+    def read_region() -> str | None:
+        own = _variable(environ, "AWS_REGION", REGION)
+        return own or _variable(environ, "AWS_DEFAULT_REGION", REGION)
+
+    region = (bad or BadSettings()).read(read_region, None)
     # google-github-actions/auth sets each of these.
     names = ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT")
     project = next(filter(None, (trim(environ.get(name, "")) for name in names)), "")
@@ -115,6 +155,16 @@ def _secret(inputs: Fields, key: str) -> str | None:
 def _file(inputs: Fields, key: str) -> str:
     """Returns a pasted key as OpenSSH needs it: with LF, no padding, and a final line break."""
     return "".join(f"{trim(line)}\n" for line in (inputs.text(key) or "").splitlines())
+
+
+def _ssh(inputs: Fields, environ: Mapping[str, str]) -> SshSettings:
+    return SshSettings(
+        config=_file(inputs, "ssh-config"),
+        key=_private_key(inputs, "ssh-key"),
+        gateway_key=_private_key(inputs, "ssh-gateway-key"),
+        known_hosts=_file(inputs, "ssh-known-hosts"),
+        temp_dir=environ.get("RUNNER_TEMP"),
+    )
 
 
 def _private_key(inputs: Fields, key: str) -> str:

@@ -1,8 +1,11 @@
 """Reads the entries of runs-on-list."""
 
+from functools import partial
+
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import read_gpu, read_price
 from provisioner.inputs import blanks, keys, sources
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces, Place, Request
 from provisioner.model.lease import COMMON_LABELS, Run
 from provisioner.runtime.text.fields import Fields, Warn
@@ -45,13 +48,18 @@ def read_requests(
     return requests
 
 
-def places(inputs: Fields, home: DefaultPlaces) -> list[Place]:
+def places(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None) -> list[Place]:
     gpu = Fields(inputs.where, {"gpu": inputs.values.get("gpu")})
-    return [
-        place
-        for entry in entries(inputs)
-        for place in sources.read_places(sources.inherit(entry, gpu), _fallback_items(entry), home)
-    ]
+    bad, found = bad or BadSettings(), []
+    for entry in bad.read_list(lambda: entries(inputs)):
+        items = bad.read_list(partial(_fallback_items, entry))
+        found += sources.read_places(sources.inherit(entry, gpu), items, home, bad)
+    return found
+
+
+def launches_in_a_place(entry: Fields, inputs: Fields) -> bool:
+    """Returns whether start would get a machine for an entry that names only places."""
+    return "gpu" in inputs or bool(_PLACES_TO_CHECK & entry.values.keys())
 
 
 def names_only_places(entry: Fields) -> bool:

@@ -7,61 +7,90 @@ from dataclasses import replace
 
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2
-from provisioner.inputs import keys, machulav, runs_on_list
+from provisioner.inputs import keys, machine_ids, machulav, runs_on_list
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import Area, DefaultPlaces, Place
+from provisioner.model.lease import is_made_up
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.text.fields import Fields, Form
 
-# A mistake in one of these inputs does not make an id or a label wrong.
+# These inputs list the places that start was given.
 LISTS = ("runs-on-list", "availability-zones-config")
 
-_MACHINE_ID = Form(
-    r"(?a)i-[0-9a-z]{1,32}|provisioner-[0-9a-z-]{1,51}|[\w.@:-]{1,300}:[\w-]{1,64}",
-    "an instance id such as i-0123456789abcdef0, or another id that 'provisioner list' shows",
-)
 _REGION_OR_ALL = Form(f"all|{ec2.REGION.pattern}", f"{ec2.REGION.described}, or 'all'")
 
 
-def read_selection(inputs: Fields, home: DefaultPlaces) -> Selection:
-    ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
-    given = inputs.texts("label", keys.LABEL)
-    labels, unlabelled = set(given), 0
-    for entry in runs_on_list.entries(inputs):
-        own = entry.texts("runs-on", keys.LABEL)
-        labels.update(own[:1])
-        # Beside a label, an entry that only names a place only says where to look.
-        unlabelled += not own and not (given and runs_on_list.names_only_places(entry))
-    # Start made up the labels of unlabelled entries, and nothing here may tell us what they were.
-    unknown = unlabelled > len(given) if "runs-on-list" in inputs else not given
+def read_selection(
+    inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None
+) -> Selection:
+    bad = bad or BadSettings()
+    mistakes = BadSettings(put_off=bad.put_off)
+    ids = machine_ids.read_ids(inputs, mistakes)
+    given = mistakes.read_each(inputs, "label", keys.LABEL)
+    labelled, unlabelled = set(), []
+    for entry in mistakes.read_list(lambda: runs_on_list.entries(inputs)):
+        if own := mistakes.read_each(entry, "runs-on", keys.LABEL):
+            labelled.add(own[0])
+        else:
+            unlabelled.append(entry)
+    area = read_area(inputs, home, bad)
+    if "runs-on-list" in inputs:
+        others = [label for label in given if label.lower() not in map(str.lower, labelled)]
+        unknown = mistakes.read(lambda: _has_unknown_labels(unlabelled, others, inputs), False)
+        # The output 'ec2-instance-id' names every machine, unless one is on another back end.
+        unknown &= not ids or any(place.backend != EC2 for place in area.places)
+    else:
+        unknown = not given and not ids
+    for error in mistakes.errors:
+        bad.add(error)
+    # A selector that cannot be read must not pass for a missing one, which selects more.
+    takes_the_rest = unknown and not mistakes.errors
     return Selection(
-        area=read_area(inputs, home),
+        area=area,
         ids=frozenset(ids),
-        labels=frozenset(labels),
-        rest=UnnamedMachines.END_UNLESS_NEEDED if unknown and not ids else UnnamedMachines.LEAVE,
+        labels=frozenset(labelled.union(given)),
+        rest=UnnamedMachines.END_UNLESS_NEEDED if takes_the_rest else UnnamedMachines.LEAVE,
     )
 
 
+def _has_unknown_labels(unlabelled: list[Fields], labels: list[str], inputs: Fields) -> bool:
+    """Returns whether start made up more labels for these entries than stop has been given."""
+    is_selective = "label" in inputs or "ec2-instance-id" in inputs
+    is_by_choice = "ec2-instance-id" in inputs or not all(map(is_made_up, labels))
+
+    def only_says_where_to_look(entry: Fields) -> bool:
+        if not is_selective or not runs_on_list.names_only_places(entry):
+            return False
+        return is_by_choice or not runs_on_list.launches_in_a_place(entry, inputs)
+
+    return sum(not only_says_where_to_look(entry) for entry in unlabelled) > len(labels)
+
+
+def read_regions(inputs: Fields, bad: BadSettings) -> list[str]:
+    return bad.read_each(inputs, "aws-region", _REGION_OR_ALL)
+
+
 def home_of(inputs: Fields, home: DefaultPlaces) -> DefaultPlaces:
-    return replace(home, region=next(iter(_regions(inputs)), home.region))
+    names = read_regions(inputs, BadSettings())
+    return replace(home, region=next((name for name in names if name != "all"), home.region))
 
 
-def read_area(inputs: Fields, home: DefaultPlaces) -> Area:
-    """Returns the input's regions and the list's places.
+def read_area(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None) -> Area:
+    """Returns the input's regions, and the places of the list and of the ids.
 
     EC2 is left out if only others are named.
     """
-    home = home_of(inputs, home)
-    places = runs_on_list.places(inputs, home)
-    places += [Place(EC2, name) for name in machulav.regions(inputs)]
-    ids = inputs.texts("ec2-instance-id", _MACHINE_ID)
-    on_ec2 = any(place.backend == EC2 for place in places) or any(i.startswith("i-") for i in ids)
-    is_assumed = home.region_is_assumed and not _regions(inputs) and not on_ec2
+    bad = bad or BadSettings()
+    names = read_regions(inputs, bad)
+    regions, everywhere = [name for name in names if name != "all"], "all" in names
+    home = replace(home, region=next(iter(regions), home.region))
+    listed = runs_on_list.places(inputs, home, bad)
+    listed += [Place(EC2, name) for name in bad.read_list(lambda: machulav.regions(inputs))]
+    places = listed + machine_ids.places_of(inputs, listed, home, bad)
+    on_ec2 = any(place.backend == EC2 for place in places)
+    on_ec2 |= any(map(machine_ids.is_on_ec2, machine_ids.read_ids(inputs, bad)))
+    is_assumed = home.region_is_assumed and not regions and not on_ec2
     if on_ec2 or not places or "aws-region" in inputs:
-        places = [Place(EC2, name) for name in _regions(inputs) or [home.region]] + places
-    everywhere = "all" in inputs.texts("aws-region", _REGION_OR_ALL)
+        places = [Place(EC2, name) for name in regions or [home.region]] + places
     assumed = (Place(EC2, home.region),) if everywhere and is_assumed else ()
-    return Area(tuple(dict.fromkeys(places)), everywhere, assumed)
-
-
-def _regions(inputs: Fields) -> list[str]:
-    return [name for name in inputs.texts("aws-region", _REGION_OR_ALL) if name != "all"]
+    return Area(tuple(dict.fromkeys(places)), everywhere, assumed, is_from_list=bool(listed))

@@ -1,9 +1,12 @@
 """Decides which back end an entry or a fallback item is for, and what an item inherits."""
 
+from functools import partial
+
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import LIFETIME_KEYS
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.backends.kind import BackendKind
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.keys import ALL_KEYS, nearest_key
 from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.runtime.text.fields import Fields
@@ -36,13 +39,16 @@ def read_sources(entry: Fields, items: list[Fields], home: DefaultPlaces) -> lis
     return sources
 
 
-def read_places(entry: Fields, items: list[Fields], home: DefaultPlaces) -> list[Place]:
+def read_places(
+    entry: Fields, items: list[Fields], home: DefaultPlaces, bad: BadSettings | None = None
+) -> list[Place]:
     """Returns the places of every back end that is named, even if start would refuse the entry."""
     own = backends_named(entry) or ([_DEFAULT_BACKEND] if "gpu" in entry else [])
-    places = [place for name in own for place in KINDS[name].read_places(entry, home)]
-    for item in items:
-        for name in backends_named(item):
-            places += KINDS[name].read_places(inherit(item, entry), home)
+    named = [(name, entry) for name in own]
+    named += [(name, inherit(item, entry)) for item in items for name in backends_named(item)]
+    bad, places = bad or BadSettings(), []
+    for name, fields in named:
+        places += bad.read_list(partial(KINDS[name].read_places, fields, home))
     return places
 
 

@@ -8,11 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
 from provisioner.errors import InputError
+from provisioner.inputs.secrets import is_secret_value
 from provisioner.model import Request, StartRequests
 from provisioner.model.remote import RemoteCommand
 from provisioner.runtime.text.fields import Fields, trim
-
-_SECRET_NAME = re.compile("(?i)token|secret|pass|key|cred")
 
 
 def only_request(order: StartRequests) -> Request:
@@ -55,7 +54,7 @@ def read_work(inputs: Fields, environ: Mapping[str, str]) -> RemoteCommand:
 
 
 def secrets_in(work: RemoteCommand) -> list[str]:
-    return [value for name, value in work.env if _SECRET_NAME.search(name)]
+    return [value for _, value in work.env if is_secret_value(value)]
 
 
 def _patterns(inputs: Fields, key: str) -> list[str]:

@@ -32,7 +32,15 @@ class Context:
     def remote(self, place: Place) -> Remote:
         return cast(Remote, self.backend(place))
 
-    def new_lease(self, *, label: str, runner: str, lasts_s: float) -> Lease:
+    def new_lease(
+        self,
+        *,
+        label: str,
+        runner: str,
+        lasts_s: float,
+        one_job: bool | None = None,
+        regions: tuple[str, ...] = (),
+    ) -> Lease:
         """Returns a lease of this repository and run that expires so many seconds from now."""
         return Lease(
             repository=self.settings.repository,
@@ -40,4 +48,7 @@ class Context:
             label=label,
             runner=runner,
             expires=datetime.fromtimestamp(int(self.clock.now()) + lasts_s, timezone.utc),
+            one_job=one_job,
+            repository_id=self.settings.repository_id,
+            regions=regions,
         )

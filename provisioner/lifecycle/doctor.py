@@ -49,7 +49,7 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
             return Check(
                 "",
                 CheckStatus.WARNING,
-                "stop will spare nothing, and reap go by expiry",
+                "stop will spare every busy runner, and reap go by expiry",
                 str(error),
             )
         return Check("", CheckStatus.OK, "stop and reap can tell which machines are needed")

@@ -17,6 +17,8 @@ _RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-
 _SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,9})-([0-9a-f]{4})")
 # A shard's label keeps this many characters of its entry's, to stay within GitHub's 256.
 _STEM = 200
+_MOST_RERUNS = 50  # GitHub lets a run be re-run this many times.
+_REGIONS = re.compile(r"[a-z0-9-]+(,[a-z0-9-]+)*")
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
@@ -42,10 +44,31 @@ class Run:
         default = re.fullmatch(rf"(?i)gpu-{self.id}-[0-9]+-[0-9a-f]{{4}}", label)
         return bool(default or (shard and shard.run.id == self.id))
 
+    def earlier_labels(self, label: str) -> list[tuple[str, int]]:
+        """Returns what a label that holds the run's id and attempt was in each earlier attempt.
+
+        A stop job that is re-run alone works its label out again, and so gets the new number.
+        """
+        run_id = rf"(?<![0-9]){self.id}"
+        if re.search(rf"{run_id}[-_./]?[0-9]", label):
+            found = re.search(rf"{run_id}[-_./]?({self.attempt})(?![0-9])", label)
+        else:
+            found = re.search(rf"{run_id}[^0-9](?:.*[^0-9])?({self.attempt})\Z", label)
+        if found is None:
+            return []
+        before, after = label[: found.start(1)], label[found.end(1) :]
+        attempts = range(1, self.attempt)[-_MOST_RERUNS:]
+        return [(f"{before}{attempt}{after}", attempt) for attempt in attempts]
+
     def owns(self, runner_name: str) -> bool:
         """Returns whether any attempt of this run made the runner."""
         run = run_of(runner_name)
         return run is not None and run.id == self.id
+
+
+def is_made_up(label: str) -> bool:
+    """Returns whether the label has the form that start gives to an entry with none."""
+    return re.fullmatch(rf"(?i)gpu-([0-9]+|{MANUAL})-[0-9]+-[0-9a-f]{{4}}", label) is not None
 
 
 def run_of(runner_name: str) -> Run | None:
@@ -87,8 +110,13 @@ class Lease:
     label: str
     runner: str
     expires: datetime
-    # GitHub ignores letter case in names, and so do we, except on Compute Engine.
+    # GitHub ignores letter case in names, and so do we, unless a program sets this.
     exact: bool = field(default=False, compare=False)
+    # The rest are optional. The first release wrote none, and an entry's own tags can crowd them
+    # out. They are in order of importance.
+    one_job: bool | None = None  # This says whether its runner takes only one job.
+    repository_id: str = ""  # Unlike the name, this survives a rename.
+    regions: tuple[str, ...] = ()  # Its start may have put other machines in any of these.
 
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
         """Returns whether the lease is of this repository and run. None stands for any run."""
@@ -111,6 +139,11 @@ class Lease:
         return one == other if self.exact else one.lower() == other.lower()
 
     def fields(self) -> dict[str, str]:
+        optional = {
+            "one-job": "" if self.one_job is None else str(self.one_job).lower(),
+            "repository-id": self.repository_id,
+            "regions": ",".join(self.regions),
+        }
         return {
             "schema": SCHEMA,
             "repository": self.repository,
@@ -118,6 +151,7 @@ class Lease:
             "label": self.label,
             "runner": self.runner,
             "expires": self.expires.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            **{name: value for name, value in optional.items() if value},
         }
 
 
@@ -130,12 +164,16 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
         if fields["schema"] != SCHEMA or not re.fullmatch(REPOSITORY, fields["repository"]):
             return None
         expires = datetime.fromisoformat(fields["expires"].replace("Z", "+00:00"))
+        regions = fields.get("regions", "")
         return Lease(
             repository=fields["repository"],
             run=_read_run(fields["run"]),
             label=fields["label"],
             runner=fields["runner"],
             expires=expires.replace(tzinfo=expires.tzinfo or timezone.utc).astimezone(timezone.utc),
+            one_job={"true": True, "false": False}.get(fields.get("one-job", "")),
+            repository_id=fields.get("repository-id", ""),
+            regions=tuple(regions.split(",")) if _REGIONS.fullmatch(regions) else (),
         )
     except (KeyError, ValueError, OverflowError):
         return None

@@ -33,6 +33,7 @@ class Area:
     places: tuple[Place, ...]
     everywhere: bool = False
     assumed: tuple[Place, ...] = ()  # These are among the places only by default.
+    is_from_list: bool = False  # The places are those of the list that start was given.
 
     def closed_places(
         self, errors: Mapping[Place, Exception], searched: Collection[Place]

@@ -27,26 +27,42 @@ class Selection:
     force: bool = False  # Nothing is spared, not even a busy runner.
     # These are the ids of the machines that a person was shown.
     approved: frozenset[str] | None = None
+    # Each pair is what one of the labels was in an earlier attempt of the run, and that attempt.
+    earlier_labels: frozenset[tuple[str, int]] = frozenset()
 
     @property
     def is_empty(self) -> bool:
         return not self.ids and not self.labels and self.rest is UnnamedMachines.LEAVE
+
+    @property
+    def all_labels(self) -> frozenset[str]:
+        return self.labels.union(label for label, _ in self.earlier_labels)
 
     def names_any(self, labels: Iterable[str]) -> bool:
         """Returns whether any of a runner's labels is selected. A shard's counts as its entry's."""
         return any(
             own.lower() == label.lower() or ((shard := Shard.read(label)) and shard.is_of(own))
             for label in labels
-            for own in self.labels
+            for own in self.all_labels
         )
 
     def names(self, machine: Machine) -> bool:
         lease = machine.lease
         return machine.id in self.ids or bool(lease and any(map(lease.answers_to, self.labels)))
 
+    def named_earlier(self, machine: Machine) -> bool:
+        """Returns whether the machine has one of the labels as it was in its own attempt."""
+        lease = machine.lease
+        return lease is not None and any(
+            attempt == lease.run.attempt and lease.answers_to(label)
+            for label, attempt in self.earlier_labels
+        )
+
     def covers(self, machine: Machine) -> bool:
-        unseen = self.approved is not None and machine.id not in self.approved
-        return not unseen and (self.names(machine) or self.rest is not UnnamedMachines.LEAVE)
+        if self.approved is not None and machine.id not in self.approved:
+            return False
+        takes_the_rest = self.rest is not UnnamedMachines.LEAVE
+        return takes_the_rest or self.names(machine) or self.named_earlier(machine)
 
 
 @dataclass(frozen=True, kw_only=True)

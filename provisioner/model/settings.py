@@ -29,10 +29,12 @@ class SshSettings:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     repository: str  # This is empty only where every repository is meant.
+    repository_id: str = ""  # This is known only in a workflow.
     run: Run
     api_url: str
     server_url: str
     token: str | None = field(repr=False)
+    why_no_token: str = ""  # A bad setting keeps the token from being used.
     workflow_token: str | None = field(default=None, repr=False)
     organization: str | None = None
     runner_group_id: int = 1

@@ -7,6 +7,7 @@ import re
 import secrets
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from provisioner.runtime.clock import Clock
@@ -28,6 +29,7 @@ _ROUTES = {
     "group_repositories": ("GET", _GROUP + "/repositories"),
     "jobs": ("GET", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/jobs"),
     "run": ("GET", r"/repos/([^/]+/[^/]+)/actions/runs/(\d+)"),
+    "attempt": ("GET", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/attempts/(\d+)"),
     "runs": ("GET", "/repos/([^/]+/[^/]+)/actions/runs"),
     "cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/cancel"),
     "force_cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/force-cancel"),
@@ -37,7 +39,7 @@ _ROUTES = {
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
 }
 _OPEN_TO_WORKFLOWS = (
-    *("jobs", "run", "runs", "release", "repository"),
+    *("jobs", "run", "attempt", "runs", "release", "repository"),
     *("cancel", "force_cancel", "rerun", "status"),
 )
 
@@ -65,7 +67,8 @@ class GitHub(Service):
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # This maps each token to its scope.
         self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
-        self.checksums_in = {"downloads", "digest", "notes"}
+        self.sends_optional_fields = False
+        self.checksums_in = {"digest"}  # The others, "downloads" and "notes", are optional.
         self.download_token = ""
         self._ids = itertools.count(1)
 
@@ -127,7 +130,7 @@ class GitHub(Service):
             return error(409, "A runner with the name already exists.")
         runner = self.add_runner(name, scope, labels, group_id=group_id)
         config = shapes.jit_config(self.url, runner.id, name)
-        return Answer.json(201, {"runner": runner.json(), "encoded_jit_config": config})
+        return Answer.json(201, {"runner": self._runner_json(runner), "encoded_jit_config": config})
 
     def _registration_token(self, call: Call, scope: str) -> Answer:
         token = secrets.token_hex(15).upper()
@@ -137,11 +140,11 @@ class GitHub(Service):
 
     def _list_runners(self, call: Call, scope: str) -> Answer:
         found = [r for r in self._in(scope) if call.parameters.get("name", r.name) == r.name]
-        return self._page(call, "runners", [runner.json() for runner in found])
+        return self._page(call, "runners", [self._runner_json(runner) for runner in found])
 
     def _get_runner(self, call: Call, scope: str, number: str) -> Answer:
         runner = next((r for r in self._in(scope) if r.id == int(number)), None)
-        return Answer.json(200, runner.json()) if runner else error(404, "Not Found")
+        return Answer.json(200, self._runner_json(runner)) if runner else error(404, "Not Found")
 
     def _delete_runner(self, call: Call, scope: str, number: str) -> Answer:
         runner = next((r for r in self._in(scope) if r.id == int(number)), None)
@@ -194,7 +197,8 @@ class GitHub(Service):
         jobs = [job for job in self.jobs if job.run_id == int(run_id)]
         if call.parameters.get("filter") != "all":
             jobs = [job for job in jobs if job.attempt == max(other.attempt for other in jobs)]
-        return self._page(call, "jobs", [job.json(self.url, n) for n, job in enumerate(jobs, 1)])
+        shown = [job.json(self.url, number) for number, job in enumerate(jobs, 1)]
+        return self._page(call, "jobs", [self._without(job, "run_attempt") for job in shown])
 
     def _run(self, call: Call, repository: str, run_id: str) -> Answer:
         run = self.runs.get(int(run_id))
@@ -203,7 +207,15 @@ class GitHub(Service):
             run.status, run.ends_at = "completed", None
         if run is None or run.repository.lower() != repository.lower():
             return error(404, "Not Found")
-        return Answer.json(200, run.json(self.url, int(run_id)))
+        return Answer.json(200, self._run_json(run, int(run_id)))
+
+    def _attempt(self, call: Call, run_id: str, attempt: str) -> Answer:
+        run = self.runs.get(int(run_id))
+        if run is None or int(attempt) > run.attempt:
+            return error(404, "Not Found")
+        if int(attempt) < run.attempt:
+            run = replace(run, attempt=int(attempt), status="completed")
+        return Answer.json(200, self._run_json(run, int(run_id)))
 
     def _runs(self, call: Call, repository: str) -> Answer:
         own = {
@@ -211,7 +223,7 @@ class GitHub(Service):
             for number, run in self.runs.items()
             if run.repository == repository and call.parameters.get("status") in (None, run.status)
         }
-        return self._page(call, "workflow_runs", [run.json(self.url, n) for n, run in own.items()])
+        return self._page(call, "workflow_runs", [self._run_json(run, n) for n, run in own.items()])
 
     def _force_cancel(self, call: Call, run_id: str) -> Answer:
         return self._cancel(call, run_id, by_force=True)
@@ -242,6 +254,17 @@ class GitHub(Service):
             return error(422, "Validation Failed")
         self.statuses.append((sha, asked))
         return Answer.json(201, shapes.status(self.url) | asked)
+
+    def _runner_json(self, runner: Runner) -> Json:
+        return self._without(runner.json(), "ephemeral", "runner_group_id")
+
+    def _run_json(self, run: Run, number: int) -> Json:
+        return self._without(run.json(self.url, number), "run_attempt", "triggering_actor")
+
+    def _without(self, data: Json, *optional: str) -> Json:
+        """Leaves out the fields that GitHub's description makes optional, unless asked not to."""
+        left_out = () if self.sends_optional_fields else optional
+        return {name: value for name, value in data.items() if name not in left_out}
 
     def _in(self, scope: str) -> list[Runner]:
         return [r for r in list(self.runners.values()) if r.scope.lower() == scope.lower()]

@@ -26,7 +26,7 @@ class Runner:
             "busy": self.busy,
             "ephemeral": self.ephemeral,
             "runner_group_id": self.group_id,
-            "labels": [{"name": label, "type": "custom"} for label in self.labels],
+            "labels": [{"name": label} for label in self.labels],
         }
 
 

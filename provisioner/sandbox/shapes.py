@@ -88,7 +88,7 @@ def release(url: str, notes: str, assets: list[Json]) -> Json:
         "tag_name": "latest",
         "target_commitish": "main",
         "author": user(url, "actions"),
-        "body": notes,
+        **({"body": notes} if notes else {}),
         "assets": [common | asset for asset in assets],
     }
 

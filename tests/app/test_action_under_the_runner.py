@@ -35,6 +35,7 @@ def hosted(sandbox, broker, tmp_path):
 
 def test_start_a_job_on_the_machine_and_stop(sandbox, broker, hosted, vm):
     sandbox.github.archives["x64"] = real_runner()
+    sandbox.github.checksums_in = {"downloads"}
     sandbox.github.download_token = "a-token-for-the-download"
     sandbox.ec2.on_launch = lambda instance: vm.boot(instance.script)
 

@@ -1,5 +1,6 @@
 """The job summary, the evidence, and what stop says of a machine that was lost."""
 
+import base64
 import json
 import re
 import signal
@@ -9,7 +10,7 @@ import pytest
 from provisioner.lifecycle.fleet import consoles
 from provisioner.runtime.redaction import without_secrets
 from provisioner.sandbox import Boot, ec2
-from tests.rig.steps import Hang, entry, leftovers
+from tests.rig.steps import AMI, Hang, entry, leftovers
 
 
 @pytest.fixture
@@ -117,6 +118,28 @@ def test_stop_removes_secrets_that_it_was_never_given(step, steps, sandbox, fold
     [text] = (path.read_text() for path in folder.glob("*.log"))
     assert re.fullmatch(r"before\n.*\*\*\*.*\nafter", text, re.S)
     assert "hunter2" not in text
+
+
+@pytest.mark.parametrize("debug", ["", "true"])
+def test_a_key_that_is_longer_than_the_consoles_excerpt_is_removed(step, sandbox, folder, debug):
+    body = [base64.b64encode(bytes([number, 200, 7]) * 16).decode() for number in range(34)]
+    lines = ["-----BEGIN RSA PRIVATE KEY-----", *body, "-----END RSA PRIVATE KEY-----"]
+    console = "\n".join([*lines, "KeyError: 'tags'", "provisioner: FAILED docker: no\n"])
+    sandbox.machines.next = [Boot(online_after_s=None, console=console)]
+    result = step("start", gpu="A10G", ec2_image_id=AMI, runner_debug=debug)
+    [kept] = (path.read_text() for path in folder.glob("*.log"))
+    for text in (result.log, kept):
+        assert [line for line in body if line in text] == []
+        assert "KeyError: 'tags'" in text
+
+
+def test_a_value_of_env_is_hidden_in_any_mode_and_spoils_no_field(step, steps, sandbox, folder):
+    sandbox.machines.default = Boot(console="the step is done with hunter2\n")
+    steps.started(entry())
+    step("stop", env_="STATE=done\nDB_PASS= hunter2 ")
+    written = record(folder, "stop")
+    assert written["outcome"] == "done"
+    assert (folder / written["machines"][0]["console"]).read_text() == "the step is *** with ***\n"
 
 
 def test_ordinary_talk_of_tokens_is_not_taken_for_a_secret():

@@ -47,6 +47,8 @@ def test_the_lease_comes_back_exactly_and_stop_can_run_twice(steps, sandbox, gro
         "label": ODD_LABEL,
         "runner": runner.name,
         "expires": started["expires"],
+        "one-job": "true",
+        **({"regions": "us-east-1"} if machine.place.backend == "ec2" else {}),
     }
     assert machine.lease.expires.timestamp() == pytest.approx(sandbox.clock.now() + 7200, abs=300)
     for _ in range(2):

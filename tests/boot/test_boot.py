@@ -132,6 +132,7 @@ def test_nothing_is_downloaded_without_a_checksum(boot, vm, sandbox):
 
 
 def test_a_download_is_retried_and_sends_its_token(boot, vm, sandbox):
+    sandbox.github.checksums_in = {"downloads"}
     sandbox.github.download_token = "temporary-download-token"
     sandbox.github.fault("archive", lambda call, proceed: None, times=2)
     boot()

@@ -4,6 +4,7 @@ It takes EC2's place, so entries keep their aws- keys. It is also the smallest e
 end.
 """
 
+import io
 import itertools
 import json
 from dataclasses import dataclass, replace
@@ -145,7 +146,7 @@ class _DirectPool:
         )
         if (answer := self._service.handle(call)) is None:
             raise urllib3.exceptions.ProtocolError("The connection was dropped.")
-        return urllib3.HTTPResponse(answer.body, dict(answer.headers), answer.status)
+        return urllib3.HTTPResponse(io.BytesIO(answer.body), dict(answer.headers), answer.status)
 
 
 def move_into_memory(sandbox, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -15,11 +16,14 @@ from provisioner.app.cli.invocation import invoked, reporting
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence
 from provisioner.errors import InputError, ProvisionerError
+from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.selectors import read_regions
 from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
 from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
+from provisioner.lifecycle.start import StartedRunner
 from provisioner.lifecycle.start import plan as plan_start
 from provisioner.lifecycle.start import start as start_runners
 from provisioner.runtime.log import Log
@@ -70,10 +74,15 @@ def start(**options: Any) -> None:
             plan = plan_start(context, order.requests)
             call.show(report.describe_plan(plan), report.plan_text(plan))
             return
-        with call.working():
-            started = start_runners(context, order.requests)
-        lines = (f"{item.label} is online on {item.machine}" for item in started)
-        call.show(report.describe_runners(started), "\n".join(lines))
+        with call.process.interrupt.listening(), ExitStack() as progress:
+            progress.enter_context(context.log.showing_progress())
+
+            def announce(started: list[StartedRunner]) -> None:
+                progress.close()
+                lines = (f"{item.label} is online on {item.machine}" for item in started)
+                call.show(report.describe_runners(started), "\n".join(lines))
+
+            start_runners(context, order.requests, announce)
 
 
 @main.command()
@@ -82,6 +91,7 @@ def start(**options: Any) -> None:
 @flags.run_id
 @click.option("--all", is_flag=True, help="Every machine of the repository.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--env-file", "env", metavar="FILE", help="Hide its values in a log that is fetched.")
 @click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
 @flags.dry_run
 @flags.evidence
@@ -98,7 +108,11 @@ def stop(**options: Any) -> None:
       provisioner stop i-0123456789abcdef0
       provisioner stop --run 9000000001 --region all --yes
     """
-    with invoked(options) as call, keeping_evidence("stop", call.inputs, call.process):
+    with (
+        invoked(options) as call,
+        keeping_evidence("stop", call.inputs, call.process),
+        prepare.cleaning_despite_bad_settings(call.process),
+    ):
         stop_by_hand(call)
 
 
@@ -189,7 +203,9 @@ def reap(**options: Any) -> None:
       provisioner reap --region all --dry-run
       provisioner reap --region us-east-1,us-west-2
     """
-    with invoked(options) as call:
+    with invoked(options) as call, prepare.cleaning_despite_bad_settings(call.process):
+        # A mistake in a flag fails at once, since a person is there to correct it.
+        read_regions(call.inputs, BadSettings())
         with call.working():
             reaped = reap_machines(*prepare.prepare_reap(call.inputs, call.process))
         verdicts = list(map(report.describe_verdict, reaped.verdicts))

@@ -14,7 +14,10 @@ from typing import Any
 import click
 
 from provisioner.app.prepare import Process
-from provisioner.errors import InputError, exit_status, explain
+from provisioner.backends.ec2.declaration import EC2
+from provisioner.errors import InputError, ProvisionerError, exit_status, explain
+from provisioner.inputs.account import for_repository
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model.lease import REPOSITORY
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields
@@ -36,10 +39,17 @@ class Invocation:
             yield
 
     def show(self, data: object, text: str = "") -> None:
-        if self.as_json:
-            click.echo(json.dumps(data, indent=2))
-        elif text:
-            Log(sys.stdout).info(self.process.log.clean(text))
+        """Prints the command's result. Unlike a line of the log, it must not be lost silently."""
+        text = json.dumps(data, indent=2) if self.as_json else self.process.log.clean(text)
+        if not text:
+            return
+        try:
+            Log(sys.stdout).write_or_raise(text)
+        except OSError as error:
+            raise ProvisionerError(
+                f"The result cannot be written to standard output: {error.strerror}.",
+                "Send it somewhere that can take it.",
+            ) from None
 
 
 @contextmanager
@@ -57,8 +67,9 @@ def reporting(log: Log) -> Iterator[None]:
 def invoked(options: Mapping[str, Any]) -> Iterator[Invocation]:
     log = _log()
     with reporting(log):
-        environ = _environ(options)
-        process = Process(environ=environ, log=log)
+        bad = BadSettings()
+        environ = _environ(options, bad)
+        process = Process(environ=environ, log=log, bad_settings=bad)
         with process.cleanup:
             yield Invocation(_inputs(options, environ), process, options["json"])
 
@@ -71,16 +82,23 @@ def _log() -> Log:
     return TerminalLog(sys.stderr)
 
 
-def _environ(options: Mapping[str, Any]) -> dict[str, str]:
+def _environ(options: Mapping[str, Any], bad: BadSettings) -> dict[str, str]:
     # boto3 is slow to load, and --help does not need it.
     from provisioner.backends.ec2.api import region_of_profile
 
+    try:
+        region = region_of_profile(options["profile"]) or ""
+    except InputError as error:
+        if options["profile"]:
+            raise
+        # A stale AWS_PROFILE matters only if EC2 turns out to be used.
+        bad.close([EC2], error)
+        region = ""
     repository = options["repository"] or os.environ.get("GITHUB_REPOSITORY")
     return {
-        **os.environ,
-        "GITHUB_REPOSITORY": repository or _repository_of_clone() or "",
+        **for_repository(os.environ, repository or _repository_of_clone() or ""),
         "GITHUB_RUN_ID": options.get("run") or os.environ.get("GITHUB_RUN_ID", ""),
-        "AWS_DEFAULT_REGION": region_of_profile(options["profile"]) or "",
+        "AWS_DEFAULT_REGION": region,
     }
 
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 import click
 
 from provisioner.app.cli.invocation import Invocation
-from provisioner.app.prepare import is_dry_run, prepare_stop
+from provisioner.app.prepare import connect, is_dry_run
 from provisioner.app.report import describe_machine
 from provisioner.errors import InputError, ProvisionerError
+from provisioner.inputs.account import read_home
+from provisioner.inputs.selectors import read_selection
 from provisioner.lifecycle.stop import StopResult, stop
 from provisioner.model.lease import MANUAL
 from provisioner.model.selection import Selection, UnnamedMachines
@@ -16,7 +18,10 @@ from provisioner.model.selection import Selection, UnnamedMachines
 
 def stop_by_hand(invocation: Invocation) -> None:
     inputs = invocation.inputs
-    context, selection = prepare_stop(inputs, invocation.process)
+    context = connect(inputs, invocation.process)
+    # A mistake in what was typed fails at once, since a person is there to correct it.
+    home = read_home(invocation.process.environ, invocation.process.bad_settings)
+    selection = read_selection(inputs, home)
     selection = _widen(invocation, selection, in_workflow=context.settings.run.id != MANUAL)
     dry_run = is_dry_run(inputs)
     if not dry_run and "yes" not in inputs:
@@ -40,6 +45,8 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
     inputs = invocation.inputs
     named = [key for key in ("ec2-instance-id", "label", "runs-on-list") if key in inputs]
     selection = replace(selection, force="force" in inputs)
+    if selection.ids:  # Beside an id, a list's entries that have no label only say where to look.
+        selection = replace(selection, rest=UnnamedMachines.LEAVE)
     if "all" in inputs:
         if "run" in inputs or "ec2-instance-id" in named or "label" in named:
             raise InputError(

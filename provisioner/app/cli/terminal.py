@@ -1,7 +1,7 @@
 """A log with a line at its foot that says what is being waited for, and for how long."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from rich.console import Console
@@ -26,8 +26,14 @@ class TerminalLog(Log):
 
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
-        with self._progress:
+        # A terminal that has gone away must not change the command's result.
+        with suppress(OSError):
+            self._progress.start()
+        try:
             yield
+        finally:
+            with suppress(OSError):
+                self._progress.stop()
 
     def waiting(self, text: str) -> None:
         self._progress.update(self._task, description=text)

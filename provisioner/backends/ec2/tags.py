@@ -5,16 +5,21 @@ from collections.abc import Mapping
 
 from provisioner.errors import InputError
 from provisioner.model import Source
-from provisioner.model.lease import Lease
+from provisioner.model.lease import FIELDS, Lease
 
 PREFIX = "provisioner:"
-# EC2 allows 50 tags. The lease takes six of them, and Label and Name take two.
-_MOST_OWN_TAGS = 42
+_MOST_TAGS, _LONGEST_VALUE = 50, 256
+# The lease needs six tags, and Label and Name take two.
+_MOST_OWN_TAGS = _MOST_TAGS - len(FIELDS) - 2
 
 
 def tags_for(source: Source, lease: Lease) -> dict[str, str]:
-    marks = {PREFIX + name: value for name, value in lease.fields().items()}
-    return {"Name": lease.runner, **dict(source.tags), **marks, "Label": lease.label}
+    """Returns the instance's tags. The lease's optional fields get whatever room is left."""
+    tags = {"Name": lease.runner, **dict(source.tags), "Label": lease.label}
+    for name, value in lease.fields().items():
+        if name in FIELDS or (len(tags) < _MOST_TAGS and len(value) <= _LONGEST_VALUE):
+            tags[PREFIX + name] = value
+    return tags
 
 
 def lease_fields(tags: Mapping[str, str]) -> dict[str, str]:
@@ -34,7 +39,7 @@ def validate_tags(source: Source) -> None:
             raise InputError(f"'{own}' sets {key!r}, a name that is reserved.", "Rename the tag.")
         if (
             len(key) > 127
-            or len(value) > 256
+            or len(value) > _LONGEST_VALUE
             or re.search(r"[\x00-\x1f\ud800-\udfff]", key + value)
         ):
             raise InputError(

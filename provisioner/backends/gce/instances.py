@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks
@@ -29,7 +28,7 @@ def read_machine(instance: Instance, place: Place) -> Machine:
         id=instance.name,
         place=place,
         state=_STATES.get(instance.status, State.RUNNING),
-        lease=lease and replace(lease, exact=True),
+        lease=lease,
         lease_problem="" if lease else why_unreadable(fields),
         machine_type=last_part(instance.machine_type),
         market=Market.SPOT

@@ -54,7 +54,9 @@ def stop_command(
     if settings.organization:
         words += ["--organization", settings.organization]
     if selection is not None and selection.rest is UnnamedMachines.LEAVE:
-        words += [f"--label={label}" for label in sorted(selection.labels)] + sorted(selection.ids)
+        words += [f"--label={label}" for label in sorted(selection.all_labels)] + sorted(
+            selection.ids
+        )
     return shlex.join(words)
 
 

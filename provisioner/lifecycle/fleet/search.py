@@ -1,7 +1,7 @@
 """Finds every leased machine in an area. A place that fails does not hide the others."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from provisioner.backends import kind_of
@@ -32,13 +32,37 @@ def search_place(context: Context, place: Place, run: Run | None = None) -> List
 
     It never raises, because not even a bug here may keep other places from being cleaned.
     """
+    return _search(context, lambda: context.backend(place).find(place, run))
+
+
+def search_ids(context: Context, place: Place, ids: Collection[str]) -> Listing:
+    """Lists the machines with these ids that are in the place, and never raises either."""
+    return _search(context, lambda: context.backend(place).find_ids(place, ids))
+
+
+def _search(context: Context, find: Callable[[], list[Machine]]) -> Listing:
     try:
-        backend = context.backend(place)
-        return Listing(
-            patiently(context.clock, lambda: backend.find(place, run), on=Throttled), None
-        )
+        machines = patiently(context.clock, find, on=Throttled)
     except Exception as error:
-        return Listing(machines_found_before(error), error)
+        return Listing(_under_the_current_name(context, machines_found_before(error)), error)
+    return Listing(_under_the_current_name(context, machines), None)
+
+
+def _under_the_current_name(context: Context, machines: Iterable[Machine]) -> list[Machine]:
+    """Gives this repository's leases its current name, since it may have been renamed."""
+    settings = context.settings
+
+    def renamed(machine: Machine) -> Machine:
+        lease = machine.lease
+        if lease and lease.repository_id and lease.repository_id == settings.repository_id:
+            return replace(machine, lease=replace(lease, repository=settings.repository))
+        return machine
+
+    return list(map(renamed, machines))
+
+
+def all_places(context: Context, near: Place) -> list[Place]:
+    return patiently(context.clock, lambda: context.backend(near).all_places(near), on=Throttled)
 
 
 def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
@@ -48,7 +72,7 @@ def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
     message = ""
     for near in (place for place in area.places if kind_of(place).can_list_places):
         try:
-            return list(dict.fromkeys([*area.places, *context.backend(near).all_places(near)])), []
+            return list(dict.fromkeys([*area.places, *all_places(context, near)])), []
         except ProvisionerError as error:
             message = str(error)
     return list(area.places), [f"The other regions could not be listed: {message}"]
@@ -79,14 +103,17 @@ def survey(
             result.searched.append(place)
     result.closed = area.closed_places(errors, result.searched)
     if result.closed:
-        names = ", ".join(map(str, result.closed))
-        context.log.info(f"Left out {names}, where these credentials may not list machines.")
+        context.log.info(left_out(result.closed))
     result.problems += [
         f"{place} could not be searched: {explain(error)}"
         for place, error in errors.items()
         if place not in result.closed
     ]
     return result
+
+
+def left_out(closed: Iterable[Place]) -> str:
+    return f"Left out {', '.join(map(str, closed))}, where these credentials may not list machines."
 
 
 def live_machines(found: Survey, repository: str | None) -> list[Machine]:

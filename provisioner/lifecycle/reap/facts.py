@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from provisioner.errors import ProvisionerError
-from provisioner.github.records import Runner, RunState
+from provisioner.github import replies
+from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.model.lease import MANUAL, Run
@@ -15,6 +16,7 @@ class GitHubFacts:
         self._context = context
         self._runs: dict[tuple[str, str], RunState | ProvisionerError] = {}
         self._runners: dict[str, dict[str, Runner] | None] = {}
+        self._jobs: dict[str, dict[str, list[Job]] | None] = {}
 
     def read_runs(self, runs: Iterable[tuple[str, Run]]) -> None:
         def read(key: tuple[str, str]) -> None:
@@ -40,7 +42,7 @@ class GitHubFacts:
                     f"What belongs to a run that cannot be read is kept. {state}"
                 )
             return f"run {run.id} could not be looked up"
-        if state.attempt < run.attempt:  # This answer is stale, from before the re-run.
+        if self._is_stale(state, repository, run):
             return f"attempt {run.attempt} of run {run.id} is newer than GitHub's answer"
         return None if state.finished else f"run {run.id} is {state.status.replace('_', ' ')}"
 
@@ -61,3 +63,37 @@ class GitHubFacts:
                 )
                 self._runners[scope] = None
         return self._runners[scope]
+
+    def unfinished_jobs(self, repository: str) -> dict[str, list[Job]] | None:
+        """Returns the jobs of each unfinished run, or None if they cannot be read."""
+        if repository.lower() not in self._jobs:
+            try:
+                jobs = self._context.github.of(repository).runs.unfinished_jobs(FEW_TRIES)
+            except ProvisionerError as error:
+                self._context.log.warn(
+                    f"Without the unfinished jobs, machines are reaped by expiry only. {error}"
+                )
+                jobs = None
+            self._jobs[repository.lower()] = jobs
+        return self._jobs[repository.lower()]
+
+    def is_former_name(self, repository: str) -> bool:
+        """Returns whether GitHub redirects this name to our repository, as after a rename."""
+        try:
+            found = self._context.github.get_optional(
+                f"/repos/{repository}", FEW_TRIES, replies.REPOSITORY
+            )
+        except ProvisionerError:
+            return False
+        return bool(
+            found and found["full_name"].lower() == self._context.settings.repository.lower()
+        )
+
+    def _is_stale(self, state: RunState, repository: str, run: Run) -> bool:
+        """Returns whether the answer may be from before the re-run that made this attempt."""
+        if state.knows_attempt or run.attempt == 1 or not state.finished:
+            return state.knows_attempt and state.attempt < run.attempt
+        try:
+            return not self._context.github.of(repository).runs.has_finished(run, FEW_TRIES)
+        except ProvisionerError:
+            return True

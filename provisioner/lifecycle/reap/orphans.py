@@ -53,8 +53,11 @@ class RegistrationJudge:
                 continue  # This runner shares its machine's verdict.
             if any(m.id in self._reaped for m in machines) or (machines and run.id == MANUAL):
                 verdicts.append(Verdict(runner, True, "its machine has been ended"))
-            elif not machines and runner.online:
-                verdicts.append(Verdict(runner, False, "it is online, so its machine is elsewhere"))
+            elif not machines and (runner.online or runner.busy):
+                state = "online" if runner.online else "busy"
+                verdicts.append(
+                    Verdict(runner, False, f"it is {state}, so its machine is elsewhere")
+                )
             elif not machines and self._found.problems:
                 verdicts.append(Verdict(runner, False, "a region could not be searched"))
             elif run.id == MANUAL:

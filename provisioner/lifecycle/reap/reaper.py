@@ -1,8 +1,9 @@
 """The reaper's verdicts, and carrying them out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from provisioner.errors import Interrupted
 from provisioner.github.records import Runner
@@ -12,6 +13,7 @@ from provisioner.lifecycle.fleet.registrations import remove_registrations
 from provisioner.lifecycle.fleet.search import Survey, survey
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.reap.facts import GitHubFacts
+from provisioner.lifecycle.reap.finished_runs import RunJudge
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.queue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
@@ -53,7 +55,10 @@ class _Reaper:
         self._all_repositories = all_repositories
         self._dry_run = dry_run
         self._facts = GitHubFacts(context)
+        self._by_run = RunJudge(context, self._facts, dry_run)
         self._undecided: list[tuple[Machine, Lease]] = []
+        self._strangers: list[tuple[Machine, Lease]] = []
+        self._former_names: set[str] = set()
         self._ended: set[str] = set()
         self.result = ReapResult()
 
@@ -62,12 +67,15 @@ class _Reaper:
         # Machines are listed before runs are read, so no machine is newer than its run's state.
         found = survey(context, area, self._judge_by_lease)
         self.result.problems += found.problems
+        self._judge_strangers()
         if context.settings.token is None:
-            context.log.warn("With no GitHub token, machines are reaped by expiry only.")
+            lack = "Without GitHub" if context.settings.why_no_token else "With no GitHub token"
+            context.log.warn(f"{lack}, machines are reaped by expiry only.")
             self._carry_out([Verdict(m, False, "it has not expired") for m, _ in self._undecided])
         else:
             context.log.waiting("Reading runs")
-            self._carry_out(list(self._judge_by_run()))
+            for verdicts in self._by_run.verdicts(self._undecided):
+                self._carry_out(verdicts)
             self._reap_registrations(found)
         machines = [v for v in self.result.verdicts if isinstance(v.subject, Machine)]
         context.log.info(
@@ -106,7 +114,8 @@ class _Reaper:
         )
 
     def _in_reach(self, lease: Lease) -> bool:
-        return self._all_repositories or lease.belongs_to(self._context.settings.repository)
+        is_ours = lease.belongs_to(self._context.settings.repository)
+        return self._all_repositories or is_ours or lease.repository.lower() in self._former_names
 
     def _judge_by_lease(self, machines: list[Machine]) -> None:
         """Judges by the lease alone where that is enough, without waiting for anything else."""
@@ -117,31 +126,36 @@ class _Reaper:
                 continue
             if lease is None:
                 verdicts.append(Verdict(machine, False, machine.lease_problem))
+            elif self._overdue_s(lease) > EXPIRY_GRACE_S:
+                if self._in_reach(lease):
+                    verdicts.append(self._expired(machine, lease))
+                else:
+                    self._strangers.append((machine, lease))
             elif not self._in_reach(lease):
-                verdicts.append(Verdict(machine, False, f"it belongs to {lease.repository}"))
-            elif (over_s := self._context.clock.now() - lease.expires.timestamp()) > EXPIRY_GRACE_S:
-                reason = f"its lease expired {format_duration(over_s)} ago"
-                verdicts.append(Verdict(machine, True, reason))
+                verdicts.append(_foreign(machine, lease))
             elif machine.state is State.STOPPED and not machine.holds_results:
                 verdicts.append(Verdict(machine, True, "it is stopped"))
             else:
                 self._undecided.append((machine, lease))
         self._carry_out(verdicts)
 
-    def _judge_by_run(self) -> Iterator[Verdict]:
-        self._facts.read_runs((lease.repository, lease.run) for _, lease in self._undecided)
-        live = {m.id: self._facts.why_live(of.repository, of.run) for m, of in self._undecided}
-        expected = {lease.runner for machine, lease in self._undecided if not live[machine.id]}
-        for machine, lease in self._undecided:
-            over = f"run {lease.run.id} has completed"
-            if reason := live[machine.id]:
-                yield Verdict(machine, False, reason)
-            elif (runners := self._facts.runners(lease.repository, expected)) is None:
-                yield Verdict(machine, False, f"{over}, but whether it is busy could not be read")
-            elif lease.runner in runners and runners[lease.runner].busy:
-                yield Verdict(machine, False, f"{over}, but its runner is busy")
-            else:
-                yield Verdict(machine, True, over)
+    def _judge_strangers(self) -> None:
+        """Judges the expired machines of other repositories, which may be ours by a former name."""
+        names = sorted({lease.repository.lower() for _, lease in self._strangers})
+        self._former_names = set(compress(names, gather(self._facts.is_former_name, names)))
+        self._carry_out(
+            [
+                self._expired(machine, lease) if self._in_reach(lease) else _foreign(machine, lease)
+                for machine, lease in self._strangers
+            ]
+        )
+
+    def _overdue_s(self, lease: Lease) -> float:
+        return self._context.clock.now() - lease.expires.timestamp()
+
+    def _expired(self, machine: Machine, lease: Lease) -> Verdict:
+        reason = f"its lease expired {format_duration(self._overdue_s(lease))} ago"
+        return Verdict(machine, True, reason)
 
     def _carry_out(self, verdicts: list[Verdict]) -> None:
         doomed: dict[Place, list[Machine]] = defaultdict(list)
@@ -176,5 +190,10 @@ class _Reaper:
                 self._announce(verdict)
             if not self._dry_run:
                 doomed = [v.subject for v in verdicts if v.end and isinstance(v.subject, Runner)]
+                doomed = [runner for runner in doomed if runner.name not in self._by_run.removed]
                 theirs = replace(context, github=context.github.of(repository))
                 remove_registrations(theirs, doomed, busy_attempts=1)
+
+
+def _foreign(machine: Machine, lease: Lease) -> Verdict:
+    return Verdict(machine, False, f"it belongs to {lease.repository}")

@@ -37,13 +37,15 @@ def rescue(context: Context, stranded: StrandedRun) -> bool:
         return False
     runs.cancel(run_id, FEW_TRIES)
     by_hand = f"It was cancelled; re-run all its jobs at {runs.link(run_id)}"
+    has_ended = False
     try:
-        if _await_the_end(context, run_id, attempt).attempt <= attempt:
+        if has_ended := _await_the_end(context, run_id, attempt).attempt <= attempt:
             runs.rerun(run_id, FEW_TRIES)
     except ProvisionerError as error:
         # A re-run whose reply was lost is refused the second time.
         with suppress(ProvisionerError):
-            if runs.state(run_id, FEW_TRIES).attempt > attempt:
+            state = runs.state(run_id, FEW_TRIES)
+            if state.attempt > attempt or (has_ended and not state.finished):
                 return True
         raise ProvisionerError(str(error), by_hand) from None
     return True
@@ -81,6 +83,6 @@ def _was_rescued(stranded: StrandedRun) -> bool:
 
     run = stranded.run
     by_a_workflow = run.attempt > 1 and run.triggered_by == _WORKFLOWS_OWN_ACTOR
-    return by_a_workflow or any(
-        job.attempt < run.attempt and was_given_up(job) for job in stranded.all_jobs
-    )
+    # Where GitHub does not give the attempt, any job may be of an earlier one.
+    earlier = [j for j in stranded.all_jobs if j.attempt < run.attempt or not run.knows_attempt]
+    return by_a_workflow or any(map(was_given_up, earlier))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from provisioner.errors import ProvisionerError
+from provisioner.github.records import Runner
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.model import Machine, Place
 
@@ -21,6 +22,8 @@ class Ledger:
         self._live: dict[str, Machine] = {}
         self._ended: set[str] = set()
         self._places: set[Place] = set()
+        self._spared: dict[str, tuple[Machine, str]] = {}
+        self.last_seen: dict[str, Runner] = {}  # This is how GitHub last listed each runner.
 
     def claim(self, name: str) -> Claim:
         with self._lock:
@@ -45,7 +48,7 @@ class Ledger:
             if claim is None:
                 return
             self._places.add(machine.place)
-            if machine.id not in self._ended:
+            if machine.id not in self._ended and machine.id not in self._spared:
                 self._live.setdefault(machine.id, machine)
             claim.settle_launch(machine.place)
 
@@ -54,6 +57,23 @@ class Ledger:
             for machine in machines:
                 self._ended.add(machine.id)
                 self._live.pop(machine.id, None)
+                self._spared.pop(machine.id, None)
+
+    def spare(self, machine: Machine, reason: str) -> None:
+        """Gives up a machine that may be working for someone else, so that nothing here ends it."""
+        with self._lock:
+            self._spared[machine.id] = (machine, reason)
+            self._live.pop(machine.id, None)
+
+    def spared(self) -> list[tuple[Machine, str]]:
+        with self._lock:
+            return list(self._spared.values())
+
+    def running_as(self) -> dict[str, Machine]:
+        """Returns the machines that may be running, spared or not, by their runners' names."""
+        with self._lock:
+            machines = [*self._live.values(), *(machine for machine, _ in self._spared.values())]
+        return {machine.lease.runner: machine for machine in machines if machine.lease}
 
     def close(self) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from provisioner.backends import kind_of
 from provisioner.boot.render import Enrolment, boot_script, runner_handover
 from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
@@ -55,6 +56,8 @@ class Registrar:
         self._group = ""
         self._requests = requests
         self._grace_s = _longest_wait_s(requests, [])
+        places = {source.place for request in requests for source in request.sources}
+        self._regions = tuple(sorted(p.name for p in places if kind_of(p).can_list_places))
 
     def allow_for(self, offers: Sequence[Offer]) -> None:
         """Lengthens the idle grace if the types that were chosen for a GPU are slow to boot."""
@@ -119,6 +122,8 @@ class Registrar:
             label=request.label,
             runner=registration.claim.name,
             lasts_s=offer.source.limits.lifetime_s,
+            one_job=request.one_job,
+            regions=self._regions,
         )
 
     def revoke(self, claim: Claim, patience: RetryPolicy) -> None:

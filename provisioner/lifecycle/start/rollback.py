@@ -1,6 +1,7 @@
 """Undoing a start: machines first, then registrations."""
 
 import time
+from collections import defaultdict
 from concurrent.futures import wait
 from contextlib import suppress
 
@@ -10,11 +11,13 @@ from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
 from provisioner.lifecycle.fleet.search import search_place
+from provisioner.lifecycle.fleet.sparing import SparingJudge
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar
-from provisioner.model import Place, TerminationFailure
+from provisioner.model import Area, Machine, Place, TerminationFailure
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.threads import spawn_each
 
@@ -28,7 +31,10 @@ _SEARCHES = 4
 def end_machines(
     context: Context, ledger: Ledger, place: Place, keep: frozenset[str] = frozenset()
 ) -> list[TerminationFailure]:
-    machines = [machine for machine in ledger.live(place) if machine.id not in keep]
+    return _end(context, ledger, [m for m in ledger.live(place) if m.id not in keep])
+
+
+def _end(context: Context, ledger: Ledger, machines: list[Machine]) -> list[TerminationFailure]:
     failed = terminate(context, machines)
     ledger.ended(machine for machine in machines if machine.id not in failed)
     return list(failed.values())
@@ -40,19 +46,30 @@ class Rollback:
         self._ledger = ledger
         self._registrar = registrar
         self._reasons: dict[str, str] = {}
+        self._put_off: set[Claim] = set()
+        # A machine for a command has no runner that anyone else could be using.
+        everything = Selection(area=Area(()), rest=UnnamedMachines.END, force=registrar is None)
+        self._sparing = SparingJudge(context, everything, ledger.last_seen)
 
     def run(self) -> None:
         """Removes what the closed ledger holds. Whatever it cannot remove stays in the ledger."""
-        places = self._ledger.places()
+        places, running = self._ledger.places(), self._ledger.running_as()
+        claims: dict[Place | None, list[Claim]] = defaultdict(list)
+        for claim in self._ledger.claims():
+            claims[running[claim.name].place if claim.name in running else None].append(claim)
         known = dict(zip(places, spawn_each(self._end, places), strict=True))
 
         def follow_up(place: Place) -> None:
             wait([known[place]])
+            revocations = spawn_each(self._revoke, claims[place])
             self._search(place)
+            wait(revocations)
 
         searches = spawn_each(follow_up, places)
         wait(known.values(), timeout=_HEAD_START_S)
-        wait([*spawn_each(self._revoke, self._ledger.claims()), *searches])
+        wait([*spawn_each(self._revoke, claims[None]), *searches])
+        # The searches may since have ended machines whose registrations had to stay.
+        wait(spawn_each(self._revoke, list(self._put_off)))
 
     def leftovers(self) -> str:
         """Returns what a person must know about whatever remains, or nothing."""
@@ -63,18 +80,27 @@ class Rollback:
             )
             for machine in self._ledger.live()
         ]
+        spared = self._ledger.spared()
+        lines += [f"Spared {machine}: {reason}." for machine, reason in spared]
         if places := sorted({claim.unsettled for claim in claims if claim.unsettled}):
             lines.append(
                 "A launch got no answer, and no machine of it was found. If there is one, the "
                 f"stop step ends it, or run: {stop_command(context.settings, places)}"
             )
-        if names := [claim.name for claim in claims if claim.registered]:
+        in_use = {machine.lease.runner for machine, _ in spared if machine.lease}
+        if names := [c.name for c in claims if c.registered and c.name not in in_use]:
             lines.append(f"Registrations that may remain, for stop to remove: {', '.join(names)}.")
         return "\n".join(lines)
 
     def _end(self, place: Place) -> None:
-        for failure in end_machines(self._context, self._ledger, place):
-            self._reasons[failure.machine.id] = failure.reason
+        for decisions in self._sparing.decide(self._ledger.live(place)):
+            for machine, reason in decisions.items():
+                if reason:
+                    self._ledger.spare(machine, reason)
+                    self._context.journal.note(machine, f"was spared: {reason}")
+            doomed = [machine for machine, reason in decisions.items() if not reason]
+            for failure in _end(self._context, self._ledger, doomed):
+                self._reasons[failure.machine.id] = failure.reason
 
     def _search(self, place: Place) -> None:
         """Ends what the launches that were under way, or unanswered, turn out to have made."""
@@ -96,7 +122,9 @@ class Rollback:
                 return
 
     def _revoke(self, claim: Claim) -> None:
-        if self._registrar is None:
+        # The registration of a machine that may be running is how stop learns of it.
+        if self._registrar is None or claim.name in self._ledger.running_as():
+            self._put_off.add(claim)
             return
         retry = retrying(self._context.clock, attempts=5, on=RunnerBusy, longest_pause_s=2)
         with suppress(ProvisionerError):

@@ -32,16 +32,24 @@ class StartedRunner:
     machine: Machine
 
 
-def start(context: Context, requests: Sequence[Request]) -> list[StartedRunner]:
-    """Starts the runners, and returns one result for each in the order of the requests."""
+def start(
+    context: Context,
+    requests: Sequence[Request],
+    announce: Callable[[list[StartedRunner]], None] = lambda _: None,
+) -> list[StartedRunner]:
+    """Starts the runners, and returns one result for each in the order of the requests.
+
+    Announce gets the results first. If it fails, the start is rolled back, since nobody would know
+    of the machines.
+    """
     if not requests:
+        announce([])
         return []
     validate(context, requests)
     ledger = Ledger()
     registrar = Registrar(context, ledger, requests)
-    return _all_or_nothing(
-        context, ledger, registrar, _Rounds(context, ledger, registrar, requests).run
-    )
+    rounds = _Rounds(context, ledger, registrar, requests)
+    return _all_or_nothing(context, ledger, registrar, rounds.run, announce)
 
 
 def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
@@ -63,15 +71,23 @@ def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
 
 
 def _all_or_nothing(
-    context: Context, ledger: Ledger, registrar: Registrar | None, rounds: Callable[[], T]
+    context: Context,
+    ledger: Ledger,
+    registrar: Registrar | None,
+    rounds: Callable[[], T],
+    announce: Callable[[T], None] = lambda _: None,
 ) -> T:
     try:
         result = context.interrupt.run("Start", rounds)
         # A start that is cancelled just as it succeeds must be rolled back too.
         context.interrupt.check("Start")
-    except Exception as error:
+        context.interrupt.run("Start", lambda: announce(result))
+    except BaseException as error:
         ledger.close()
         aftermath = _roll_back(context, ledger, registrar)
+        if not isinstance(error, Exception):  # A program's own exit stays what it is.
+            context.log.info(aftermath.strip())
+            raise
         is_bad_input = isinstance(error, InputError) and not ledger.places()
         cause, remedy = explain(error), ""
         if isinstance(error, ProvisionerError):

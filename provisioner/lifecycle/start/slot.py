@@ -21,8 +21,10 @@ class Attempt:
     console: Console | None = None
     was_online: bool = False
     missing_since: float | None = None  # Since this time, GitHub has not shown the runner.
+    offline_since: float | None = None  # Since this time, it has shown it as offline and idle.
+    busy_since: float | None = None  # Since this time, its one job may be another run's.
     ready: bool = False
-    served: bool = False  # It took a job of this run and left before start returned.
+    served: bool = False  # It took a job of this run before start returned.
 
 
 @dataclass(eq=False)
@@ -32,3 +34,4 @@ class Slot:
     bad: list[tuple[Offer, str]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)  # This says what to do about each bad machine.
     reclaimed: list[Offer] = field(default_factory=list)  # The provider took their machines back.
+    taken: int = 0  # This counts its runners that were taken by other runs' jobs.

@@ -4,24 +4,23 @@ from collections.abc import Sequence
 
 from provisioner.boot.console import Console
 from provisioner.errors import Denied, ProvisionerError, Transient
-from provisioner.github.records import Runner
 from provisioner.github.transport import ONE_TRY
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.termination import why_ended
-from provisioner.lifecycle.start import causes
+from provisioner.lifecycle.start import causes, sightings
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.messages import bad_machines_message
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES, Attempt, Slot
+from provisioner.lifecycle.start.takers import Takers
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.model import EndingReason, Machine, Place, State
+from provisioner.model.lease import MANUAL
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _MACHINES_EVERY_S = 5
 _CONSOLES_EVERY_S = 15  # After a failure, vm.sh stays up for several of these.
 _PROGRESS_EVERY_S = 60
-# A new registration, or the job that took it, can be missing from one read.
-_GONE_AFTER_S = 3
 _SHORTEST_OUTAGE_S = 120
 _READS_A_SECOND = 5
 
@@ -34,6 +33,7 @@ class Watcher:
         self._ledger = ledger
         self._walker = walker
         self._slots = slots
+        self._takers = Takers(context, ledger)
         self._due: dict[str, float] = {}
         self._listed: set[Place] = set()
         self._silent_since: float | None = None
@@ -44,7 +44,7 @@ class Watcher:
         attempts = [attempt for _, attempt in waiting]
         try:
             read_at = self._context.clock.now()
-            self._read_runners(attempts)
+            self._read_runners(waiting)
         except Transient as error:
             self._bear_with_github(error, attempts)
             return False
@@ -53,14 +53,13 @@ class Watcher:
             gather(self._read_machines, self._ledger.places())
         if self._is_due("consoles", max(_CONSOLES_EVERY_S, len(attempts) / _READS_A_SECOND)):
             gather(self._read_console, [attempt for attempt in attempts if not attempt.ready])
-        faults = [(s, a, fault) for s, a in waiting if (fault := _fault(a, read_at))]
         try:
-            self._excuse_those_that_served([attempt for _, attempt, _ in faults])
+            faults = self._takers.settle(waiting, read_at)
         except Transient as error:
             self._bear_with_github(error, attempts)
             return False
         self._silent_since = None
-        gather(lambda item: self._discard(*item), [item for item in faults if not item[1].served])
+        gather(lambda item: self._discard(*item), faults)
         self._report_progress(attempts)
         return all(s.attempt and (s.attempt.ready or s.attempt.served) for s in self._slots)
 
@@ -82,25 +81,23 @@ class Watcher:
         self._due[what] = now + every_s
         return True
 
-    def _read_runners(self, attempts: Sequence[Attempt]) -> None:
-        wanted = {attempt.claim.name: attempt.claim.runner_id for attempt in attempts}
-        runners = self._context.github.look_up(wanted, ONE_TRY)
-        for attempt in attempts:
-            self._observe(attempt, runners.get(attempt.claim.name))
-
-    def _observe(self, attempt: Attempt, runner: Runner | None) -> None:
-        now = self._context.clock.now()
-        attempt.ready = runner is not None and runner.online
-        if runner is not None:
-            attempt.claim.learn_runner_id(runner.id)
-            attempt.missing_since = None
-        elif attempt.claim.runner_id is not None and attempt.missing_since is None:
-            attempt.missing_since = now
-        if attempt.ready and not attempt.was_online:
-            attempt.was_online = True
-            self._context.journal.note(attempt.machine, "came online").online_at = now
-            took = format_duration(now - attempt.launched_at)
-            self._context.log.info(f"{attempt.claim.name} is online, {took} after launch.")
+    def _read_runners(self, waiting: Sequence[tuple[Slot, Attempt]]) -> None:
+        context = self._context
+        wanted = {attempt.claim.name: attempt.claim.runner_id for _, attempt in waiting}
+        runners, now = context.github.look_up(wanted, ONE_TRY), context.clock.now()
+        for slot, attempt in waiting:
+            name, was_online = attempt.claim.name, attempt.was_online
+            if name in runners:
+                self._ledger.last_seen[name] = runners[name]
+            else:
+                self._ledger.last_seen.pop(name, None)
+            # A start by hand has no job of its own, so any job may have its runner.
+            needs_its_job = slot.request.one_job and context.settings.run.id != MANUAL
+            sightings.observe(attempt, runners.get(name), now, needs_its_job=needs_its_job)
+            if attempt.was_online and not was_online:
+                context.journal.note(attempt.machine, "came online").online_at = now
+                took = format_duration(now - attempt.launched_at)
+                context.log.info(f"{name} is online, {took} after launch.")
 
     def _bear_with_github(self, error: Transient, attempts: Sequence[Attempt]) -> None:
         """Puts up with GitHub's silence for a bounded time, and blames no machine for it."""
@@ -108,7 +105,7 @@ class Watcher:
         if self._silent_since is None:
             self._silent_since = now
             self._context.log.info(f"Still trying. {error}")
-        limit_s = max(_SHORTEST_OUTAGE_S, *(a.offer.source.limits.boot_s for a in attempts))
+        limit_s = max([_SHORTEST_OUTAGE_S, *(a.offer.source.limits.boot_s for a in attempts)])
         if now - self._silent_since > limit_s:
             raise ProvisionerError(
                 f"For {format_duration(limit_s)} it could not be read whether the runners are "
@@ -165,30 +162,15 @@ class Watcher:
         if text.strip():  # A machine that has ended may have lost its console.
             self._context.journal.of(machine).console = text
             before, attempt.console = attempt.console, Console(text)
-            if attempt.offer.source.setup.verbose and (news := attempt.console.since(before)):
-                self._context.log.info(f"The console of {machine.id}:\n{news}")
+            if attempt.offer.source.setup.verbose:
+                shown = before and self._redacted(before)
+                if news := self._redacted(attempt.console).since(shown):
+                    self._context.log.info(f"The console of {machine.id}:\n{news}")
         return None
 
-    def _excuse_those_that_served(self, attempts: Sequence[Attempt]) -> None:
-        """Marks the runners that left after a job.
-
-        One that was queued can finish before start returns.
-        """
-        candidates = [a for a in attempts if a.was_online or a.missing_since is not None]
-        if not candidates:
-            return
-        try:
-            named = {
-                job.runner_name
-                for job in self._context.github.runs.jobs(self._context.settings.run, ONE_TRY)
-            }
-        except Denied as error:
-            self._context.log.warn(f"A runner that has gone is replaced without a check. {error}")
-            return
-        for attempt in candidates:
-            if attempt.claim.name in named:
-                attempt.served = True
-                self._context.log.info(f"{attempt.claim.name} has already taken a job of this run.")
+    def _redacted(self, console: Console) -> Console:
+        """A console is redacted whole, since an excerpt may begin in the middle of a secret."""
+        return Console(self._context.log.redact(console.text))
 
     def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
@@ -206,7 +188,8 @@ class Watcher:
         else:
             story = self._tell(slot, attempt, f"{fault}; {self._console_detail(attempt)}")
             if attempt.console:
-                self._context.log.info(f"The console of {machine.id}:\n{attempt.console.excerpt}")
+                excerpt = self._redacted(attempt.console).excerpt
+                self._context.log.info(f"The console of {machine.id}:\n{excerpt}")
         # One that came up, and was lost while others waited for capacity, shows no fault.
         if attempt.was_online and self._walker.next_round_at is not None:
             return
@@ -259,20 +242,3 @@ class Watcher:
                 f"Waiting for {len(booting)} of {len(self._slots)} runners. "
                 f"{first.machine.id} is {first.machine.state.value}{detail}."
             )
-
-
-def _fault(attempt: Attempt, read_at: float) -> str | None:
-    machine, boot_s = attempt.machine, attempt.offer.boot_s
-    if machine.state in (State.STOPPED, State.ENDED):
-        return f"died ({machine.state_reason or 'no reason given'})"
-    if attempt.ready:
-        return None
-    if attempt.missing_since is not None:
-        gone = read_at - attempt.missing_since >= _GONE_AFTER_S
-        return "lost its registration, which GitHub dropped" if gone else None
-    if attempt.console and attempt.console.failure:
-        return "did not come online"
-    if read_at - attempt.launched_at > boot_s:
-        key = attempt.offer.source.name_of("boot-timeout")
-        return f"was not online within '{key}' ({format_duration(boot_s)})"
-    return None

@@ -1,13 +1,14 @@
 """What a stop tells its user. It fails only if a machine may still be running."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from provisioner.backends import kind_of
-from provisioner.errors import Denied, ProvisionerError, explain
+from provisioner.errors import Forbidden, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
+from provisioner.lifecycle.fleet.search import left_out
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Selection
@@ -34,6 +35,8 @@ class StopReport:
     removed: list[str]
     machines_done: bool
     dry_run: bool
+    in_leases: Collection[Place] = ()  # The leases say that their starts may have used these.
+    may_be_anywhere: bool = False  # Neither the list nor the leases say where to look.
 
     def verdict(self) -> StopResult:
         findings = self.sweep.findings
@@ -75,11 +78,17 @@ class StopReport:
                 log.info(f"Would end {machine}{_whose(machine)}.")
             elif self.sweep.is_ours(machine) and not self.sweep.selects(machine):
                 log.info(f"Left {machine}{_whose(machine)}, which was not selected.")
-        for place, error in list(findings.unsearched.items()):
-            if place not in self.named:
+        unnamed = {
+            p: error for p, error in list(findings.unsearched.items()) if p not in self.named
+        }
+        if closed := [place for place, error in unnamed.items() if isinstance(error, Forbidden)]:
+            log.info(left_out(closed))
+        for place, error in unnamed.items():
+            if place not in closed:
                 log.info(f"Could not search {place}: {explain(error)}")
         if self.no_list_of_places:
-            log.warn(f"Other regions were not searched: {self.no_list_of_places}")
+            say = log.warn if self.may_be_anywhere or self.missing_ids else log.info
+            say(f"Other regions were not searched: {self.no_list_of_places}")
         if missing := self.missing_ids:
             log.info(f"Found no machine {', '.join(missing)}.")
         done = ("to end", "to remove") if self.dry_run else ("ended", "removed")
@@ -94,23 +103,28 @@ class StopReport:
             may_still_be_running(self.context, failure.machine, failure.reason)
             for failure in list(findings.failures.values())
         ]
-        missing = bool(self.missing_ids or self.orphans)
+        missing = bool(self.missing_ids or self.orphans or self.may_be_anywhere)
         for place, error in list(findings.unsearched.items()):
             # A region that nobody named, and that is closed to us, holds nothing of ours.
-            if place in self.named or (missing and not isinstance(error, Denied)):
+            is_suspect = (missing or place in self.in_leases) and not isinstance(error, Forbidden)
+            if place in self.named or is_suspect:
                 problems.append(
                     f"A machine may still be running in {place}, which could not be searched: "
                     f"{explain(error)}\nTo end it, run: {self._again([place])}"
                 )
         doubts = [
-            f"the runner {runner.name} is online, but its machine is not in "
+            f"the runner {runner.name} is {'online' if runner.online else 'busy'}, but its machine "
+            "is not in "
             f"{join_places(findings.searched) or 'any region that could be searched'}. "
             "Check that stop has the same accounts and the same list as start"
             for runner in self.orphans
-            if runner.online
+            if runner.online or runner.busy
         ]
-        if self.no_list_of_places and (self.selection.area.everywhere or self.missing_ids):
-            doubts.append("the other regions could not be listed")
+        if self.no_list_of_places:
+            # Many users' credentials may not list the regions, and they use only one.
+            is_needed = missing and not isinstance(self.no_list_of_places, Forbidden)
+            if is_needed or self.selection.area.everywhere or self.missing_ids:
+                doubts.append("the other regions could not be listed")
         if not self.machines_done:
             doubts.append(f"stop was interrupted by {self.context.interrupt.name}")
         wider: list[Place | str] = [

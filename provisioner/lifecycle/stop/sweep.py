@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import ask_prices
-from provisioner.lifecycle.fleet.search import search_place
+from provisioner.lifecycle.fleet.search import search_ids, search_place
+from provisioner.lifecycle.fleet.sparing import SparingJudge
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.stop.sparing import SparingJudge
 from provisioner.model import Machine, Place, State, TerminationFailure
 from provisioner.model.selection import Selection
 from provisioner.runtime.threads import gather
@@ -46,15 +45,17 @@ class Sweep:
     def selects(self, machine: Machine) -> bool:
         return self.is_ours(machine) and self._selection.covers(machine)
 
+    def selected(self) -> list[Machine]:
+        """Returns the selected machines that have been listed, whether or not they had ended."""
+        return [machine for machine in list(self.findings.seen.values()) if self.selects(machine)]
+
     def already_ended(self) -> list[Machine]:
         """Returns the selected machines that this stop did not have to end."""
         findings = self.findings
         return [
             machine
-            for machine in list(findings.seen.values())
-            if self.selects(machine)
-            and machine.state is State.ENDED
-            and machine.id not in findings.ended
+            for machine in self.selected()
+            if machine.state is State.ENDED and machine.id not in findings.ended
         ]
 
     def _search(self, place: Place) -> list[Machine]:
@@ -73,11 +74,11 @@ class Sweep:
     def _look_up_unseen_ids(self, place: Place) -> list[Machine]:
         """Looks up the ids that are not among the run's machines, only to say whose they are."""
         unseen = self._selection.ids.difference(list(self.findings.seen))
-        try:
-            machines = self._context.backend(place).find_ids(place, unseen) if unseen else []
-        except ProvisionerError as error:
-            self.findings.unsearched[place] = error
+        if not unseen:
             return []
+        machines, error = search_ids(self._context, place, unseen)
+        if error:
+            self.findings.unsearched[place] = error
         self.findings.seen.update({machine.id: machine for machine in machines})
         return machines
 
@@ -90,18 +91,23 @@ class Sweep:
                 machine.id in done for done in (findings.ended, findings.spared, findings.failures)
             )
         ]
-        spared = self._sparing.reasons(machines)
-        findings.spared.update(spared)
-        doomed = [machine for machine in machines if machine.id not in spared]
-        # A machine counts as failed until it is known to have ended, in case time runs out.
+        # A machine counts as failed until it is spared or has ended, in case time runs out.
         findings.failures.update(
-            {m.id: TerminationFailure(m, "there was no answer in time") for m in doomed}
+            {m.id: TerminationFailure(m, "there was no answer in time") for m in machines}
         )
+        for decisions in self._sparing.decide(machines):
+            for machine, reason in decisions.items():
+                if reason:
+                    findings.spared[machine.id] = reason
+                    del findings.failures[machine.id]
+            self._end([machine for machine, reason in decisions.items() if not reason])
+        if not self._dry_run:
+            ask_prices(self._context, [m for m in self.selected() if m.place == place])
+
+    def _end(self, doomed: list[Machine]) -> None:
+        findings = self.findings
         failed = {} if self._dry_run else terminate(self._context, doomed)
         findings.failures.update(failed)
-        if not self._dry_run:
-            seen = list(findings.seen.values())
-            ask_prices(self._context, [m for m in seen if m.place == place and self.selects(m)])
         for machine in doomed:
             if machine.id not in failed:
                 findings.ended[machine.id] = machine

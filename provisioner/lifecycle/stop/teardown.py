@@ -1,16 +1,20 @@
 """The order of a stop: machines, a wider search if one is missing, then registrations."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from provisioner.backends import kind_of
-from provisioner.errors import Interrupted, ProvisionerError
+from provisioner.errors import Forbidden, Interrupted, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
+from provisioner.lifecycle.fleet.search import all_places
+from provisioner.lifecycle.fleet.sparing import SparingJudge
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
-from provisioner.lifecycle.stop.sparing import SparingJudge
 from provisioner.lifecycle.stop.sweep import Sweep
+from provisioner.lifecycle.stop.traces import Traces
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.signals import GRACE_S
@@ -25,6 +29,9 @@ def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> St
         context.log.info("The list is empty, so there is nothing to stop.")
         return StopResult(ended=[], spared=[], registrations=[], refused=[])
     context.log.waiting("Looking for machines")
+    if not selection.any_run:
+        earlier = map(context.settings.run.earlier_labels, selection.labels)
+        selection = replace(selection, earlier_labels=frozenset().union(*earlier))
     teardown = _Teardown(context, selection, dry_run)
     # After a signal, ending machines is still the best use of the time that is left. The report
     # then says whether any may have been missed.
@@ -40,9 +47,12 @@ class _Teardown:
         self._selection = selection
         self._sparing = SparingJudge(context, selection)
         self._sweep = Sweep(context, selection, self._sparing, dry_run)
+        self._traces = Traces(selection, self._sweep)
         self._findings = self._sweep.findings
         self._named = list(selection.area.places)
+        self._has_listed_places = False
         self._no_list_of_places: ProvisionerError | None = None
+        self._relist_pauses_s = list(_RELIST_PAUSES_S)
         # These are the run's registrations that the selection may cover.
         self._runners: list[Runner] = []
         # The machines of these runners are known to have been deleted.
@@ -52,27 +62,18 @@ class _Teardown:
         self._github_silent = False
 
     def run(self) -> None:
-        if self._selection.area.everywhere:
-            self._named += self._other_places()
-        self._sweep.run(self._named)
-        findings = self._findings
-        closed = self._selection.area.closed_places(findings.unsearched, findings.searched)
-        self._named = [place for place in self._named if place not in closed]
-        self._machines_done = not self._missing_ids() and self._found_any()
-        # The search for an unlisted id must not wait for GitHub, which may be down.
-        if self._missing_ids():
-            self._search_further()
-        # Without a token, a host or a cluster can only have run a command, which has no
-        # registration.
-        only_own = all(kind_of(place).lends_machines for place in self._named)
-        needless = only_own and self._context.settings.token is None
-        runners = [] if needless else our_registrations(self._context, self._sweep.of_run)
-        self._runners = runners or []
-        self._github_silent = runners is None
-        self._lost = explain_vanished(self._context, self._orphans(), self._findings.searched)
-        if self._something_missing():
+        self._sweep_named_places()
+        # This search must not wait for GitHub, which may be down.
+        if self._traces.suggest_other_regions():
+            self._search_other_regions()
+        if self._traces.missing_ids():
+            self._list_again()
+        self._machines_done = not self._may_be_unlisted()
+        self._read_registrations()
+        if self._orphans() or (self._github_silent and not self._shows_every_place()):
             self._machines_done = False
-            self._search_further()
+            self._search_other_regions()
+        self._list_again()
         self._machines_done = True
         stopped = [m for m in self._findings.ended.values() if m.state is State.STOPPED]
         explain_endings(self._context, self._sweep.already_ended() + stopped)
@@ -88,51 +89,80 @@ class _Teardown:
             sweep=self._sweep,
             named=self._named,
             no_list_of_places=self._no_list_of_places,
-            missing_ids=self._missing_ids(),
+            missing_ids=self._traces.missing_ids(),
             orphans=self._orphans(),
             removed=self._removed,
             machines_done=self._machines_done,
             dry_run=self._dry_run,
+            in_leases=self._traces.regions_in_leases(),
+            may_be_anywhere=not self._shows_every_place(),
         )
 
-    def _search_further(self) -> None:
-        findings = self._findings
-        known = findings.searched | set(findings.unsearched)
-        regions = [place for place in self._named if kind_of(place).can_list_places]
-        if regions and not self._selection.area.everywhere and known <= set(self._named):
+    def _sweep_named_places(self) -> None:
+        area, findings = self._selection.area, self._findings
+        if area.everywhere:
+            self._named += self._other_places()
+        self._sweep.run(self._named)
+        closed = area.closed_places(findings.unsearched, findings.searched)
+        self._named = [place for place in self._named if place not in closed]
+        if self._names_a_region():
+            self._sweep.run(self._unvisited(self._traces.regions_in_leases()))
+
+    def _read_registrations(self) -> None:
+        # Without a token, a host or a cluster can only have run a command, which has no
+        # registration.
+        only_own = all(kind_of(place).lends_machines for place in self._named)
+        needless = only_own and self._context.settings.token is None
+        runners = [] if needless else our_registrations(self._context, self._sweep.of_run)
+        self._runners = runners or []
+        self._github_silent = runners is None
+        self._lost = explain_vanished(self._context, self._orphans(), self._findings.searched)
+
+    def _search_other_regions(self) -> None:
+        if self._names_a_region() and not self._has_listed_places:
             self._context.log.info(
-                f"A machine may be missing from {join_places(self._named)}; searching every region."
+                f"Searching every region, in case a machine is outside {join_places(self._named)}."
             )
-            self._sweep.run(self._other_places())
-        for pause_s in _RELIST_PAUSES_S:
-            if not self._something_missing():
-                return
-            self._context.clock.sleep(pause_s)
+            self._sweep.run(self._unvisited(self._other_places()))
+
+    def _list_again(self) -> None:
+        findings = self._findings
+        while self._relist_pauses_s and self._may_be_unlisted():
+            self._context.clock.sleep(self._relist_pauses_s.pop(0))
             self._sweep.run(findings.searched.difference(findings.unsearched))
 
+    def _may_be_unlisted(self) -> bool:
+        if self._traces.missing_ids() or self._orphans():
+            return True
+        # Only a cloud's listing lags.
+        if all(kind_of(place).lends_machines for place in self._findings.searched):
+            return False
+        is_blind = self._github_silent and self._context.settings.token is not None
+        return is_blind or self._traces.suggest_a_late_listing()
+
+    def _shows_every_place(self) -> bool:
+        return self._traces.show_every_place(with_registrations=not self._github_silent)
+
+    def _names_a_region(self) -> bool:
+        return any(kind_of(place).can_list_places for place in self._named)
+
+    def _unvisited(self, places: Iterable[Place]) -> list[Place]:
+        findings = self._findings
+        return sorted(set(places).difference(findings.searched, findings.unsearched))
+
     def _other_places(self) -> list[Place]:
-        regions = [place for place in self._findings.searched if kind_of(place).can_list_places]
-        near = min(regions, default=self._named[0])
+        self._has_listed_places = True
+        regions = [
+            p
+            for p in [*sorted(self._findings.searched), *self._named]
+            if kind_of(p).can_list_places
+        ]
         try:
-            places = self._context.backend(near).all_places(near)
+            places = all_places(self._context, regions[0]) if regions else []
         except ProvisionerError as error:
             self._no_list_of_places = error
             return []
         return [place for place in places if place not in self._named]
-
-    def _something_missing(self) -> bool:
-        """Returns whether a machine may have been missed.
-
-        With GitHub silent, finding none is the sign.
-        """
-        blind = self._github_silent and not self._found_any()
-        return blind or bool(self._missing_ids() or self._orphans())
-
-    def _found_any(self) -> bool:
-        return any(map(self._sweep.selects, self._findings.seen.values()))
-
-    def _missing_ids(self) -> list[str]:
-        return sorted(self._selection.ids.difference(self._findings.seen))
 
     def _machines_of(self, runner: Runner) -> list[Machine]:
         seen = list(self._findings.seen.values())
@@ -153,11 +183,19 @@ class _Teardown:
         )
 
     def _removable(self) -> list[Runner]:
-        # An online runner with no machine in sight is kept: it is the only trace of that machine.
-        removable = [runner for runner in self._orphans() if not runner.online] + self._lost
+        """A registration can be a machine's only trace, so it stays while that machine may run."""
+        findings = self._findings
+        errors = filter(None, [*findings.unsearched.values(), self._no_list_of_places])
+        saw_everywhere = all(isinstance(error, Forbidden) for error in errors) and not any(
+            place in findings.unsearched for place in self._named
+        )
+        removable = list(self._lost)
+        if saw_everywhere:
+            removable += [r for r in self._orphans() if not r.online and not r.busy]
+        running = findings.spared.keys() | findings.failures.keys()
         for runner in self._runners:
             machines = self._machines_of(runner)
             selected = machines and all(map(self._sweep.selects, machines))
-            if selected and not any(machine.id in self._findings.spared for machine in machines):
+            if selected and not any(machine.id in running for machine in machines):
                 removable.append(runner)
         return removable

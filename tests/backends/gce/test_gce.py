@@ -215,19 +215,19 @@ def test_a_vm_that_fails_or_vanishes_is_replaced_with_its_console_shown(
     assert clock.now() - began < 120
 
 
-def test_names_that_differ_only_in_case_or_punctuation_never_match(steps, sandbox):
+def test_names_match_in_any_letter_case_but_punctuation_counts(steps, sandbox):
     odd = 'GPU.a/ü "x"' + "y" * 200
-    for repository in ("acme/kernels", "acme/Kernels", "acme/kernels."):
+    for repository in ("acme/kernels", "acme/kernels."):
         labels = [odd, odd.lower(), odd.replace(".", "-")]
         steps.started(
             *(google(runs_on=label) for label in labels), env={"GITHUB_REPOSITORY": repository}
         )
-    assert steps.stop(google(runs_on=odd)).status == 0
-    [gone] = (
+    assert steps.stop(google(runs_on=odd), env={"GITHUB_REPOSITORY": "Acme/Kernels"}).status == 0
+    gone = [
         json.loads(vm.metadata["provisioner-lease"]) for vm in sandbox.gce.vms if not vm.running
-    )
-    assert gone["repository"] == "acme/kernels"
-    assert gone["label"] == odd
+    ]
+    assert {lease["repository"] for lease in gone} == {"acme/kernels"}
+    assert {lease["label"] for lease in gone} == {odd, odd.lower()}
 
 
 @pytest.mark.parametrize("mode", ["stop", "reap"])

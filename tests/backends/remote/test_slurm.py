@@ -151,3 +151,10 @@ def test_doctor_asks_slurm_about_each_partition(steps, site):
     log = steps.run("doctor", [CLUSTER | {"slurm-partition": "a, none", "gpu": "L4"}]).log
     assert re.search("ok +login: partition a.*\nwarning +login: partition none: .*nvalid", log)
     assert steps.run("doctor", [CLUSTER | {"gpu": "L4:3"}]).status == 1
+
+
+def test_the_id_of_a_job_is_enough_to_stop_it(steps, site, sandbox):
+    [started] = json.loads(steps.started(CLUSTER).outputs["runners"])
+    assert re.fullmatch(r"login:\d+", started["id"])
+    assert steps.stop(ec2_instance_id=started["id"]).status == 0
+    assert site.cluster.jobs() == sandbox.ec2.log == []

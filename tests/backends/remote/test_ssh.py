@@ -173,3 +173,16 @@ def test_doctor_runs_the_gate_and_checks_the_folder(steps, site):
     assert re.search("failed +one: folder: /proc cannot be written", result.log)
     assert re.search("failed +one: GPUs: wanted 1 x NO9, found", result.log)
     assert re.search("not checked +GitHub token", result.log)
+
+
+def test_two_hosts_with_no_labels_both_end_though_stop_gets_one_label(steps, site):
+    entries = {"ssh-host": "one"}, {"ssh-host": "two"}
+    label = steps.started(*entries).outputs["label"]
+    assert steps.stop(*entries, label=label).status == 0
+    assert site.leftovers() == []
+
+
+def test_the_id_of_a_claim_on_a_host_is_enough_to_stop_it(steps, site, sandbox):
+    [started] = json.loads(steps.started(ONE).outputs["runners"])
+    assert steps.stop(ec2_instance_id=started["id"]).status == 0
+    assert site.leftovers() == sandbox.ec2.log == []

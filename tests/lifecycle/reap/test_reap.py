@@ -48,7 +48,9 @@ def test_a_live_run_keeps_its_machine_even_while_it_boots(steps, sandbox, launch
     assert len(leftovers(sandbox)) == 2
 
 
-def test_only_the_latest_attempt_counts(steps, sandbox, launch):
+@pytest.mark.parametrize("gives_attempt", [True, False])
+def test_only_the_latest_attempt_counts(steps, sandbox, launch, gives_attempt):
+    sandbox.github.sends_optional_fields = gives_attempt
     first = launch(1, "completed")
     second = launch(1, "in_progress", attempt=2)
     steps.reap()
@@ -56,6 +58,9 @@ def test_only_the_latest_attempt_counts(steps, sandbox, launch):
     sandbox.github.runs[1] = Run(status="completed", attempt=1)  # This is a stale read.
     assert "attempt 2 of run 1 is newer" in reason(steps.reap(), second)
     assert second.running
+    sandbox.github.runs[1].attempt = 2
+    steps.reap()
+    assert leftovers(sandbox) == []
 
 
 @pytest.mark.in_memory
@@ -243,7 +248,8 @@ def test_a_hung_region_does_not_hold_up_an_expired_machine(steps, sandbox, launc
 
 
 def test_a_machine_that_cannot_be_ended_fails_and_keeps_its_registration(steps, sandbox, launch):
-    stuck = launch(1, "completed", count=5)
+    stuck = launch(1, "in_progress", count=5, max_lifetime="1h")
+    sandbox.clock.sleep(7200)
     named = lambda call: stuck.id in call.parameters.values()  # noqa: E731
     sandbox.ec2.fault(
         "TerminateInstances", ec2.refuse("OperationNotPermitted"), times=None, when=named

@@ -59,7 +59,7 @@ def test_it_runs_exits_as_the_command_did_and_brings_results_back(
     steps, site, sandbox, place, evidence, status
 ):
     command = f"""shopt -q login_shell; mkdir -p 'out dir/deep'; cat src/*.cu >'out dir/deep/x.log'
-        ln -s /etc/passwd 'out dir/link'
+        ln -s /etc/passwd 'out dir/link'; printf %s "$TEXT" >'out dir/text'
         echo "::error::$TEXT|$HF_TOKEN|$(id -u)"
         printf 'no newline'; (exit {status}) | cat; touch last"""
     env = "TEXT=a=b '$(c)' ü\r\n\r\nHF_TOKEN=hf_very_secret"
@@ -68,8 +68,9 @@ def test_it_runs_exits_as_the_command_did_and_brings_results_back(
     )
     assert result.status == status, result.log
     for text in (result.log, log_in(evidence)):
-        assert ":error::a=b '$(c)' ü|***|54321\nno newline" in text
-    assert "::error::a=b" not in result.log
+        assert ":error::***|***|54321\nno newline" in text
+    assert "::error::***" not in result.log
+    assert (evidence / "out dir/text").read_text() == "a=b '$(c)' ü"
     assert (evidence / "out dir/deep/x.log").read_text() == "src/a b.cu"
     assert (evidence / "last").exists() == (not status)
     assert ((evidence / "out dir/link").is_symlink()) is False
@@ -162,7 +163,9 @@ def test_cancelling_ends_the_work_and_brings_results_back(steps, site, place, ev
 
 
 def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, evidence):
-    process = steps.spawn("run", place, command=LONG, collect="*.log")
+    steps.inputs["env"] = "WANDB_KEY=hunter2"
+    command = f'echo "key $WANDB_KEY"; {LONG}'
+    process = steps.spawn("run", place, command=command, collect="*.log")
     until((site.home / "began").exists)
     process.kill()
     until(lambda: not list(site.temp.iterdir()))  # The keys are removed even so.
@@ -171,7 +174,7 @@ def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, ev
     assert result.warnings == ""
     assert site.leftovers() == []
     assert ((evidence / "part.log").exists()) is True
-    assert "working" in log_in(evidence)
+    assert "key ***\nworking" in log_in(evidence)
 
 
 def test_files_that_cannot_be_fetched_are_kept_from_reap_for_stop(steps, site, evidence):

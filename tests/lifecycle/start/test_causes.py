@@ -269,6 +269,8 @@ def test_the_advice_fits_the_cause(steps, sandbox, boot, launches, advice):
 @pytest.mark.slow
 def test_bare_metal_has_longer_to_boot(steps, sandbox, inputs):
     sandbox.machines.next = [Boot(online_after_s=25 * 60)]
+    # Polling through every second of that would only take time.
+    sandbox.ec2.fault("DescribeInstances", lambda _, go: sandbox.clock.sleep(120) or go(), times=12)
     assert not steps.started(**inputs).warnings
 
 

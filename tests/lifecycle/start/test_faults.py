@@ -6,7 +6,7 @@ import pytest
 
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.service import lose_reply, lose_request
-from tests.rig.steps import WEST, entry, in_region, leftovers, runner_of, tried
+from tests.rig.steps import WEST, entry, in_region, leftovers, runner_of, tried, until
 
 TWO_TYPES = ["g5.2xlarge", "g5.4xlarge"]
 NEVER = Boot(online_after_s=None, console="provisioner: step runner\nCannot reach github.com\n")
@@ -256,3 +256,20 @@ def test_a_rate_limit_too_long_to_wait_for_fails_and_says_how_long(steps, sandbo
     assert "rate limit lasts another 49m" in steps.start(entry()).error
     assert clock.now() - began < 5
     assert tried(sandbox) == []
+
+
+def test_a_machine_that_appears_during_the_rollback_loses_its_registration_too(steps, sandbox):
+    def arrive_late(call, proceed):
+        until(lambda: sandbox.ec2.calls("DescribeInstances"))
+        return proceed()
+
+    def refuse_once_the_other_is_sent(call, proceed):
+        until(lambda: len(sandbox.ec2.calls("RunInstances")) == 2)
+        return ec2.error("InsufficientInstanceCapacity", status=500)
+
+    is_small = lambda call: call.parameters["InstanceType"] == "g5.xlarge"  # noqa: E731
+    sandbox.ec2.fault("RunInstances", arrive_late, when=is_small)
+    sandbox.ec2.fault("RunInstances", refuse_once_the_other_is_sent)
+    assert steps.start(entry(), entry(runs_on="b", aws_type="g6.xlarge")).status == 1
+    assert len(sandbox.ec2.instances) == 1
+    assert leftovers(sandbox) == []

@@ -54,12 +54,26 @@ def test_the_launch_call_writes_the_lease_on_the_instance_and_its_volumes(steps,
         "provisioner:run": "123/2",
         "provisioner:label": "gpu",
         "provisioner:runner": runner.name,
+        "provisioner:one-job": "true",
+        "provisioner:regions": "us-east-1",
         "Label": "gpu",
         "Name": runner.name,
         "team": "ml",
         "empty": "",
     }
     assert not sandbox.ec2.calls("CreateTags")
+
+
+@pytest.mark.parametrize(("own", "optional"), [(39, 3), (41, 1), (42, 0)])
+def test_the_leases_optional_tags_give_way_to_the_entrys(steps, sandbox, own, optional):
+    listed = entry(tags={f"tag-{number}": "x" for number in range(own)})
+    steps.started(listed, env={"GITHUB_REPOSITORY_ID": "41"})
+    tags = sandbox.ec2.running[0].tags
+    assert len(tags) == 50
+    assert sum(name.startswith("provisioner:") for name in tags) == 6 + optional
+    assert ("provisioner:one-job" in tags) == bool(optional)
+    assert steps.stop(label="gpu").status == 0
+    assert sandbox.ec2.running == []
 
 
 def test_the_machine_is_configured_as_asked(steps, sandbox):

@@ -1,0 +1,36 @@
+"""Finds the secrets among a step's inputs, so that the log can hide them before any is parsed."""
+
+import re
+from collections.abc import Mapping
+
+from provisioner.inputs.account import SECRET_INPUTS
+from provisioner.runtime.log import Log
+from provisioner.runtime.text.fields import Fields, trim, truth_of
+
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SHORTEST_VALUE = 4
+# Ports, seeds and versions are numbers of at most this length.
+_SHORT_NUMBER = re.compile(r"-?(?=.{1,5}\Z)[0-9]+(\.[0-9]+)?")
+
+
+def hide_secrets(inputs: Fields, environ: Mapping[str, str], log: Log) -> None:
+    given = [inputs.values.get(key) for key in SECRET_INPUTS]
+    for secret in (*given, *map(environ.get, _SECRET_VARIABLES)):
+        if isinstance(secret, str):
+            # A key is sometimes stored with its line breaks escaped.
+            for line in secret.replace("\\n", "\n").splitlines():
+                log.hide(trim(line))
+    # Every mode hides these, since stop may fetch the log of a command that was killed.
+    for line in str(inputs.values.get("env", "")).split("\n"):
+        name, equals, value = line.partition("=")
+        if not trim(line).startswith("#") and is_secret_value(value if equals else name):
+            log.hide(trim(value if equals else name), shortest=_SHORTEST_VALUE)
+
+
+def is_secret_value(value: str) -> bool:
+    """Returns whether a value of 'env' is hidden. Its name says too little to go by."""
+    bare = trim(value)
+    is_setting = truth_of(bare.strip("\"'")) is not None or _SHORT_NUMBER.fullmatch(
+        bare.strip("\"'")
+    )
+    return len(bare) >= _SHORTEST_VALUE and not is_setting
