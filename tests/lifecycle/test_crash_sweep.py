@@ -1,6 +1,11 @@
-"""SIGKILL at every outside call of a start and of a stop, then one clean-up."""
+"""SIGKILL at every outside call of a start and of a stop, which also meets a second fault.
+
+The clean-up that follows has two faults of its own. If it leaves anything, one more must not.
+"""
 
 import itertools
+import json
+import random
 import threading
 
 import pytest
@@ -9,30 +14,36 @@ from provisioner.sandbox.ec2 import region_of
 from provisioner.sandbox.github_state import Run
 from tests.rig import grounds
 from tests.rig.bystanders import add_bystanders
-from tests.rig.steps import WEST, BriskClock, entry
+from tests.rig.faults import Trickle, clear_faults, draw_fault
+from tests.rig.steps import AMI, WEST, WEST_AMI, BriskClock, entry
 
 pytestmark = pytest.mark.slow
 
 # The first region is sold out, so the sweep passes through a refusal and a second region.
 ON_EC2 = entry(count=2, aws_type="g5.2xlarge", fallback=[WEST])
-OVER_SSH = {"start": "reserve allocation hand_over list", "stop": "list end"}
+MACHULAV = {
+    "ec2-instance-type": "g5.2xlarge",
+    "availability-zones-config": json.dumps(
+        [{"imageId": AMI}, {"imageId": WEST_AMI, "region": "us-west-2"}]
+    ),
+}
 CALLS = {
-    "github": {"start": "downloads mint get_runner", "stop": "jobs list_runners delete_runner"},
     "ec2": {
         "start": "DescribeImages RunInstances DescribeInstances",
         "stop": "DescribeInstances TerminateInstances",
     },
     "gce": {"start": "insert wait list", "stop": "list delete wait"},
-    "slurm": OVER_SSH,
-    "host": OVER_SSH,
+    "ssh": {"start": "reserve allocation hand_over list", "stop": "list end"},
 }
-# These are repeated for as long as a real process takes, and change nothing.
-POLLS = ("allocation", "get_runner", "list")
-# Just after one call is just before the next, so the slower back ends still get both clean-ups.
+# These reads change nothing. The first three are repeated for as long as a real process takes.
+MOST_KILLS = {"allocation": 2, "get_runner": 2, "list": 2, "runs": 1, "jobs": 1}
+# Just after one call is just before the next, so each back end gets both clean-ups.
+HISTORIES = (*grounds.NAMES, "machulav")
 CASES = [
-    *itertools.product(["ec2"], ["before", "after"], ["stop", "reap"]),
-    *((name, "before", "stop") for name in grounds.NAMES[1:]),
-    *((name, "after", "reap") for name in grounds.NAMES[1:]),
+    *((name, "before", "stop") for name in HISTORIES),
+    *((name, "after", "reap") for name in grounds.NAMES),
+    ("ec2", "after", "stop"),
+    ("machulav", "after", "stop"),
 ]
 
 
@@ -81,36 +92,59 @@ class Killer:
 @pytest.mark.parametrize("victim", ["start", "stop"])
 @pytest.mark.parametrize(("name", "when", "clean_up"), CASES)
 def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
-    request, steps, sandbox, name, victim, when, clean_up
+    request, steps, sandbox, monkeypatch, name, victim, when, clean_up
 ):
-    ground = grounds.ground(name, request)
+    ground = grounds.ground("ec2" if name == "machulav" else name, request)
     add_bystanders(steps, sandbox)
     steps.started(ground.entry | {"max-lifetime": "30d"}, env={"GITHUB_RUN_ID": "7"})
-    bystanders, run_ids = ground.holdings(), itertools.count(1000)
-    listed = ON_EC2 if name == "ec2" else ground.entry
-    sandbox.ec2.sell_out("g5.2xlarge", region="us-east-1")
+    bystanders, machines, run_ids = ground.holdings(), ground.machines(), itertools.count(1000)
+    listed = {"ec2": [ON_EC2], "machulav": []}.get(name, [ground.entry])
+    clouds = {"machulav": ["ec2"], "slurm": [], "host": []}.get(name, [name])
+    draw, trickling = random.Random(f"{name} {victim} {when} {clean_up}"), Trickle(monkeypatch)
+
+    def clean(run_id, faults):
+        for fault in faults:
+            fault.inject(sandbox, trickling)
+        env = {"GITHUB_RUN_ID": str(run_id)}
+        where = [] if clouds == ["ec2"] else [without_label(ground.entry)]
+        if clean_up == "reap":
+            sandbox.github.runs[run_id] = Run(status="completed")
+            result = steps.reap(*where, aws_region="all")
+        elif name == "machulav":  # The stop job is re-run alone, and has only a label.
+            result = steps.stop(label=f"gpu-{run_id}-2", env=env | {"GITHUB_RUN_ATTEMPT": "2"})
+        else:  # The label is empty, as after a start with no output.
+            result = steps.stop(*where, label="", env=env)
+        clear_faults(sandbox)
+        return result
 
     def play(operation, nth):
         run_id = next(run_ids)
         env = {"GITHUB_RUN_ID": str(run_id)}
+        inputs = MACHULAV | {"label": f"gpu-{run_id}-1"} if name == "machulav" else {}
+        sandbox.ec2.sell_out("g5.2xlarge", region="us-east-1")
         if victim == "stop":
-            steps.started(*[entry(), entry(**WEST)] if name == "ec2" else [listed], env=env)
+            steps.started(*[entry(), entry(**WEST)] if name == "ec2" else listed, env=env, **inputs)
         # Over SSH, a call has taken effect when its reply is on the way.
-        target = (
-            f"{operation}:done" if when == "after" and ground.is_over_ssh(operation) else operation
-        )
-        process, services = steps.fork(victim, listed, env=env), (ground.service, sandbox.github)
-        killer = Killer(process, services, target, nth, when == "after").run()
+        is_reply = when == "after" and ground.is_over_ssh(operation)
+        passing = draw_fault(draw, victim, clouds, passing=True)
+        if operation != "none":
+            passing.inject(sandbox, trickling)
+        process = steps.fork(victim, *listed, env=env, **inputs)
+        target = f"{operation}:done" if is_reply else operation
+        killer = Killer(
+            process, (ground.service, sandbox.github), target, nth, when == "after"
+        ).run()
+        clear_faults(sandbox)
 
-        where = [] if name == "ec2" else [{k: v for k, v in listed.items() if k != "runs-on"}]
-        if clean_up == "stop":
-            # The label is empty, as after a start with no output.
-            result = steps.stop(*where, label="", env=env)
-        else:
-            sandbox.github.runs[run_id] = Run(status="completed")
-            result = steps.reap(*where, aws_region="all")
-        assert result.status == 0, (operation, nth, result.log)
-        assert ground.holdings() == bystanders, (operation, nth, result.log)
+        faults = [draw_fault(draw, clean_up, clouds) for _ in range(2)]
+        result = clean(run_id, faults)
+        story = (operation, nth, passing, faults, result.log)
+        if clean_up == "stop" and result.status == 0:
+            assert ground.machines() - machines <= result.warnings.count("Spared "), story
+        if ground.holdings() != bystanders:
+            result = clean(run_id, [])
+            assert result.status == 0, (*story, result.log)
+        assert ground.holdings() == bystanders, (*story, result.log)
         return killer
 
     # The runner's own calls, from the machine, are not the victim's.
@@ -118,16 +152,20 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     killed_at = {
         operation
         for operation in sorted(set(made))
-        for nth in range(1, min(made.count(operation), 2 if operation in POLLS else 99) + 1)
+        for nth in range(1, min(made.count(operation), MOST_KILLS.get(operation, 99)) + 1)
         if play(operation, nth).fired
     }
-    expected = set(f"{CALLS['github'][victim]} {CALLS[name][victim]}".split())
-    assert (
-        killed_at - {"list_runners"} == set(made) - {"list_runners"} == expected - {"list_runners"}
-    )
-    assert victim == "start" or "list_runners" in killed_at
-    if name == "ec2" and victim == "start":
-        assert {region_of(c) for c in sandbox.ec2.calls("RunInstances")} == {
-            "us-east-1",
-            "us-west-2",
-        }
+    registering = "registration_token list_runners" if name == "machulav" else "mint get_runner"
+    expected = {
+        "start": f"downloads release {registering}",
+        "stop": "jobs runs list_runners delete_runner",
+    }[victim].split() + CALLS[clouds[0] if clouds else "ssh"][victim].split()
+    # With several runners, whether start reads them by list depends on the order of its threads.
+    assert set(expected) <= killed_at >= set(made) - {"list_runners"}
+    if clouds == ["ec2"] and victim == "start":
+        regions = {region_of(call) for call in sandbox.ec2.calls("RunInstances")}
+        assert regions == {"us-east-1", "us-west-2"}
+
+
+def without_label(listed):
+    return {key: value for key, value in listed.items() if key != "runs-on"}

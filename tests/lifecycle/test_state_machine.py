@@ -1,5 +1,8 @@
-"""Random histories of runs in two repositories, with faults, on a fake clock."""
+"""Random histories of runs in two repositories, with two faults in each step, on a fake clock."""
 
+import json
+import os
+import random
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -7,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, note, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -17,156 +20,213 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from provisioner.sandbox import Boot, FakeClock, Sandbox, ec2, github
+from provisioner.backends.gce.parameters import DEFAULT_IMAGE
+from provisioner.lifecycle.fleet import sparing
+from provisioner.sandbox import Boot, FakeClock, Sandbox
+from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github_state import Run
-from provisioner.sandbox.service import lose_reply, lose_request
 from tests.rig.bystanders import add_bystanders
-from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, leftovers
+from tests.rig.faults import Trickle, clear_faults, draw_fault
+from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, google, leftovers
 
 pytestmark = pytest.mark.slow
 
 REPOSITORIES = {101: "acme/kernels", 102: "acme/kernels", 103: "acme/other"}
-RUN_IDS = st.sampled_from(list(REPOSITORIES))
-EC2_CALLS = ["RunInstances", "DescribeInstances", "TerminateInstances"]
+# Hypothesis favours the simplest choices, so each step draws its details from a seed instead.
+DRAWS = st.integers(0, 2**32)
+BOOTS = [
+    Boot(),
+    Boot(online_after_s=8, unlisted_for_s=4),
+    Boot(online_after_s=None),
+    Boot(online_after_s=None, dies_after_s=2, state_reason="Server.InsufficientInstanceCapacity"),
+]
+ON_GOOGLE = {"gcp-project": "acme-ci", "gcp-type": "g2-standard-4"}
+ZONES = json.dumps([{"imageId": AMI}, {"imageId": WEST_AMI, "region": "us-west-2"}])
+EVERY_PLACE = [WEST, ON_GOOGLE]
+# The jobs that take other runs' runners belong to these runs.
+FOREIGN_RUNS = {"acme/kernels": 901, "acme/other": 903}
 
 
-def faults_of(*operations):
-    """Draws faults only for calls that the step makes, so that few draws are wasted."""
-    kinds = st.sampled_from(["lost reply", "lost request", "error", "throttled", "stale"])
-    return st.tuples(st.sampled_from(operations), kinds, st.sampled_from([7, 1])) | st.none()
+def lease_of(machine):
+    if isinstance(machine, Vm):
+        return json.loads(machine.metadata["provisioner-lease"])
+    return {key.removeprefix("provisioner:"): value for key, value in machine.tags.items()}
 
 
-START_FAULTS = faults_of(*EC2_CALLS, "mint", "get_runner", "delete_runner")
-STOP_FAULTS = faults_of(*EC2_CALLS[1:], "list_runners", "jobs", "delete_runner")
-REAP_FAULTS = faults_of("run", "list_runners", *EC2_CALLS[1:])
-BOOTS = st.sampled_from(
-    [
-        Boot(),
-        Boot(online_after_s=8, unlisted_for_s=4),
-        Boot(online_after_s=None),
-        Boot(
-            online_after_s=None, dies_after_s=2, state_reason="Server.InsufficientInstanceCapacity"
-        ),
-    ]
-)
+def expiry(machine):
+    return datetime.strptime(lease_of(machine)["expires"], "%Y-%m-%dT%H:%M:%S%z").timestamp()
 
 
-def expiry(instance):
-    return datetime.strptime(
-        instance.tags["provisioner:expires"], "%Y-%m-%dT%H:%M:%S%z"
-    ).timestamp()
+def start_inputs(draw, label):
+    """Returns a start's entries, its other inputs, how many runners it wants, and its clouds."""
+    count = draw.choice([1, 2])
+    keys = {"runs_on": label, "count": count, "one_job": draw.choice([True, False])}
+    keys |= {"boot_timeout": "15s", "max_lifetime": "2h"}
+    machulav = {"ec2-instance-type": "g5.xlarge", "availability-zones-config": ZONES}
+    machulav |= {"label": label, "max-lifetime": "2h", "startup-timeout-minutes": "0.1"}
+    return draw.choice(
+        [
+            ([entry(**keys, fallback=[WEST])], {}, count, ["ec2"]),
+            ([], machulav, 1, ["ec2"]),
+            ([google(**keys)], {}, count, ["gce"]),
+            ([entry(**keys, fallback=[ON_GOOGLE])], {}, count, ["ec2", "gce"]),
+        ]
+    )
 
 
 class Fleet(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, trickling, salt):
         super().__init__()
+        self.trickling, self.salt, self.acts = trickling, salt, 0
         self.stack = ExitStack()
-        self.sandbox = self.stack.enter_context(Sandbox(FakeClock()))
-        self.sandbox.ec2.add_image(AMI)
-        self.sandbox.ec2.add_image(WEST_AMI, "us-west-2")
-        self.steps = Steps(
-            self.sandbox, Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
-        )
-        self.bystanders = add_bystanders(self.steps, self.sandbox)
+        self.sandbox = sandbox = self.stack.enter_context(Sandbox(FakeClock()))
+        sandbox.ec2.add_image(AMI)
+        sandbox.ec2.add_image(WEST_AMI, "us-west-2")
+        sandbox.gce.images[DEFAULT_IMAGE] = 50
+        self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        self.steps = Steps(sandbox, self.folder)
+        self.bystanders = add_bystanders(self.steps, sandbox)
         self.needed = {}  # This maps a machine's id to the run that has not yet given it up.
+        self.working = {}  # This maps a machine's id to its runner, which has another run's job.
         self.shared_a_runner = False
-        launched = self.sandbox.ec2.on_launch
+        self.on_launch = lambda: None
 
-        def check_each_launch(instance):
-            launched(instance)
-            names = Counter(other.tags["Name"] for other in self.sandbox.ec2.running)
+        def check_each_launch(machine):
+            sandbox.machines.launched(machine)
+            names = Counter(lease_of(other).get("runner") for other in self.running())
             self.shared_a_runner |= max(names.values()) > 1
+            self.on_launch()
 
-        self.sandbox.ec2.on_launch = check_each_launch
+        sandbox.ec2.on_launch = sandbox.gce.on_launch = check_each_launch
 
-    def act(self, mode, run_id, fault, *entries, **inputs):
-        """Runs a step of the run with the fault in place, and only while it runs."""
-        sandbox = self.sandbox
-        if fault:
-            operation, kind, times = fault
-            service = sandbox.ec2 if operation in EC2_CALLS else sandbox.github
-            service.fault(operation, self.effect(service, kind), times=times)
-        env = {"GITHUB_RUN_ID": str(run_id), "GITHUB_REPOSITORY": REPOSITORIES[run_id]}
-        env["GITHUB_RUN_ATTEMPT"] = str(sandbox.github.runs.get(run_id, Run()).attempt)
-        result = self.steps.run(mode, entries, env=env, **inputs)
-        sandbox.ec2.faults.clear()
-        sandbox.github.faults.clear()
-        return result
+    def random(self, number):
+        self.acts += 1
+        return random.Random(f"{self.salt} {self.acts} {number}")
 
-    def effect(self, service, kind):
-        def stale(call, proceed):
-            def asked(other):
-                region = ec2.region_of(other)
-                return other.operation, other.path, other.parameters, region
-
-            reads = call.method == "GET" or call.operation == "DescribeInstances"
-            earlier = [c.answer for c in service.log if c.answer and asked(c) == asked(call)]
-            earlier = [answer for answer in earlier if answer.status == 200]
-            return earlier[-1] if reads and earlier else proceed()
-
-        is_ec2 = service is self.sandbox.ec2
-        return {
-            "lost reply": lose_reply,
-            "lost request": lose_request,
-            "stale": stale,
-            "error": ec2.refuse("InternalError", status=500)
-            if is_ec2
-            else github.refuse(502, "Bad"),
-            "throttled": ec2.refuse("RequestLimitExceeded", status=503)
-            if is_ec2
-            else github.refuse(429, "Slow down", {"Retry-After": "5"}),
-        }[kind]
+    def running(self):
+        return [*self.sandbox.ec2.running, *(vm for vm in self.sandbox.gce.vms if vm.running)]
 
     def ours(self, run_id):
-        mine = f"{run_id}/"
-        return [
-            i
-            for i in self.sandbox.ec2.running
-            if i.tags.get("provisioner:run", "").startswith(mine)
-        ]
+        return [m for m in self.running() if lease_of(m).get("run", "").startswith(f"{run_id}/")]
+
+    def run_of(self, run_id):
+        return self.sandbox.github.runs.setdefault(run_id, Run(repository=REPOSITORIES[run_id]))
+
+    def label(self, run_id):
+        return f"gpu-{run_id}-{self.run_of(run_id).attempt}"
+
+    def act(self, mode, run_id, faults, *entries, env=None, **inputs):
+        """Runs a step of the run with the faults in place, and only while it runs."""
+        self.sandbox.clock.sleep(6)  # A job takes some seconds to begin.
+        for fault in faults:
+            fault.inject(self.sandbox, self.trickling)
+        env = {
+            "GITHUB_RUN_ID": str(run_id),
+            "GITHUB_REPOSITORY": REPOSITORIES[run_id],
+            **(env or {}),
+        }
+        env["GITHUB_RUN_ATTEMPT"] = str(self.run_of(run_id).attempt)
+        result = self.steps.run(mode, entries, env=env, **inputs)
+        note(f"{mode} of {run_id}: {entries} {inputs} {faults}\n{result.log}")
+        clear_faults(self.sandbox)
+        return result
 
     def release(self, run_id):
         self.needed = {machine: run for machine, run in self.needed.items() if run != run_id}
 
-    @initialize(fault=START_FAULTS)
-    def begin(self, fault):
-        self.start(101, 1, Boot(), fault)
+    def output_that_fills(self):
+        """Returns a file for the outputs whose disk is full from the next launch on."""
+        link = self.folder / f"link-{self.acts}"
+        link.symlink_to(self.folder / "room")
 
-    @rule(run_id=RUN_IDS, count=st.integers(1, 2), boot=BOOTS, fault=START_FAULTS)
-    def start(self, run_id, count, boot, fault):
-        runs = self.sandbox.github.runs
-        run = runs.setdefault(run_id, Run(repository=REPOSITORIES[run_id]))
-        if run.status == "completed":
-            run.status, run.attempt = "in_progress", run.attempt + 1
-        before = {instance.id for instance in self.ours(run_id)}
-        self.sandbox.machines.next = [boot]
-        listed = entry(count=count, boot_timeout="15s", max_lifetime="2h", fallback=[WEST])
-        result = self.act("start", run_id, fault, listed)
-        self.sandbox.machines.next = []
-        made = {instance.id for instance in self.ours(run_id)} - before
-        handed_over = set(filter(None, result.outputs.get("ec2-instance-id", "").split(",")))
-        self.needed |= dict.fromkeys(handed_over, run_id)
+        def fill():
+            link.unlink()
+            link.symlink_to("/dev/full")
+
+        self.on_launch = fill
+        return {"GITHUB_OUTPUT": str(link)}
+
+    @initialize(number=DRAWS)
+    def begin(self, number):
+        self.start(number, 101)
+
+    @rule(number=DRAWS)
+    def start(self, number, run_id=None):
+        draw = self.random(number)
+        run_id = run_id or draw.choice(list(REPOSITORIES))
+        self.reopen(run_id)
+        entries, inputs, count, clouds = start_inputs(draw, self.label(run_id))
+        faults, env = [draw_fault(draw, "start", clouds) for _ in range(2)], {}
+        if draw.random() < 0.15:
+            faults, env = faults[:1], self.output_that_fills()
+        if draw.random() < 0.5:
+            self.sandbox.ec2.sell_out(region="us-east-1")
+        before = {machine.id for machine in self.ours(run_id)}
+        self.sandbox.machines.next = [draw.choice(BOOTS)]
+        result = self.act("start", run_id, faults, *entries, env=env, **inputs)
+        self.sandbox.machines.next, self.on_launch = [], lambda: None
+        handed_over = {item["id"] for item in json.loads(result.outputs.get("runners", "[]"))}
+        self.needed |= {m.id: run_id for m in self.ours(run_id) if m.id in handed_over}
         assert len(handed_over) == (count if result.status == 0 else 0)
         # Whatever else it made is gone, or it has said that it may not be.
-        assert made == handed_over or "the stop step ends it" in result.log.lower(), result.log
+        for left in {machine.id for machine in self.ours(run_id)} - before - handed_over:
+            assert f"Spared {left}" in result.log or "the stop step ends it" in result.log.lower()
 
-    @rule(run_id=RUN_IDS, fault=STOP_FAULTS)
-    def stop(self, run_id, fault):
+    @rule(number=DRAWS)
+    def stop(self, number):
+        draw = self.random(number)
+        run_id = draw.choice([run for run in REPOSITORIES if self.ours(run)] or [101])
+        if draw.random() < 0.3:  # Only the stop job is re-run.
+            self.complete(run_id)
+        self.reopen(run_id)
         self.release(run_id)
-        result = self.act("stop", run_id, fault, entry(fallback=[WEST]))
-        if result.status == 0 and fault is None:
-            assert self.ours(run_id) == [], result.log
-        assert result.status == 0 or "To end it, run:" in result.error
+        label, selected = self.label(run_id), self.ours(run_id)
+        how = draw.choice(["list", "label", "nothing"])
+        entries = [entry(runs_on=label, fallback=EVERY_PLACE)] if how == "list" else []
+        if how != "list":  # Only the list can tell stop of a Google project.
+            selected = [machine for machine in selected if not isinstance(machine, Vm)]
+        clouds = ["ec2", "gce"] if how == "list" else ["ec2"]
+        faults = [draw_fault(draw, "stop", clouds) for _ in range(2)]
+        result = self.act("stop", run_id, faults, *entries, label=label if how == "label" else "")
+        assert result.status == 0 or "To end it, run:" in result.log
+        if result.status == 0:
+            unnamed = [m.id for m in selected if m.running and f"Spared {m.id}" not in result.log]
+            assert unnamed == []
+        # Two faults of GitHub's can hide both signs of a job: 'busy', and the job's own record.
+        if all(fault.service == "github" for fault in faults):
+            for machine in selected:
+                if not machine.running:
+                    self.working.pop(machine.id, None)
 
-    @rule(run_id=RUN_IDS)
+    @rule(number=DRAWS)
+    def another_runs_job_begins(self, number):
+        github = self.sandbox.github
+        idle = {r.name: r for r in github.runners.values() if r.online and not r.busy}
+        free = [m for run in REPOSITORIES for m in self.ours(run) if lease_of(m)["runner"] in idle]
+        if free:
+            machine = self.random(number).choice(free)
+            lease = lease_of(machine)
+            runner, run_id = idle[lease["runner"]], FOREIGN_RUNS[lease["repository"]]
+            github.runs[run_id] = Run(repository=lease["repository"])
+            self.working[machine.id] = runner
+            github.begin_job(runner, run_id)
+
+    def reopen(self, run_id):
+        if (run := self.run_of(run_id)).status == "completed":
+            run.status, run.attempt = "in_progress", run.attempt + 1
+
     def complete(self, run_id):
         self.release(run_id)
-        if run_id in self.sandbox.github.runs:
-            self.sandbox.github.runs[run_id].status = "completed"
+        self.run_of(run_id).status = "completed"
 
-    @rule(run_id=RUN_IDS, fault=REAP_FAULTS)
-    def reap(self, run_id, fault):
-        self.act("reap", run_id, fault, aws_region="all")
+    @rule(number=DRAWS)
+    def reap(self, number):
+        draw = self.random(number)
+        run_id = draw.choice(list(REPOSITORIES))
+        if draw.random() < 0.6:
+            self.complete(run_id)
+        faults = [draw_fault(draw, "reap", ["ec2", "gce"]) for _ in range(2)]
+        self.act("reap", run_id, faults, ON_GOOGLE, aws_region="all")
 
     @rule(seconds=st.sampled_from([60, 3600, 8000]))
     def wait(self, seconds):
@@ -181,23 +241,38 @@ class Fleet(RuleBasedStateMachine):
         assert not self.shared_a_runner
 
     @invariant()
-    def no_machine_is_ended_while_its_run_needs_it(self):
-        for instance in self.sandbox.ec2.instances:
-            if instance.id in self.needed and self.sandbox.clock.now() < expiry(instance):
-                assert instance.running
+    def no_machine_is_ended_while_its_run_needs_it_or_it_has_a_job(self):
+        for machine in (*self.sandbox.ec2.instances, *self.sandbox.gce.vms):
+            is_in_use = machine.id in self.needed or machine.id in self.working
+            if is_in_use and self.sandbox.clock.now() < expiry(machine):
+                assert machine.running, machine.id
 
     def teardown(self):
         with self.stack:
-            self.sandbox.clock.sleep(10)
+            github = self.sandbox.github
+            for job in github.jobs:
+                job.status = "completed"
+            for runner in github.runners.values():
+                runner.busy = False
+            for run_id in FOREIGN_RUNS.values():
+                github.runs.pop(run_id, None)
             for run_id in REPOSITORIES:
                 self.complete(run_id)
             for run_id in (101, 103):
-                assert self.act("reap", run_id, None, aws_region="all").status == 0
+                assert self.act("reap", run_id, [], ON_GOOGLE, aws_region="all").status == 0
             assert leftovers(self.sandbox) == self.bystanders
 
 
-@pytest.mark.parametrize("part", range(5))
-def test_random_histories_leave_nothing(part):
+@pytest.mark.parametrize("part", range(int(os.environ.get("STATE_MACHINE_SEEDS", "6"))))
+def test_random_histories_leave_nothing(part, monkeypatch):
     """Each part has a seed of its own, so that the workers can share the histories."""
-    few = settings(max_examples=6, stateful_step_count=12, suppress_health_check=list(HealthCheck))
-    run_state_machine_as_test(seed(part)(lambda: Fleet()), settings=few)
+    # This limit is in real time, and a slow computer must not count as a third fault.
+    monkeypatch.setattr(sparing, "ANSWER_WITHIN_S", 30)
+    trickling = Trickle(monkeypatch)
+    few = settings(
+        max_examples=4,
+        stateful_step_count=12,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+    )
+    run_state_machine_as_test(seed(part)(lambda: Fleet(trickling, part)), settings=few)
