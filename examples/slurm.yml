@@ -51,10 +51,8 @@ jobs:
           ssh-key: ${{ secrets.CLUSTER_KEY }}
           ssh-gateway-key: ${{ secrets.GATEWAY_KEY }}
           ssh-known-hosts: ${{ vars.CLUSTER_KNOWN_HOSTS }}
-          command: ./ci/build-and-test-image.sh
-          env: |
-            ROCM_ARCH=gfx942
-            COMMIT=${{ github.sha }}
+          command: ROCM_ARCH=gfx942 COMMIT=${{ github.sha }} ./ci/build-and-test-image.sh
+          env: HF_TOKEN=${{ secrets.HF_TOKEN }}
           collect: results/**/*.xml
           evidence-dir: evidence
       - name: Clean up, in case that step was killed
@@ -67,6 +65,7 @@ jobs:
           ssh-key: ${{ secrets.CLUSTER_KEY }}
           ssh-gateway-key: ${{ secrets.GATEWAY_KEY }}
           ssh-known-hosts: ${{ vars.CLUSTER_KNOWN_HOSTS }}
+          env: HF_TOKEN=${{ secrets.HF_TOKEN }} # Stop removes this from the log that it fetches.
           evidence-dir: evidence
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()
