@@ -30,13 +30,12 @@ jobs:
         with:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         id: gpu
         with:
           mode: start
           runs-on-list: ${{ env.RUNNERS }}
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
     needs: start
@@ -55,12 +54,10 @@ jobs:
         with:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        if: always() # one failed login must not keep the other cloud from being cleaned
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         if: always()
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -36,14 +36,13 @@ jobs:
       # With no ref, this checks out your own branch. The fork's copy of the action must never run.
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         id: gpu
         with:
           mode: start
           gpu: L4
           max-lifetime: 1h
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
     needs: start
@@ -64,10 +63,9 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         with:
           mode: stop
           label: ${{ needs.start.outputs.label }}
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}

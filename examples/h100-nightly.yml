@@ -36,17 +36,13 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with:
-          role-to-assume: ${{ vars.PROVISIONER_ROLE }}
-          role-duration-seconds: 7200 # outlasts the wait for capacity and three boots
-          aws-region: us-east-1
       - uses: ./provisioner
         id: gpu
         with:
           mode: start
           runs-on-list: ${{ env.RUNNERS }}
           evidence-dir: evidence
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()
@@ -69,13 +65,12 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}
           evidence-dir: evidence
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()

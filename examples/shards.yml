@@ -22,8 +22,6 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         id: gpu
         with:
@@ -36,6 +34,7 @@ jobs:
               { config: "distributed", shard: 1, num_shards: 1, runner: "linux.gpu.4" },
               { config: "cpu", shard: 1, num_shards: 1, runner: "ubuntu-latest" },
             ]}
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
     # Without this, the check's name would hold the runner's label, which is new in every run.
@@ -61,10 +60,9 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: aws-actions/configure-aws-credentials@8df5847569e6427dd6c4fb1cf565c83acfa8afa7 # v6.0.0
-        with: { role-to-assume: "${{ vars.PROVISIONER_ROLE }}", aws-region: us-east-1 }
       - uses: ./provisioner
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -2,7 +2,10 @@
 
 import functools
 import importlib
+import os
+import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +20,10 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
     "backends.gce.api": {"PROMPT": "CALL_OPTIONS"},
     "backends.gce.machine_types": {"catalogue": "all_gpu_types", "kind_of": "describe_type"},
     "backends.remote.ssh": {"by_hand": "ssh_command", "last_words": "last_error_line"},
+    "bootstrap": {
+        "GCP_LOCK": lambda: Path(__file__).resolve().parent / "requirements" / "gcp.txt",
+        "needs_google": lambda: _inputs_mention_google,
+    },
     "boot.render": {"static": "script_text"},
     "github.transport": {
         "BRIEF": "FEW_TRIES",
@@ -27,7 +34,10 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
         "Patience": "RetryPolicy",
         "REFUSED": "DENIAL_STATUSES",
     },
-    "inputs.account": {"Home": "model:DefaultPlaces"},
+    "inputs.account": {
+        "Home": "model:DefaultPlaces",
+        "UNSET_SECRET_HINT": "inputs.credentials:UNSET_SECRET_HINT",
+    },
     "inputs.keys": {
         "DEVICE": "backends.ec2.declaration:DEVICE",
         "EC2_KEYS": lambda: _kinds()["ec2"].keys,
@@ -181,6 +191,12 @@ def _rename_in_log(self: Any, names: Mapping[str, str]) -> None:
         return str(text)
 
     self.redact = redact
+
+
+def _inputs_mention_google() -> bool:
+    """This is the released needs_google, which guessed from the inputs' text."""
+    key = r"(?i)gcp[-_][a-z_-]+(\W|\\t|\\u\w{4}){0,8}:"
+    return bool(re.search(key, os.environ.get("PROVISIONER_INPUTS", "")))
 
 
 def _short_name(module: ModuleType) -> str:

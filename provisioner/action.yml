@@ -9,16 +9,22 @@ inputs:
   mode:
     description: start (the default), stop, run, status, reap or doctor.
   runs-on-list:
-    description: One entry for each kind of runner, as JSON or YAML. Other modes take the same list.
+    description: One entry for each kind of runner, as JSON or YAML, or the path of such a file.
   github-token:
     description: A token that may manage self-hosted runners. It never reaches a machine.
   GH_PERSONAL_ACCESS_TOKEN:
     description: Another name for github-token.
+  github-app-id:
+    description: The id of a GitHub App, in place of github-token. Its token is renewed as needed.
+  github-app-key:
+    description: The app's private key.
   workflow-token:
     description: Reads and cancels runs, and posts statuses. github-token is tried if it may not.
     default: ${{ github.token }}
+  aws-role:
+    description: The ARN of a role to assume with the job's OIDC token. It is renewed as needed.
   AWS_ACCESS_KEY:
-    description: An access key id. Without it, the usual AWS variables are used, as after OIDC.
+    description: An access key id. With neither this nor aws-role, the usual AWS variables are used.
   AWS_SECRET_KEY:
     description: The secret of AWS_ACCESS_KEY.
   aws-region:
@@ -70,7 +76,7 @@ inputs:
   command:
     description: For run, the bash to run on the host or the node.
   env:
-    description: For run, KEY=value lines.
+    description: For run, KEY=value lines. Their values are hidden, so give stop the same.
   sync:
     description: For run, the paths or globs to send, one a line. The workspace if not set.
   collect:

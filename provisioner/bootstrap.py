@@ -21,10 +21,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 LOCK = PACKAGE / "requirements" / "action.txt"
-GCP_LOCK = LOCK.with_name("gcp.txt")
 _PARTS = 2
-# This finds a key of Compute Engine's, or one of its machines in start's output 'runners'.
-_GCP_KEY = r"gcp[-_][a-z_-]+(\W|\\t|\\u\w{4}){0,8}:|backend\W{1,12}gce\b"
+_EXTRAS = {"gcp": "Google's libraries", "app": "the libraries for a GitHub App"}
 # These are pip's settings that say where and how to download. Its others, such as a constraints
 # file, are meant for the caller's own packages.
 _DOWNLOAD_SETTINGS = (
@@ -162,11 +160,6 @@ def load_package() -> None:
     spec.loader.exec_module(sys.modules["provisioner"])
 
 
-def needs_google() -> bool:
-    """Guesses from the inputs' text whether Google is used, as the parser is not installed yet."""
-    return bool(re.search(_GCP_KEY, os.environ.get("PROVISIONER_INPUTS", ""), re.IGNORECASE))
-
-
 def _report(level: str, what: str, error: Exception) -> None:
     message = str(error).replace("%", "%25").replace("##[", "## [")
     print(f"::{level}::provisioner could not install {what}: {message}.", flush=True)
@@ -179,12 +172,15 @@ def main() -> None:
     except (SetupError, OSError) as error:
         _report("error", "its dependencies", error)
         sys.exit(1)
-    if needs_google():
+
+    def install_extra(name: str) -> None:
         try:
-            sys.path += map(str, dependencies(temp, GCP_LOCK))
-        except (SetupError, OSError) as error:  # Stop can still clean the other back ends.
-            _report("warning", "Google's libraries", error)
+            sys.path += map(str, dependencies(temp, LOCK.with_name(f"{name}.txt")))
+        except (SetupError, OSError) as error:  # Stop can still clean whatever does not need it.
+            _report("warning", _EXTRAS[name], error)
+
     load_package()
+    importlib.import_module("provisioner.runtime.extras").installers.append(install_extra)
     runpy.run_module("provisioner", run_name="__main__")
 
 

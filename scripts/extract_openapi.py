@@ -32,6 +32,9 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/runs/{run_id}/cancel": ["post"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/force-cancel": ["post"],
     "/repos/{owner}/{repo}/actions/runs/{run_id}/rerun": ["post"],
+    "/repos/{owner}/{repo}/contents/{path}": ["get"],
+    "/repos/{owner}/{repo}/installation": ["get"],
+    "/app/installations/{installation_id}/access_tokens": ["post"],
     "/repos/{owner}/{repo}/statuses/{sha}": ["post"],
     "/repos/{owner}/{repo}/releases/latest": ["get"],
 }

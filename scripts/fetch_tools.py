@@ -21,7 +21,7 @@ PROGRAMS = (
 UNLOCKED = ("hatchling", "rich")
 LOCKS = [
     Path(__file__).parent.parent / f"provisioner/requirements/{name}.txt"
-    for name in ("action", "gcp")
+    for name in ("action", "gcp", "app")
 ]
 
 

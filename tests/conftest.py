@@ -45,7 +45,7 @@ def sandbox(clock, request, monkeypatch):
         sandbox.gce.images[DEFAULT_IMAGE] = 50
         yield sandbox
     for call in sandbox.github.log:
-        if call.answer and not call.faulted and call.operation != "archive":
+        if call.answer and not call.faulted and call.operation not in ("archive", "oidc"):
             openapi.check_call(call, sandbox.github.prefix)
 
 

@@ -83,7 +83,8 @@ def test_the_action_installs_once_for_a_job(tmp_path):
 
 def test_googles_libraries_are_installed_only_for_a_list_that_names_them(tmp_path, sandbox):
     def step(mode, listed):
-        inputs = {"mode": mode, "runs-on-list": json.dumps(listed), **sandbox.secrets}
+        (tmp_path / "runners.json").write_text(json.dumps(listed))
+        inputs = {"mode": mode, "runs-on-list": f"{tmp_path}/runners.json", **sandbox.secrets}
         env = needs.offline_pip() | sandbox.environ | {"PROVISIONER_INPUTS": json.dumps(inputs)}
         result = bootstrap(tmp_path, env, "action")
         assert result.returncode == 0, result.stdout
@@ -94,6 +95,20 @@ def test_googles_libraries_are_installed_only_for_a_list_that_names_them(tmp_pat
     assert len(leftovers(sandbox)) == 4
     step("stop", [entry(), google()])
     assert leftovers(sandbox) == []
+
+
+def test_the_libraries_for_an_app_are_installed_only_when_a_key_is_given(tmp_path, sandbox):
+    def step(**more):
+        inputs = {"mode": "start", "runs-on-list": json.dumps(entry()), **sandbox.secrets, **more}
+        env = needs.offline_pip() | sandbox.environ | {"PROVISIONER_INPUTS": json.dumps(inputs)}
+        result = bootstrap(tmp_path, env, "action")
+        assert result.returncode == 0, result.stdout
+        return bool(list(tmp_path.glob("*/*/jwt")))
+
+    app = sandbox.github.app
+    assert not step()
+    assert step(**{"github-app-id": app.id, "github-app-key": app.key})
+    assert len(app.tokens) == 1
 
 
 @pytest.mark.parametrize("through", ["variables", "a file"])

@@ -104,7 +104,7 @@ def _reap(inputs: Fields, process: Process) -> None:
 
 def _status(inputs: Fields, process: Process) -> None:
     # This mode calls no cloud, so an AWS key without its secret is no error here.
-    context = connect(inputs.without("aws-access-key", "aws-secret-key"), process)
+    context = connect(inputs.without("aws-access-key", "aws-secret-key", "aws-role"), process)
     status = read_status(inputs, process.environ)
     message = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
     if is_dry_run(inputs):

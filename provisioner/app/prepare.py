@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from provisioner.backends import Backends
 from provisioner.backends.interface import Backend
 from provisioner.errors import InputError, ProvisionerError
+from provisioner.github.app import AppToken
 from provisioner.github.client import GitHub
-from provisioner.github.transport import Transport
-from provisioner.inputs.account import UNSET_SECRET_HINT, read_home, read_settings, without_github
+from provisioner.github.transport import FEW_TRIES, Transport
+from provisioner.inputs import list_file
+from provisioner.inputs.account import read_home, read_settings, without_github
 from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.order import read_order
 from provisioner.inputs.secrets import hide_secrets
 from provisioner.inputs.selectors import read_area, read_selection
@@ -19,6 +23,7 @@ from provisioner.lifecycle.journal import Journal
 from provisioner.model import Area, Place, Request, StartRequests
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
+from provisioner.model.settings import APP_TOKEN
 from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import Interrupt
@@ -58,27 +63,32 @@ def cleaning_despite_bad_settings(process: Process) -> Iterator[None]:
 
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartRequests]:
-    context = connect(inputs, process)
+    context, inputs = connect_and_read(inputs, process)
     home = read_home(process.environ)
     order = read_order(inputs, context.settings.run, home, process.log.warn)
-    if order.requests and context.settings.token is None and not is_dry_run(inputs):
+    if order.requests and not is_dry_run(inputs):
+        _need_a_token(context)
+    return context, order
+
+
+def _need_a_token(context: Context) -> None:
+    if context.settings.token is None:
         raise InputError(
             "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty.",
-            f"Give a token that may manage runners. {UNSET_SECRET_HINT}.",
+            f"Give a token that may manage runners, or a GitHub App. {UNSET_SECRET_HINT}.",
         )
-    return context, order
 
 
 def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, RemoteCommand]:
     from provisioner.inputs.work import only_request, read_work
 
-    context = connect(inputs, process)
+    context, inputs = connect_and_read(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
     return context, only_request(order), read_work(inputs, process.environ)
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
-    context, bad = connect(inputs, process), process.bad_settings
+    (context, inputs), bad = connect_and_read(inputs, process), process.bad_settings
     return context, read_selection(inputs, read_home(process.environ, bad), bad)
 
 
@@ -86,12 +96,12 @@ def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     """Returns the context, and the area that list or reap is to search."""
     bad = process.bad_settings
     every = bad.read(lambda: spans_repositories(inputs), False)
-    context = connect(inputs, process, any_repository=every)
+    context, inputs = connect_and_read(inputs, process, any_repository=every)
     return context, read_area(inputs, read_home(process.environ, bad), bad)
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
-    context, home = connect(inputs, process), read_home(process.environ)
+    (context, inputs), home = connect_and_read(inputs, process), read_home(process.environ)
     order = read_order(inputs, context.settings.run, home, process.log.warn, checking=True)
     return context, read_area(inputs, home), order.requests
 
@@ -99,6 +109,9 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
     bad = process.bad_settings
+    # The labels in a file may be serve's, whose jobs are not reap's to rescue.
+    if list_file.path_in(inputs):
+        inputs = inputs.without("runs-on-list")
     return context, ReapOptions(
         area=area,
         all_repositories=bad.read(lambda: spans_repositories(inputs), False),
@@ -121,6 +134,28 @@ def fail_on(problems: Sequence[str]) -> None:
         raise ProvisionerError("\n".join(problems))
 
 
+def connect_and_read(
+    inputs: Fields, process: Process, *, any_repository: bool = False
+) -> tuple[Context, Fields]:
+    """Returns the context, and the inputs with the list in place of any path to it."""
+    context = connect(inputs, process, any_repository=any_repository)
+
+    def read_remote(repository: str, path: str, ref: str) -> bytes | None:
+        read = partial(context.github.runs.read_file, repository, path, ref, FEW_TRIES)
+        return context.interrupt.run("Reading the list", read)
+
+    try:
+        inputs = list_file.with_the_list_read(
+            inputs, process.environ, context.settings, read_remote
+        )
+    except ProvisionerError as error:
+        if not process.bad_settings.put_off:
+            raise
+        process.bad_settings.add(InputError(error.cause, error.remedy))
+        inputs = list_file.with_list(inputs, "[]")
+    return context, inputs
+
+
 def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
     log, clock = process.log, process.clock
     hide_secrets(inputs, process.environ, log)
@@ -132,6 +167,13 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
     except InputError as error:
         bad.add(error)
         settings = without_github(settings, error)
+    if settings.app and settings.token:
+        try:
+            token = AppToken(settings.app, settings.repository, transport, clock, log)
+            transport.renewing[APP_TOKEN] = token.current
+        except InputError as error:
+            bad.add(error)
+            settings = replace(settings, token=None, why_no_token=error.cause)
     backends = Backends(settings, clock, log)
     process.cleanup.callback(backends.close)
 

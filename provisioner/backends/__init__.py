@@ -24,11 +24,12 @@ class Backends:
 
     def __init__(self, settings: Settings, clock: Clock, log: Log) -> None:
         self._wiring = Wiring(settings, clock, log)
-        self._lock = threading.Lock()
+        # Each has its own lock, so that one which is slow to open does not hold up the others.
+        self._locks: dict[str, threading.Lock] = {}
         self._opened: dict[str, Backend] = {}
 
     def of(self, place: Place) -> Backend:
-        with self._lock:
+        with self._locks.setdefault(place.backend, threading.Lock()):
             if place.backend not in self._opened:
                 self._opened[place.backend] = kind_of(place).open(self._wiring)
             return self._opened[place.backend]

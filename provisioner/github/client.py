@@ -190,6 +190,13 @@ class GitHub:
                 "Create a new one and update the secret behind 'github-token' "
                 "(GH_PERSONAL_ACCESS_TOKEN).",
             )
+        if self.settings.app:
+            permission = "Self-hosted runners" if self.settings.organization else "Administration"
+            return Denied(
+                f"The GitHub App may not manage the runners of {self.registration_url} "
+                f"({reply.message}).",
+                f"Give the app the {permission} permission (write), and accept the change.",
+            )
         if self.settings.organization:
             needed = "the 'admin:org' scope, or the organization's Self-hosted runners permission"
         else:

@@ -54,3 +54,7 @@ RUNS = Success(200, {"workflow_runs": [_RUN]})
 CANCELLING = Success(202, _NOTHING)
 RERUNNING = Success(201, _NOTHING)
 STATUS = Success(201, {"state": str})
+INSTALLATION = Success(200, {"id": int})
+IDENTITY = Success(200, {"value": _TEXT})
+# A path that is a folder gives a list, and one that is a link gives no content.
+CONTENTS = Success(200, ({"type": str, "content": (str, None)}, [{"type": str}]))

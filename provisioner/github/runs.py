@@ -1,8 +1,10 @@
 """The calls about runs, jobs and commit statuses. The workflow's own token is tried first."""
 
+import base64
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
@@ -91,6 +93,25 @@ class Runs:
         if (run := self._settings.run).id != MANUAL:
             body["target_url"] = self.link(run.id)
         self._write(f"/statuses/{status.sha}", body, MANY_TRIES, "statuses", replies.STATUS)
+
+    def read_file(
+        self, repository: str, path: str, ref: str, patience: RetryPolicy
+    ) -> bytes | None:
+        """Returns a file of any repository, or None if the path is something else."""
+        get = partial(self._transport.request, "GET", f"/repos/{repository}/contents/{quote(path)}")
+        query = {"ref": ref} if ref else {}
+        [found] = self._with_a_token(
+            lambda token: [
+                get(token=token, patience=patience, query=query, success=replies.CONTENTS)
+            ],
+            (200,),
+            lambda message: (
+                f"GitHub would not show it ({message}).",
+                "Check the path, and that the job has 'contents: read' or the token may read it.",
+            ),
+        )
+        is_file = isinstance(found, dict) and found["type"] == "file" and found.get("content")
+        return base64.b64decode(found["content"]) if is_file else None
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"

@@ -3,8 +3,8 @@
 import json
 import os
 import ssl
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlencode
@@ -63,6 +63,9 @@ class Transport:
         self._log = log
         self._limiter = Limiter(clock)
         self._cache: dict[tuple[str, str], tuple[str, Reply]] = {}
+        # For a token that is renewed, this holds what stands in for it and a way to the current
+        # one. The function's second argument is a token that GitHub has rejected.
+        self.renewing: dict[str, Callable[[RetryPolicy, str], str]] = {}
         self._pool: urllib3.PoolManager | None = None
 
     def open(self) -> urllib3.PoolManager:
@@ -97,7 +100,12 @@ class Transport:
                 self._limiter.acquire(token, points, patience.longest_hold_s)
             except Throttled as error:
                 return error
-            return self._send(method, url, token, body, patience.timeout_s, success)
+            send = partial(self._send, method, url, token, body, patience.timeout_s, success)
+            if token not in self.renewing:
+                return send(token)
+            once = replace(patience, attempts=1)  # This whole attempt is what gets repeated.
+            reply = send(current := self.renewing[token](once, ""))
+            return send(self.renewing[token](once, current)) if reply.status == 401 else reply
 
         outcome = retry(attempt)
         if isinstance(outcome, Throttled):
@@ -131,10 +139,11 @@ class Transport:
         body: object,
         timeout_s: float,
         success: Success | None,
+        bearer: str,
     ) -> Reply:
         headers = {
             "Accept": "application/vnd.github+json",
-            "Authorization": f"Bearer {token}",
+            "Authorization": f"Bearer {bearer}",
             "User-Agent": f"provisioner/{__version__}",
             "X-GitHub-Api-Version": "2022-11-28",
         }

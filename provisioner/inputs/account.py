@@ -9,22 +9,21 @@ from provisioner.backends.gce.declaration import GCE
 from provisioner.backends.remote.declaration import HOST, SLURM
 from provisioner.errors import InputError
 from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.credentials import check_pair, read_app, read_role, read_secret, read_ssh
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
-from provisioner.model.settings import AwsSettings, Settings, SshSettings
+from provisioner.model.settings import APP_TOKEN, AwsSettings, Settings, SshSettings
 from provisioner.runtime.text.fields import Fields, Form, trim
 
 SECRET_INPUTS = (
     "github-token",
     "gh-personal-access-token",
     "workflow-token",
+    "github-app-key",
     "aws-access-key",
     "aws-secret-key",
     "ssh-key",
     "ssh-gateway-key",
-)
-UNSET_SECRET_HINT = (
-    "A secret reads as empty when it is not set, is misspelled, or the run comes from a fork"
 )
 
 _GITHUB = "https://github.com"
@@ -60,9 +59,11 @@ def read_settings(
         api_url=_api_url_of(_GITHUB),
         token=None,
         runner_group_id=bad.read(lambda: inputs.number("runner-group-id", 1, most=2**31 - 1), 1),
+        commit=trim(environ.get("GITHUB_WORKFLOW_SHA") or environ.get("GITHUB_SHA", "")),
+        ref=trim(environ.get("GITHUB_REF", "")),
         own_runner=environ.get("RUNNER_NAME"),
         aws=bad.read(lambda: _aws(inputs, environ), AwsSettings(), only_for=[EC2]),
-        ssh=bad.read(lambda: _ssh(inputs, environ), SshSettings(), only_for=[SLURM, HOST]),
+        ssh=bad.read(lambda: read_ssh(inputs, environ), SshSettings(), only_for=[SLURM, HOST]),
         gce_endpoint=bad.read(
             lambda: _url(environ, "PROVISIONER_GCE_ENDPOINT"), None, only_for=[GCE]
         ),
@@ -91,15 +92,22 @@ def _with_github(
             settings,
             server_url=server_url,
             api_url=_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
-            workflow_token=bad.read(lambda: _secret(inputs, "workflow-token"), None),
+            workflow_token=bad.read(lambda: read_secret(inputs, "workflow-token"), None),
         )
         # With a wrong organization, every runner would seem to be gone.
         settings = replace(settings, organization=_organization(inputs, settings.repository))
-        token = _secret(inputs, "github-token") or _secret(inputs, "gh-personal-access-token")
+        token = read_secret(inputs, "github-token") or read_secret(
+            inputs, "gh-personal-access-token"
+        )
+        app = read_app(inputs)
+        if app and not settings.repository:
+            raise inputs.error(
+                "github-app-id", "needs a repository", "Pass --repository owner/name"
+            )
     except InputError as error:
         bad.add(error)
         return replace(settings, why_no_token=error.cause)
-    return replace(settings, token=token)
+    return replace(settings, token=APP_TOKEN if app else token, app=app)
 
 
 def read_home(environ: Mapping[str, str], bad: BadSettings | None = None) -> DefaultPlaces:
@@ -143,41 +151,6 @@ def _run(environ: Mapping[str, str]) -> Run:
     return Run(run_id, int(attempt or 1))
 
 
-def _secret(inputs: Fields, key: str) -> str | None:
-    value = inputs.text(key)
-    if value and not re.fullmatch(r"[!-~]+", value):
-        raise inputs.error(
-            key, "holds a space, a line break or a non-ASCII character", "Store the secret again"
-        )
-    return value
-
-
-def _file(inputs: Fields, key: str) -> str:
-    """Returns a pasted key as OpenSSH needs it: with LF, no padding, and a final line break."""
-    return "".join(f"{trim(line)}\n" for line in (inputs.text(key) or "").splitlines())
-
-
-def _ssh(inputs: Fields, environ: Mapping[str, str]) -> SshSettings:
-    return SshSettings(
-        config=_file(inputs, "ssh-config"),
-        key=_private_key(inputs, "ssh-key"),
-        gateway_key=_private_key(inputs, "ssh-gateway-key"),
-        known_hosts=_file(inputs, "ssh-known-hosts"),
-        temp_dir=environ.get("RUNNER_TEMP"),
-    )
-
-
-def _private_key(inputs: Fields, key: str) -> str:
-    text = _file(inputs, key).replace("\\n", "\n").rstrip()
-    if text and not re.fullmatch(
-        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----\n.+\n-----END .*-----", text
-    ):
-        raise inputs.error(
-            key, "is not a private key", "Store the whole file, with its BEGIN and END lines"
-        )
-    return text and f"{text}\n"
-
-
 def _organization(inputs: Fields, repository: str) -> str | None:
     name = inputs.text("organization", Form(_OWNER, "the name of an organization"))
     owner = repository.partition("/")[0]
@@ -191,18 +164,16 @@ def _organization(inputs: Fields, repository: str) -> str | None:
 
 
 def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
-    access_key, secret_key = _secret(inputs, "aws-access-key"), _secret(inputs, "aws-secret-key")
-    if (access_key is None) != (secret_key is None):
-        missing = "AWS_SECRET_KEY" if access_key else "AWS_ACCESS_KEY"
-        raise inputs.error(
-            missing,
-            "is empty, but the other half of the key pair is set",
-            f"Give both or neither. {UNSET_SECRET_HINT}",
-        )
+    access_key, secret_key = (
+        read_secret(inputs, "aws-access-key"),
+        read_secret(inputs, "aws-secret-key"),
+    )
+    check_pair(inputs, "AWS_ACCESS_KEY", "AWS_SECRET_KEY", "the key pair")
     endpoint_url = _url(environ, "AWS_ENDPOINT_URL_EC2") or _url(environ, "AWS_ENDPOINT_URL")
     return AwsSettings(
         access_key=access_key,
         secret_key=secret_key,
         profile=inputs.text("profile"),
         endpoint_url=endpoint_url,
+        role=read_role(inputs, environ),
     )

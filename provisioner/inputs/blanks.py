@@ -6,7 +6,7 @@ machine would then start in the default VPC or from the default image, without a
 
 from collections.abc import Sequence
 
-from provisioner.inputs.account import UNSET_SECRET_HINT
+from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 

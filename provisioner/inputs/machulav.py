@@ -10,7 +10,7 @@ from provisioner.backends.common_keys import SIZE, read_gpu, read_price, read_ta
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
 from provisioner.inputs import blanks, keys
-from provisioner.inputs.account import UNSET_SECRET_HINT
+from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
 from provisioner.model import Limits, Market, Place, Request, RunnerSetup
 from provisioner.model.lease import Run

@@ -7,7 +7,12 @@ from provisioner.inputs.account import SECRET_INPUTS
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields, trim, truth_of
 
-_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SECRET_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+)
 _SHORTEST_VALUE = 4
 # Ports, seeds and versions are numbers of at most this length.
 _SHORT_NUMBER = re.compile(r"-?(?=.{1,5}\Z)[0-9]+(\.[0-9]+)?")

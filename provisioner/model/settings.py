@@ -4,6 +4,25 @@ from dataclasses import dataclass, field
 
 from provisioner.model.lease import Run
 
+# With a GitHub App, this stands in for the token. Each request puts the current one in its place.
+APP_TOKEN = "the GitHub App's token"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppSettings:
+    id: str
+    key: str = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoleSettings:
+    """This is an AWS role, and where the job gets the OIDC token with which to assume it."""
+
+    arn: str
+    session_name: str
+    token_url: str
+    request_token: str = field(repr=False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AwsSettings:
@@ -13,6 +32,7 @@ class AwsSettings:
     secret_key: str | None = field(default=None, repr=False)
     profile: str | None = None
     endpoint_url: str | None = None
+    role: RoleSettings | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +54,14 @@ class Settings:
     api_url: str
     server_url: str
     token: str | None = field(repr=False)
+    app: AppSettings | None = None
     why_no_token: str = ""  # A bad setting keeps the token from being used.
     workflow_token: str | None = field(default=None, repr=False)
     organization: str | None = None
     runner_group_id: int = 1
     own_runner: str | None = None  # In a workflow, this names the runner that this process is on.
+    commit: str = ""  # In a workflow, this is the commit of the workflow's file.
+    ref: str = ""  # In a workflow, this is the branch or the tag that it runs for.
     aws: AwsSettings = AwsSettings()
     ssh: SshSettings = SshSettings()
     gce_endpoint: str | None = None  # This is the address of a stand-in for Compute Engine.

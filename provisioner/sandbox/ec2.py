@@ -127,6 +127,8 @@ class Ec2(Service):
 
     def serve(self, call: Call) -> Answer:
         region = region_of(call)
+        if self.account.has_expired(call):
+            return error("RequestExpired", "Request has expired.")
         if region in self.denied_regions and call.operation != "GetCallerIdentity":
             return _denial(call, "A service control policy denies this region.")
         if answer := self.account.serve(call, region):

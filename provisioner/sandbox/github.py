@@ -1,5 +1,6 @@
 """A stand-in for the part of GitHub's REST API that provisioner uses."""
 
+import base64
 import hashlib
 import itertools
 import json
@@ -9,9 +10,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
+from provisioner.sandbox.github_app import App
 from provisioner.sandbox.github_state import Group, Job, Run, Runner
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
 from provisioner.sandbox.shapes import Json
@@ -35,11 +38,14 @@ _ROUTES = {
     "force_cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/force-cancel"),
     "rerun": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun"),
     "status": ("POST", "/repos/[^/]+/[^/]+/statuses/([0-9a-f]+)"),
+    "contents": ("GET", "/repos/([^/]+/[^/]+)/contents/(.+)"),
+    "installation": ("GET", "/repos/([^/]+/[^/]+)/installation"),
+    "app_token": ("POST", r"/app/installations/(\d+)/access_tokens"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
 }
 _OPEN_TO_WORKFLOWS = (
-    *("jobs", "run", "attempt", "runs", "release", "repository"),
+    *("jobs", "run", "attempt", "runs", "release", "repository", "contents"),
     *("cancel", "force_cancel", "rerun", "status"),
 )
 
@@ -70,6 +76,9 @@ class GitHub(Service):
         self.sends_optional_fields = False
         self.checksums_in = {"digest"}  # The others, "downloads" and "notes", are optional.
         self.download_token = ""
+        self.app = App(clock)
+        self.oidc_request_token = secrets.token_hex(20)
+        self.files: dict[tuple[str, str, str], bytes] = {}  # The key is repository, path and ref.
         self._ids = itertools.count(1)
 
     def add_runner(self, name: str, scope: str, labels: Sequence[str], **state: Any) -> Runner:
@@ -93,6 +102,8 @@ class GitHub(Service):
     def identify(self, call: Call) -> str:
         if call.path.startswith("/_archive/"):
             return "archive"
+        if call.path == "/_oidc":
+            return "oidc"
         return next((name for name in _ROUTES if self._match(name, call)), "unknown")
 
     def serve(self, call: Call) -> Answer:
@@ -100,7 +111,12 @@ class GitHub(Service):
         if call.operation == "archive":
             allowed = token == self.download_token
             return Answer(200, self.archives[call.path.split("/")[2]]) if allowed else Answer(403)
-        if token not in (self.token, self.workflow_token):
+        if call.operation == "oidc":
+            return self._oidc(call, token)
+        if call.operation in ("installation", "app_token"):
+            if not self.app.has_signed(token):
+                return error(401, "A JSON web token could not be decoded")
+        elif token not in (self.token, self.workflow_token) and not self.app.accepts(token):
             return error(401, "Bad credentials")
         match = self._match(call.operation, call)
         if match is None:
@@ -118,6 +134,29 @@ class GitHub(Service):
     def _match(self, name: str, call: Call) -> re.Match[str] | None:
         method, pattern = _ROUTES.get(name, ("", ""))
         return re.fullmatch(self.prefix + pattern, call.path) if method == call.method else None
+
+    def _oidc(self, call: Call, token: str) -> Answer:
+        if token != self.oidc_request_token:
+            return error(401, "Bad credentials")
+        # The sandbox's STS reads these claims, and checks no signature.
+        claims = {"aud": call.parameters.get("audience"), "exp": self.clock.now() + 300}
+        return Answer.json(200, {"value": base64.b64encode(json.dumps(claims).encode()).decode()})
+
+    def _installation(self, call: Call, repository: str) -> Answer:
+        if repository not in self.app.repositories:
+            return error(404, "Not Found")
+        return Answer.json(200, self.app.json(self.url))
+
+    def _app_token(self, call: Call, installation: str) -> Answer:
+        if int(installation) != self.app.installation:
+            return error(404, "Not Found")
+        return Answer.json(201, self.app.new_token())
+
+    def _contents(self, call: Call, repository: str, path: str) -> Answer:
+        data = self.files.get((repository, unquote(path), call.parameters.get("ref", "")))
+        if data is None:
+            return error(404, "Not Found")
+        return Answer.json(200, shapes.file(self.url, unquote(path), data))
 
     def _mint(self, call: Call, scope: str) -> Answer:
         asked = json.loads(call.body)

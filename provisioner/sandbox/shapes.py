@@ -61,6 +61,21 @@ def repository(url: str, full_name: str, private: bool) -> Json:
     }
 
 
+def file(url: str, path: str, data: bytes) -> Json:
+    links = dict.fromkeys(("git", "html", "self"), url)
+    return {
+        **dict.fromkeys(("url", "git_url", "html_url", "download_url"), url),
+        "type": "file",
+        "encoding": "base64",
+        "size": len(data),
+        "name": path.rpartition("/")[2],
+        "path": path,
+        "content": base64.encodebytes(data).decode(),
+        "sha": "0" * 40,
+        "_links": links,
+    }
+
+
 def status(url: str) -> Json:
     unset = dict.fromkeys(("avatar_url", "creator", "target_url"), None)
     return {**resource(f"{url}/status"), **unset, "created_at": EPOCH, "updated_at": EPOCH}

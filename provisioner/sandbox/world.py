@@ -66,6 +66,8 @@ class Sandbox:
             "GITHUB_REPOSITORY": self.repository,
             "GITHUB_RUN_ID": str(self.run_id),
             "GITHUB_RUN_ATTEMPT": "1",
+            "ACTIONS_ID_TOKEN_REQUEST_URL": f"{self.github.url}/_oidc?api-version=2.0",
+            "ACTIONS_ID_TOKEN_REQUEST_TOKEN": self.github.oidc_request_token,
         }
 
     @property

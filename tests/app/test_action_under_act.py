@@ -27,16 +27,6 @@ SECRETS = {
     name: f"${{{{ secrets.{name} }}}}"
     for name in ("GH_PERSONAL_ACCESS_TOKEN", "AWS_ACCESS_KEY", "AWS_SECRET_KEY")
 }
-# This stands in for the OIDC login, and sets the same variables.
-LOGIN = """
-name: login
-inputs: {role-to-assume: {}, aws-region: {}}
-runs:
-  using: composite
-  steps:
-    - shell: bash
-      run: printf '%s=sandbox-key\\n' AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY >>"$GITHUB_ENV"
-"""
 
 
 @pytest.fixture
@@ -65,16 +55,13 @@ def act(sandbox, tmp_path):
         for fake in (home / "nvidia-smi", *scripts):
             fake.write_text('#!/bin/sh\necho the job ran "$@"\n')
             fake.chmod(0o755)
-        (home / "login").mkdir()
-        (home / "login/action.yml").write_text(LOGIN)
         secrets = sandbox.secrets | {"RUNNER_PAT": sandbox.github.token}
         secrets["GITHUB_TOKEN"] = secrets.pop("workflow-token")
         command = [program, event, "-W", "workflow.yml", "-e", home / "event.json"]
         hosted = ("ubuntu-latest", "ubuntu-slim")
         command += [f"--platform={label}=-self-hosted" for label in (*hosted, *labels)]
         command += ["--no-cache-server", "--concurrent-jobs=1"]
-        for action in re.findall(r"uses: (aws-actions/\S+)", example("quick-start.yml"))[:1]:
-            command.append(f"--local-repository={action}={home}/login")
+        command.append(f"--var=PROVISIONER_ROLE={sandbox.ec2.account.role}")
         command += [f"--secret={name}" for name in secrets]
         command += [f"--env={name}={value}" for name, value in (sandbox.environ | pip).items()]
         path = os.pathsep.join([str(home), str(Path(sys.executable).parent), os.environ["PATH"]])

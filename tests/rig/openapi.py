@@ -26,7 +26,7 @@ def check_call(call, prefix=""):
     method = call.method.lower()
     known = {resolve(parameter)["name"] for parameter in operation.get("parameters", [])}
     assert set(call.parameters) <= known, f"{template} takes no {set(call.parameters) - known}"
-    if "requestBody" in operation:
+    if "requestBody" in operation and (call.body or operation["requestBody"].get("required")):
         validate(template, method, None, call.body)
     status = call.answer.status
     if status == 304 or (status in UNIVERSAL_ERRORS and str(status) not in operation["responses"]):
@@ -37,7 +37,7 @@ def check_call(call, prefix=""):
 
 def find_operation(method, path):
     for template in sorted(SPEC["paths"], key=lambda template: template.count("{")):
-        if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path):
+        if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template.replace("{path}", ".+")), path):
             return template, SPEC["paths"][template][method.lower()]
     raise AssertionError(f"GitHub has no {method} {path}")
 

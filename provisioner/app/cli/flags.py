@@ -28,7 +28,7 @@ lifetime = click.option(
 
 def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
     options = (
-        click.option("--runs-on-list", metavar="TEXT", help="The entries, as JSON or YAML."),
+        click.option("--runs-on-list", metavar="TEXT", help="The entries, or a path to them."),
         click.option(
             "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
         ),
@@ -37,6 +37,8 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
             metavar="OWNER/NAME",
             help="[default: GITHUB_REPOSITORY, or the git remote]",
         ),
+        click.option("--github-app-id", metavar="ID", help="A GitHub App, in place of GH_TOKEN."),
+        click.option("--github-app-key", metavar="FILE", help="The file of the app's private key."),
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
         click.option(
             "--region",

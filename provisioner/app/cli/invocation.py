@@ -23,6 +23,7 @@ from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields
 from provisioner.runtime.text.parse import decode
 
+_FILES = {"ssh_config": "--ssh-config", "env": "--env-file", "github_app_key": "--github-app-key"}
 _BY_LINES = ("sync", "collect")
 
 
@@ -136,7 +137,11 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
         values["runs_on_list"] = _read("--file", path)
         if not values["runs_on_list"].strip():
             raise InputError(f"--file {path!r} is empty.", "Write the entries in it.")
-    for name, flag in (("ssh_config", "--ssh-config"), ("env", "--env-file")):
+    if "PRIVATE KEY" in (values.get("github_app_key") or ""):
+        raise InputError(
+            "--github-app-key is a key, which others could read here.", "Give its file."
+        )
+    for name, flag in _FILES.items():
         if path := values.get(name):
             values[name] = _read(flag, path)
     return Fields("Input", values)

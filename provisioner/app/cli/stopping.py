@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from provisioner.app.cli.invocation import Invocation
-from provisioner.app.prepare import connect, is_dry_run
+from provisioner.app.prepare import connect_and_read, is_dry_run
 from provisioner.app.report import describe_machine
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.account import read_home
@@ -18,7 +18,7 @@ from provisioner.model.selection import Selection, UnnamedMachines
 
 def stop_by_hand(invocation: Invocation) -> None:
     inputs = invocation.inputs
-    context = connect(inputs, invocation.process)
+    context, inputs = connect_and_read(inputs, invocation.process)
     # A mistake in what was typed fails at once, since a person is there to correct it.
     home = read_home(invocation.process.environ, invocation.process.bad_settings)
     selection = read_selection(inputs, home)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -14,10 +15,12 @@ import boto3
 import botocore.session
 from botocore import exceptions as boto
 from botocore.config import Config
+from botocore.credentials import CredentialResolver
 from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 
 from provisioner.backends.ec2.replies import check_replies_of, unusable
+from provisioner.backends.ec2.role import RoleProvider, RoleRefused
 from provisioner.errors import (
     Denied,
     Forbidden,
@@ -30,6 +33,7 @@ from provisioner.errors import (
 )
 from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.threads import MAX_THREADS
 
@@ -61,8 +65,8 @@ SHORTAGES = (
     "ReservationCapacityExceeded",
 )
 CREDENTIALS_REMEDY = (
-    "Set AWS_ACCESS_KEY and AWS_SECRET_KEY, or provide credentials that boto3 finds (OIDC, "
-    "variables, a profile); check that they have not expired and that the region is enabled."
+    "Set 'aws-role', or AWS_ACCESS_KEY and AWS_SECRET_KEY, or provide credentials that boto3 finds "
+    "(variables, a profile); check that they have not expired and that the region is enabled."
 )
 
 
@@ -97,7 +101,8 @@ def _model(path: Path) -> Any:
 
 
 class Ec2Api:
-    def __init__(self, settings: AwsSettings, clock: Clock) -> None:
+    def __init__(self, settings: AwsSettings, clock: Clock, log: Log | None = None) -> None:
+        self._log = log or Log(sys.stderr)
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
@@ -127,10 +132,21 @@ class Ec2Api:
             ResponseParserError,
         ) as error:
             raise NoAnswer(f"AWS in {region} did not answer ({error}).") from None
+        except RoleRefused as error:
+            raise Ec2Denied("NoCredentials", error.cause, error.remedy) from None
         except boto.ParamValidationError:
             raise
         except boto.BotoCoreError as error:
             raise Ec2Denied("NoCredentials", f"{error}.", CREDENTIALS_REMEDY) from None
+
+    def _regions(self) -> list[str]:
+        return list(dict.fromkeys(region for _, region in list(self._clients)))
+
+    def _assume_role(self, region: str, asked: dict[str, str]) -> Any:
+        # botocore sends this call unsigned, so it needs no credentials of its own.
+        return self._call_once(
+            "sts", region, lambda sts: sts.assume_role_with_web_identity(**asked)
+        )
 
     def _client(self, service: str, region: str) -> Any:
         settings = self._settings
@@ -139,6 +155,11 @@ class Ec2Api:
             if self._session is None:
                 core = botocore.session.get_session()
                 core.get_component("data_loader").file_loader = _ModelLoader()
+                if settings.role:
+                    provider = RoleProvider(
+                        settings.role, self._clock, self._log, self._regions, self._assume_role
+                    )
+                    core.register_component("credential_provider", CredentialResolver([provider]))
                 self._session = boto3.Session(
                     settings.access_key,
                     settings.secret_key,

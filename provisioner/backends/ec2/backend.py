@@ -47,7 +47,7 @@ class Ec2Backend(Cloud[Ec2Source]):
     launch_rate: Rate | None = Rate(5, 2)
 
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:
-        self._api = Ec2Api(settings, clock)
+        self._api = Ec2Api(settings, clock, log)
         self._clock = clock
         self._log = log
         self._limits = KnownLimits(self._api)
@@ -80,7 +80,10 @@ class Ec2Backend(Cloud[Ec2Source]):
                 offer.place.name, lambda ec2: ec2.run_instances(**request), attempts=1
             )
         except Ec2Error as error:
-            return refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
+            refusal = refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
+            # A role that cannot be assumed has a remedy of its own.
+            is_own = error.code == "NoCredentials"
+            return replace(refusal, remedy=error.remedy) if is_own else refusal
         if not reply["Instances"]:
             raise unusable(offer.place.name)
         machine = read_machine(reply["Instances"][0], offer.place)

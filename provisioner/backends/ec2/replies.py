@@ -10,7 +10,7 @@ from typing import Any
 
 from botocore import exceptions as boto
 
-from provisioner.errors import NoAnswer
+from provisioner.errors import NoAnswer, ProvisionerError
 from provisioner.runtime.shape import fits
 from provisioner.runtime.threads import call_within
 
@@ -24,6 +24,10 @@ _INSTANCE = {
     "Tags": ([{"Key": str}], None),
 }
 _RESERVATION = dict.fromkeys(("CapacityReservationId", "InstanceType", "State"), str)
+_CREDENTIALS = {
+    **dict.fromkeys(("AccessKeyId", "SecretAccessKey", "SessionToken"), str),
+    "Expiration": datetime,
+}
 _SPOT_PRICE = {"AvailabilityZone": str, "SpotPrice": str, "Timestamp": datetime}
 # For each service, this has every method that we call and the shape of its reply.
 SHAPES: dict[str, dict[str, object]] = {
@@ -42,7 +46,10 @@ SHAPES: dict[str, dict[str, object]] = {
         "describe_spot_price_history": {"SpotPriceHistory": [_SPOT_PRICE]},
     },
     "ssm": {"get_parameters": {"Parameters": [{"Value": str}]}},
-    "sts": {"get_caller_identity": {"Arn": str}},
+    "sts": {
+        "get_caller_identity": {"Arn": str},
+        "assume_role_with_web_identity": {"Credentials": _CREDENTIALS},
+    },
     "pricing": {"get_products": {"PriceList": [str]}},
     "service-quotas": {"get_service_quota": {"Quota": {"Value": (float, int)}}},
 }
@@ -61,7 +68,7 @@ def unusable(region: str) -> NoAnswer:
 def _checked(method: Callable[..., Any], shape: object, region: str, **parameters: Any) -> Any:
     try:
         reply = call_within(_WHOLE_CALL_S, f"AWS in {region}", partial(method, **parameters))
-    except (boto.BotoCoreError, boto.ClientError, NoAnswer):
+    except (boto.BotoCoreError, boto.ClientError, ProvisionerError):
         raise
     except Exception:  # botocore's parsers raise all kinds of errors for a reply that misleads.
         raise unusable(region) from None

@@ -7,6 +7,7 @@ from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_m
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
+from provisioner.runtime import extras
 from provisioner.runtime.text.fields import Fields, Form
 
 GCE = "gce"
@@ -94,6 +95,7 @@ def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
 def _open(wiring: Wiring) -> Backend:
     from provisioner.backends.gce.backend import GceBackend
 
+    extras.install("gcp")
     return GceBackend(wiring.settings.gce_endpoint, wiring.clock, wiring.log)
 
 

@@ -130,9 +130,9 @@ def _shared_ssh(wiring: Wiring) -> Any:
     """Both back ends use one folder of keys, and one connection to each host."""
     from provisioner.backends.remote.ssh import Ssh
 
-    if "ssh" not in wiring.shared:
-        wiring.shared["ssh"] = Ssh(wiring.settings.ssh)
-        wiring.cleanup.callback(wiring.shared["ssh"].close)
+    new = Ssh(wiring.settings.ssh)
+    if wiring.shared.setdefault("ssh", new) is new:
+        wiring.cleanup.callback(new.close)
     return wiring.shared["ssh"]
 
 

@@ -68,7 +68,7 @@ def test_the_policy_is_exactly_what_every_mode_needs(steps, sandbox):
     assert unused == []
     # A call that is missing from this table would have no time limit, and take any reply.
     checked = {name.title().replace("_", "") for names in SHAPES.values() for name in names}
-    assert {call.operation for call in sandbox.ec2.log} == checked
+    assert {call.operation for call in sandbox.ec2.log} == checked - {"AssumeRoleWithWebIdentity"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,83 @@
+"""A GitHub App's token, which lasts an hour and is made again whenever it is about to run out."""
+
+import threading
+
+from provisioner.errors import Denied, InputError
+from provisioner.github import replies
+from provisioner.github.transport import Reply, RetryPolicy, Transport
+from provisioner.model.settings import AppSettings
+from provisioner.runtime import extras
+from provisioner.runtime.clock import Clock
+from provisioner.runtime.log import Log
+
+# A token lasts an hour. Counting from when we got it needs no agreement between clocks.
+_RENEW_AFTER_S = 50 * 60
+_LATER_JWT_S, _EARLIER_JWT_S = 8 * 60, 60  # GitHub allows ten minutes, and its clock may differ.
+_KEY_REMEDY = "Generate a private key in the app's settings, and store the whole .pem file."
+
+
+class AppToken:
+    def __init__(
+        self, app: AppSettings, repository: str, transport: Transport, clock: Clock, log: Log
+    ) -> None:
+        """Raises InputError if the key cannot sign."""
+        self._app = app
+        self._repository = repository
+        self._transport = transport
+        self._clock = clock
+        self._log = log
+        self._lock = threading.Lock()
+        self._installation: int | None = None
+        self._token, self._made_at = "", 0.0
+        extras.install("app")
+        self._sign()
+
+    def current(self, patience: RetryPolicy, rejected: str = "") -> str:
+        """Returns a token that is fresh, and is not the one that GitHub has just rejected."""
+        with self._lock:
+            if self._token in ("", rejected) or self._clock.now() > self._made_at + _RENEW_AFTER_S:
+                self._made_at, self._token = self._clock.now(), ""
+                self._token = self._make(patience)
+                self._log.hide(self._token)
+            return self._token
+
+    def _make(self, patience: RetryPolicy) -> str:
+        def ask(method: str, path: str, success: replies.Success) -> Reply:
+            reply = self._transport.request(
+                method, path, token=self._sign(), patience=patience, success=success
+            )
+            if reply.status != success.status:
+                raise self._denied(reply)
+            return reply
+
+        if self._installation is None:
+            found = ask("GET", f"/repos/{self._repository}/installation", replies.INSTALLATION)
+            self._installation = found.body["id"]
+        path = f"/app/installations/{self._installation}/access_tokens"
+        return str(ask("POST", path, replies.TOKEN).body["token"])
+
+    def _sign(self) -> str:
+        try:
+            import jwt
+        except ImportError:
+            raise InputError(
+                "'github-app-key' needs PyJWT, which is missing.",
+                "In a clone of the project, run: pip install '.[app]'",
+            ) from None
+        now = int(self._clock.now())
+        claims = {"iss": self._app.id, "iat": now - _EARLIER_JWT_S, "exp": now + _LATER_JWT_S}
+        try:
+            return jwt.encode(claims, self._app.key, algorithm="RS256")
+        except (jwt.PyJWTError, ValueError, TypeError):
+            raise InputError("'github-app-key' is not an RSA private key.", _KEY_REMEDY) from None
+
+    def _denied(self, reply: Reply) -> Denied:
+        if reply.status == 401:
+            return Denied(
+                f"GitHub rejected the app's key ({reply.message}).",
+                f"Check that 'github-app-id' is the id of the key's own app. {_KEY_REMEDY}",
+            )
+        return Denied(
+            f"The GitHub App {self._app.id} cannot act on {self._repository} ({reply.message}).",
+            "Install the app on this repository, and check that it is not suspended.",
+        )

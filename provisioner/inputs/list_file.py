@@ -1,0 +1,71 @@
+"""Reads runs-on-list from a file, where the input is a path in place of the list itself."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from provisioner.errors import Denied, InputError, ProvisionerError
+from provisioner.model.lease import REPOSITORY
+from provisioner.model.settings import Settings
+from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.parse import decode
+
+# Given a repository, a path and a ref, this returns the file, or None for anything else.
+ReadRemote = Callable[[str, str, str], bytes | None]
+
+_KEY = "runs-on-list"
+# A list's own text always has a bracket, or a colon and a space.
+_PATH = r"(?i:[^\x00-\x1f{\[]+\.(?:ya?ml|json))"
+_SHARED = re.compile(rf"({REPOSITORY})/({_PATH})@([\w./+-]+)")
+
+
+def path_in(inputs: Fields) -> str | None:
+    given = inputs.values.get(_KEY)
+    text = given.strip().strip("\"'") if isinstance(given, str) else ""
+    is_path = ": " not in text and (re.fullmatch(_PATH, text) or _SHARED.fullmatch(text))
+    return text if is_path else None
+
+
+def with_the_list_read(
+    inputs: Fields, environ: Mapping[str, str], settings: Settings, read_remote: ReadRemote
+) -> Fields:
+    path = path_in(inputs)
+    if path is None:
+        return inputs
+    text = decode(f"'{_KEY}' {path}", _read(path, environ, settings, read_remote))
+    if not text.strip():
+        raise inputs.error(_KEY, f"names {path}, which is empty", "Write the entries in it")
+    return with_list(inputs, text)
+
+
+def with_list(inputs: Fields, text: str) -> Fields:
+    return Fields(inputs.where, inputs.values | {_KEY: text})
+
+
+def _read(
+    path: str, environ: Mapping[str, str], settings: Settings, read_remote: ReadRemote
+) -> bytes:
+    named = f"'{_KEY}' names {path}, which"
+    if shared := _SHARED.fullmatch(path):
+        repository, inside, ref = shared.groups()
+        trouble = f"{named} cannot be read."
+    else:
+        workspace = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
+        try:
+            return (workspace / Path(path).expanduser()).read_bytes()
+        except FileNotFoundError:
+            trouble = f"{named} is not in {workspace}, and cannot be read from the repository."
+        except (OSError, RuntimeError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"{named} cannot be read: {cause}.", "Give a file's path.") from None
+        repository, inside, ref = settings.repository, path.removeprefix("./"), settings.commit
+    if inside.startswith(("/", "~")) or ".." in inside.split("/"):
+        raise InputError(trouble, "Give a path inside the repository.")
+    try:
+        data = read_remote(repository, inside, ref)
+    except ProvisionerError as error:
+        kind = InputError if isinstance(error, Denied) else ProvisionerError
+        raise kind(f"{trouble} {error.cause}", error.remedy) from None
+    if data is None:
+        raise InputError(trouble, "Give the path of a file that holds the entries.")
+    return data
