@@ -5,6 +5,7 @@ They need the demo extra.
 
 from provisioner.sandbox.clock import FakeClock
 from provisioner.sandbox.machines import Boot
+from provisioner.sandbox.queue import JobSpec
 from provisioner.sandbox.world import Sandbox
 
-__all__ = ["Boot", "FakeClock", "Sandbox"]
+__all__ = ["Boot", "FakeClock", "JobSpec", "Sandbox"]

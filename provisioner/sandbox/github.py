@@ -15,8 +15,10 @@ from urllib.parse import unquote
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
 from provisioner.sandbox.github_app import App
-from provisioner.sandbox.github_state import Group, Job, Run, Runner
-from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
+from provisioner.sandbox.github_runs import RunCalls
+from provisioner.sandbox.github_runs import error as error
+from provisioner.sandbox.github_state import Group, Job, Runner
+from provisioner.sandbox.service import Answer, Call, Effect, reply
 from provisioner.sandbox.shapes import Json
 
 _RUNNERS = r"/(repos/[^/]+/[^/]+|orgs/[^/]+)/actions/runners"
@@ -37,6 +39,10 @@ _ROUTES = {
     "cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/cancel"),
     "force_cancel": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/force-cancel"),
     "rerun": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun"),
+    "rerun_failed": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun-failed-jobs"),
+    "workflows": ("GET", "/repos/[^/]+/[^/]+/actions/workflows"),
+    "workflow_runs": ("GET", r"/repos/([^/]+/[^/]+)/actions/workflows/(\d+)/runs"),
+    "dispatch": ("POST", r"/repos/[^/]+/[^/]+/actions/workflows/(\d+)/dispatches"),
     "status": ("POST", "/repos/[^/]+/[^/]+/statuses/([0-9a-f]+)"),
     "contents": ("GET", "/repos/([^/]+/[^/]+)/contents/(.+)"),
     "installation": ("GET", "/repos/([^/]+/[^/]+)/installation"),
@@ -46,34 +52,27 @@ _ROUTES = {
 }
 _OPEN_TO_WORKFLOWS = (
     *("jobs", "run", "attempt", "runs", "release", "repository", "contents"),
-    *("cancel", "force_cancel", "rerun", "status"),
+    *("cancel", "force_cancel", "rerun", "rerun_failed", "status"),
+    *("workflows", "workflow_runs", "dispatch"),
 )
-
-
-def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
-    body = {"message": message, "documentation_url": "https://docs.github.com/rest"}
-    return Answer.json(status, body, headers)
 
 
 def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) -> Effect:
     return reply(error(status, message, headers))
 
 
-class GitHub(Service):
+class GitHub(RunCalls):
     def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
         super().__init__(clock, lock, tick)
         self.token = f"ghp_{secrets.token_hex(18)}"
-        self.workflow_token = f"ghs_{secrets.token_hex(18)}"
         self.prefix = ""  # This is /api/v3 on Enterprise Server.
         self.private = False
-        self.runners: dict[int, Runner] = {}
-        self.jobs: list[Job] = []
-        self.runs: dict[int, Run] = {}
         self.statuses: list[tuple[str, Json]] = []  # Each status is kept with its commit.
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # This maps each token to its scope.
         self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
-        self.sends_optional_fields = False
+        self.hourly_limit: int | None = None  # If this is set, each token is held to it.
+        self._hours: dict[str, tuple[float, int]] = {}  # This has each token's reset and its use.
         self.checksums_in = {"digest"}  # The others, "downloads" and "notes", are optional.
         self.download_token = ""
         self.app = App(clock)
@@ -123,6 +122,26 @@ class GitHub(Service):
             return error(404, "Not Found")
         if token == self.workflow_token and call.operation not in _OPEN_TO_WORKFLOWS:
             return error(403, "Resource not accessible by integration")
+        return self._within_the_limit(token, lambda: self._answer(call, match))
+
+    def _within_the_limit(self, token: str, answer: Callable[[], Answer]) -> Answer:
+        if self.hourly_limit is None:
+            return answer()
+        now, (resets_at, used) = self.clock.now(), self._hours.get(token, (0, 0))
+        if now >= resets_at:
+            resets_at, used = now + 3600, 0
+        given = answer() if used < self.hourly_limit else error(403, "API rate limit exceeded")
+        used += given.status != 304
+        self._hours[token] = resets_at, used
+        figures = {
+            "Limit": self.hourly_limit,
+            "Remaining": self.hourly_limit - used,
+            "Reset": resets_at,
+        }
+        headers = {f"X-RateLimit-{name}": str(max(0, int(n))) for name, n in figures.items()}
+        return replace(given, headers={**given.headers, **headers})
+
+    def _answer(self, call: Call, match: re.Match[str]) -> Answer:
         answer: Answer = getattr(self, f"_{call.operation}")(call, *match.groups())
         if answer.status != 200:
             return answer
@@ -232,61 +251,6 @@ class GitHub(Service):
     def _repository(self, call: Call, full_name: str) -> Answer:
         return Answer.json(200, shapes.repository(self.url, full_name, self.private))
 
-    def _jobs(self, call: Call, run_id: str) -> Answer:
-        jobs = [job for job in self.jobs if job.run_id == int(run_id)]
-        if call.parameters.get("filter") != "all":
-            jobs = [job for job in jobs if job.attempt == max(other.attempt for other in jobs)]
-        shown = [job.json(self.url, number) for number, job in enumerate(jobs, 1)]
-        return self._page(call, "jobs", [self._without(job, "run_attempt") for job in shown])
-
-    def _run(self, call: Call, repository: str, run_id: str) -> Answer:
-        run = self.runs.get(int(run_id))
-        is_held = any(job.run_id == int(run_id) and job.status != "completed" for job in self.jobs)
-        if run and run.ends_at is not None and run.ends_at <= self.clock.now() and not is_held:
-            run.status, run.ends_at = "completed", None
-        if run is None or run.repository.lower() != repository.lower():
-            return error(404, "Not Found")
-        return Answer.json(200, self._run_json(run, int(run_id)))
-
-    def _attempt(self, call: Call, run_id: str, attempt: str) -> Answer:
-        run = self.runs.get(int(run_id))
-        if run is None or int(attempt) > run.attempt:
-            return error(404, "Not Found")
-        if int(attempt) < run.attempt:
-            run = replace(run, attempt=int(attempt), status="completed")
-        return Answer.json(200, self._run_json(run, int(run_id)))
-
-    def _runs(self, call: Call, repository: str) -> Answer:
-        own = {
-            number: run
-            for number, run in self.runs.items()
-            if run.repository == repository and call.parameters.get("status") in (None, run.status)
-        }
-        return self._page(call, "workflow_runs", [self._run_json(run, n) for n, run in own.items()])
-
-    def _force_cancel(self, call: Call, run_id: str) -> Answer:
-        return self._cancel(call, run_id, by_force=True)
-
-    def _cancel(self, call: Call, run_id: str, *, by_force: bool = False) -> Answer:
-        run, now = self.runs[int(run_id)], self.clock.now()
-        if run.status == "completed":
-            return error(409, "Cannot cancel a workflow run that is completed.")
-        for job in self.jobs:
-            survives = job.always and not by_force
-            if job.run_id == int(run_id) and job.status != "completed" and not survives:
-                job.status, job.conclusion, job.completed_at = "completed", "cancelled", now
-        run.ends_at = now + (0 if by_force else run.cancelling_takes_s)
-        return Answer.json(202, {})
-
-    def _rerun(self, call: Call, run_id: str) -> Answer:
-        run = self.runs[int(run_id)]
-        if run.status != "completed":
-            return error(403, "This workflow is already running")
-        run.status, run.attempt = "queued", run.attempt + 1
-        by_workflow = call.headers["authorization"].endswith(self.workflow_token)
-        run.triggered_by = "github-actions[bot]" if by_workflow else "acme"
-        return Answer.json(201, {})
-
     def _status(self, call: Call, sha: str) -> Answer:
         asked = json.loads(call.body)
         if len(asked["description"]) > 140:
@@ -297,14 +261,6 @@ class GitHub(Service):
     def _runner_json(self, runner: Runner) -> Json:
         return self._without(runner.json(), "ephemeral", "runner_group_id")
 
-    def _run_json(self, run: Run, number: int) -> Json:
-        return self._without(run.json(self.url, number), "run_attempt", "triggering_actor")
-
-    def _without(self, data: Json, *optional: str) -> Json:
-        """Leaves out the fields that GitHub's description makes optional, unless asked not to."""
-        left_out = () if self.sends_optional_fields else optional
-        return {name: value for name, value in data.items() if name not in left_out}
-
     def _in(self, scope: str) -> list[Runner]:
         return [r for r in list(self.runners.values()) if r.scope.lower() == scope.lower()]
 
@@ -312,13 +268,3 @@ class GitHub(Service):
         name = f"actions-runner-linux-{architecture}-2.999.0.tar.gz"
         checksum = hashlib.sha256(self.archives[architecture]).hexdigest()
         return name, f"{self.url}/_archive/{architecture}/{name}", checksum
-
-    def _page(self, call: Call, key: str, items: Sequence[Json]) -> Answer:
-        size = min(100, int(call.parameters.get("per_page", 30)))
-        page = int(call.parameters.get("page", 1))
-        link = f'<{self.url}{call.path}?per_page={size}&page={page + 1}>; rel="next"'
-        return Answer.json(
-            200,
-            {"total_count": len(items), key: items[(page - 1) * size : page * size]},
-            {"Link": link} if page * size < len(items) else {},
-        )

@@ -55,7 +55,9 @@ class App:
             **dict.fromkeys(("single_file_name", "suspended_by", "suspended_at"), None),
             **dict.fromkeys(("created_at", "updated_at"), shapes.EPOCH),
             "id": self.installation,
-            "account": shapes.user(url, "acme"),
+            # GitHub's description wants the fields of a user and of an enterprise at once.
+            "account": shapes.user(url, "acme")
+            | {"name": "acme", "slug": "acme", "created_at": None, "updated_at": None},
             "app_id": int(self.id),
             "app_slug": "runners",
             "target_id": 1,

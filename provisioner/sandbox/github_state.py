@@ -16,6 +16,7 @@ class Runner:
     online: bool = False
     busy: bool = False
     ephemeral: bool = True
+    is_dead: bool = False  # Its machine has ended, whatever GitHub lists.
 
     def json(self) -> Json:
         return {
@@ -41,17 +42,20 @@ class Job:
     created_at: float | None = None
     completed_at: float | None = None
     always: bool = False  # With this condition a job survives a cancel, unless it is forced.
+    id: int = 0  # A job that a test adds by hand is numbered by its place in the list.
+    name: str = ""
+    started_at: float | None = None
 
     def json(self, url: str, number: int) -> Json:
         return {
-            **shapes.resource(f"{url}/jobs/{number}", "run html check_run", number),
+            **shapes.resource(f"{url}/jobs/{number}", "run html check_run", self.id or number),
             **dict.fromkeys(("runner_id", "runner_group_id", "runner_group_name"), None),
             "head_sha": "0" * 40,
             "head_branch": "main",
             "workflow_name": "CI",
             "created_at": shapes.timestamp(self.created_at) if self.created_at else shapes.EPOCH,
-            "started_at": shapes.EPOCH,
-            "name": f"job {number}",
+            "started_at": shapes.timestamp(self.started_at) if self.started_at else shapes.EPOCH,
+            "name": self.name or f"job {number}",
             "run_id": self.run_id,
             "run_attempt": self.attempt,
             "status": self.status,
@@ -70,6 +74,11 @@ class Run:
     triggered_by: str = "acme"
     cancelling_takes_s: float = 20  # Its always() jobs take this long.
     ends_at: float | None = None
+    workflow_id: int = 1
+    is_fork: bool = False
+    branch: str = "main"
+    conclusion: str = "success"
+    updated_at: float | None = None
 
     def json(self, url: str, number: int) -> Json:
         links = "html jobs logs check_suite artifacts cancel rerun workflow"
@@ -77,22 +86,22 @@ class Run:
         return {
             **shapes.resource(f"{url}/runs/{number}", links, number),
             "head_sha": "0" * 40,
-            "head_branch": "main",
+            "head_branch": self.branch,
             "head_commit": None,
             "created_at": shapes.EPOCH,
-            "updated_at": shapes.EPOCH,
+            "updated_at": shapes.timestamp(self.updated_at) if self.updated_at else shapes.EPOCH,
             "pull_requests": [],
             "event": "push",
             "path": "ci.yml",
             "display_title": "CI",
-            "workflow_id": 1,
+            "workflow_id": self.workflow_id,
             "repository": repository,
-            "head_repository": repository,
+            "head_repository": repository | {"id": 2} if self.is_fork else repository,
             "triggering_actor": shapes.user(url, self.triggered_by),
             "run_number": number,
             "run_attempt": self.attempt,
             "status": self.status,
-            "conclusion": "success" if self.status == "completed" else None,
+            "conclusion": self.conclusion if self.status == "completed" else None,
         }
 
 

@@ -1,5 +1,6 @@
 """Simulated boots. A machine comes online only as the runner that its user data is for."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from provisioner.sandbox.ec2 import Instance
 from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github import GitHub
 from provisioner.sandbox.github_state import Runner
+
+# A machine powers itself off this long after the one job of its runner.
+_POWER_OFF_S = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,8 @@ class _Machine:
     boot: Boot
     tried: bool = False
     runner: Runner | None = None
+    powers_off_at: float | None = None
+    taken_back_at: float | None = None
 
 
 class Machines:
@@ -37,6 +43,27 @@ class Machines:
         self._github = github
         self._clock = clock
         self._machines: list[_Machine] = []
+        github.queue.on_finish = self._after_its_job
+        github.queue.refuses_forks = self._refuses_forks
+
+    def give_notice(self, runner_name: str, *, taken_back_after_s: float = 120) -> None:
+        """Gives a spot machine its notice, on which its boot script fails its job at once."""
+        machine = next(m for m in self._machines if m.runner and m.runner.name == runner_name)
+        machine.taken_back_at = self._clock.now() + taken_back_after_s
+        machine.instance.console += (
+            "provisioner: ended: the provider is taking this spot machine back\n"
+        )
+        for job in self._github.jobs:
+            if job.runner_name == runner_name and job.status == "in_progress":
+                self._github.queue.finish(job, "failure")
+
+    def _after_its_job(self, runner: Runner) -> None:
+        for machine in self._machines:
+            if machine.runner is runner and machine.taken_back_at is None:
+                machine.powers_off_at = self._clock.now() + _POWER_OFF_S
+
+    def _refuses_forks(self, runner: Runner) -> bool:
+        return any(m.runner is runner and "fork_guard" in m.instance.script for m in self._machines)
 
     def launched(self, instance: Instance | Vm) -> None:
         boot = self.next.pop(0) if self.next else self.default
@@ -51,12 +78,23 @@ class Machines:
             age_s = self._clock.now() - instance.launched_at
             if instance.running and boot.dies_after_s is not None and age_s >= boot.dies_after_s:
                 instance.end(boot.state_reason)
+            self._end_if_due(machine)
             if not instance.running:
                 self._machines.remove(machine)
                 if machine.runner:
-                    machine.runner.online = False
+                    machine.runner.online, machine.runner.is_dead = False, True
             elif boot.online_after_s is not None and age_s >= boot.online_after_s:
                 self._connect(machine)
+
+    def _end_if_due(self, machine: _Machine) -> None:
+        instance, now = machine.instance, self._clock.now()
+        if instance.running and now >= (machine.taken_back_at or math.inf):
+            if isinstance(instance, Vm):
+                instance.delete("compute.instances.preempted")
+            else:
+                instance.end("Server.SpotInstanceTermination")
+        if instance.running and now >= (machine.powers_off_at or math.inf):
+            instance.end(Boot.state_reason)
 
     def _connect(self, machine: _Machine) -> None:
         if machine.tried:

@@ -76,6 +76,16 @@ def file(url: str, path: str, data: bytes) -> Json:
     }
 
 
+def workflow(url: str, name: str, number: int) -> Json:
+    return {
+        **resource(f"{url}/workflows/{number}", "html badge", number),
+        **dict.fromkeys(("created_at", "updated_at"), EPOCH),
+        "name": name,
+        "path": f".github/workflows/{name.lower().replace(' ', '-')}.yml",
+        "state": "active",
+    }
+
+
 def status(url: str) -> Json:
     unset = dict.fromkeys(("avatar_url", "creator", "target_url"), None)
     return {**resource(f"{url}/status"), **unset, "created_at": EPOCH, "updated_at": EPOCH}

@@ -50,6 +50,7 @@ class Sandbox:
             self.ec2.tick()
             self.gce.tick()
             self.machines.tick()
+            self.github.queue.tick()
 
     @property
     def environ(self) -> dict[str, str]:

@@ -123,7 +123,7 @@ def test_bad_credentials_of_both_kinds_are_reported_together(doctor):
     result = doctor(entry(), github_token="ghp_not_valid", aws_access_key="", aws_secret_key="")
     token, identity = result.lines["failed"]
     assert "wrong, expired or revoked Create a new one" in token
-    assert "Set AWS_ACCESS_KEY" in identity
+    assert "Set 'aws-role', or AWS_ACCESS_KEY" in identity
 
 
 def test_the_tokens_permissions_are_tried(doctor, sandbox):

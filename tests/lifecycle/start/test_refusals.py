@@ -162,7 +162,7 @@ def test_start_does_not_leave_a_machine_that_stop_could_not_find(steps, sandbox)
 def test_missing_aws_credentials_are_named(steps, sandbox):
     result = steps.start(entry(aws_type=TWO_TYPES), aws_access_key="", aws_secret_key="")
     assert result.status == 1
-    assert "Set AWS_ACCESS_KEY and AWS_SECRET_KEY" in result.error
+    assert "Set 'aws-role', or AWS_ACCESS_KEY and AWS_SECRET_KEY" in result.error
     assert leftovers(sandbox) == []
 
 
