@@ -7,7 +7,7 @@ branding:
 # Defaults live in Python, where an empty input is an unset one.
 inputs:
   mode:
-    description: start (the default), stop, run, status, reap or doctor.
+    description: start (the default), stop, serve, run, status, reap or doctor.
   runs-on-list:
     description: One entry for each kind of runner, as JSON or YAML, or the path of such a file.
   github-token:
@@ -55,10 +55,14 @@ inputs:
     description: >-
       For reap, true to cancel and re-run a run whose job waits for a lost machine. That repeats
       the jobs that had succeeded, a deploy included.
+  workflows:
+    description: For serve, the workflows whose runs to serve, or all. Its own run if not set.
+  mirror-result:
+    description: For serve in its own run, false to succeed even if another job of the run fails.
   test-matrix:
     description: For start, a matrix whose rows each get a machine of the entry that runner names.
   evidence-dir:
-    description: For start, stop and run, a folder for a JSON record and each machine's console.
+    description: For start, stop, serve and run, a folder for a JSON record and the consoles.
   status-context:
     description: For status, the name of the commit status. The workflow's name if not set.
   status-result:
@@ -144,6 +148,9 @@ outputs:
   matrix:
     description: test-matrix as JSON, with each shard's own label as its runner.
     value: ${{ steps.provisioner.outputs.matrix }}
+  interrupted:
+    description: From stop, true if the provider took back a spot machine of the selection.
+    value: ${{ steps.provisioner.outputs.interrupted }}
 
 runs:
   using: composite

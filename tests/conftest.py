@@ -6,9 +6,10 @@ from hypothesis import settings
 
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
-from provisioner.sandbox import FakeClock, Sandbox
+from provisioner.sandbox import Boot, FakeClock, Sandbox
 from tests.rig import boto_caches, openapi
 from tests.rig.memory import move_into_memory
+from tests.rig.scene import Scene
 from tests.rig.site import Cluster, Site
 from tests.rig.steps import AMI, WEST_AMI, Steps, entry
 from tests.rig.vm import RUNS_A_JOB, Vm, archive, runner_with
@@ -59,6 +60,12 @@ def steps(sandbox, tmp_path):
     steps = Steps(sandbox, tmp_path)
     yield steps
     steps.close()
+
+
+@pytest.fixture
+def scene(steps, sandbox):
+    sandbox.machines.default = Boot(online_after_s=40)
+    return Scene(steps)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from provisioner.app.prepare import (
     prepare_doctor,
     prepare_reap,
     prepare_run,
+    prepare_serve,
     prepare_start,
     prepare_stop,
 )
@@ -51,6 +52,7 @@ def run_action(process: Process) -> None:
     modes = {
         "start": _start,
         "stop": _stop,
+        "serve": _serve,
         "run": _run,
         "reap": _reap,
         "doctor": _doctor,
@@ -58,7 +60,7 @@ def run_action(process: Process) -> None:
     }
     given = inputs.text("mode", Form("(?ai)" + "|".join(modes), f"one of {', '.join(modes)}"))
     mode = (given or "start").lower()
-    kept = mode in ("start", "stop", "run")
+    kept = mode in ("start", "stop", "serve", "run")
     with process.cleanup, keeping_evidence(mode, inputs, process) if kept else nullcontext():
         modes[mode](inputs, process)
 
@@ -81,6 +83,17 @@ def _start(inputs: Fields, process: Process) -> None:
     _write_outputs(process, {"label": requests[0].label if requests else ""})
     matrix = {"matrix": order.matrix} if order.matrix else {}
     start(context, requests, lambda up: _write_outputs(process, machine_outputs(up) | matrix))
+
+
+def _serve(inputs: Fields, process: Process) -> None:
+    from provisioner.lifecycle.serve import serve
+    from provisioner.lifecycle.start import plan
+
+    context, options = prepare_serve(inputs, process)
+    if is_dry_run(inputs):
+        process.log.info(plan_text(plan(context, options.entries)))
+    else:
+        serve(context, options)
 
 
 def _run(inputs: Fields, process: Process) -> None:
@@ -140,6 +153,11 @@ def _stop(inputs: Fields, process: Process) -> None:
             raise
         command = stop_command(context.settings, ["all"])
         raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
+    finally:
+        try:
+            _write_outputs(process, {"interrupted": json.dumps(process.journal.was_preempted)})
+        except ProvisionerError as error:  # The machines matter, and they have been dealt with.
+            process.log.warn(str(error))
 
 
 def _inputs(environ: Mapping[str, str]) -> Fields:

@@ -1,7 +1,8 @@
-"""The demo, which runs the real start and stop against the sandbox."""
+"""The demo, which runs the real start, stop and serve against the sandbox."""
 
 import json
 
+from provisioner.app.demo_of_serve import serve_a_matrix
 from provisioner.app.prepare import Process, prepare_start, prepare_stop
 from provisioner.app.report import describe_runners
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
@@ -33,7 +34,7 @@ _ACROSS_CLOUDS = {
 
 def run_demo(log: Log) -> dict[str, object]:
     log.info(
-        "This is a simulation: provisioner's real start and stop code, with stand-ins for EC2,\n"
+        "This is a simulation: provisioner's real code, with stand-ins for EC2,\n"
         "Compute Engine and GitHub on loopback. It uses no account, and no real machine boots."
     )
     with Sandbox() as sandbox:
@@ -47,9 +48,10 @@ def run_demo(log: Log) -> dict[str, object]:
         sandbox.gce.sell_out(ZONES[0])
         title = f"2. Start, while all of EC2 and Google's {ZONES[0]} are sold out"
         started += _scenario(sandbox, log, _ACROSS_CLOUDS, title)
-
-        log.info("\nNothing is left.")
-        return {"simulation": True, "runners": describe_runners(started), "left": _count(sandbox)}
+        result = {"simulation": True, "runners": describe_runners(started), "left": _count(sandbox)}
+    jobs = serve_a_matrix(log)
+    log.info("\nNothing is left.")
+    return result | {"jobs": jobs}
 
 
 def _scenario(sandbox: Sandbox, log: Log, entry: object, title: str) -> list[StartedRunner]:

@@ -20,7 +20,7 @@ from provisioner.inputs.secrets import hide_secrets
 from provisioner.inputs.selectors import read_area, read_selection
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
-from provisioner.model import Area, Place, Request, StartRequests
+from provisioner.model import Area, Place, Request, ServeOptions, StartRequests
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
 from provisioner.model.settings import APP_TOKEN
@@ -85,6 +85,18 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
     context, inputs = connect_and_read(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
     return context, only_request(order), read_work(inputs, process.environ)
+
+
+def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptions]:
+    from provisioner.inputs.serving import read_serving, with_defaults
+
+    context, inputs = connect_and_read(with_defaults(inputs), process)
+    options = read_serving(
+        inputs, context.settings.run, read_home(process.environ), process.log.warn
+    )
+    if not is_dry_run(inputs):
+        _need_a_token(context)
+    return context, options
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:

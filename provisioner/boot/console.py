@@ -11,6 +11,7 @@ _RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*start
 _EXCERPT_LINES = 30
 # The scripts print exactly these reasons, so they are part of the markers' format.
 DEADLINE_REASON = "max-lifetime is over"
+_SPOT_NOTICE_REASON = "the provider is taking this spot machine back"
 _NO_ROUTE_REASON = "the runner could not be downloaded; the machine needs a route to GitHub"
 _TOO_SLOW_REASON = "still not done after boot-timeout"
 
@@ -51,6 +52,10 @@ class Console:
     @property
     def hit_deadline(self) -> bool:
         return self.ending == DEADLINE_REASON
+
+    @property
+    def had_spot_notice(self) -> bool:
+        return self.ending == _SPOT_NOTICE_REASON
 
     @property
     def progress(self) -> str:

@@ -29,14 +29,22 @@ class Enrolment:
     jit_config: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
     default_labels: bool = True  # With a token, the runner adds self-hosted and two more.
+    refuses_forks: bool = False  # The runner ends itself if it is given a fork's job.
 
 
 def boot_script(
-    source: Source, enrolment: Enrolment, downloads: Downloads, *, deadline: float, grace_s: int
+    source: Source,
+    enrolment: Enrolment,
+    downloads: Downloads,
+    *,
+    deadline: float,
+    grace_s: int,
+    spot: bool = False,
 ) -> str:
     """Returns a cloud machine's boot script.
 
     grace_s is how long start may still wait for other runners. It lengthens the first idle period.
+    With spot, the machine watches for its provider's notice.
     """
     setup = source.setup
     is_needed = {
@@ -44,6 +52,9 @@ def boot_script(
         "many-jobs": not enrolment.jit_config,
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
+        "forks": enrolment.refuses_forks,
+        "spot": spot,
+        **{name: name == source.spot_notice for name in ("ec2", "google")},
     }
     unused = frozenset(part for part, needed in is_needed.items() if not needed)
     values: dict[str, str | int] = {
@@ -60,7 +71,7 @@ def boot_script(
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
         "GPU_SCRIPT": script_text("gpu.sh") if source.gpu else "",
-        "WORK_SCRIPT": script_text("work.sh", unused),
+        "WORK_SCRIPT": _work_script(unused),
     }
     code = "".join(script_text(name, unused) for name in _VM_FILES)
     return f"#!/bin/bash\n{_assignments(values)}{code}"
@@ -70,7 +81,7 @@ def runner_handover(
     source: Source, lease: Lease, enrolment: Enrolment, downloads: Downloads, grace_s: int
 ) -> Handover:
     settings = _work_settings(source, enrolment, downloads, grace_s)
-    return Handover(lease=lease, settings=settings, files=_files(source))
+    return Handover(lease=lease, settings=settings, files=_files(source, enrolment.refuses_forks))
 
 
 def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Handover:
@@ -87,9 +98,17 @@ def hold_script() -> str:
     return script_text("tree.sh") + script_text("hold.sh")
 
 
-def _files(source: Source) -> dict[str, str]:
+def _work_script(unused: frozenset[str]) -> str:
+    extras = [name for name in ("forks", "spot") if name not in unused]
+    return "".join(script_text(f"{name}.sh", unused) for name in (*extras, "work"))
+
+
+def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
     own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
-    return {name: script_text(name) for name in ("work.sh", "gpu.sh", "keep_state.sh")} | own
+    work = _work_script(frozenset(["spot"] if refuses_forks else ["spot", "forks"]))
+    return (
+        {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")} | {"work.sh": work} | own
+    )
 
 
 def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:

@@ -3,7 +3,8 @@
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
 # architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
-# OPTION, which is one more argument for config.sh.
+# OPTION, which is one more argument for config.sh. The functions of forks.sh and spot.sh come before
+# it where they are needed.
 set -euo pipefail
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
 job_environment=$(export -p)
@@ -11,6 +12,8 @@ state=$1
 runner_dir=$2
 step=work
 reason=''
+polls=0
+guard=''
 
 say() { printf '\nprovisioner: %s\n' "$*"; }
 begin() { step=$1 && say "step $1"; }
@@ -65,12 +68,14 @@ give_to_job() { job_environment+=$'\n'$(printf 'export %s=%q' "$1" "$2"); }
 # Call this only in a subshell, since it replaces the process.
 become() { eval "$job_environment" && exec "$@"; }
 
-# The runner calls these around each job. A hook of the user's own still runs.
+# The runner calls these around each job. A hook of the user's own still runs, after any lines that
+# are given as a third argument.
 add_hook() {
   local own=${!1:-} hook=$state/$2.sh
   # The hook's parent is the worker that runs the job.
   # shellcheck disable=SC2016
   printf 'echo %s $PPID >%q\n' "$2" "$state/job" >"$hook"
+  printf '%s\n' "${3:-}" >>"$hook"
   [[ -z $own ]] || printf 'bash -e %q\n' "$own" >>"$hook"
   chmod +x "$hook"
   give_to_job "$1" "$hook"
@@ -88,6 +93,12 @@ working() {
 supervise() {
   local pid=$1 limit=$((IDLE_S + GRACE_S)) since=$SECONDS
   while kill -0 "$pid" 2>/dev/null; do
+    # part: spot
+    if ((++polls % 5 == 0)) && has_notice; then
+      give_way "$pid" 2>/dev/null || true
+      return
+    fi
+    # end of part
     if working || [[ $state/job -nt $state/seen ]]; then
       touch "$state/seen"
       since=$SECONDS limit=$IDLE_S
@@ -166,8 +177,14 @@ fi
 ((SERVICE)) && exit 0
 # end of part
 
+# part: forks
+begin guard
+take_hooks_from_image
+guard=$(fork_guard) || fail "the image needs python3, to keep forks' jobs off this runner"
+# end of part
+
 begin runner
-add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started
+add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started "$guard"
 add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed
 # The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m

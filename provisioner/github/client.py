@@ -7,6 +7,7 @@ from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
+from provisioner.github.limiter import Meter
 from provisioner.github.records import Runner
 from provisioner.github.runs import Runs
 from provisioner.github.transport import (
@@ -17,6 +18,7 @@ from provisioner.github.transport import (
     RetryPolicy,
     Transport,
 )
+from provisioner.github.workflows import Workflows
 from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
@@ -33,6 +35,7 @@ class GitHub:
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
         self.runs = Runs(settings, transport)
+        self.workflows = Workflows(settings, transport)
         self._transport = transport
         self.scope = (
             f"/orgs/{settings.organization}"
@@ -53,6 +56,11 @@ class GitHub:
             settings, repository=repository, organization=organization, workflow_token=None
         )
         return GitHub(other, self._transport)
+
+    def runs_with(self, token: str) -> tuple[Runs, Meter]:
+        """Returns the calls about runs that use only this token, and the meter of its limit."""
+        settings = replace(self.settings, token=token, workflow_token=None)
+        return Runs(settings, self._transport), self._transport.meters[token]
 
     @property
     def registration_url(self) -> str:

@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from provisioner.errors import Throttled
 from provisioner.runtime.clock import Clock, format_duration
@@ -44,3 +46,19 @@ class Limiter:
                     self._spent.extend([now] * points)
                     return
             self._clock.sleep(max(wait_s, 0.01))
+
+
+@dataclass
+class Meter:
+    """This is what is known of one token's hourly limit."""
+
+    reads: int = 0  # Of this process's reads, this many have counted towards the limit.
+    limit: int = 5000
+    remaining: int = 5000
+    resets_at: float = 0
+
+    def note(self, headers: Mapping[str, str], *, is_counted_read: bool) -> None:
+        self.reads += is_counted_read
+        given = [headers.get(f"X-RateLimit-{name}", "") for name in ("Limit", "Remaining", "Reset")]
+        if all(map(str.isdecimal, given)):
+            self.limit, self.remaining, self.resets_at = map(int, given)

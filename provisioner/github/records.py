@@ -38,6 +38,12 @@ class Job:
     runner_name: str | None
     created_at: float | None
     completed_at: float | None
+    id: int = 0
+    started_at: float | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.conclusion in ("failure", "timed_out")
 
     @property
     def finished(self) -> bool:
@@ -54,6 +60,8 @@ class Job:
             runner_name=data.get("runner_name") or None,
             created_at=parse_timestamp(data.get("created_at") or data.get("started_at")),
             completed_at=parse_timestamp(data.get("completed_at")),
+            id=data.get("id", 0),
+            started_at=parse_timestamp(data.get("started_at")),
         )
 
 
@@ -65,6 +73,12 @@ class RunState:
     status: str
     triggered_by: str
     knows_attempt: bool = True  # GitHub need not give the attempt, which then reads as 1.
+    workflow_id: int = 0
+    sha: str = ""
+    branch: str | None = None
+    head_id: int | None = None  # This is the id of the repository that its commit comes from.
+    is_fork: bool = False
+    updated_at: float | None = None
 
     @property
     def finished(self) -> bool:
@@ -72,7 +86,17 @@ class RunState:
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "RunState":
+        # A fork that has been deleted has no head repository.
+        head_id, own_id = (
+            (data.get(key) or {}).get("id") for key in ("head_repository", "repository")
+        )
         return cls(
+            workflow_id=data.get("workflow_id", 0),
+            sha=data.get("head_sha", ""),
+            branch=data.get("head_branch"),
+            head_id=head_id,
+            is_fork=head_id != own_id,
+            updated_at=parse_timestamp(data.get("updated_at")),
             attempt=data.get("run_attempt") or 1,
             knows_attempt=bool(data.get("run_attempt")),
             status=data.get("status") or "unknown",

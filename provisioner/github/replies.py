@@ -17,6 +17,7 @@ _TEXT = re.compile(r"(?s).+")
 _TIME = (re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3})?(Z|[+-]\d\d:\d\d)"), None)
 _RUNNER = {"id": int, "name": str, "status": str, "busy": bool, "labels": [{"name": str}]}
 _JOB = {
+    "id": int,
     "status": str,
     "labels": ([str], None),
     "runner_name": (str, None),
@@ -27,6 +28,8 @@ _RUN = {
     "id": int,
     "status": (str, None),
     "run_attempt": (int, None),
+    "updated_at": _TIME,
+    **dict.fromkeys(("repository", "head_repository"), ({"id": int}, None)),
     "triggering_actor": ({"login": str}, None),
 }
 _REPOSITORY = {"full_name": str, "private": bool}
@@ -58,3 +61,5 @@ INSTALLATION = Success(200, {"id": int})
 IDENTITY = Success(200, {"value": _TEXT})
 # A path that is a folder gives a list, and one that is a link gives no content.
 CONTENTS = Success(200, ({"type": str, "content": (str, None)}, [{"type": str}]))
+WORKFLOWS = Success(200, {"workflows": [{"id": int, "name": str, "path": str}]})
+DISPATCHED = Success(204, None)

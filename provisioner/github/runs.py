@@ -1,18 +1,16 @@
-"""The calls about runs, jobs and commit statuses. The workflow's own token is tried first."""
+"""The calls about runs, jobs and commit statuses."""
 
-import base64
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
-from provisioner.errors import Denied, ProvisionerError
+from provisioner.errors import Denied
 from provisioner.github import replies
 from provisioner.github.records import Job, RunState
-from provisioner.github.transport import DENIAL_STATUSES, MANY_TRIES, Reply, RetryPolicy, Transport
+from provisioner.github.repository import RepositoryCalls
+from provisioner.github.transport import MANY_TRIES, RetryPolicy
 from provisioner.model import CommitStatus
 from provisioner.model.lease import MANUAL, Run
-from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
 _UNFINISHED = ("queued", "in_progress", "waiting")
@@ -20,32 +18,40 @@ _UNFINISHED = ("queued", "in_progress", "waiting")
 _MOST_OTHER_RUNS = 30
 
 
-class Runs:
-    def __init__(self, settings: Settings, transport: Transport) -> None:
-        self._settings = settings
-        self._transport = transport
-        self._repository = f"/repos/{settings.repository}"
-
+class Runs(RepositoryCalls):
     def jobs(self, run: Run, patience: RetryPolicy) -> list[Job]:
         """Returns the jobs of every attempt of the run."""
         if run.id == MANUAL:
             return []
         bodies = self._read(
-            f"/{run.id}/jobs", replies.JOBS, patience, {"filter": "all"}, paged=True
+            f"/runs/{run.id}/jobs", replies.JOBS, patience, {"filter": "all"}, paged=True
         )
         return [Job.read(job) for body in bodies for job in body["jobs"]]
 
+    def latest_jobs(self, run_id: str, patience: RetryPolicy) -> list[Job]:
+        bodies = self._read(f"/runs/{run_id}/jobs", replies.JOBS, patience, {}, paged=True)
+        return [Job.read(job) for body in bodies for job in body["jobs"]]
+
+    def attempt_of(self, run_id: str, state: RunState, patience: RetryPolicy) -> int:
+        """Returns the run's latest attempt. Where GitHub did not say, each is asked for."""
+        attempt = state.attempt
+        with suppress(Denied):
+            while not state.knows_attempt:
+                self.has_finished(Run(run_id, attempt + 1), patience)
+                attempt += 1
+        return attempt
+
     def state(self, run_id: str, patience: RetryPolicy) -> RunState:
-        return RunState.read(self._read(f"/{run_id}", replies.RUN, patience, {})[0])
+        return RunState.read(self._read(f"/runs/{run_id}", replies.RUN, patience, {})[0])
 
     def has_finished(self, run: Run, patience: RetryPolicy) -> bool:
         """Returns whether this very attempt is over. Raises Denied if GitHub does not know it."""
-        [attempt] = self._read(f"/{run.id}/attempts/{run.attempt}", replies.RUN, patience, {})
+        [attempt] = self._read(f"/runs/{run.id}/attempts/{run.attempt}", replies.RUN, patience, {})
         return RunState.read(attempt).finished
 
     def unfinished(self, patience: RetryPolicy) -> dict[str, RunState]:
         def read(status: str) -> list[Any]:
-            return self._read("", replies.RUNS, patience, {"status": status}, paged=True)
+            return self._read("/runs", replies.RUNS, patience, {"status": status}, paged=True)
 
         return {
             str(run["id"]): RunState.read(run)
@@ -73,7 +79,7 @@ class Runs:
         }
 
     def check_readable(self, patience: RetryPolicy) -> None:
-        self._read("", replies.RUNS, patience, {"per_page": "1"})
+        self._read("/runs", replies.RUNS, patience, {"per_page": "1"})
 
     def cancel(self, run_id: str, patience: RetryPolicy) -> None:
         self._cancel(f"/actions/runs/{run_id}/cancel", patience)
@@ -88,30 +94,15 @@ class Runs:
         path = f"/actions/runs/{run_id}/rerun"
         self._write(path, {}, patience, "actions", replies.RERUNNING, workflow_token_last=True)
 
-    def post_status(self, status: CommitStatus) -> None:
+    def rerun_failed_jobs(self, run_id: str, patience: RetryPolicy) -> None:
+        path = f"/actions/runs/{run_id}/rerun-failed-jobs"
+        self._write(path, {}, patience, "actions", replies.RERUNNING, workflow_token_last=True)
+
+    def post_status(self, status: CommitStatus, patience: RetryPolicy = MANY_TRIES) -> None:
         body = {"state": status.state, "context": status.context, "description": status.description}
         if (run := self._settings.run).id != MANUAL:
             body["target_url"] = self.link(run.id)
-        self._write(f"/statuses/{status.sha}", body, MANY_TRIES, "statuses", replies.STATUS)
-
-    def read_file(
-        self, repository: str, path: str, ref: str, patience: RetryPolicy
-    ) -> bytes | None:
-        """Returns a file of any repository, or None if the path is something else."""
-        get = partial(self._transport.request, "GET", f"/repos/{repository}/contents/{quote(path)}")
-        query = {"ref": ref} if ref else {}
-        [found] = self._with_a_token(
-            lambda token: [
-                get(token=token, patience=patience, query=query, success=replies.CONTENTS)
-            ],
-            (200,),
-            lambda message: (
-                f"GitHub would not show it ({message}).",
-                "Check the path, and that the job has 'contents: read' or the token may read it.",
-            ),
-        )
-        is_file = isinstance(found, dict) and found["type"] == "file" and found.get("content")
-        return base64.b64decode(found["content"]) if is_file else None
+        self._write(f"/statuses/{status.sha}", body, patience, "statuses", replies.STATUS)
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
@@ -119,72 +110,3 @@ class Runs:
     def _cancel(self, path: str, patience: RetryPolicy) -> None:
         # A 409 means that the run has ended meanwhile.
         self._write(path, None, patience, "actions", replies.CANCELLING, harmless=(409,))
-
-    def _read(
-        self,
-        rest: str,
-        success: replies.Success,
-        patience: RetryPolicy,
-        query: Mapping[str, str],
-        *,
-        paged: bool = False,
-    ) -> list[Any]:
-        path, transport = f"{self._repository}/actions/runs{rest}", self._transport
-
-        def read(token: str) -> list[Reply]:
-            asked: dict[str, Any] = {"patience": patience, "query": query, "success": success}
-            if paged:
-                return list(transport.pages(path, token=token, **asked))
-            return [transport.request("GET", path, token=token, **asked)]
-
-        return self._with_a_token(
-            read,
-            (200,),
-            lambda message: (
-                f"GitHub would not show a run of {self._settings.repository} ({message}).",
-                "Unless the run was deleted, add 'actions: read' to the job's permissions, or "
-                "Actions (read) to the token.",
-            ),
-        )
-
-    def _write(
-        self,
-        rest: str,
-        body: object,
-        patience: RetryPolicy,
-        permission: str,
-        success: replies.Success,
-        *,
-        harmless: tuple[int, ...] = (),
-        workflow_token_last: bool = False,
-    ) -> None:
-        post = partial(self._transport.request, "POST", self._repository + rest, success=success)
-        self._with_a_token(
-            lambda token: [post(token=token, patience=patience, body=body)],
-            (success.status, *harmless),
-            lambda message: (
-                f"GitHub refused to change {self._settings.repository} ({message}).",
-                f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it.",
-            ),
-            workflow_token_last=workflow_token_last,
-        )
-
-    def _with_a_token(
-        self,
-        call: Callable[[str], list[Reply]],
-        good: tuple[int, ...],
-        denial: Callable[[str], tuple[str, str]],
-        *,
-        workflow_token_last: bool = False,
-    ) -> list[Any]:
-        tokens, message = [self._settings.workflow_token, self._settings.token], "no token"
-        if workflow_token_last:
-            tokens.reverse()
-        for token in dict.fromkeys(filter(None, tokens)):
-            pages = call(token)
-            message = pages[-1].message
-            if pages[-1].status in good:
-                return [page.body for page in pages]
-            if pages[-1].status not in DENIAL_STATUSES:
-                raise ProvisionerError(f"GitHub rejected a request: {message}.")
-        raise Denied(*denial(message))

@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ import urllib3
 
 from provisioner import __version__
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
-from provisioner.github.limiter import Limiter
+from provisioner.github.limiter import Limiter, Meter
 from provisioner.github.replies import ERROR, Success
 from provisioner.runtime.clock import Clock, format_duration
 from provisioner.runtime.log import Log
@@ -66,6 +67,7 @@ class Transport:
         # For a token that is renewed, this holds what stands in for it and a way to the current
         # one. The function's second argument is a token that GitHub has rejected.
         self.renewing: dict[str, Callable[[RetryPolicy, str], str]] = {}
+        self.meters: dict[str, Meter] = defaultdict(Meter)
         self._pool: urllib3.PoolManager | None = None
 
     def open(self) -> urllib3.PoolManager:
@@ -164,6 +166,8 @@ class Transport:
             response = call_within(timeout_s, "GitHub", send)
         except urllib3.exceptions.HTTPError as error:
             raise self._silence(getattr(error, "reason", None) or error) from None
+        is_counted_read = method == "GET" and response.status != 304
+        self.meters[token].note(response.headers, is_counted_read=is_counted_read)
         if cached and response.status == 304:
             return cached[1]
         reply = self._read(response, token, success)

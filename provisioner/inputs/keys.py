@@ -54,6 +54,8 @@ INPUTS = (
     "test-matrix",
     "evidence-dir",
     "rescue",
+    "workflows",
+    "mirror-result",
     "status-context",
     "status-result",
     "status-sha",
@@ -70,7 +72,16 @@ INPUTS = (
     *IGNORED_INPUTS,
 )
 # An entry has these once; its fallback items cannot change them.
-ENTRY_KEYS = ("runs-on", "count", "one-job", "common-labels", "capacity-wait", "fallback")
+ENTRY_KEYS = (
+    "runs-on",
+    "count",
+    "one-job",
+    "common-labels",
+    "capacity-wait",
+    "fallback",
+    "max-machines",
+    "allow-forks",
+)
 ALL_KEYS = (*ENTRY_KEYS, *SOURCE_KEYS, *(key for kind in KINDS.values() for key in kind.keys))
 
 # These are the names that machulav's action has for our keys.

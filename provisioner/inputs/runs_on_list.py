@@ -97,5 +97,7 @@ def _request(entry: Fields, labels: tuple[str, ...], home: DefaultPlaces, warn: 
         count=entry.number("count", 1, most=keys.MAX_RUNNERS),
         one_job=entry.flag("one-job", True),
         common_labels=entry.flag("common-labels", True),
+        max_machines=entry.number("max-machines", Request.max_machines, most=keys.MAX_RUNNERS),
+        allow_forks=entry.flag("allow-forks", False),
         wait_s=entry.duration_s("capacity-wait", 0, least=0),
     )

@@ -37,11 +37,26 @@ class MachineHistory:
         return read.result() if read and read.done() and not read.exception() else None
 
 
+@dataclass(frozen=True, kw_only=True)
+class JobHistory:
+    """This is what serve last saw of one job."""
+
+    run_id: str
+    name: str
+    labels: tuple[str, ...]
+    queued_at: float | None
+    waited_until: float | None  # This is None while it is queued.
+    runner: str | None
+    result: str
+
+
 class Journal:
     def __init__(self) -> None:
         self.trials: list[Trial] = []
+        self.jobs: dict[int, JobHistory] = {}
         self.remarks: list[str] = []  # These are the notes that concern no listed machine.
         self.folder: Path | None = None  # The evidence is written here.
+        self.was_preempted = False  # Stop found that the provider had taken a machine back.
         self.keeps_prices = False
         self.console_time_s = 0.0  # This is how long the teardown has waited for consoles.
         self._histories: dict[str, MachineHistory] = {}

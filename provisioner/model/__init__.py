@@ -14,7 +14,15 @@ from provisioner.model.machines import (
 )
 from provisioner.model.offers import Alike, Offer, Payload, Quota, Rate, Refusal
 from provisioner.model.places import Area, DefaultPlaces, Place
-from provisioner.model.requests import Limits, Request, RunnerSetup, Source, StartRequests
+from provisioner.model.requests import (
+    Limits,
+    Request,
+    RunnerSetup,
+    ServedJob,
+    ServeOptions,
+    Source,
+    StartRequests,
+)
 
 __all__ = [
     "WHOLE_HOST",
@@ -39,6 +47,8 @@ __all__ = [
     "Refusal",
     "Request",
     "RunnerSetup",
+    "ServeOptions",
+    "ServedJob",
     "Source",
     "StartRequests",
     "State",

@@ -10,10 +10,15 @@ SCHEMA = "1"
 MANUAL = "manual"
 # Every runner has these, so they say nothing of whose it is.
 COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
+# The random part of a served runner's name begins with this. It marks a registration or a job as
+# serve's where no lease is at hand.
+SERVED_MARK = "5e7"
 FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
 REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
 _RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8}")
+# The name of a companion's marker has the ids of its run and of its job.
+COMPANION_MARKER = re.compile(r"provisioner-companion-([0-9]{1,20})-([0-9]{1,20})")
 _SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,9})-([0-9a-f]{4})")
 # A shard's label keeps this many characters of its entry's, to stay within GitHub's 256.
 _STEM = 200
@@ -33,7 +38,9 @@ class Run:
         return MANUAL if self.id == MANUAL else f"{self.id}/{self.attempt}"
 
     def new_runner_name(self, mark: str = "") -> str:
-        return f"provisioner-{self.id}-{self.attempt}-{(mark + secrets.token_hex(4))[:8]}"
+        while (digits := secrets.token_hex(4)).startswith(SERVED_MARK):
+            pass
+        return f"provisioner-{self.id}-{self.attempt}-{(mark + digits)[:8]}"
 
     def new_label(self) -> str:
         return f"gpu-{self.id}-{self.attempt}-{secrets.token_hex(2)}"
@@ -64,6 +71,17 @@ class Run:
         """Returns whether any attempt of this run made the runner."""
         run = run_of(runner_name)
         return run is not None and run.id == self.id
+
+
+def companion_run(runner_name: str) -> str | None:
+    """Returns the run whose companion registered this marker, or None for any other runner."""
+    match = COMPANION_MARKER.fullmatch(runner_name)
+    return match[1] if match else None
+
+
+def looks_served(runner_name: str) -> bool:
+    run = run_of(runner_name)
+    return run is not None and run.id != MANUAL and runner_name[-8:].startswith(SERVED_MARK)
 
 
 def is_made_up(label: str) -> bool:
@@ -117,6 +135,16 @@ class Lease:
     one_job: bool | None = None  # This says whether its runner takes only one job.
     repository_id: str = ""  # Unlike the name, this survives a rename.
     regions: tuple[str, ...] = ()  # Its start may have put other machines in any of these.
+
+    @property
+    def served_run(self) -> Run | None:
+        """Returns the run that serve launched the machine for, or None if serve did not.
+
+        GitHub may give a served runner any run's job, so its lease is of no run. That keeps the
+        stop and the reap of every release away from it.
+        """
+        named = run_of(self.runner)
+        return named if self.run.id == MANUAL and named and named.id != MANUAL else None
 
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
         """Returns whether the lease is of this repository and run. None stands for any run."""

@@ -108,6 +108,7 @@ class Refusal:
     brief: str = ""  # The table of refusals shows this in place of the reason.
     vcpus: int = 0  # If a vCPU quota refused the machine, this is how many it has.
     quota: Quota | None = None
+    of_credentials: bool = False  # The fault is in our own credentials, and not in the entry.
 
 
 @dataclass(frozen=True, kw_only=True)

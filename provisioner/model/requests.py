@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from provisioner.model.gpu import Gpu
-from provisioner.model.lease import Shard
+from provisioner.model.lease import SERVED_MARK, Run, Shard
 from provisioner.model.places import Place
 
 if TYPE_CHECKING:
@@ -72,6 +72,11 @@ class Source:
         """Returns how long one walk through this source's offers can spend in queues."""
         return self.queue_wait_s
 
+    @property
+    def spot_notice(self) -> str | None:
+        """Returns the part of boot/spot.sh that asks this provider for a spot machine's notice."""
+        return None
+
     def way_out(self, offer: Offer[Any]) -> object | None:
         """Returns a value that is equal for offers that reach the internet in the same way.
 
@@ -94,6 +99,18 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServedJob:
+    """This is the queued job for which serve launches a machine."""
+
+    run: Run
+    labels: tuple[str, ...]  # The runner gets exactly these.
+
+    @property
+    def architecture(self) -> str | None:
+        return next((a for a in ("x64", "arm64") if a in map(str.lower, self.labels)), None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """A request asks for some runners of one kind. It comes from one entry, or from one shard."""
 
@@ -104,6 +121,20 @@ class Request:
     wait_s: int = 0  # Start keeps trying for this long while there is no capacity.
     common_labels: bool = True  # The runner also gets self-hosted, Linux and its architecture.
     shard: Shard | None = None  # A shard's own label is the only one that its runner gets.
+    # The rest are for serve.
+    max_machines: int = 8
+    allow_forks: bool = False
+    job: ServedJob | None = None
+
+    @property
+    def refuses_forks(self) -> bool:
+        return self.job is not None and not self.allow_forks
+
+    def new_runner_name(self, run: Run) -> str:
+        """Returns a name for one of its runners. The run is that of this process."""
+        if self.job:
+            return self.job.run.new_runner_name(SERVED_MARK)
+        return run.new_runner_name(self.mark)
 
     @property
     def label(self) -> str:
@@ -127,3 +158,11 @@ class StartRequests:
 
     requests: list[Request]
     matrix: str = ""  # This is test-matrix as JSON, with each shard's own label in it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    entries: tuple[Request, ...]
+    workflows: tuple[str, ...] = ()  # With none, serve is the companion of its own run.
+    forever: bool = False
+    mirror_result: bool = True

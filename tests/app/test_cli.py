@@ -100,6 +100,11 @@ def test_the_demo_falls_back_and_leaves_nothing_whatever_the_environment():
     assert "g5.2xlarge on-demand in us-east-1 was refused" in result.output
     assert "(g5.4xlarge on-demand" in result.output
     assert "machines running: 0, runners registered: 0" in result.output
+    assert re.findall(r"^  shard (\d): (\w+)", result.output, re.M) == [
+        *((shard, "failure" if shard == "2" else "success") for shard in "12345"),
+        ("2", "success"),
+    ]
+    assert "waits for one of the leased machines to end" in result.output
 
 
 def test_an_id_a_label_and_all_reach_any_run_of_this_repository_only(cli, steps, sandbox):

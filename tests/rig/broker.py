@@ -13,6 +13,13 @@ from dataclasses import dataclass, field
 from provisioner.sandbox.service import Answer
 from tests.rig.job_message import job_message
 
+_NO_SUCH_RUNNER = {
+    "source": "actions-broker-listener",
+    "errorKind": "RunnerNotFound",
+    "statusCode": 404,
+    "message": "The runner was not found.",
+}
+
 
 def jwt():
     claims = {"exp": int(time.time()) + 3600, "nbf": int(time.time()) - 60}
@@ -31,8 +38,11 @@ class QueuedJob:
     outputs: dict
     secrets: dict
     container: dict | None
+    event: dict  # This is what the event's payload has besides the repository, whose id is 1.
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    listed: object = None  # The REST API's record of the job, once a runner has taken it.
+    listed: object = (
+        None  # The REST API's record. It is made when a runner takes the job, if need be.
+    )
     runner_id: int | None = None
     cancel_is_due: bool = False
     conclusion: str | None = None
@@ -70,13 +80,14 @@ class Broker:
                 when=lambda call, prefix=prefix: call.path.startswith(prefix),
             )
 
-    def queue(self, runs_on, *steps, outputs=None, secrets=None, container=None):
+    def queue(self, runs_on, *steps, outputs=None, secrets=None, container=None, event=None):
         job = QueuedJob(
             runs_on=runs_on,
             steps=steps,
             outputs=outputs or {},
             secrets=secrets or {},
             container=container,
+            event=event or {},
         )
         self._jobs[job.id] = job
         return job
@@ -86,7 +97,7 @@ class Broker:
         _, _, number, *_, action = call.path.split("/")
         runner, url = github.runners.get(int(number)), f"{github.url}/_runner/{number}/"
         if runner is None:
-            return Answer.json(404, {})
+            return Answer.json(404, _NO_SUCH_RUNNER)
         job = next((job for job in self._jobs.values() if job.runner_id == runner.id), None)
         if action == "token":
             token = {"access_token": jwt(), "token_type": "bearer", "expires_in": 3600}
@@ -114,11 +125,18 @@ class Broker:
         for queued in list(self._jobs.values()):
             if job is None and queued.runner_id is None and queued.runs_on in runner.labels:
                 queued.runner_id = runner.id
-                queued.listed = self._sandbox.github.begin_job(runner, self._sandbox.run_id)
+                queued.listed = self._begin(queued, runner)
                 request = {"runner_request_id": queued.id, "run_service_url": url}
                 return _message(1, "RunnerJobRequest", request)
         time.sleep(0.2)  # This is a long poll. Without a pause, the runner would spin.
         return Answer(202)
+
+    def _begin(self, job, runner):
+        github = self._sandbox.github
+        if job.listed is None:
+            return github.begin_job(runner, self._sandbox.run_id)
+        job.listed.status, job.listed.runner_name, runner.busy = "in_progress", runner.name, True
+        return job.listed
 
     def _resolve_actions(self, call):
         found = {

@@ -26,6 +26,7 @@ def job_message(job, sandbox, url, access_token):
         "run_attempt": "1",
         "api_url": github.url,
         "server_url": github.url,
+        "event": {"repository": {"id": 1}, **job.event},
     }
     empty = {name: _context({}) for name in ("strategy", "matrix", "needs", "inputs", "vars")}
     return {
@@ -76,4 +77,6 @@ def _mapping(values):
 
 
 def _context(values):
-    return {"t": _MAPPING, "d": [{"k": key, "v": value} for key, value in values.items()]}
+    if not isinstance(values, dict):
+        return values
+    return {"t": _MAPPING, "d": [{"k": k, "v": _context(value)} for k, value in values.items()]}

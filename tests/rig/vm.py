@@ -74,6 +74,7 @@ class Vm:
         (self.shared / "events").chmod(0o666)
         (self.shared / "console").touch()
         self.image = ""  # This bash runs before the boot, to make the image what a test needs.
+        self.metadata = "127.0.0.1:1"  # A spot machine asks here for its notice.
         self.hidden = []  # The image lacks these programs.
         self._process = None
         # The sandbox dies with the thread that starts it, so that thread must last.
@@ -116,7 +117,10 @@ class Vm:
         command += ["--cap-drop", "ALL"]
         for capability in CAPABILITIES:
             command += ["--cap-add", f"CAP_{capability}"]
-        command += ["--clearenv", "--setenv", "PATH", PATH, "--chdir", "/", "bash", "-c", GUARD]
+        command += ["--clearenv", "--setenv", "PATH", PATH]
+        command += ["--setenv", "AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://{self.metadata}"]
+        command += ["--setenv", "GCE_METADATA_HOST", self.metadata]
+        command += ["--chdir", "/", "bash", "-c", GUARD]
         with (self.shared / "console").open("w") as console:
             streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
             self._process = self._parent.submit(subprocess.Popen, command, **streams).result()

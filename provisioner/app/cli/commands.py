@@ -15,6 +15,7 @@ from provisioner.app.cli import flags
 from provisioner.app.cli.invocation import invoked, reporting
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence
+from provisioner.app.evidence.record import describe_jobs
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
@@ -23,6 +24,7 @@ from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
 from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
+from provisioner.lifecycle.serve import serve as serve_jobs
 from provisioner.lifecycle.start import StartedRunner
 from provisioner.lifecycle.start import plan as plan_start
 from provisioner.lifecycle.start import start as start_runners
@@ -114,6 +116,47 @@ def stop(**options: Any) -> None:
         prepare.cleaning_despite_bad_settings(call.process),
     ):
         stop_by_hand(call)
+
+
+@main.command()
+@click.option(
+    "--workflow", "workflows", metavar="NAME", multiple=True, help="May be repeated, or all."
+)
+@click.option("--forever", is_flag=True, help="Go on when nothing is queued.")
+@flags.group
+@flags.dry_run
+@flags.evidence
+@click.option("--capacity-wait", metavar="DURATION", help="Then cancel the run. [default: 30m]")
+@flags.lifetime
+@flags.shared(region="For entries that name none.")
+def serve(**options: Any) -> None:
+    """Give each queued job a machine.
+
+    The entries are in .github/runners.yml, unless you give others.
+
+    \b
+    Examples:
+      provisioner serve --forever --workflow CI
+      provisioner serve --workflow all -f runners.yml
+    """
+    options["workflows"] = json.dumps(options["workflows"]) if options["workflows"] else None
+    # A standing serve starts afresh every few hours, and reads its files again.
+    while True:
+        with invoked(options) as call, keeping_evidence("serve", call.inputs, call.process):
+            context, asked = prepare.prepare_serve(call.inputs, call.process)
+            if prepare.is_dry_run(call.inputs):
+                plan = plan_start(context, asked.entries)
+                call.show(report.describe_plan(plan), report.plan_text(plan))
+                return
+            if asked.forever and options["file"] == "-":
+                raise InputError(
+                    "--forever reads its list again, which stdin cannot.", "Give a file."
+                )
+            with call.working():
+                serve_jobs(context, asked)
+            if not asked.forever:
+                call.show(describe_jobs(context.journal, context.clock.now()))
+                return
 
 
 @main.command("run")
@@ -247,7 +290,7 @@ def action() -> None:
 @main.command()
 @flags.as_json
 def demo(**options: Any) -> None:
-    """Start and stop a runner in a simulation. Needs no account.
+    """Start, stop and serve in a simulation. Needs no account.
 
     \b
     Examples:

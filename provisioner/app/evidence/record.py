@@ -6,14 +6,14 @@ from typing import Any
 
 from provisioner import __version__
 from provisioner.app.report import describe_cost, describe_machine, describe_offer
-from provisioner.lifecycle.journal import Journal, MachineHistory, Trial
+from provisioner.lifecycle.journal import JobHistory, Journal, MachineHistory, Trial
 from provisioner.model import State
 
 SCHEMA = 1
 
 Record = dict[str, Any]
 
-_MESSAGES = ("error", "remarks", "label", "answer", "events")
+_MESSAGES = ("error", "remarks", "label", "answer", "events", "name")
 
 
 def make_record(
@@ -39,7 +39,30 @@ def make_record(
         "remarks": list(journal.remarks),
         "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
         "machines": [_history(history, ended_at) for history in journal.histories],
+        "jobs": describe_jobs(journal, ended_at),
     }
+
+
+def describe_jobs(journal: Journal, now: float) -> list[Record]:
+    """Describes each job that serve saw, with the machine that it ran on and what that cost."""
+    machines = {h.machine.lease.runner: h for h in journal.histories if h.machine.lease}
+
+    def describe(job: JobHistory) -> Record:
+        history = machines.get(job.runner or "")
+        machine = _history(history, now) if history else {}
+        return {
+            "run": job.run_id,
+            "name": job.name,
+            "label": ", ".join(job.labels),
+            "queued-seconds": job.queued_at
+            and round(max(0, (job.waited_until or now) - job.queued_at)),
+            "runner": job.runner,
+            "machine": machine.get("id"),
+            **{key: machine.get(key) for key in ("type", "market", "usd-so-far")},
+            "result": job.result,
+        }
+
+    return list(map(describe, list(journal.jobs.values())))
 
 
 def with_each_message(record: Record, change: Callable[[str], str]) -> Record:
@@ -48,7 +71,7 @@ def with_each_message(record: Record, change: Callable[[str], str]) -> Record:
     def changed(part: Record) -> Record:
         return part | {key: with_each_text(part[key], change) for key in _MESSAGES if key in part}
 
-    lists = {key: list(map(changed, record[key])) for key in ("offers", "machines")}
+    lists = {key: list(map(changed, record[key])) for key in ("offers", "machines", "jobs")}
     return changed(record) | lists
 
 

@@ -8,7 +8,7 @@ from provisioner.app.report import format_usd
 from provisioner.runtime.clock import format_duration
 
 # GitHub drops a summary of over 1 MiB. The evidence has everything.
-_MOST_BYTES_A_TABLE = 300_000
+_MOST_BYTES_A_TABLE = 250_000
 _LONGEST_CELL = 400
 _MOST_ERROR_LINES = 40
 # An underscore inside a word is plain text, and common in labels.
@@ -23,7 +23,11 @@ def summary_of(record: Record) -> str:
         if (more := len(lines) - _MOST_ERROR_LINES) > 0:
             lines[_MOST_ERROR_LINES:] = [f"{more} more lines are in the step's log."]
         parts.append("**Why:** " + "<br>".join(map(_text, lines)))
-    parts += map(_text, record["remarks"])
+    remarks = [remark for remark in record["remarks"] if remark not in (record["error"] or "")]
+    parts += ("<br>".join(map(_text, remark.splitlines())) for remark in remarks)
+    if jobs := record.get("jobs"):
+        heads = ["Run", "Job", "Label", "Queued for", "Machine", "Result", "USD"]
+        parts.append(_table(heads, list(map(_job_row, jobs))))
     if machines := record["machines"]:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
@@ -41,6 +45,16 @@ def summary_of(record: Record) -> str:
         ]
         parts.append(_table(("Tried at", "Label", "Type", "Market", "Where", "Answer"), rows))
     return "\n\n".join(parts) + "\n\n"
+
+
+def _job_row(job: Record) -> list[str]:
+    machine = job["machine"] and f"{job['machine']} ({job['type']} {job['market']})"
+    return [
+        *(job["run"], job["name"], job["label"], format_duration(job["queued-seconds"] or 0)),
+        machine or job["runner"] or "none",
+        job["result"],
+        format_usd(job["usd-so-far"]) if machine else "",
+    ]
 
 
 def _machine_row(machine: Record) -> list[str]:

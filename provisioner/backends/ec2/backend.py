@@ -16,6 +16,7 @@ from provisioner.backends.ec2.quotas import KnownLimits
 from provisioner.backends.ec2.replies import unusable
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
+from provisioner.errors import Denied
 from provisioner.model import (
     Check,
     Machine,
@@ -81,6 +82,9 @@ class Ec2Backend(Cloud[Ec2Source]):
             )
         except Ec2Error as error:
             refusal = refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
+            refusal = replace(
+                refusal, of_credentials=isinstance(error, Denied) and error.code != "OptInRequired"
+            )
             # A role that cannot be assumed has a remedy of its own.
             is_own = error.code == "NoCredentials"
             return replace(refusal, remedy=error.remedy) if is_own else refusal

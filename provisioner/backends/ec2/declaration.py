@@ -50,6 +50,10 @@ class Ec2Source(Source):
     metadata_options: str = "{}"
     public_ip: bool | None = None  # None leaves the choice to the subnet.
 
+    @property
+    def spot_notice(self) -> str:
+        return "ec2"
+
     def way_out(self, offer: Offer) -> object:
         # The script counts, since it may set a proxy.
         script = self.pre_runner_script

@@ -10,7 +10,14 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks, offers, parameters
-from provisioner.backends.gce.api import CALL_OPTIONS, INSTALL_REMEDY, GceApi, GceError, failure_of
+from provisioner.backends.gce.api import (
+    CALL_OPTIONS,
+    INSTALL_REMEDY,
+    BadCredentials,
+    GceApi,
+    GceError,
+    failure_of,
+)
 from provisioner.backends.gce.checks import Checker, read_image
 from provisioner.backends.gce.declaration import NO_PROJECT, GceSource
 from provisioner.backends.gce.instances import last_part, read_machine
@@ -91,7 +98,9 @@ class GceBackend(Cloud[GceSource]):
             sent = payload()
             self._launcher.insert(offer, sent, disk_gb)
         except GceError as error:
-            return refusal_for(offer, error)
+            return replace(
+                refusal_for(offer, error), of_credentials=isinstance(error, BadCredentials)
+            )
         machine = Machine(
             id=parameters.name_for(sent),
             place=offer.place,

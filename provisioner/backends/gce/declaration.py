@@ -41,6 +41,10 @@ class GceSource(Source):
     subnets: tuple[str, ...] = ()
     service_account: str | None = None
 
+    @property
+    def spot_notice(self) -> str:
+        return "google"
+
     def way_out(self, offer: Offer) -> object:
         # Each region has a subnet of that name, and its own Cloud NAT.
         region = (offer.zone or "").rpartition("-")[0]

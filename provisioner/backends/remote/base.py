@@ -211,6 +211,7 @@ class RemoteBackend(Remote[OwnSource]):
             remedy=remedy,
             permanent=True,
             rules_out=lambda o: o.source == offer.source,
+            of_credentials=isinstance(error, SshDenied),
         )
 
     def _end(self, then: str, machines: Sequence[Machine]) -> list[TerminationFailure]:

@@ -9,6 +9,9 @@ from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.fleet.results import fetch_results
 from provisioner.model import EndingReason, Machine, TerminationFailure
 
+# GitHub can remove a runner that has just been given a job. The job's record shows that in time.
+ASSIGNMENT_LAG_S = 90
+
 
 def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, TerminationFailure]:
     """Ends machines of one place, and returns the failures by id. It never raises."""

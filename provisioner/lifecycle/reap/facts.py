@@ -77,6 +77,9 @@ class GitHubFacts:
             self._jobs[repository.lower()] = jobs
         return self._jobs[repository.lower()]
 
+    def forget_jobs(self) -> None:
+        self._jobs.clear()
+
     def is_former_name(self, repository: str) -> bool:
         """Returns whether GitHub redirects this name to our repository, as after a rename."""
         try:

@@ -8,7 +8,7 @@ from provisioner.lifecycle.fleet.search import Survey
 from provisioner.lifecycle.reap.facts import GitHubFacts
 from provisioner.lifecycle.reap.verdict import Verdict
 from provisioner.model import Machine, State
-from provisioner.model.lease import MANUAL, Lease, run_of
+from provisioner.model.lease import MANUAL, Lease, Run, companion_run, run_of
 
 
 class RegistrationJudge:
@@ -47,6 +47,8 @@ class RegistrationJudge:
         for runner in (self._facts.runners(repository) or {}).values():
             run, machines = run_of(runner.name), self._machines.get(runner.name, [])
             lease = machines[0].lease if machines else None
+            if owner_id := companion_run(runner.name):
+                orphans.append((runner, repository, Run(owner_id)))
             if run is None or (lease and not self._in_reach(lease)):
                 continue
             if any(m.state is not State.ENDED and m.id not in self._reaped for m in machines):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain, compress
 
 from provisioner.errors import Interrupted
 from provisioner.github.records import Runner
@@ -16,6 +16,7 @@ from provisioner.lifecycle.reap.facts import GitHubFacts
 from provisioner.lifecycle.reap.finished_runs import RunJudge
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.queue import StrandedJob, check_queue
+from provisioner.lifecycle.reap.served import ServedJudge
 from provisioner.lifecycle.reap.stranded import RunnerSupply
 from provisioner.lifecycle.reap.verdict import Verdict
 from provisioner.model import Area, Machine, Place, State
@@ -56,6 +57,7 @@ class _Reaper:
         self._dry_run = dry_run
         self._facts = GitHubFacts(context)
         self._by_run = RunJudge(context, self._facts, dry_run)
+        self._served = ServedJudge(context, self._facts, dry_run)
         self._undecided: list[tuple[Machine, Lease]] = []
         self._strangers: list[tuple[Machine, Lease]] = []
         self._former_names: set[str] = set()
@@ -74,7 +76,9 @@ class _Reaper:
             self._carry_out([Verdict(m, False, "it has not expired") for m, _ in self._undecided])
         else:
             context.log.waiting("Reading runs")
-            for verdicts in self._by_run.verdicts(self._undecided):
+            served = [item for item in self._undecided if item[1].served_run]
+            of_runs = [item for item in self._undecided if not item[1].served_run]
+            for verdicts in chain(self._by_run.verdicts(of_runs), self._served.verdicts(served)):
                 self._carry_out(verdicts)
             self._reap_registrations(found)
         machines = [v for v in self.result.verdicts if isinstance(v.subject, Machine)]
@@ -190,7 +194,8 @@ class _Reaper:
                 self._announce(verdict)
             if not self._dry_run:
                 doomed = [v.subject for v in verdicts if v.end and isinstance(v.subject, Runner)]
-                doomed = [runner for runner in doomed if runner.name not in self._by_run.removed]
+                removed = self._by_run.removed | self._served.removed
+                doomed = [runner for runner in doomed if runner.name not in removed]
                 theirs = replace(context, github=context.github.of(repository))
                 remove_registrations(theirs, doomed, busy_attempts=1)
 

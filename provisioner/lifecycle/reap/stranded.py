@@ -8,7 +8,7 @@ from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.model.lease import COMMON_LABELS, Lease, Run, run_of
+from provisioner.model.lease import COMMON_LABELS, Lease, Run, looks_served, run_of
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
@@ -40,6 +40,11 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
     ours = [runner for runner in supply.runners or () if run_of(runner.name)]
     labels = {*supply.labels, *(label for runner in ours for label in runner.labels)}
     labels.update(lease.label for lease in supply.leases)
+    # Serve's jobs wait for their turn, and serve itself cancels those that can get no machine.
+    of_serve = {lease.label.lower() for lease in supply.leases if lease.served_run}
+    of_serve.update(
+        x.lower() for runner in ours if looks_served(runner.name) for x in runner.labels
+    )
     traced = {lease.run.id for lease in supply.leases}
 
     def examine(item: tuple[str, RunState]) -> StrandedRun | None:
@@ -53,6 +58,10 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
         # A re-run can come days later, when only the earlier attempt shows whose label it is.
         served = [label for job in jobs if run.owns(job.runner_name or "") for label in job.labels]
         known = {_any_attempt(label, run) for label in [*labels, *served]}.difference(COMMON_LABELS)
+        by_serve = (job for job in jobs if looks_served(job.runner_name or ""))
+        known -= {
+            _any_attempt(x, run) for x in [*of_serve, *(x for j in by_serve for x in j.labels)]
+        }
         stranded = [
             job
             for job in jobs

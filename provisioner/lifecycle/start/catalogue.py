@@ -49,8 +49,9 @@ class OfferCatalogue:
         return [offer for offers in list(self._offers.values()) for offer in offers]
 
     def forget_temporary(self) -> None:
-        for source in [source for source, lack in self.lacks.items() if not lack.permanent]:
-            del self._offers[source], self.lacks[source]
+        for source in [source for source, lack in list(self.lacks.items()) if not lack.permanent]:
+            with self._locks[source]:
+                del self._offers[source], self.lacks[source]
 
     def over_price_cap(self, offer: Offer) -> Refusal | None:
         most = offer.source.max_hourly_price

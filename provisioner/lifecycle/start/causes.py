@@ -13,6 +13,7 @@ _BY_FAILED_STEP = {
     "packages": "Check the names in 'packages', and that the machines reach a package mirror.",
     "user": "Check that the image, or 'pre-runner-script', makes the user who runs the jobs.",
     "docker": "Repair the image's Docker daemon. Its complaint is in the consoles above.",
+    "guard": "Put python3 in the image, and let the job's user write the runner's .env file.",
     "download": "Check that the machines can download from GitHub, or put the runner in the image.",
     "register": "Check that the machines reach GitHub. The runner's complaint is in the consoles.",
     "runner": "Check that GitHub still accepts this runner's version, and that it can be reached.",

@@ -83,6 +83,9 @@ class Ledger:
         if self._closed:
             raise RollbackBegun("Start is rolling back.")
 
+    def has_claimed(self, name: str) -> bool:
+        return name in self._claims
+
     def claims(self) -> list[Claim]:
         with self._lock:
             return list(self._claims.values())

@@ -5,6 +5,7 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from provisioner.backends import kind_of
 from provisioner.boot.render import Enrolment, boot_script, runner_handover
@@ -18,13 +19,14 @@ from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.messages import about_entry
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
-from provisioner.model import Downloads, Offer, Payload, Request
+from provisioner.model import Downloads, Market, Offer, Payload, Request
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover
 from provisioner.runtime.retry import retrying
 
 # GitHub does not say how long an unused config lasts, and some have gone within minutes.
 FRESH_S = 300
+_DOWNLOADS_LAST_S = 3600
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,13 @@ def validate(context: Context, requests: Sequence[Request]) -> None:
     """Checks that each boot script will fit, with room for a config and links of a real size."""
     filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
     for request in requests:
-        enrolment = Enrolment(name="", labels=request.labels, url="", jit_config=filler)
+        enrolment = Enrolment(
+            name="",
+            labels=request.labels,
+            url="",
+            jit_config=filler,
+            refuses_forks=request.refuses_forks,
+        )
         for source in request.sources:
             script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
             try:
@@ -96,23 +104,49 @@ class Registrar:
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         lease = self._lease(request, offer, registration)
-        script = boot_script(
+        render = partial(
+            boot_script,
             offer.source,
             registration.enrolment,
             self._downloads,
             deadline=lease.expires.timestamp(),
-            grace_s=self._grace_s,
+            grace_s=self._idle_grace_s(request),
         )
+        is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
+        script = render(spot=is_spot)
+        if is_spot and offer.source.pre_runner_script and not self._fits(offer, script):
+            self._context.log.warn(
+                "'pre-runner-script' leaves no room in the user data to watch for the spot notice, "
+                "so a job that loses its machine fails without a reason. Shorten the script."
+            )
+            script = render()
         return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
 
     def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
         lease, enrolment = self._lease(request, offer, registration), registration.enrolment
-        return runner_handover(offer.source, lease, enrolment, self._downloads, self._grace_s)
+        return runner_handover(
+            offer.source, lease, enrolment, self._downloads, self._idle_grace_s(request)
+        )
+
+    def _idle_grace_s(self, request: Request) -> int:
+        # A served runner's job is queued already, and waits for no other runner.
+        return 0 if request.job else self._grace_s
+
+    def _fits(self, offer: Offer, script: str) -> bool:
+        try:
+            self._context.backend(offer.place).validate(offer.source, script)
+        except InputError:
+            return False
+        return True
 
     def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
         """Returns the machine's lease, and makes sure that the downloads suit this offer."""
-        if not self._is_fresh(self._read_at) and any(d.token for d in self._downloads.values()):
-            self._read_downloads()  # Enterprise Server's download tokens expire.
+        # Enterprise Server's download tokens expire, and a long wait can outlast a release.
+        has_tokens = any(download.token for download in self._downloads.values())
+        if self._context.clock.now() - self._read_at >= (
+            FRESH_S if has_tokens else _DOWNLOADS_LAST_S
+        ):
+            self._read_downloads()
         if offer.architecture not in self._downloads:
             self._context.log.warn(
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
@@ -154,7 +188,9 @@ class Registrar:
         Each try has a new name, since a lost reply leaves the old one taken.
         """
         context = self._context
-        claim = self._ledger.claim(context.settings.run.new_runner_name(request.mark))
+        while self._ledger.has_claimed(name := request.new_runner_name(context.settings.run)):
+            pass
+        claim = self._ledger.claim(name)
         claim.give_up()  # If no answer comes, whatever GitHub made under this name is removed.
         enrolment = Enrolment(
             name=claim.name,
@@ -162,6 +198,7 @@ class Registrar:
             url=context.github.registration_url,
             group=self._group,
             default_labels=request.common_labels,
+            refuses_forks=request.refuses_forks,
         )
         try:
             with self._ledger.calling(claim):
@@ -202,6 +239,8 @@ def _queueing_s(request: Request) -> int:
 
 def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
     """Returns all the runner's labels, since GitHub gives a just-in-time runner no default ones."""
+    if request.job:
+        return request.job.labels
     if request.shard:
         return (request.name,)
     labels: dict[str, str] = {}

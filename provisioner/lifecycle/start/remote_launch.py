@@ -44,7 +44,7 @@ class RemoteLaunch:
         self.registration = kept
         self.in_doubt = False
         # The machine bears this name until it has a runner's.
-        self.claim: Claim = ledger.claim(context.settings.run.new_runner_name(request.mark))
+        self.claim: Claim = ledger.claim(request.new_runner_name(context.settings.run))
         self.claim.mark_unregistered()
 
     def settle(self) -> Machine | Refusal:
@@ -55,6 +55,8 @@ class RemoteLaunch:
         if isinstance(machine, Refusal):
             return machine
         outcome = self._await(machine)
+        if isinstance(outcome, Allocation):
+            outcome = self._wrong_architecture(outcome) or outcome
         if isinstance(outcome, Refusal):
             if not terminate(self._context, [replace(machine, holds_results=False)]):
                 self._ledger.ended([machine])
@@ -115,9 +117,20 @@ class RemoteLaunch:
             rules_out=Alike.only(self._offer),
         )
 
+    def _wrong_architecture(self, found: Allocation) -> Refusal | None:
+        """A lent machine's processor is known only once it is ours."""
+        wanted = self._request.job and self._request.job.architecture
+        if wanted in (None, _architecture(found)):
+            return None
+        return Refusal(
+            reason=f"It is {found.processor}, and the job asks for {wanted}.",
+            remedy="Correct the job's 'runs-on'.",
+            permanent=False,
+            rules_out=Alike.only(self._offer),
+        )
+
     def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:
-        arm = found.processor in ("aarch64", "arm64")
-        offer = replace(self._offer, architecture="arm64" if arm else "x64")
+        offer = replace(self._offer, architecture=_architecture(found))
         try:
             self.registration = registrar.registration_for(self._request, offer, self.registration)
             handover = registrar.handover(self._request, offer, self.registration)
@@ -130,3 +143,7 @@ class RemoteLaunch:
         except Transient as error:
             self.claim.give_up()  # The work may have arrived, so the machine is ended as a stray.
             raise BackendSilent(str(error)) from None
+
+
+def _architecture(found: Allocation) -> str:
+    return "arm64" if found.processor in ("aarch64", "arm64") else "x64"

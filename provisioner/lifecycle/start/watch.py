@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 
-from provisioner.boot.console import Console
 from provisioner.errors import Denied, ProvisionerError, Transient
 from provisioner.github.transport import ONE_TRY
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.termination import why_ended
-from provisioner.lifecycle.start import causes, sightings
+from provisioner.lifecycle.start import sightings
+from provisioner.lifecycle.start.bad_machines import CONSOLES_EVERY_S, BadMachines
 from provisioner.lifecycle.start.ledger import Ledger
-from provisioner.lifecycle.start.messages import bad_machines_message
-from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES, Attempt, Slot
+from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.lifecycle.start.takers import Takers
 from provisioner.lifecycle.start.walk import Walker
-from provisioner.model import EndingReason, Machine, Place, State
+from provisioner.model import Machine, Place, State
 from provisioner.model.lease import MANUAL
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _MACHINES_EVERY_S = 5
-_CONSOLES_EVERY_S = 15  # After a failure, vm.sh stays up for several of these.
 _PROGRESS_EVERY_S = 60
 _SHORTEST_OUTAGE_S = 120
 _READS_A_SECOND = 5
@@ -33,6 +30,7 @@ class Watcher:
         self._ledger = ledger
         self._walker = walker
         self._slots = slots
+        self._bad = BadMachines(context, walker, lambda: filter(None, (s.attempt for s in slots)))
         self._takers = Takers(context, ledger)
         self._due: dict[str, float] = {}
         self._listed: set[Place] = set()
@@ -51,8 +49,8 @@ class Watcher:
         last = all(s.attempt for s in self._slots) and all(a.ready for a in attempts)
         if last or self._is_due("machines", _MACHINES_EVERY_S):
             gather(self._read_machines, self._ledger.places())
-        if self._is_due("consoles", max(_CONSOLES_EVERY_S, len(attempts) / _READS_A_SECOND)):
-            gather(self._read_console, [attempt for attempt in attempts if not attempt.ready])
+        if self._is_due("consoles", max(CONSOLES_EVERY_S, len(attempts) / _READS_A_SECOND)):
+            gather(self._bad.read_console, [attempt for attempt in attempts if not attempt.ready])
         try:
             faults = self._takers.settle(waiting, read_at)
         except Transient as error:
@@ -152,84 +150,12 @@ class Watcher:
                     "so the two runs may take each other's runners. Put the run id in the label."
                 )
 
-    def _read_console(self, attempt: Attempt) -> str | None:
-        """Reads the machine's console. If it cannot be read, this returns why."""
-        machine = attempt.machine
-        try:
-            text = self._context.backend(machine.place).diagnostics(machine)
-        except ProvisionerError as error:
-            return str(error)
-        if text.strip():  # A machine that has ended may have lost its console.
-            self._context.journal.of(machine).console = text
-            before, attempt.console = attempt.console, Console(text)
-            if attempt.offer.source.setup.verbose:
-                shown = before and self._redacted(before)
-                if news := self._redacted(attempt.console).since(shown):
-                    self._context.log.info(f"The console of {machine.id}:\n{news}")
-        return None
-
-    def _redacted(self, console: Console) -> Console:
-        """A console is redacted whole, since an excerpt may begin in the middle of a secret."""
-        return Console(self._context.log.redact(console.text))
-
     def _discard(self, slot: Slot, attempt: Attempt, fault: str) -> None:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
-        machine, offer = attempt.machine, attempt.offer
-        attempt.claim.give_up()
         slot.attempt = None
-        if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
-            self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
-            self._walker.note(slot.request, offer, refusal)
-            return
-        has_died = machine.state in (State.STOPPED, State.ENDED)
-        ending = why_ended(self._context, machine) if has_died else None
-        if ending is EndingReason.PREEMPTED:
-            story = self._tell(slot, attempt, f"{fault}; the provider took it back")
-        else:
-            story = self._tell(slot, attempt, f"{fault}; {self._console_detail(attempt)}")
-            if attempt.console:
-                excerpt = self._redacted(attempt.console).excerpt
-                self._context.log.info(f"The console of {machine.id}:\n{excerpt}")
         # One that came up, and was lost while others waited for capacity, shows no fault.
-        if attempt.was_online and self._walker.next_round_at is not None:
-            return
-        if ending is EndingReason.PREEMPTED:  # This is a shortage, and no fault of the machine's.
-            if offer in slot.reclaimed:
-                self._walker.note(slot.request, offer, causes.reclaimed_again(offer))
-            slot.reclaimed.append(offer)
-        elif self._is_cut_off(attempt) and (refusal := causes.no_route(offer)):
-            self._walker.note(slot.request, offer, refusal)
-        else:
-            slot.bad.append((offer, story))
-            advice = causes.advice_for(machine, ending, attempt.console)
-            slot.advice.append(offer.source.in_users_words(advice))
-            if len(slot.bad) >= MOST_BAD_MACHINES:
-                raise ProvisionerError(bad_machines_message(slot))
-
-    def _tell(self, slot: Slot, attempt: Attempt, event: str) -> str:
-        story = f"{attempt.machine} {event}"
-        self._context.journal.note(attempt.machine, event)
-        self._context.log.warn(f"{slot.request.name}: {story}.")
-        return story
-
-    def _console_detail(self, attempt: Attempt) -> str:
-        unreadable = self._read_console(attempt)
-        if attempt.console:
-            return attempt.console.failure or attempt.console.progress
-        if unreadable:
-            return f"its console could not be read ({unreadable})"
-        return "its console is empty"
-
-    def _is_cut_off(self, attempt: Attempt) -> bool:
-        """Returns whether its network has no route out.
-
-        Another runner there proves that it has one.
-        """
-        if not (attempt.console and attempt.console.has_no_route):
-            return False
-        online = [s.attempt.offer for s in self._slots if s.attempt and s.attempt.was_online]
-        way_out = attempt.offer.source.way_out(attempt.offer)
-        return all(other.source.way_out(other) != way_out for other in online)
+        was_waiting = attempt.was_online and self._walker.next_round_at is not None
+        self._bad.discard(slot, attempt, fault, blameless=was_waiting)
 
     def _report_progress(self, attempts: Sequence[Attempt]) -> None:
         booting = [attempt for attempt in attempts if not attempt.ready]

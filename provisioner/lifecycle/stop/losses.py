@@ -10,7 +10,7 @@ from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.fleet.termination import why_ended
-from provisioner.model import EndingReason, Machine, Place, State
+from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.runtime.threads import gather
 
 _SIGN = "If its job says that the runner lost communication, this is why."
@@ -34,12 +34,14 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
     for machine, recorded in zip(machines, endings, strict=True):
         console = Console(journal.of(machine).console or "")
         ending = EndingReason.DEADLINE if console.hit_deadline else recorded
+        ending = EndingReason.PREEMPTED if console.had_spot_notice else ending
         # Without the console or a time, a job that ended just before the deadline looks the same.
         unsure = _may_have_expired(context, machine) and not (console.ending or ending in _LOSSES)
         if ending in _LOSSES or unsure:
             what, remedy = _LOSSES[ending if ending in _LOSSES else EndingReason.DEADLINE]
             verb = "may have been" if unsure and not machine.ended_at else "was"
             detail = f" ({machine.state_reason})" if ending is EndingReason.FAULT else ""
+            journal.was_preempted |= ending is EndingReason.PREEMPTED
             journal.note(machine, f"{verb} lost to {what}{detail}")
             context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")
         elif ending is EndingReason.POWERED_OFF:
@@ -49,6 +51,12 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
             journal.note(
                 machine, f"had already ended ({machine.state_reason or 'no reason given'})"
             )
+
+
+def had_notice(context: Context, machine: Machine) -> bool:
+    """Returns whether the machine's console shows that it had failed its job for a spot notice."""
+    is_spot = machine.market is Market.SPOT
+    return is_spot and Console(context.journal.of(machine).console or "").had_spot_notice
 
 
 def explain_vanished(
@@ -63,6 +71,7 @@ def explain_vanished(
                 if ending in _LOSSES:
                     what, remedy = _LOSSES[ending]
                     message = f"The machine of {runner.name} in {place} was lost to {what}."
+                    context.journal.was_preempted |= ending is EndingReason.PREEMPTED
                     context.journal.remarks.append(message)
                     context.log.warn(f"{message} {_SIGN} {remedy}")
                 if ending:

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.fleet.costs import ask_prices
 from provisioner.lifecycle.fleet.search import search_ids, search_place
 from provisioner.lifecycle.fleet.sparing import SparingJudge
 from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.model import Machine, Place, State, TerminationFailure
+from provisioner.model import Machine, Market, Place, State, TerminationFailure
 from provisioner.model.selection import Selection
 from provisioner.runtime.threads import gather
 
@@ -106,6 +107,9 @@ class Sweep:
 
     def _end(self, doomed: list[Machine]) -> None:
         findings = self.findings
+        if not (self._dry_run or self._context.journal.keeps_consoles):
+            # A spot machine that has had its notice is still running, and only its console says so.
+            collect_consoles(self._context, [m for m in doomed if m.market is Market.SPOT])
         failed = {} if self._dry_run else terminate(self._context, doomed)
         findings.failures.update(failed)
         for machine in doomed:

@@ -11,11 +11,12 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
 from provisioner.lifecycle.fleet.search import all_places
 from provisioner.lifecycle.fleet.sparing import SparingJudge
-from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished
+from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished, had_notice
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.lifecycle.stop.traces import Traces
 from provisioner.model import Machine, Place, State
+from provisioner.model.lease import looks_served
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.signals import GRACE_S
 
@@ -75,8 +76,9 @@ class _Teardown:
             self._search_other_regions()
         self._list_again()
         self._machines_done = True
-        stopped = [m for m in self._findings.ended.values() if m.state is State.STOPPED]
-        explain_endings(self._context, self._sweep.already_ended() + stopped)
+        ended = self._findings.ended.values()
+        lost = [m for m in ended if m.state is State.STOPPED or had_notice(self._context, m)]
+        explain_endings(self._context, self._sweep.already_ended() + lost)
         if self._dry_run:
             self._removed = [runner.name for runner in self._removable()]
         else:
@@ -170,7 +172,8 @@ class _Teardown:
 
     def _orphans(self) -> list[Runner]:
         """Returns the selected registrations that have no machine, not even an ended one."""
-        unexplained = [runner for runner in self._runners if runner not in self._lost]
+        # A served runner bears the run's id too, but its machine is serve's to end.
+        unexplained = [r for r in self._runners if r not in self._lost and not looks_served(r.name)]
         return [r for r in unexplained if not self._machines_of(r) and self._covers(r)]
 
     def _covers(self, runner: Runner) -> bool:

@@ -1,0 +1,38 @@
+#!/bin/bash
+# Fails the job as soon as the provider gives notice that it will take a spot machine back. GitHub
+# would otherwise take ten minutes to notice, and give no reason. This is a part of work.sh.
+# shellcheck disable=SC2154,SC2329 # work.sh sets the state folder, and calls one has_notice.
+
+ask() { curl -fs -m 2 --noproxy '*' "$@"; }
+
+# part: ec2
+has_notice() {
+  local at=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254} header=X-aws-ec2-metadata-token
+  ask -X PUT -H "$header-ttl-seconds: 9" "$at/latest/api/token" | sed "s/^/$header: /" |
+    ask -H @- -o /dev/null "$at/latest/meta-data/spot/instance-action"
+}
+# end of part
+
+# part: google
+has_notice() {
+  local at=${GCE_METADATA_HOST:-metadata.google.internal}
+  [[ $(ask -H 'Metadata-Flavor: Google' "http://$at/computeMetadata/v1/instance/preempted") == TRUE ]]
+}
+# end of part
+
+# The argument is the runner's process group.
+give_way() {
+  local worker=0 step target=-$1 why='the provider is taking this spot machine back'
+  say "ended: $why"
+  if working && read -r _ worker <"$state/job"; then
+    # The runner skips its hooks when it shuts down, so the error goes into the running step's output.
+    step=$(grep -ls "^PPid:.$worker$" /proc/[0-9]*/status | head -n 1)
+    printf '\n::error::The job failed because %s.\n' "$why" >"${step%status}fd/1"
+    # Only the listener is told, so that the worker lives to report the failure.
+    target=$(awk '/^PPid/ { print $2 }' "/proc/$worker/status")
+    sleep 1
+  fi
+  kill -TERM -- "$target"
+  # The provider then records why the machine ended, which it would not after a power-off.
+  sleep 180
+}

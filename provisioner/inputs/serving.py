@@ -1,0 +1,63 @@
+"""The inputs of mode: serve."""
+
+from dataclasses import replace
+
+from provisioner.errors import InputError
+from provisioner.inputs.order import read_order
+from provisioner.model import DefaultPlaces, Request, ServeOptions
+from provisioner.model.lease import MANUAL, Run, is_made_up
+from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
+from provisioner.runtime.text.parse import is_collection
+
+DEFAULT_LIST = ".github/runners.yml"
+_CAPACITY_WAIT = "30m"
+
+
+def with_defaults(inputs: Fields) -> Fields:
+    defaults = {"runs-on-list": DEFAULT_LIST, "capacity-wait": _CAPACITY_WAIT}
+    return Fields(inputs.where, {**defaults, **inputs.values})
+
+
+def read_serving(inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn) -> ServeOptions:
+    workflows, forever = _workflows(inputs), inputs.flag("forever", False)
+    if not workflows and (forever or run.id == MANUAL):
+        raise InputError(
+            "Serve has no run of its own here, and no workflow is named.",
+            "Give --workflow with a workflow's name, or with 'all'.",
+        )
+    entries = read_order(inputs.without("test-matrix"), run, home, warn).requests
+    if not entries:
+        raise inputs.error(
+            "runs-on-list", "has no entry to serve", "Add one, such as {runs-on: l4, gpu: L4}"
+        )
+    if any(is_made_up(entry.label) for entry in entries):
+        raise inputs.error(
+            "runs-on-list", "has an entry with no 'runs-on'", "Give it the label that jobs ask for"
+        )
+    return ServeOptions(
+        entries=tuple(_for_one_job(entry, warn) for entry in entries),
+        workflows=workflows,
+        forever=forever,
+        mirror_result=inputs.flag("mirror-result", True),
+    )
+
+
+def _for_one_job(entry: Request, warn: Warn) -> Request:
+    if entry.count > 1 or not entry.one_job:
+        warn(
+            f"'count' and 'one-job' of {entry.label!r} are ignored: each job gets one machine. "
+            "'max-machines' limits how many there are."
+        )
+    return replace(entry, count=1, one_job=True)
+
+
+def _workflows(inputs: Fields) -> tuple[str, ...]:
+    """Reads the names. One that has a comma in it must be quoted, in a list."""
+    text = trim(inputs.verbatim("workflows"))
+    if is_collection(text) or text.startswith("- "):
+        names = as_list(inputs.tree("workflows"))
+    else:
+        names = [*(text.splitlines() if "\n" in text else text.split(","))]
+    if not all(isinstance(name, str) for name in names):
+        raise inputs.wrong("workflows", text, "the names of workflows, or 'all'")
+    return tuple(filter(None, (trim(str(name)) for name in names)))

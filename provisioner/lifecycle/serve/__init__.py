@@ -1,0 +1,5 @@
+"""Serve gives each queued job a machine. It keeps no state that leases and GitHub do not hold."""
+
+from provisioner.lifecycle.serve.loop import serve
+
+__all__ = ["serve"]

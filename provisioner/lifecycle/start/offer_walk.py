@@ -1,0 +1,187 @@
+"""Tries a runner's offers in order, and remembers the refusals. Start and serve share this."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from provisioner.backends import kind_of
+from provisioner.errors import NoOffers, ProvisionerError
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.fleet.costs import ask_prices
+from provisioner.lifecycle.journal import Trial
+from provisioner.lifecycle.start.catalogue import OfferCatalogue
+from provisioner.lifecycle.start.cloud_launch import BackendSilent, CloudLaunch, OfferRuledOut
+from provisioner.lifecycle.start.ledger import Ledger
+from provisioner.lifecycle.start.pace import Pacer
+from provisioner.lifecycle.start.refusals import KnownRefusals
+from provisioner.lifecycle.start.registrar import Registrar, Registration
+from provisioner.lifecycle.start.remote_launch import RemoteLaunch
+from provisioner.lifecycle.start.slot import Attempt, Slot
+from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
+from provisioner.runtime.threads import gather
+
+# Once this many of a runner's machines have been taken back, spot is tried last.
+_RECLAIMS_BEFORE_ON_DEMAND = 2
+
+
+class OfferWalk:
+    def __init__(self, context: Context, ledger: Ledger, registrar: Registrar | None) -> None:
+        """With no registrar, the machines are for a command."""
+        self._context = context
+        self._ledger = ledger
+        self._registrar = registrar
+        self._refusals = KnownRefusals()
+        self._pacers: dict[Place, Pacer] = {}
+        self._silences: Counter[Place] = Counter()
+        # A refused offer's registration is kept here for the next.
+        self._kept: dict[Slot, Registration] = {}
+        self.round = 1
+        self.catalogue = OfferCatalogue(context)
+
+    def try_offers(self, slot: Slot) -> bool:
+        """Tries the offers that are not ruled out. Returns whether the slot has a machine."""
+        request = slot.request
+        self._context.log.waiting("Launching")
+        for offer in self._in_order(slot):
+            if self._refusals.of(offer):
+                continue
+            if refusal := self.catalogue.over_price_cap(offer):
+                self._record(request, offer).finish(refusal.reason, self._context.clock.now())
+                self.note(request, offer, refusal)
+                continue
+            with self._refusals.first_runner_tries_alone(offer):
+                if not self._refusals.of(offer) and self._launch(slot, offer):
+                    return True
+        return False
+
+    def answers(self, slot: Slot) -> Iterator[tuple[Offer, Refusal | None]]:
+        """Yields each of the slot's offers, with the refusal that rules it out in this round."""
+        return ((offer, self._refusals.of(offer)) for offer in self._in_order(slot))
+
+    def lacks(self, request: Request) -> list[NoOffers]:
+        return [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
+
+    def note(self, request: Request, offer: Offer, refusal: Refusal) -> None:
+        self._refusals.add(offer, refusal)
+        if self.round == 1 or refusal.permanent:
+            self._context.log.info(f"{request.name}: {offer} was refused. {refusal.reason}")
+
+    def begin_round(self) -> None:
+        """Forgets the refusals that may have passed."""
+        self.round += 1
+        self._silences.clear()
+        self._refusals.forget_temporary()
+        self.catalogue.forget_temporary()
+        if self._registrar:
+            gather(self._registrar.confirm, list(self._kept.values()))
+
+    def kept_names(self) -> set[str]:
+        """Returns the runners that are registered for slots which have no machine yet."""
+        return {kept.claim.name for kept in list(self._kept.values()) if kept.claim.wanted}
+
+    def abandon(self, slot: Slot) -> None:
+        if kept := self._kept.pop(slot, None):
+            kept.claim.give_up()
+
+    def _in_order(self, slot: Slot) -> Iterator[Offer]:
+        """Yields the offers one by one, so that a fallback costs nothing until it is reached.
+
+        Offers that gave a bad machine come last, since the subnet or the type may be the cause. So
+        do those whose machines were taken back, and all spot offers if that keeps happening,
+        or if a served job is being re-run, as it may be after a spot loss.
+        """
+        suspects = Counter([*slot.reclaimed, *(offer for offer, _ in slot.bad)])
+        avoids_spot = len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND
+        job = slot.request.job
+        avoids_spot |= job is not None and job.run.attempt > 1
+        wanted = job and job.architecture
+        later: list[Offer] = []
+        for source in slot.request.sources:
+            for offer in self.catalogue.offers(source):
+                # A lent machine's architecture is not known beforehand.
+                is_misfit = (
+                    wanted not in (None, offer.architecture) and offer.market is not Market.OWN
+                )
+                if is_misfit or offer in suspects:
+                    continue
+                if avoids_spot and offer.market is Market.SPOT:
+                    later.append(offer)
+                else:
+                    yield offer
+        yield from later
+        yield from sorted(suspects, key=suspects.__getitem__)
+
+    def _launch(self, slot: Slot, offer: Offer) -> bool:
+        context, request = self._context, slot.request
+        launch = self._prepare(slot, offer)
+        trial = self._record(request, offer)
+        try:
+            outcome: Machine | Refusal | None = launch.settle()
+        except OfferRuledOut:
+            outcome = None
+            trial.finish("not sent, since it had been ruled out", context.clock.now())
+        except BackendSilent as silence:
+            outcome = self._give_up_on(offer, launch, silence)
+        except ProvisionerError as error:
+            trial.finish(str(error), context.clock.now())
+            raise
+        if isinstance(outcome, Machine):
+            slot.attempt = Attempt(
+                claim=launch.claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
+            )
+            trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
+            context.log.info(f"{request.name}: launched {outcome}.")
+            context.journal.of(outcome)
+            ask_prices(context, [outcome])
+            return True
+        if launch.registration:
+            self._kept[slot] = launch.registration
+        if outcome:
+            trial.finish(outcome.reason, context.clock.now())
+            self.note(request, offer, outcome)
+        return False
+
+    def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:
+        context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)
+        if kind_of(offer.place).lends_machines:
+            return RemoteLaunch(context, ledger, self._registrar, slot.request, offer, kept=kept)
+        assert self._registrar is not None
+        launch = CloudLaunch(
+            context,
+            ledger,
+            self._registrar,
+            slot.request,
+            offer,
+            kept=kept,
+            turn=lambda: self._turn(offer, launch.in_doubt),
+        )
+        return launch
+
+    def _turn(self, offer: Offer, in_doubt: bool) -> bool:
+        def still_wanted() -> bool:
+            self._ledger.check_open()
+            return in_doubt or not self._refusals.of(offer)
+
+        rate = self._context.cloud(offer.place).launch_rate
+        if rate is None:
+            return True
+        pacer = self._pacers.setdefault(offer.place, Pacer(rate, self._context.clock))
+        return pacer.take(still_wanted)
+
+    def _record(self, request: Request, offer: Offer) -> Trial:
+        trial = Trial(label=request.name, offer=offer, began_at=self._context.clock.now())
+        self._context.journal.trials.append(trial)
+        return trial
+
+    def _give_up_on(
+        self, offer: Offer, launch: CloudLaunch | RemoteLaunch, silence: BackendSilent
+    ) -> Refusal:
+        # One silent offer may be one zone's trouble. A second one, or no connection, rules out the
+        # place.
+        self._silences[offer.place] += 1
+        whole_place = self._silences[offer.place] > 1 or not launch.in_doubt
+        return Refusal(
+            reason=str(silence),
+            remedy="Check the provider's status and this machine's network, then run again.",
+            permanent=False,
+            rules_out=lambda other: whole_place and other.place == offer.place,
+        )

@@ -1,0 +1,93 @@
+"""A repository with a queue of jobs, in which serve runs while a test watches and interferes."""
+
+from provisioner.sandbox import JobSpec
+from tests.rig.steps import entry
+
+OWN_JOB = JobSpec(name="serve", takes_s=None)
+_TOO_LONG_S = 8 * 3600
+
+
+def job(name="test", *labels, **details):
+    return JobSpec(name=name, runs_on=labels or ("gpu",), **details)
+
+
+def shards(count, *labels, **details):
+    return [job(f"shard {n}", *labels, matrix="shards", **details) for n in range(count)]
+
+
+class Scene:
+    def __init__(self, steps):
+        self.steps, self.sandbox = steps, steps.sandbox
+        self.github, self.queue = self.sandbox.github, self.sandbox.github.queue
+        self.count_machines = lambda: len(self.sandbox.ec2.running)
+        self.peak = 0
+        self._cues, self._began_at = [], self.sandbox.clock.now()
+        self._tick_the_queue, self.queue.tick = self.queue.tick, self._tick
+        self._is_ticking = False
+
+    @property
+    def elapsed_s(self):
+        return self.sandbox.clock.now() - self._began_at
+
+    def when(self, condition, action):
+        """Does the action once, at the first call to any service that finds the condition true."""
+        self._cues.append((condition, action))
+
+    def at(self, seconds, action):
+        self.when(lambda: self.elapsed_s >= seconds, action)
+
+    def submit(self, *specs, **details):
+        return self.queue.submit(*specs, **details)
+
+    def is_running(self, run_id, name="test"):
+        return lambda: any(
+            (each.run_id, each.name, each.status) == (run_id, name, "in_progress")
+            for each in self.github.jobs
+        )
+
+    def conclusion(self, run_id):
+        self.sandbox.tick()
+        run = self.github.runs[run_id]
+        return run.conclusion if run.status == "completed" else run.status
+
+    def companion(self, *specs, entries=None, is_fork=False, **inputs):
+        """Runs serve as a job of run 123, beside the given jobs. With none, the run exists."""
+        run_id = self.sandbox.run_id
+        if specs:
+            self.submit(OWN_JOB, *specs, run_id=run_id, is_fork=is_fork)
+        return self._as_a_job(run_id, entries, inputs)
+
+    def dispatcher(self, *entries, workflows="CI", **inputs):
+        self.queue.workflow_id("CI")
+        run_id = self.submit(OWN_JOB, workflow="Serve")
+        return self._as_a_job(run_id, entries, {"workflows": workflows, **inputs})
+
+    def _as_a_job(self, run_id, entries, inputs):
+        self.sandbox.tick()
+        own = self.queue.job(run_id, OWN_JOB.name)
+        env = {
+            "GITHUB_RUN_ID": str(run_id),
+            "GITHUB_RUN_ATTEMPT": str(own.attempt),
+            "GITHUB_REF": "refs/heads/main",
+            "RUNNER_NAME": own.runner_name,
+            **inputs.pop("env", {}),
+        }
+        listed = () if "runs_on_list" in inputs else entries or [entry()]
+        result = self.steps.run("serve", listed, env=env, **inputs)
+        if own.status != "completed":
+            self.queue.finish(own, "failure" if result.status else "success")
+        print(result.log)  # Pytest shows this if the test fails.
+        return result
+
+    def _tick(self):
+        self._tick_the_queue()
+        if self._is_ticking:
+            return
+        self._is_ticking = True
+        self.peak = max(self.peak, self.count_machines())
+        for cue in [cue for cue in self._cues if cue[0]()]:
+            self._cues.remove(cue)
+            cue[1]()
+        if self.elapsed_s > _TOO_LONG_S:  # This makes a serve that would never leave fail instead.
+            self.github.token = self.github.workflow_token = "revoked"
+        self._is_ticking = False
