@@ -31,3 +31,17 @@ jobs:
           rescue: false
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
+
+  # GitHub promises no event for a re-run, so this wakes serve's dispatcher. It is skipped unless
+  # the variable holds the name of that workflow's file, such as serve-dispatcher.yml.
+  wake-dispatcher:
+    if: vars.PROVISIONER_DISPATCHER
+    runs-on: ubuntu-slim
+    timeout-minutes: 5
+    permissions: { actions: write }
+    steps:
+      - run: gh workflow run "$DISPATCHER" --ref "$GITHUB_REF"
+        env:
+          DISPATCHER: ${{ vars.PROVISIONER_DISPATCHER }}
+          GH_REPO: ${{ github.repository }}
+          GH_TOKEN: ${{ github.token }}

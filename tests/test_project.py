@@ -22,7 +22,9 @@ from tests.rig.needs import ROOT
 from tests.rig.steps import entry, leftovers, tried
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+RUNNERS_FILE = ROOT / "examples/runners.yml"
 WORKFLOWS = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/*.yml")]
+WORKFLOWS.remove(RUNNERS_FILE)
 
 
 def lint(name, *arguments, text=None):
@@ -92,7 +94,8 @@ def test_the_two_action_files_are_equal():
 
 def test_the_action_declares_what_the_code_reads_and_writes(steps):
     assert set(map(canonical, ACTION["inputs"])) == set(keys.INPUTS)
-    assert set(ACTION["outputs"]) == set(steps.started(entry(), test_matrix="[]").outputs)
+    written = steps.started(entry(), test_matrix="[]").outputs | steps.stop(entry()).outputs
+    assert set(ACTION["outputs"]) == set(written)
 
 
 def test_the_reference_names_every_input_key_and_output():
@@ -160,7 +163,7 @@ def test_the_role_template_passes_cfn_lint():
 def test_workflows_pass_actionlint(tmp_path):
     """They are laid out as in a user's repository, so that the call of lane.yml is checked too."""
     folder = tmp_path / ".github/workflows"
-    shutil.copytree(ROOT / "examples", folder)
+    shutil.copytree(ROOT / "examples", folder, ignore=shutil.ignore_patterns(RUNNERS_FILE.name))
     shutil.copytree(ROOT / ".github/workflows", folder, dirs_exist_ok=True)
     (tmp_path / "provisioner").mkdir()
     shutil.copy(ROOT / "action.yml", tmp_path / "provisioner")

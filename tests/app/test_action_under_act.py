@@ -16,7 +16,7 @@ from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import SystemClock
 from provisioner.runtime.text.fields import Fields
-from provisioner.sandbox import ec2, github_state
+from provisioner.sandbox import JobSpec, ec2, github_state
 from tests.rig import needs
 from tests.rig.steps import REAL_LIST, entry, leftovers, tried
 
@@ -41,7 +41,7 @@ def act(sandbox, tmp_path):
     repository, home = tmp_path / "repository", tmp_path / "home"
     home.mkdir()
 
-    def act(workflow, *labels, package_at="provisioner", event="push", payload=None):
+    def act(workflow, *labels, package_at="provisioner", event="push", payload=None, files=None):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(needs.ROOT / "provisioner", repository / package_at, ignore=ignored)
         if package_at != "provisioner":
@@ -51,6 +51,8 @@ def act(sandbox, tmp_path):
         (repository / "workflow.yml").write_text(workflow)
         (home / "event.json").write_text(json.dumps(payload or {}))
         shutil.copytree(needs.ROOT / "examples", repository / ".github/workflows")
+        for name, text in (files or {}).items():
+            (repository / name).write_text(text)
         scripts = (repository / "run-tests.sh", repository / "run-e2e-tests.sh")
         for fake in (home / "nvidia-smi", *scripts):
             fake.write_text('#!/bin/sh\necho the job ran "$@"\n')
@@ -212,4 +214,18 @@ def test_the_reap_example_passes_beside_a_denied_region(act, steps, sandbox):
     sandbox.github.runs[7] = github_state.Run(status="completed")
     result = act(example("reap.yml"), event="schedule")
     assert result.returncode == 0, result.stdout
+    assert leftovers(sandbox) == []
+
+
+@pytest.mark.usefixtures("default_image")
+def test_the_dispatcher_example_serves_a_job_from_the_runners_file(act, sandbox):
+    queue = sandbox.github.queue
+    run = queue.submit(JobSpec(name="test", runs_on=["l4"], takes_s=0))
+    queue.submit(JobSpec(name="serve", takes_s=None), workflow="Serve", run_id=sandbox.run_id)
+    first_entry = example("runners.yml").partition("  fallback")[0]
+    files = {".github/runners.yml": first_entry}
+    result = act(example("serve-dispatcher.yml"), event="workflow_run", files=files)
+    assert result.returncode == 0, result.stdout
+    assert queue.job(run, "test").conclusion == "success"
+    assert tried(sandbox) == [("g6.xlarge", "spot")]
     assert leftovers(sandbox) == []
