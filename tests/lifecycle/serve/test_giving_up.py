@@ -1,0 +1,130 @@
+"""A job that can get no machine has its run cancelled, with the reason."""
+
+import pytest
+
+from provisioner.sandbox import Boot
+from provisioner.sandbox.ec2 import refuse
+from tests.rig.scene import job, shards
+from tests.rig.steps import SCOPE, entry, leftovers
+
+G_ON_DEMAND = "L-DB2E81BA"
+
+
+@pytest.mark.slow
+def test_a_sold_out_job_is_cancelled_after_the_wait_and_holds_up_no_other(scene, sandbox, steps):
+    sandbox.ec2.sell_out("g5.xlarge")
+    run = scene.submit(job(), job("other", "l4", takes_s=150))
+    result = scene.dispatcher(
+        entry(),
+        entry(runs_on="l4", aws_type="g6.xlarge"),
+        capacity_wait="1m",
+        env={"GITHUB_STEP_SUMMARY": str(steps.summary)},
+    )
+    assert (result.status, scene.conclusion(run)) == (0, "cancelled")
+    other = scene.queue.job(run, "other")
+    assert other.conclusion == "success"
+    assert other.started_at - other.created_at < 60
+    assert "InsufficientInstanceCapacity" in result.summary
+    ((_, status),) = sandbox.github.statuses
+    assert status["target_url"].endswith(f"/actions/runs/{max(sandbox.github.runs)}")
+    assert leftovers(sandbox) == []
+
+
+@pytest.mark.slow
+def test_a_quota_makes_waves_and_is_no_failure_however_long_they_take(scene, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 8
+    result = scene.companion(*shards(3, takes_s=70), capacity_wait="45s")
+    assert (result.status, scene.conclusion(123), scene.peak) == (0, "success", 2)
+    assert leftovers(sandbox) == []
+
+
+def test_a_permanent_refusal_cancels_at_once_and_by_force_if_need_be(scene, sandbox):
+    run = scene.submit(job(always=True))
+    result = scene.dispatcher(entry(aws_ami="ami-00000000000000000"))
+    assert (scene.conclusion(run), scene.elapsed_s < 120) == ("cancelled", True)
+    assert len(sandbox.github.calls("cancel")) == len(sandbox.github.calls("force_cancel")) == 1
+    assert result.warnings.count("there is no machine for 'test'") == 1
+    assert "ami-00000000000000000" in result.warnings
+
+
+@pytest.mark.in_memory
+def test_the_third_bad_machine_cancels_the_run_and_fails_its_companion(scene, sandbox):
+    sandbox.machines.default = Boot(online_after_s=None, dies_after_s=20)
+    result = scene.companion(job())
+    assert (result.status, scene.conclusion(123)) == (1, "cancelled")
+    assert len(sandbox.ec2.instances) == 3
+    assert "there is no machine for 'test'" in result.error
+    assert leftovers(sandbox) == []
+
+
+@pytest.mark.slow
+@pytest.mark.in_memory
+def test_a_runner_that_gets_no_job_for_ten_minutes_is_a_bad_machine(scene, sandbox):
+    run = scene.submit(job(matrix="m", max_parallel=0))
+    result = scene.dispatcher()
+    assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("cancelled", 3)
+    assert "GitHub gave it no job" in result.warnings
+    assert leftovers(sandbox) == []
+
+
+def test_nothing_is_cancelled_while_someone_elses_online_runner_fits(scene, sandbox):
+    theirs = sandbox.github.add_runner("theirs", SCOPE, ["gpu"], online=True, busy=True)
+    run = scene.submit(job())
+    scene.at(100, lambda: setattr(theirs, "busy", False))
+    scene.dispatcher(entry(aws_ami="ami-00000000000000000"))
+    assert scene.conclusion(run) == "success"
+
+
+@pytest.mark.parametrize("operation", ["*", "RunInstances"])
+def test_a_fault_in_our_credentials_fails_serve_and_cancels_nothing(scene, sandbox, operation):
+    sandbox.ec2.fault(operation, refuse("AuthFailure", status=401), times=None)
+    run = scene.submit(job())
+    result = scene.dispatcher()
+    assert (result.status, scene.conclusion(run)) == (1, "queued")
+    assert "AuthFailure" in result.error
+    assert leftovers(sandbox) == []
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize("allowed", [False, True])
+def test_only_an_entry_that_allows_forks_serves_one(scene, sandbox, allowed):
+    run = scene.submit(job(), is_fork=True)
+    result = scene.dispatcher(entry(allow_forks=allowed))
+    assert scene.conclusion(run) == ("success" if allowed else "cancelled")
+    assert len(sandbox.ec2.instances) == allowed
+    assert ("lacks 'allow-forks: true'" in result.warnings) != allowed
+
+
+@pytest.mark.in_memory
+def test_a_runner_that_a_fork_takes_is_no_bad_machine(scene, sandbox):
+    forks = [scene.submit(job(), workflow="Unwatched", is_fork=True) for _ in range(3)]
+    run = scene.submit(job())
+    result = scene.dispatcher()
+    assert [scene.conclusion(each) for each in (*forks, run)] == [*["failure"] * 3, "success"]
+    assert result.warnings == ""
+    assert leftovers(sandbox) == []
+
+
+@pytest.mark.in_memory
+def test_registrations_that_keep_vanishing_do_not_launch_for_ever(scene, sandbox):
+    def drop_the_next():
+        sandbox.github.runners.clear()
+        scene.when(lambda: sandbox.ec2.running and sandbox.github.runners, drop_the_next)
+
+    drop_the_next()
+    run = scene.submit(job())
+    result = scene.dispatcher()
+    assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("cancelled", 9)
+    assert "lost its registration" in result.warnings
+
+
+@pytest.mark.slow
+def test_the_oldest_job_is_first_when_a_quota_is_freed(scene, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND], sandbox.ec2.shutdown_s = 4, 0
+    sandbox.machines.default = Boot(online_after_s=15)
+    runs = [74, 73, 72, 71]
+    for place, run in enumerate(runs):
+        scene.at(4 * place, lambda r=run: scene.submit(job("t", f"gpu-{r}", takes_s=5), run_id=r))
+    scene.dispatcher()
+    names = [machine.tags["provisioner:runner"] for machine in sandbox.ec2.instances]
+    assert [int(name.split("-")[1]) for name in names] == runs
