@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import install, quick_tests, scale, speed, teardown
+from benchmarks import install, quick_tests, scale, serving, speed, teardown
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -17,6 +17,8 @@ BENCHMARKS = {
     "install": install.cold_install,
     "cancel": teardown.cancel,
     "reap": teardown.reap_at_scale,
+    "serve": serving.queued_to_launch,
+    "busy-hour": serving.busy_hour,
     "quick-tests": quick_tests.quick_tests,
 }
 

@@ -35,3 +35,13 @@ class Figure:
 def step_environ(sandbox: Sandbox, **inputs: str) -> dict[str, str]:
     given = {"PROVISIONER_INPUTS": json.dumps(sandbox.secrets | inputs)}
     return os.environ | given | {"GITHUB_STEP_SUMMARY": os.devnull}
+
+
+def speed_up_listings(sandbox: Sandbox) -> None:
+    """moto reads every tag of the region for each instance, so a page would outlast our timeout."""
+    moto = sandbox.ec2.moto()
+    moto.describe_tags = lambda filters: [
+        {"resource_id": name, "key": key, "value": value}
+        for name in filters["resource-id"]
+        for key, value in moto.tags.get(name, {}).items()
+    ]

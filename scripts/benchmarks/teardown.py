@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta, timezone
 
-from benchmarks.common import ACTION, IMAGE, Figure, step_environ
+from benchmarks.common import ACTION, IMAGE, Figure, speed_up_listings, step_environ
 from provisioner.backends.ec2.tags import PREFIX
 from provisioner.model.lease import Lease, Run
 from provisioner.sandbox import Boot, Sandbox, ec2, github_state
@@ -42,12 +42,7 @@ print(open("/proc/self/status").read())
 def populate(sandbox: Sandbox) -> list[str]:
     """Adds machines of completed runs, each with its runner, among runners that are not ours."""
     moto, scope, ids = sandbox.ec2.moto(), f"repos/{sandbox.repository}", []
-    # moto reads every tag of the region for each instance, so a page would outlast our timeout.
-    moto.describe_tags = lambda filters: [
-        {"resource_id": name, "key": key, "value": value}
-        for name in filters["resource-id"]
-        for key, value in moto.tags.get(name, {}).items()
-    ]
+    speed_up_listings(sandbox)
     for number in range(MACHINES):
         run = Run(str(1 + number % RUNS))
         sandbox.github.runs[int(run.id)] = github_state.Run(status="completed")
