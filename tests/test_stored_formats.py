@@ -77,3 +77,19 @@ def test_the_optional_fields_of_schema_1_are_read():
     assert lease.repository_id == "41"
     assert lease.regions == ("us-east-1", "us-west-2")
     assert encode(lease) == stored
+
+
+@pytest.mark.parametrize(
+    ("run", "runner", "served_for"),
+    [
+        ("manual", "provisioner-9-2-5e70abcd", Run("9", 2)),
+        ("9/2", "provisioner-9-2-5e70abcd", None),
+    ],
+)
+def test_a_served_machine_is_known_by_its_run_and_its_name(run, runner, served_for):
+    stored = (
+        f"provisioner:schema=1&repository=acme/kernels&run={run}&label=l4"
+        f"&runner={runner}&expires=2030-01-02T03:04:05Z"
+    )
+    line = f"job\t{runner}\t41\tRUNNING\tgpu\tnode-1\t{stored}"
+    assert read_machines(line, Place("slurm", "login"), 0)[0].lease.served_run == served_for

@@ -177,3 +177,13 @@ class TestInRealTime:
         process.send_signal(signal.SIGINT)
         assert "interrupted by SIGINT" in steps.finish(process).error
         assert len(sandbox.ec2.running) == 1
+
+    @pytest.mark.slow
+    def test_a_companion_forces_the_cancel_that_ends_it(self, scene, sandbox, steps):
+        scene.submit(OWN_JOB, job(always=True), run_id=sandbox.run_id)
+        env = {"RUNNER_NAME": scene.queue.job(123, OWN_JOB.name).runner_name}
+        process = steps.spawn("serve", entry(aws_ami="ami-00000000000000000"), env=env)
+        until(lambda: sandbox.github.calls("cancel"))
+        process.send_signal(signal.SIGINT)
+        assert "there is no machine for 'test'" in steps.finish(process).error
+        assert (scene.conclusion(123), leftovers(sandbox)) == ("cancelled", [])

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from provisioner.github.limiter import Meter
+from provisioner.lifecycle.serve.budget import Budget
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from tests.rig.scene import OWN_JOB, job, shards
@@ -196,3 +198,32 @@ def test_each_change_is_one_line_and_each_job_is_one_row(scene, sandbox, steps, 
     assert [row["machine"] for row in rows] == [machine.id for machine in sandbox.ec2.instances]
     assert all(40 <= row["queued-seconds"] <= 50 for row in rows)
     assert "| Run | Job | Label | Queued for | Machine | Result | USD |" in result.summary
+
+
+def test_runners_can_be_an_organizations(scene, sandbox):
+    run, scopes = scene.submit(job()), set()
+    runners = sandbox.github.runners
+    scene.when(scene.is_running(run), lambda: scopes.update(r.scope for r in runners.values()))
+    assert scene.dispatcher(organization="acme").status == 0
+    assert (scene.conclusion(run), scopes, leftovers(sandbox)) == ("success", {"orgs/acme"}, [])
+
+
+def test_a_job_for_another_architecture_gets_no_machine(scene, sandbox):
+    run = scene.submit(job("arm", "gpu", "ARM64"), job("intel", "gpu", "X64"))
+    scene.at(200, lambda: scene.queue.cancel(run, by_force=False))
+    assert scene.dispatcher().log.count("has no machine of the architecture") == 1
+    assert minted(sandbox) == [["gpu", "X64"]]
+
+
+def test_serve_reads_less_once_half_of_the_hourly_limit_is_gone(clock):
+    def reads_in_ten_minutes(remaining):
+        meter = Meter(remaining=remaining, resets_at=clock.now() + 3000)
+        budget = Budget(meter, clock)
+        meter.reads = spent = budget.left()
+        for _ in range(150):
+            clock.sleep(4)
+            meter.reads += max(0, budget.left())
+        return meter.reads - spent
+
+    ample, under_half, nearly_gone = map(reads_in_ten_minutes, (5000, 2400, 100))
+    assert 5000 / 6 > ample > under_half > 100 > nearly_gone
