@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
         FilterTypeDef,
         ImageTypeDef,
+        ReservationResponseTypeDef,
+        RunInstancesRequestTypeDef,
     )
 
 # EC2 keeps the last 64 KB, so a console of this size has lost its beginning.
@@ -75,11 +77,13 @@ class Ec2Backend(Cloud[Ec2Source]):
     def launch(self, offer: Offer[Ec2Source], payload: Callable[[], Payload]) -> Machine | Refusal:
         sent = payload()
         image = self._images[offer.source][offer.architecture]
-        request = parameters.launch_parameters(offer, image, sent, self._log.warn)
+
+        def send(request: RunInstancesRequestTypeDef) -> ReservationResponseTypeDef:
+            region = offer.place.name
+            return self._api.call(region, lambda ec2: ec2.run_instances(**request), attempts=1)
+
         try:
-            reply = self._api.call(
-                offer.place.name, lambda ec2: ec2.run_instances(**request), attempts=1
-            )
+            reply = parameters.send_launch(send, offer, image, sent, self._log.warn)
         except Ec2Error as error:
             refusal = refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
             refusal = replace(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from provisioner.backends.ec2 import images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
 from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.offers import OfferBuilder
-from provisioner.backends.ec2.parameters import launch_parameters
+from provisioner.backends.ec2.parameters import send_launch
 from provisioner.backends.ec2.quotas import GPU_QUOTAS, VcpuQuota, read_limit
 from provisioner.backends.ec2.refusals import refusal_for
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
@@ -19,7 +20,12 @@ from provisioner.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
-    from types_boto3_ec2.type_defs import FilterTypeDef, ImageTypeDef, InstanceTypeInfoTypeDef
+    from types_boto3_ec2.type_defs import (
+        FilterTypeDef,
+        ImageTypeDef,
+        InstanceTypeInfoTypeDef,
+        RunInstancesRequestTypeDef,
+    )
 
 T = TypeVar("T")
 
@@ -270,19 +276,23 @@ class Checker:
         self, offer: Offer[Ec2Source], image: ImageTypeDef, sample: Payload
     ) -> tuple[str, str] | None:
         """Returns the reason and the fix if EC2 would refuse the launch."""
-        request = launch_parameters(
-            offer, image, sample, lambda text: self._add("disk", CheckStatus.WARNING, text)
-        )
+        warn = partial(self._add, "disk", CheckStatus.WARNING)
+        try:
+            send_launch(self._send_dry, offer, image, sample, warn)
+        except Ec2Error as error:
+            refusal = refusal_for(offer, error.code, error.detail)
+            return refusal.reason, refusal.remedy
+        except Transient as error:
+            return str(error), _TRY_AGAIN
+        return None
+
+    def _send_dry(self, request: RunInstancesRequestTypeDef) -> None:
         request["DryRun"] = True
         try:
             self._api.call(self._region, lambda ec2: ec2.run_instances(**request), attempts=3)
         except Ec2Error as error:
             if error.code != "DryRunOperation":
-                refusal = refusal_for(offer, error.code, error.detail)
-                return refusal.reason, refusal.remedy
-        except Transient as error:
-            return str(error), _TRY_AGAIN
-        return None
+                raise
 
 
 def _only(source: Ec2Source) -> FilterTypeDef:

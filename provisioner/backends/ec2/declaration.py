@@ -1,7 +1,7 @@
 """EC2's name and keys, and how an entry with those keys is read."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
 from provisioner.backends.interface import Backend
@@ -27,6 +27,10 @@ _DISK = Form(
     rf"(?a)(?:({DEVICE.pattern.removeprefix('(?a)')}) ?: ?)?{SIZE.pattern}",
     "a size in GiB, alone or after its device, such as 64 or /dev/sda1:64",
 )
+# These are the limits of a gp3 volume.
+_THROUGHPUT = Form(r"[0-9]{1,2},?[0-9]{0,3} ?(?i:mi?b/s)?", "MiB/s from 125 to 2000, such as 500")
+_IOPS = Form(r"[0-9]{1,3},?[0-9]{0,3}", "a number from 3000 to 80000")
+_FREE_IOPS, _IOPS_FOR_A_MIB = 3000, 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Disk:
     size_gib: int | None  # None keeps the image's size.
     device: str | None = None  # None means the image's root device.
     volume_type: str | None = None
+    throughput: int | None = None  # This is in MiB/s.
+    iops: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +79,6 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             "is missing, so there is nothing to launch",
             f"Give {TYPE.described}, or a 'gpu'",
         )
-    disk = re.fullmatch(_DISK.pattern, fields.text("aws-disk", _DISK) or "")
     return [
         Ec2Source(
             place=Place(EC2, fields.text("aws-region", REGION) or home.region),
@@ -82,13 +87,40 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             image=fields.text("aws-ami", IMAGE) or "",
             reservations=reservations,
             markets=read_markets(fields, "aws-spot", "true"),
-            disk=Disk(int(disk[2]), disk[1]) if disk else None,
+            disk=_disk(fields),
             subnets=fields.texts("aws-subnet", SUBNET),
             security_groups=fields.texts("aws-security-group", GROUP),
             instance_profile=fields.text("aws-instance-profile", PROFILE),
             public_ip=fields.flag("aws-public-ip", False) if "aws-public-ip" in fields else None,
         )
     ]
+
+
+def _disk(fields: Fields) -> Disk | None:
+    given = re.fullmatch(_DISK.pattern, fields.text("aws-disk", _DISK) or "")
+    disk = Disk(int(given[2]), given[1]) if given else None
+    throughput = _within(fields, "aws-disk-throughput", _THROUGHPUT, 125, 2000)
+    iops = _within(fields, "aws-disk-iops", _IOPS, _FREE_IOPS, 80000)
+    if not (throughput or iops):
+        return disk
+    needed = _IOPS_FOR_A_MIB * (throughput or 0)
+    if iops and iops < needed:
+        raise fields.error(
+            "aws-disk-iops",
+            f"is too low for {throughput} MiB/s",
+            f"Give at least {needed}, or leave it out",
+        )
+    iops = iops or (needed if needed > _FREE_IOPS else None)
+    return replace(disk or Disk(None), volume_type="gp3", throughput=throughput, iops=iops)
+
+
+def _within(fields: Fields, key: str, form: Form, least: int, most: int) -> int | None:
+    if (text := fields.text(key, form)) is None:
+        return None
+    number = int(re.sub("[^0-9]", "", text))
+    if not least <= number <= most:
+        raise fields.wrong(key, text, form.described)
+    return number
 
 
 def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
@@ -120,6 +152,8 @@ KIND = BackendKind(
         "aws-type",
         "aws-ami",
         "aws-disk",
+        "aws-disk-throughput",
+        "aws-disk-iops",
         "aws-spot",
         "aws-region",
         "aws-subnet",

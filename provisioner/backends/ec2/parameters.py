@@ -6,9 +6,10 @@ import json
 import re
 import zlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
-from provisioner.backends.ec2 import images
+from provisioner.backends.ec2 import disks, images
+from provisioner.backends.ec2.api import Ec2Error
 from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.instances import MARKET_NAMES
 from provisioner.backends.ec2.tags import tags_for
@@ -17,14 +18,14 @@ from provisioner.model import Market, Offer, Payload
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (
-        BlockDeviceMappingTypeDef,
         CapacityReservationTargetTypeDef,
-        EbsBlockDeviceTypeDef,
         ImageTypeDef,
         InstanceNetworkInterfaceSpecificationTypeDef,
         RunInstancesRequestTypeDef,
         TagTypeDef,
     )
+
+R = TypeVar("R")
 
 USER_DATA_LIMIT = 16384
 
@@ -55,8 +56,34 @@ def _compress(data: bytes) -> bytes:
     return b"".join(blocks) + packer.flush()
 
 
+def send_launch(
+    send: Callable[[RunInstancesRequestTypeDef], R],
+    offer: Offer[Ec2Source],
+    image: ImageTypeDef,
+    payload: Payload,
+    warn: Callable[[str], None],
+) -> R:
+    """Sends a launch. If it is denied, a larger disk that nobody asked for may be the reason."""
+    try:
+        return send(launch_parameters(offer, image, payload, warn))
+    except Ec2Error as error:
+        if error.code != "UnauthorizedOperation" or not disks.gets_the_default_size(offer.source):
+            raise
+    reply = send(launch_parameters(offer, image, payload, warn, enlarge=False))
+    warn(
+        f"A policy denies a root disk of {disks.DEFAULT_ROOT_GIB} GiB, so it has the image's size. "
+        f"Set '{offer.source.name_of('aws-disk')}' to the most that is allowed."
+    )
+    return reply
+
+
 def launch_parameters(
-    offer: Offer[Ec2Source], image: ImageTypeDef, payload: Payload, warn: Callable[[str], None]
+    offer: Offer[Ec2Source],
+    image: ImageTypeDef,
+    payload: Payload,
+    warn: Callable[[str], None],
+    *,
+    enlarge: bool = True,
 ) -> RunInstancesRequestTypeDef:
     """Returns the parameters of one launch. The image is empty if it could not be read."""
     source = offer.source
@@ -84,8 +111,8 @@ def launch_parameters(
             {"ResourceType": "volume", "Tags": tags},
         ],
     }
-    if disks := _disk_mappings(source, image, warn):
-        parameters["BlockDeviceMappings"] = disks
+    if mappings := disks.disk_mappings(source, image, warn, enlarge=enlarge):
+        parameters["BlockDeviceMappings"] = mappings
     _choose_network(parameters, source, offer.subnet)
     if profile := source.instance_profile:
         is_arn = profile.startswith("arn:")
@@ -134,40 +161,3 @@ def _choose_network(
     if source.security_groups:
         interface["Groups"] = source.security_groups
     parameters["NetworkInterfaces"] = [interface]
-
-
-def _disk_mappings(
-    source: Ec2Source, image: ImageTypeDef, warn: Callable[[str], None]
-) -> list[BlockDeviceMappingTypeDef]:
-    """Returns the disk that was asked for, and makes every volume end with the machine."""
-    own = {m["DeviceName"]: m["Ebs"] for m in image.get("BlockDeviceMappings", []) if "Ebs" in m}
-    mappings: dict[str, BlockDeviceMappingTypeDef] = {
-        device: {"DeviceName": device, "Ebs": _volume(volume.get("VolumeSize"))}
-        for device, volume in own.items()
-        if volume.get("DeleteOnTermination") is False
-    }
-    if disk := source.disk:
-        key, root = source.name_of("aws-disk"), image.get("RootDeviceName")
-        device = disk.device or root or "/dev/sda1"
-        if not root and not disk.device:
-            warn(f"'{key}' is applied to {device}, since the image could not be read.")
-        if root and device != root and device not in own:
-            warn(
-                f"The disk is asked for on {device}, but the root device of {image['ImageId']} is "
-                f"{root}, so this adds an empty disk. To grow the root disk, give the size alone."
-            )
-        size, least = disk.size_gib, own.get(device, {}).get("VolumeSize", 0)
-        if size is not None and size < least:
-            warn(f"'{key}' is raised from {size} to {least} GiB, the image's size.")
-        volume = _volume(max(size or 0, least))
-        if disk.volume_type:
-            volume["VolumeType"] = disk.volume_type  # type: ignore[typeddict-item]
-        mappings[device] = {"DeviceName": device, "Ebs": volume}
-    given = json.loads(source.block_devices)
-    return list((mappings | {mapping["DeviceName"]: mapping for mapping in given}).values())
-
-
-def _volume(size_gib: int | None) -> EbsBlockDeviceTypeDef:
-    if not size_gib:
-        return {"DeleteOnTermination": True}
-    return {"DeleteOnTermination": True, "VolumeSize": size_gib}
