@@ -16,6 +16,7 @@ SOURCE_KEYS = (
     "boot-timeout",
     "idle-timeout",
     "pre-runner-script",
+    "runner-sudo",
     "tags",
 )
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
@@ -31,6 +32,7 @@ _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hou
 class Common(TypedDict):
     limits: Limits
     pre_runner_script: str
+    runner_sudo: bool
     tags: tuple[tuple[str, str], ...]
     gpu: Gpu | None
     max_hourly_price: float | None
@@ -40,6 +42,7 @@ def read_common(fields: Fields) -> Common:
     return Common(
         limits=_limits(fields),
         pre_runner_script=fields.verbatim("pre-runner-script"),
+        runner_sudo=fields.flag("runner-sudo", False),
         tags=read_tags(fields, "tags"),
         gpu=read_gpu(fields),
         max_hourly_price=read_price(fields),

@@ -6,9 +6,9 @@
 create_user() {
   getent passwd 1001 >/dev/null && return
   local name=runner
-  getent passwd $name >/dev/null && name=provisioner
-  getent group 1001 >/dev/null || groupadd -g 1001 "$name-1001"
-  useradd -u 1001 -g 1001 -d "/home/$name" -m -s /bin/bash $name
+  getent passwd $name >/dev/null || getent group $name >/dev/null && name=provisioner
+  # The group is a new one, since gid 1001 is google-sudoers on Compute Engine.
+  useradd -u 1001 -U -d "/home/$name" -m -s /bin/bash $name
 }
 # end of part
 
@@ -17,6 +17,14 @@ find_user() {
     fail "the image has no user $RUNNER_USER, whom run-runner-as-user names"
   [[ -d $home ]] || install -d -o "$uid" -g "$group" "$home"
 }
+
+# part: sudo
+give_sudo() {
+  has sudo || install_packages sudo
+  # The last file in this folder has the last word.
+  echo "#$uid ALL=(ALL:ALL) NOPASSWD: ALL" | install -Dm 440 /dev/stdin /etc/sudoers.d/zz-provisioner
+}
+# end of part
 
 # This takes the first folder that holds a runner, or else the first that can be made.
 choose_runner_dir() {

@@ -52,6 +52,9 @@ def boot_script(
         "many-jobs": not enrolment.jit_config,
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
+        "gpu": bool(source.gpu),
+        "sudo": source.runner_sudo,
+        "verbose": setup.verbose,
         "forks": enrolment.refuses_forks,
         "spot": spot,
         **{name: name == source.spot_notice for name in ("ec2", "google")},
@@ -66,7 +69,6 @@ def boot_script(
         "PACKAGES": " ".join(setup.packages),
         "FOLLOW_CD": int(setup.follows_cd),
         "SERVICE": int(setup.as_service),
-        "VERBOSE": int(setup.verbose),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
@@ -119,13 +121,16 @@ def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, g
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,
         "JIT_CONFIG": enrolment.jit_config,
-        "REGISTRATION_TOKEN": enrolment.token,
-        "REGISTRATION_URL": enrolment.url,
-        "REGISTRATION_NAME": enrolment.name,
-        "REGISTRATION_LABELS": ",".join(enrolment.labels),
-        "REGISTRATION_GROUP": enrolment.group,
-        "REGISTRATION_OPTION": "" if enrolment.default_labels else "--no-default-labels",
     }
+    if not enrolment.jit_config:
+        work |= {
+            "REGISTRATION_TOKEN": enrolment.token,
+            "REGISTRATION_URL": enrolment.url,
+            "REGISTRATION_NAME": enrolment.name,
+            "REGISTRATION_LABELS": ",".join(enrolment.labels),
+            "REGISTRATION_GROUP": enrolment.group,
+            "REGISTRATION_OPTION": "" if enrolment.default_labels else "--no-default-labels",
+        }
     for architecture in ("X64", "ARM64"):
         download = downloads.get(architecture.lower(), _NO_DOWNLOAD)
         work[f"{architecture}_URL"] = download.url

@@ -2,14 +2,13 @@
 # Runs as root on a cloud machine, which it always powers off in the end. The functions of
 # deadline.sh, packages.sh and job_user.sh come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
-# KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD, SERVICE and VERBOSE as 0
-# or 1.
+# KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD and SERVICE as 0 or 1.
 #
 # It runs in up to three stages, each a process of its own, and its first argument names the stage:
 #   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
 #   detached  This boots as far as the pre-runner script, and powers off when all is over.
 #   resumed   The pre-runner script's own process becomes this, and goes on to run the runner.
-# shellcheck disable=SC2154 # job_user.sh sets the user and the runner's folder.
+# shellcheck disable=SC2154,SC2317 # job_user.sh sets the user and folder. Parts may be left out.
 set -euo pipefail
 export HOME=/root USER=root LOGNAME=root PATH
 # needrestart would restart services under the job.
@@ -54,11 +53,11 @@ relay() {
         recent=()
         ;;
       *)
-        if ((VERBOSE)); then
-          [[ -c /dev/console ]] && printf '%s\n' "$line" >/dev/console
-        else
-          recent=("${recent[@]:${#recent[@]}>15}" "$line")
-        fi
+        # part: verbose
+        [[ -c /dev/console ]] && printf '%s\n' "$line" >/dev/console
+        continue
+        # end of part
+        recent=("${recent[@]:${#recent[@]}>15}" "$line")
         ;;
     esac
   done 2>/dev/null
@@ -139,6 +138,10 @@ start_runner() {
   install_what_the_runner_lacks
   if [[ $RUNNER_USER ]]; then begin user; fi
   find_user
+  # part: sudo
+  begin sudo
+  give_sudo
+  # end of part
   begin docker
   if ! docker_up; then
     docker info || true

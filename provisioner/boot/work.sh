@@ -137,13 +137,17 @@ fi
 . "$state/settings"
 rm -f "$state/settings" "$state/exports"
 ((EUID)) || give_to_job RUNNER_ALLOW_RUNASROOT 1
+[[ ! -d /usr/local/cuda/bin ]] || job_environment+=$'\nPATH+=:/usr/local/cuda/bin'
+say "disk: $(df -H . | awk 'END { print $4 }')B free"
 
+# part: gpu
 if [[ $GPU ]]; then
   begin gpu
   read -ra wanted <<<"$GPU"
   found=$(bash "$state/gpu.sh" "${wanted[@]}") || fail "$found"
   say "gpu: $found"
 fi
+# end of part
 
 # part: host
 if [[ -e $state/command.sh ]]; then

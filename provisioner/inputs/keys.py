@@ -103,6 +103,7 @@ _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
     "aws-image": "aws-ami",
     "ami": "aws-ami",
     "spot": "aws-spot",
+    "sudo": "runner-sudo",
 }
 
 MAX_RUNNERS = 256

@@ -50,6 +50,7 @@ class Source:
     limits: Limits = Limits()
     setup: RunnerSetup = RunnerSetup()
     pre_runner_script: str = field(default="", repr=False)
+    runner_sudo: bool = False  # Only a cloud machine is ours to give it on.
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
     max_hourly_price: float | None = None  # This is in US dollars.

@@ -105,6 +105,7 @@ class Vm:
         command = [self._bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         command += ["--die-with-parent", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
         command += ["--overlay-src", "/etc", "--tmp-overlay", "/etc"]
+        command += ["--overlay-src", "/usr/local", "--tmp-overlay", "/usr/local"]
         for folder in ("/run", "/home", "/opt", "/var/log", "/var/lib"):
             command += ["--tmpfs", folder]
         command += ["--perms", "1777", "--tmpfs", "/tmp", "--bind", self.shared, "/mnt"]

@@ -57,6 +57,8 @@ def instance_for(
         marks.METADATA_KEY: json.dumps(payload.lease.fields()),
         # This makes a Deep Learning image fetch the driver if it lacks one.
         "install-nvidia-driver": "True",
+        # Google's agent would make an account with sudo for each key, and one could get uid 1001.
+        "block-project-ssh-keys": "TRUE",
     }
     spot = offer.market is Market.SPOT
     # A VM with a GPU cannot migrate, and a standard e2 must.

@@ -43,6 +43,7 @@ def test_the_defaults(steps, sandbox):
         "instanceTerminationAction": "DELETE",
     }
     assert vm.body["disks"][0]["initializeParams"]["sourceImage"] == DEFAULT_IMAGE
+    assert vm.metadata["block-project-ssh-keys"] == "TRUE"
     assert vm.body["labels"]["cost-centre"] == "r-d"
     assert vm.body.get("serviceAccounts", []) == []
     assert result.outputs["ec2-instance-id"] == ""
