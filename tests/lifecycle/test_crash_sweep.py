@@ -37,6 +37,11 @@ CALLS = {
 }
 # These reads change nothing. The first three are repeated for as long as a real process takes.
 MOST_KILLS = {"allocation": 2, "get_runner": 2, "list": 2, "runs": 1, "jobs": 1}
+# A kill just after any other call leaves the same things behind as a kill just before it.
+WRITES = {
+    *("mint", "registration_token", "delete_runner", "RunInstances", "TerminateInstances"),
+    *("insert", "wait", "delete", "reserve", "hand_over", "end"),
+}
 # Just after one call is just before the next, so each back end gets both clean-ups.
 HISTORIES = (*grounds.NAMES, "machulav")
 CASES = [
@@ -149,9 +154,10 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
 
     # The runner's own calls, from the machine, are not the victim's.
     made = [op for op in play("none", 1).seen if op not in ("archive", "unknown") and ":" not in op]
+    passed_over = set(made) - WRITES if when == "after" else set()
     killed_at = {
         operation
-        for operation in sorted(set(made))
+        for operation in sorted(set(made) - passed_over)
         for nth in range(1, min(made.count(operation), MOST_KILLS.get(operation, 99)) + 1)
         if play(operation, nth).fired
     }
@@ -161,7 +167,7 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
         "stop": "jobs runs list_runners delete_runner",
     }[victim].split() + CALLS[clouds[0] if clouds else "ssh"][victim].split()
     # With several runners, whether start reads them by list depends on the order of its threads.
-    assert set(expected) <= killed_at >= set(made) - {"list_runners"}
+    assert set(expected) <= killed_at | passed_over >= set(made) - {"list_runners"}
     if clouds == ["ec2"] and victim == "start":
         regions = {region_of(call) for call in sandbox.ec2.calls("RunInstances")}
         assert regions == {"us-east-1", "us-west-2"}

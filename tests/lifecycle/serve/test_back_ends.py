@@ -61,7 +61,7 @@ def test_the_spot_notice_gives_way_to_a_script_and_the_fork_guard_does_not(
     noise = base64.b64encode(random.Random(0).randbytes(size)).decode()[:size]
     # This takes the room that a real registration would, which is larger than the sandbox's.
     sandbox.github.checksums_in = {"downloads"}
-    sandbox.github.download_token = random.Random(1).randbytes(300).hex()
+    sandbox.github.download_token = random.Random(1).randbytes(500).hex()
     sandbox.machines.default = Boot()
     scene.submit(job(takes_s=0))
     result = scene.dispatcher(entry(gpu="A10G", aws_spot=True, pre_runner_script=f"# {noise}"))
