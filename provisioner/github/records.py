@@ -1,6 +1,6 @@
 """The parts of GitHub's replies that we use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,10 @@ class Runner:
     busy: bool
     labels: tuple[str, ...]
     takes_many_jobs: bool  # GitHub need not say, and then this is true, which spares more.
+
+    def has_labels(self, asked: Iterable[str]) -> bool:
+        """Returns whether a job that asks for these fits, as GitHub judges it: in any case."""
+        return set(map(str.lower, asked)) <= set(map(str.lower, self.labels))
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "Runner":

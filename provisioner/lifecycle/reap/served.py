@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from provisioner.errors import ProvisionerError
-from provisioner.github.records import Job
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.termination import ASSIGNMENT_LAG_S
@@ -47,7 +46,7 @@ class ServedJudge:
         # A machine in a cluster's queue is not registered yet.
         own_run = runs.get(lease.served_run.id if lease.served_run else "", [])
         is_awaited = (
-            any(_asks_for(job, runner.labels) for job in jobs)
+            any(job.status == "queued" and runner.has_labels(job.labels) for job in jobs)
             if runner
             else any(job.status == "queued" for job in own_run)
         )
@@ -63,7 +62,3 @@ class ServedJudge:
                 return f"it was served, and its runner could not be removed ({error.cause})"
             self.removed.add(runner.name)
         return None
-
-
-def _asks_for(job: Job, labels: Sequence[str]) -> bool:
-    return job.status == "queued" and set(map(str.lower, job.labels)) <= set(map(str.lower, labels))

@@ -107,11 +107,8 @@ def _can_be_served(job: Job, supply: RunnerSupply) -> bool:
     wanted = set(map(str.lower, job.labels))
     runners = {runner.name: runner for runner in supply.runners or ()}
 
-    def fits(runner: Runner) -> bool:
-        return wanted <= set(map(str.lower, runner.labels))
-
-    return any(runner.online and fits(runner) for runner in runners.values()) or any(
-        fits(runners[lease.runner])
+    return any(runner.online and runner.has_labels(wanted) for runner in runners.values()) or any(
+        runners[lease.runner].has_labels(wanted)
         if lease.runner in runners
         else any(map(lease.answers_to, wanted))
         for lease in supply.live

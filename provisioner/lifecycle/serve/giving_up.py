@@ -62,11 +62,7 @@ class Canceller:
         """Returns whether a runner fits the job. A served one refuses a fork, and takes one job."""
         for runner in self._board.runners.values():
             is_useless = looks_served(runner.name) and (want.is_refused_fork or runner.busy)
-            if (
-                runner.online
-                and not is_useless
-                and want.labels <= set(map(str.lower, runner.labels))
-            ):
+            if runner.online and not is_useless and runner.has_labels(want.labels):
                 return True
         return False
 

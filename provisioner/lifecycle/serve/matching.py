@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from provisioner.github.records import Runner
 from provisioner.lifecycle.serve.served import Served
 from provisioner.lifecycle.serve.wants import Want
-
-# A job can be on its runner for a moment before the run's list of jobs says so.
-_JOB_LISTED_WITHIN_S = 10
+from provisioner.lifecycle.start.sightings import JOB_LISTED_WITHIN_S
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ def unmet(
     """
     left = dict.fromkeys(wants)
     for taking in takings:
-        may_be_it = (w for w in left if w.run.read_at < taking.at + _JOB_LISTED_WITHIN_S)
+        may_be_it = (w for w in left if w.run.read_at < taking.at + JOB_LISTED_WITHIN_S)
         if want := next((w for w in may_be_it if w.labels <= taking.labels), None):
             del left[want]
     free = [served for served in machines if is_free(served)]
@@ -46,8 +44,7 @@ def unmet(
         if served.want:
             del left[served.want]
     for runner in spare_runners:
-        labels = frozenset(map(str.lower, runner.labels))
-        if want := next((want for want in left if want.labels <= labels), None):
+        if want := next((want for want in left if runner.has_labels(want.labels)), None):
             del left[want]
     return list(left)
 

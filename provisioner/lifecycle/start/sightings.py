@@ -13,7 +13,7 @@ _CONFIRMED_AFTER_S = 3
 # A runner that has been online is given this long to be listed as online again.
 _LONGEST_LAPSE_S = 60
 # A job can be on its runner for a moment before the run's list of jobs says so.
-_JOB_LISTED_WITHIN_S = 10
+JOB_LISTED_WITHIN_S = 10
 
 
 def observe(attempt: Attempt, runner: Runner | None, now: float, *, needs_its_job: bool) -> None:
@@ -33,7 +33,7 @@ def observe(attempt: Attempt, runner: Runner | None, now: float, *, needs_its_jo
 
 def stays_busy(attempt: Attempt, read_at: float) -> bool:
     since = attempt.busy_since
-    return since is not None and read_at - since >= _JOB_LISTED_WITHIN_S
+    return since is not None and read_at - since >= JOB_LISTED_WITHIN_S
 
 
 def has_surely_failed(attempt: Attempt) -> bool:
