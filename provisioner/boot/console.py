@@ -2,13 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
-_STEP = re.compile(r"provisioner: step ([a-z-]+)")
+_STEP = re.compile(r"provisioner: (?:step|awaiting) ([a-z-]+)")
+_TIMED = re.compile(r"provisioner: (step|finished) ([a-z-]+) at ([0-9]+\.[0-9]+)")
+_GPU = re.compile(r"provisioner: gpu: wanted .*?, found ([^;\r\n]*)(?:; driver (\S+))?")
 _FAILED = re.compile(r"provisioner: FAILED ([a-z-]+): (.*)")
+_WARNING = re.compile(r"provisioner: warning: ([^\r\n]*)")
 _ENDED = re.compile(r"provisioner: ended: (.*)")
 # The journal repeats each line that the script prints, with this in front.
 _RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*startup-script): ")
 _EXCERPT_LINES = 30
+# Docker is also waited for alone, before a pre-runner script.
+_SIDE_BY_SIDE = ("docker", "gpu", "download")
 # The scripts print exactly these reasons, so they are part of the markers' format.
 DEADLINE_REASON = "max-lifetime is over"
 _SPOT_NOTICE_REASON = "the provider is taking this spot machine back"
@@ -64,6 +70,41 @@ class Console:
         if steps := _STEP.findall(self.text):
             return f"its last boot step was '{steps[-1]}'"
         return "its console shows no boot step, so the image may not run user data"
+
+    @property
+    def step_seconds(self) -> dict[str, float]:
+        """Returns how long each step took that is over.
+
+        A step ends when the next begins, unless it runs beside others and marks its own end.
+        """
+        # The console can hold each marker twice.
+        found = dict.fromkeys(_TIMED.findall(self.text))
+        begins = [(name, float(at)) for word, name, at in found if word == "step"]
+        begins.sort(key=lambda begin: begin[1])
+        finished_at = {name: float(at) for word, name, at in found if word == "finished"}
+        seconds: dict[str, float] = {}
+        for (name, began_at), (following, following_at) in pairwise(begins):
+            is_side_by_side = name in _SIDE_BY_SIDE and following != "pre-runner-script"
+            if not is_side_by_side:
+                seconds[name] = seconds.get(name, 0) + following_at - began_at
+            elif name in finished_at:
+                seconds[name] = seconds.get(name, 0) + finished_at[name] - began_at
+        return {name: round(took_s, 1) for name, took_s in seconds.items()}
+
+    @property
+    def gpus(self) -> str | None:
+        """Returns what the gate found, if it passed."""
+        passed = _GPU.search(self.text)
+        return passed[1] if passed else None
+
+    @property
+    def driver(self) -> str | None:
+        passed = _GPU.search(self.text)
+        return passed[2] if passed else None
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(_WARNING.findall(self.text)))
 
     @property
     def excerpt(self) -> str:

@@ -18,11 +18,13 @@ ask() {
   return 1
 }
 
+# part: nvidia
 # nvidia-smi lists every GPU of a shared node, whichever ones are ours.
 nvidia_names() {
   # It also fails for a mere warning, such as a damaged infoROM. If it lists a GPU, CUDA decides.
   ask nvidia-smi --query-gpu=name,uuid,memory.total,driver_version --format=csv,noheader,nounits ||
     { grep -q ', *GPU-' <<<"$out" && trouble=''; } || return
+  driver=$(awk -F ', *' 'NF > 3 { print $4; exit }' <<<"$out")
   names=$(awk -F ', *' -v ours="${CUDA_VISIBLE_DEVICES-all}" -v least="$least_mib" '
     BEGIN { split(ours, ids, ",") }
     /^WARNING/ || NF < 4 { next }
@@ -45,10 +47,13 @@ if found.value < int(sys.argv[1]): sys.exit("CUDA sees %d" % found.value)' "$cou
   trouble="; CUDA does not start (${out##*$'\n'})"
   return 1
 }
+# end of part
 
+# part: amd
 # rocminfo starts the runtime, and sees only our GPUs. Old libraries leave its names blank.
 amd_names() {
   local product=''
+  driver=$(cat /sys/module/amdgpu/version 2>/dev/null)
   if has amd-smi; then
     ask amd-smi static --asic && product=$(sed -n 's/^ *MARKET_NAME: *//p' <<<"$out")
   elif has rocm-smi; then
@@ -67,6 +72,7 @@ amd_names() {
       print name " (" target ")"
     }' <<<"$out")
 }
+# end of part
 
 # A slice such as L4-6Q is not a GPU, and nor is one with too little memory.
 matching() {
@@ -79,18 +85,22 @@ matching() {
 # This returns 0 if the GPUs are usable, 1 if they may yet be, and 2 if they never will be.
 look() {
   local seen=''
-  names='' trouble=''
+  names='' trouble='' driver=''
+  has nvidia-smi || has amd-smi || has rocm-smi || has rocminfo ||
+    trouble='; the image has none of nvidia-smi, amd-smi, rocm-smi and rocminfo'
+  # part: nvidia
   if has nvidia-smi && nvidia_names; then
     (($(matching) < count)) || { cuda_starts && return 0 || return 1; }
     (($(matching))) && return 1
     seen=$names names=''
   fi
+  # end of part
+  # part: amd
   if has amd-smi || has rocm-smi || has rocminfo; then
     amd_names
     (($(matching) < count)) || return 0
-  elif ! has nvidia-smi; then
-    trouble='; the image has none of nvidia-smi, amd-smi, rocm-smi and rocminfo'
   fi
+  # end of part
   names=${names:-$seen}
   [[ $names && -z $trouble ]] && (($(matching) == 0)) && return 2
   return 1
@@ -104,6 +114,6 @@ for ((tries = ${GPU_TRIES:-36}; tries > 0 && SECONDS < 180; tries--)); do
   sleep 5
 done
 found=$(grep . <<<"$names" | sort | uniq -c | sed -E 's/^ *([0-9]+) /\1 x /' | paste -sd ,)
-((verdict)) || trouble=''
+((verdict)) || trouble=${driver:+; driver $driver}
 echo "wanted $count x ${model^^}, found ${found:-no GPU}$trouble"
 ((verdict == 0))

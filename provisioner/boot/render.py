@@ -13,7 +13,7 @@ from provisioner.model.remote import Handover, RemoteCommand
 
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127}
 _ESCAPES |= {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
-_VM_FILES = ("deadline.sh", "packages.sh", "job_user.sh", "vm.sh")
+_VM_FILES = ("steps.sh", "deadline.sh", "packages.sh", "job_user.sh", "docker.sh", "vm.sh")
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
 
@@ -53,6 +53,8 @@ def boot_script(
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
         "gpu": bool(source.gpu),
+        "amd": bool(source.gpu and source.gpu.is_amds),
+        "nvidia": bool(source.gpu and not source.gpu.is_amds),
         "sudo": source.runner_sudo,
         "verbose": setup.verbose,
         "forks": enrolment.refuses_forks,
@@ -72,7 +74,7 @@ def boot_script(
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
-        "GPU_SCRIPT": script_text("gpu.sh") if source.gpu else "",
+        "GPU_SCRIPT": script_text("gpu.sh", unused) if source.gpu else "",
         "WORK_SCRIPT": _work_script(unused),
     }
     code = "".join(script_text(name, unused) for name in _VM_FILES)
@@ -102,12 +104,12 @@ def hold_script() -> str:
 
 def _work_script(unused: frozenset[str]) -> str:
     extras = [name for name in ("forks", "spot") if name not in unused]
-    return "".join(script_text(f"{name}.sh", unused) for name in (*extras, "work"))
+    return "".join(script_text(f"{name}.sh", unused) for name in ("steps", *extras, "work"))
 
 
 def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
     own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
-    work = _work_script(frozenset(["spot"] if refuses_forks else ["spot", "forks"]))
+    work = _work_script(frozenset(["cloud", "spot", *([] if refuses_forks else ["forks"])]))
     return (
         {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")} | {"work.sh": work} | own
     )

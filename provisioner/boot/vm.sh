@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs as root on a cloud machine, which it always powers off in the end. The functions of
-# deadline.sh, packages.sh and job_user.sh come before it in the user data.
+# the other scripts that render.py lists come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
 # KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD and SERVICE as 0 or 1.
 #
@@ -8,21 +8,15 @@
 #   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
 #   detached  This boots as far as the pre-runner script, and powers off when all is over.
 #   resumed   The pre-runner script's own process becomes this, and goes on to run the runner.
-# shellcheck disable=SC2154,SC2317 # job_user.sh sets the user and folder. Parts may be left out.
+# shellcheck disable=SC2154,SC2317,SC2034 # The other scripts share its variables.
 set -euo pipefail
 export HOME=/root USER=root LOGNAME=root PATH
 # needrestart would restart services under the job.
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 state=/run/provisioner
 step=deadline
-reason=''
 
-say() { printf '\nprovisioner: %s\n' "$*"; }
-begin() { step=$1 && say "step $1"; }
-fail() { reason=$1 && exit 1; }
-has() { [[ -x $(command -v "$1") ]]; }
 has_systemd() { [[ -d /run/systemd/system ]]; }
-report_failure() { (($1 == 0)) || say "FAILED $step: ${reason:-exit status $1}"; }
 
 finish() {
   local status=$?
@@ -47,10 +41,10 @@ relay() {
     printf '%s\n' "$line"
     case $line in
       'provisioner: '*)
-        [[ $line == 'provisioner: step '* ]] && echo "${line##* }" >$state/step
-        [[ $line == 'provisioner: FAILED '* ]] || recent=()
-        [[ -c /dev/console ]] && printf '%s\n' "${recent[@]}" "$line" >/dev/console
-        recent=()
+        [[ $line =~ ^provisioner:\ (step|awaiting)\ ([^ ]+) ]] && echo "${BASH_REMATCH[2]}" >$state/step
+        # A failure comes with the output that led to it.
+        [[ $line == 'provisioner: FAILED '* ]] && line=$(printf '%s\n' "${recent[@]}" "$line") recent=()
+        [[ -c /dev/console ]] && printf '%s\n' "$line" >/dev/console
         ;;
       *)
         # part: verbose
@@ -61,17 +55,6 @@ relay() {
         ;;
     esac
   done 2>/dev/null
-}
-
-docker_up() {
-  has docker || return 0
-  if has_systemd; then systemctl start --no-block docker || true; fi
-  local tries=15
-  has dockerd && tries=120
-  until timeout 20 docker info >/dev/null 2>&1; do
-    ((--tries)) || return 1
-    sleep 1
-  done
 }
 
 # Starts the next stage outside cloud-init, so that "cloud-init status --wait" can return, whether
@@ -142,19 +125,14 @@ start_runner() {
   begin sudo
   give_sudo
   # end of part
-  begin docker
-  if ! docker_up; then
-    docker info || true
-    has dockerd && fail 'the Docker daemon did not come up'
-  fi
-  has docker || echo 'The image has no Docker, so container jobs will fail.'
+  begin work
   has docker && groupadd -fr docker
   for name in docker video render; do
     if getent group $name >/dev/null; then usermod -aG $name "$user"; fi
   done
-  begin work
   hand_over "$1"
-  run_work "$job_umask"
+  begin docker
+  run_work "$job_umask" < <(prepare_docker)
   # part: many-jobs
   ((SERVICE)) || return 0
   begin service

@@ -3,25 +3,26 @@
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
 # architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
-# OPTION, which is one more argument for config.sh. The functions of forks.sh and spot.sh come before
-# it where they are needed.
+# OPTION, which is one more argument for config.sh. The functions of steps.sh come before it, and
+# those of forks.sh and spot.sh where they are needed.
+# shellcheck disable=SC2034 # steps.sh reads the step.
 set -euo pipefail
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
 job_environment=$(export -p)
 state=$1
 runner_dir=$2
 step=work
-reason=''
 polls=0
 guard=''
 
-say() { printf '\nprovisioner: %s\n' "$*"; }
-begin() { step=$1 && say "step $1"; }
-fail() { reason=$1 && exit 1; }
+# A command's status is its own affair, and a step that was awaited has reported for itself.
+finish() { [[ $step == command || $step == awaited ]] || report_failure "$1"; }
 
-finish() {
-  local status=$1
-  [[ $status == 0 || $step == command ]] || say "FAILED $step: ${reason:-exit status $status}"
+# Usage: await STEP COMMAND... The command waits for a step that runs beside this process.
+await() {
+  step=$1 && mark awaiting
+  step=awaited
+  "${@:2}"
 }
 
 choose_archive() {
@@ -141,17 +142,25 @@ rm -f "$state/settings" "$state/exports"
 say "disk: $(df -H . | awk 'END { print $4 }')B free"
 
 # part: gpu
+gate=''
 if [[ $GPU ]]; then
   begin gpu
-  read -ra wanted <<<"$GPU"
-  found=$(bash "$state/gpu.sh" "${wanted[@]}") || fail "$found"
-  say "gpu: $found"
+  {
+    trap 'report_failure $?' EXIT
+    read -ra wanted <<<"$GPU"
+    found=$(bash "$state/gpu.sh" "${wanted[@]}") || fail "$found"
+    say "gpu: $found"
+    mark finished
+  } &
+  gate=$!
 fi
 # end of part
 
 # part: host
 if [[ -e $state/command.sh ]]; then
-  begin command
+  [[ -z $gate ]] || await gpu wait "$gate"
+  # The command's output follows this line, which users' scripts may look for, so it has no time.
+  step='command' && say 'step command'
   # The folder and the variables are set after the profile, which may change both.
   # shellcheck disable=SC2016
   (become bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
@@ -164,6 +173,16 @@ begin download
 choose_archive
 if [[ -x run.sh ]] && ! outdated; then echo "Using the image's runner in $PWD."; else download; fi
 rm -f .runner .runner_migrated .credentials .credentials_migrated .credentials_rsaparams
+mark finished
+
+# part: gpu
+[[ -z $gate ]] || await gpu wait "$gate"
+# end of part
+# part: cloud
+# vm.sh sends a line once Docker is up.
+await docker read -r
+exec </dev/null
+# end of part
 
 [[ -z $JIT_CONFIG ]] || give_to_job ACTIONS_RUNNER_INPUT_JITCONFIG "$JIT_CONFIG"
 

@@ -9,6 +9,8 @@ from provisioner.errors import InputError, NoOffers
 # Vendors, product lines and editions, which providers and people add or leave out.
 _NOISE = re.compile(r"\b(nvidia|amd|tesla|instinct|radeon\W+pro|radeon|server|mega)\b")
 _MEMORY = re.compile(r"\b([0-9]{1,4}) ?gi?b\b")
+# These are Instinct, Radeon Pro and Radeon models, and ROCm's targets. V100 is NVIDIA's.
+_AMDS = re.compile(r"mi[0-9]+[a-z]?|v[3-7][0-9]0|[wr][0-9]{4}|rx[0-9]*|gfx[0-9a-f]+")
 # An 80 GB card reports from 79 to 81 GiB, and a 24 GB one as little as 22.
 MEMORY_SHARE = 0.85
 
@@ -46,6 +48,10 @@ class Gpu:
     def model(self) -> str:
         name = " ".join(self.words).upper()
         return f"{name} {self.memory_gb}GB".strip() if self.memory_gb else name
+
+    @property
+    def is_amds(self) -> bool:
+        return any(_AMDS.fullmatch(word) for word in self.words)
 
     def __str__(self) -> str:
         return f"{self.count} x {self.model}"

@@ -110,7 +110,7 @@ def test_nvidia_gpus_pass(gate, wanted, name, count):
     status, verdict, waits = gate(wanted, nvidia_smi=nvidia_smi(name, count), cuda={})
     assert status == 0
     assert waits == 0
-    assert (verdict.endswith(f"found {count} x {name}")) is True
+    assert verdict.endswith(f"found {count} x {name}; driver 570.86.15")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +208,7 @@ def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, error):
 
 def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
     warned = nvidia_smi("NVIDIA L4") + "WARNING: infoROM is corrupted at gpu 0000:00:1E.0\n"
-    assert gate("L4", cuda={}, nvidia_smi=warned) == (0, "wanted 1 x L4, found 1 x NVIDIA L4", 0)
+    passed = "wanted 1 x L4, found 1 x NVIDIA L4; driver 570.86.15"
+    assert gate("L4", cuda={}, nvidia_smi=warned) == (0, passed, 0)
     assert gate("H100", nvidia_smi=warned) == (1, "wanted 1 x H100, found 1 x NVIDIA L4", 0)
     assert "CUDA does not start" in gate("L4", cuda={"error": 100}, nvidia_smi=warned)[1]

@@ -54,7 +54,7 @@ def test_two_shards_take_one_host_or_one_node_in_turn(site, scene, sandbox, wher
     assert leftovers(sandbox) + site.leftovers() == []
 
 
-@pytest.mark.parametrize(("size", "watches"), [(4000, True), (7 * 1024, False)])
+@pytest.mark.parametrize(("size", "watches"), [(4000, True), (7 * 1024 + 120, False)])
 def test_the_spot_notice_gives_way_to_a_script_and_the_fork_guard_does_not(
     scene, sandbox, size, watches
 ):
