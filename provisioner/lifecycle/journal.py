@@ -58,6 +58,7 @@ class Journal:
         self.folder: Path | None = None  # The evidence is written here.
         self.was_preempted = False  # Stop found that the provider had taken a machine back.
         self.keeps_prices = False
+        self.has_summary = False
         self.console_time_s = 0.0  # This is how long the teardown has waited for consoles.
         self._histories: dict[str, MachineHistory] = {}
 

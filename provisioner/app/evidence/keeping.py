@@ -29,7 +29,8 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
                 raise
             process.log.warn(str(problem))  # This is no reason to leave a machine running.
         process.journal.folder = folder
-        process.journal.keeps_prices = bool(folder or process.environ.get("GITHUB_STEP_SUMMARY"))
+        process.journal.has_summary = bool(process.environ.get("GITHUB_STEP_SUMMARY"))
+        process.journal.keeps_prices = bool(folder) or process.journal.has_summary
         yield
     except Exception as failure:
         error = explain(failure) if str(failure) else "It was called off."

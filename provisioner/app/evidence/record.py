@@ -6,6 +6,7 @@ from typing import Any
 
 from provisioner import __version__
 from provisioner.app.report import describe_cost, describe_machine, describe_offer
+from provisioner.boot.console import Console
 from provisioner.lifecycle.journal import JobHistory, Journal, MachineHistory, Trial
 from provisioner.model import State
 
@@ -13,7 +14,7 @@ SCHEMA = 1
 
 Record = dict[str, Any]
 
-_MESSAGES = ("error", "remarks", "label", "answer", "events", "name")
+_MESSAGES = ("error", "remarks", "label", "answer", "events", "name", "gpus", "driver")
 
 
 def make_record(
@@ -96,6 +97,7 @@ def _trial(trial: Trial, began_at: float) -> Record:
 
 def _history(history: MachineHistory, now: float) -> Record:
     machine, online_at = history.machine, history.online_at
+    console = Console(history.console or "")
     ended_at = machine.ended_at or history.ended_at
     age_s = max(0, (ended_at or now) - machine.launched_at)
     return describe_machine(machine) | {
@@ -107,6 +109,9 @@ def _history(history: MachineHistory, now: float) -> Record:
         "at-most": machine.state is State.ENDED and ended_at is None,
         **describe_cost(history.usd_an_hour, age_s),
         "events": list(history.events),
+        "boot-seconds": console.step_seconds,
+        "gpus": console.gpus,
+        "driver": console.driver,
         "console": None,  # This becomes the file's name once that is written.
     }
 

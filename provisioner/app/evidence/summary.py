@@ -32,6 +32,9 @@ def summary_of(record: Record) -> str:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
         parts.append(_table(heads, list(map(_machine_row, machines))))
+        if booted := [machine for machine in machines if machine.get("boot-seconds")]:
+            heads = ["Machine", "GPUs found", "Driver", "Boot steps"]
+            parts.append(_table(heads, list(map(_boot_row, booted))))
     elif len(parts) == 1:
         parts.append("No machine was involved.")
     if offers := record["offers"]:
@@ -69,6 +72,11 @@ def _machine_row(machine: Record) -> list[str]:
         format_usd(cost) if cost is None else bound + format_usd(cost),
         "; ".join(machine["events"]),
     ]
+
+
+def _boot_row(machine: Record) -> list[str]:
+    steps = ", ".join(f"{name} {took_s:.1f}s" for name, took_s in machine["boot-seconds"].items())
+    return [machine["id"], machine["gpus"] or "", machine["driver"] or "", steps]
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from provisioner.boot.console import Console
 from provisioner.errors import InputError, ProvisionerError, explain
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
@@ -158,11 +159,19 @@ class _Rounds:
             if online and not ended_strays:
                 self._warn_of_loose_ends()
                 results = self._results()
-                if self._context.journal.keeps_consoles:
-                    collect_consoles(self._context, [started.machine for started in results])
+                self._read_boots(results)
                 return results
             self._context.clock.sleep(self._watcher.pause_s())
             self._ledger.check_open()
+
+    def _read_boots(self, results: Sequence[StartedRunner]) -> None:
+        """Reads the consoles, which say how each boot went, if anything will show that."""
+        context = self._context
+        if context.journal.keeps_consoles or context.journal.has_summary:
+            collect_consoles(context, [started.machine for started in results])
+        for started in results:
+            for warning in Console(context.journal.of(started.machine).console or "").warnings:
+                context.log.warn(f"{started.label}: {warning}")
 
     def _end_strays(self) -> bool:
         """Ends this start's machines that no slot holds: bad ones, and those of lost launches."""
