@@ -24,6 +24,7 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
         "GCP_LOCK": lambda: Path(__file__).resolve().parent / "requirements" / "gcp.txt",
         "needs_google": lambda: _inputs_mention_google,
     },
+    "lifecycle.start.registrar": {"validate": "lifecycle.start.user_data:validate"},
     "boot.render": {"static": "script_text"},
     "github.transport": {
         "BRIEF": "FEW_TRIES",

@@ -17,6 +17,9 @@ SOURCE_KEYS = (
     "idle-timeout",
     "pre-runner-script",
     "runner-sudo",
+    "local-disk",
+    "docker-pull",
+    "gpu-report",
     "tags",
 )
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
@@ -26,6 +29,10 @@ _GPU = Form(
     r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
     "a model and perhaps a count, such as L4 or H100:2",
 )
+_IMAGE = Form(
+    r"(?a)(docker://)?[A-Za-z0-9][\w.:/@-]{0,299}",
+    "an image such as nvidia/cuda:12.8.1-devel-ubuntu24.04",
+)
 _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
 
 
@@ -33,6 +40,9 @@ class Common(TypedDict):
     limits: Limits
     pre_runner_script: str
     runner_sudo: bool
+    local_disk: bool | None
+    docker_pull: tuple[str, ...]
+    gpu_report: bool | None
     tags: tuple[tuple[str, str], ...]
     gpu: Gpu | None
     max_hourly_price: float | None
@@ -43,6 +53,9 @@ def read_common(fields: Fields) -> Common:
         limits=_limits(fields),
         pre_runner_script=fields.verbatim("pre-runner-script"),
         runner_sudo=fields.flag("runner-sudo", False),
+        local_disk=_choice_or_auto(fields, "local-disk"),
+        docker_pull=_images(fields),
+        gpu_report=_choice_or_auto(fields, "gpu-report"),
         tags=read_tags(fields, "tags"),
         gpu=read_gpu(fields),
         max_hourly_price=read_price(fields),
@@ -74,6 +87,19 @@ def read_gpu(fields: Fields) -> Gpu | None:
 def read_price(fields: Fields) -> float | None:
     text = fields.text("max-hourly-price", _PRICE)
     return None if text is None else float(text.lstrip("$"))
+
+
+def _choice_or_auto(fields: Fields, key: str) -> bool | None:
+    value = fields.text(key) or "auto"
+    if value.lower() != "auto" and truth_of(value) is None:
+        raise fields.wrong(key, value, "auto, true or false")
+    return truth_of(value)
+
+
+def _images(fields: Fields) -> tuple[str, ...]:
+    # A workflow's "uses" key writes an image with this prefix.
+    names = (name.removeprefix("docker://") for name in fields.texts("docker-pull", _IMAGE))
+    return tuple(dict.fromkeys(names))
 
 
 def _limits(fields: Fields) -> Limits:

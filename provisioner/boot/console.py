@@ -9,6 +9,7 @@ _TIMED = re.compile(r"provisioner: (step|finished) ([a-z-]+) at ([0-9]+\.[0-9]+)
 _GPU = re.compile(r"provisioner: gpu: wanted .*?, found ([^;\r\n]*)(?:; driver (\S+))?")
 _FAILED = re.compile(r"provisioner: FAILED ([a-z-]+): (.*)")
 _WARNING = re.compile(r"provisioner: warning: ([^\r\n]*)")
+_GPU_REPORT = re.compile(r"^provisioner: gpu report: (.*)", re.MULTILINE)
 _ENDED = re.compile(r"provisioner: ended: (.*)")
 # The journal repeats each line that the script prints, with this in front.
 _RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*startup-script): ")
@@ -105,6 +106,11 @@ class Console:
     @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(_WARNING.findall(self.text)))
+
+    @property
+    def gpu_report(self) -> list[str]:
+        """Returns the two lines of the chart and the finding, which follow a command's output."""
+        return _GPU_REPORT.findall(self.text[-2000:])[-3:]
 
     @property
     def excerpt(self) -> str:

@@ -16,13 +16,36 @@ docker_up() {
 # This runs beside work.sh, and prints a line once that may start the runner.
 prepare_docker() {
   trap 'report_failure $? >&2' EXIT
+  # Only a daemon that the image or the user put there is a reason to fail.
+  local is_expected=''
+  has dockerd && is_expected=yes
   {
+    # part: install-docker
+    install_docker
+    # end of part
     if ! docker_up; then
       docker info || true
-      has dockerd && fail 'the Docker daemon did not come up'
+      [[ $is_expected ]] && fail 'the Docker daemon did not come up'
     fi
     has docker || echo 'The image has no Docker, so container jobs will fail.'
     mark finished
   } >&2
   echo ready
+  # part: docker-pull
+  trap - EXIT
+  pull_images >&2
+  # end of part
 }
+
+# part: docker-pull
+# The script's exports apply here, since they may say where Docker's credentials are.
+pull_images() {
+  local image path=$PATH images=$DOCKER_PULL
+  # shellcheck source=/dev/null
+  . "$state/exports"
+  PATH=$path HOME=/root
+  for image in $images; do
+    docker pull -q "$image" || warn "docker-pull could not fetch $image"
+  done
+}
+# end of part

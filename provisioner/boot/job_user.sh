@@ -38,9 +38,12 @@ choose_runner_dir() {
 hand_over() {
   install -d -m 700 "$state/work"
   printf '%s' "$GPU_SCRIPT" >"$state/work/gpu.sh"
+  # part: gpu-report
+  printf '%s' "$REPORT_SCRIPT" >"$state/work/report.py"
+  # end of part
   printf '%s' "$WORK_SCRIPT" >"$state/work/work.sh"
   printf '%s' "$WORK_SETTINGS" >"$state/work/settings"
-  mv "$state/exports" "$state/work"
+  cp "$state/exports" "$state/work"
   ((uid)) || return 0
   printf 'export HOME=%q USER=%q LOGNAME=%q\n' "$home" "$user" "$user" >>"$state/work/exports"
   chown -R "$uid:$group" "$state/work"

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from provisioner.boot.extras import extras_of
+from provisioner.boot.report_program import report_program
 from provisioner.model import Download, Downloads, Source
 from provisioner.model.gpu import MEMORY_SHARE, Gpu
 from provisioner.model.lease import Lease
@@ -13,7 +15,20 @@ from provisioner.model.remote import Handover, RemoteCommand
 
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127}
 _ESCAPES |= {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
-_VM_FILES = ("steps.sh", "deadline.sh", "packages.sh", "job_user.sh", "docker.sh", "vm.sh")
+# Each file is sent if its part is used, or always if it has none.
+_VM_FILES = {
+    **dict.fromkeys(["steps.sh", "deadline.sh", "packages.sh", "job_user.sh", "docker.sh"]),
+    "install_docker.sh": "install-docker",
+    "local_disk.sh": "local-disk",
+    "vm.sh": None,
+}
+_WORK_FILES = {
+    "steps.sh": None,
+    "forks.sh": "forks",
+    "spot.sh": "spot",
+    "report.sh": "gpu-report",
+    "work.sh": None,
+}
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
 
@@ -40,13 +55,15 @@ def boot_script(
     deadline: float,
     grace_s: int,
     spot: bool = False,
+    without: frozenset[str] = frozenset(),
 ) -> str:
     """Returns a cloud machine's boot script.
 
     grace_s is how long start may still wait for other runners. It lengthens the first idle period.
-    With spot, the machine watches for its provider's notice.
+    With spot, the machine watches for its provider's notice. Without names extras to leave out.
     """
     setup = source.setup
+    extras = {extra.part for extra in extras_of(source, spot=spot)} - without
     is_needed = {
         "host": False,
         "many-jobs": not enrolment.jit_config,
@@ -58,7 +75,9 @@ def boot_script(
         "sudo": source.runner_sudo,
         "verbose": setup.verbose,
         "forks": enrolment.refuses_forks,
-        "spot": spot,
+        "install-docker": source.may_lack_docker,
+        "warnings": source.may_lack_docker or bool(extras & {"local-disk", "docker-pull"}),
+        **{name: name in extras for name in ("spot", "local-disk", "docker-pull", "gpu-report")},
         **{name: name == source.spot_notice for name in ("ec2", "google")},
     }
     unused = frozenset(part for part, needed in is_needed.items() if not needed)
@@ -75,10 +94,15 @@ def boot_script(
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
         "GPU_SCRIPT": script_text("gpu.sh", unused) if source.gpu else "",
-        "WORK_SCRIPT": _work_script(unused),
+        "WORK_SCRIPT": _joined(_WORK_FILES, unused),
     }
-    code = "".join(script_text(name, unused) for name in _VM_FILES)
-    return f"#!/bin/bash\n{_assignments(values)}{code}"
+    if "local-disk" in extras:
+        values["LOCAL_DISK"] = int(bool(source.local_disk))
+    if "docker-pull" in extras:
+        values["DOCKER_PULL"] = " ".join(source.docker_pull)
+    if "gpu-report" in extras:
+        values["REPORT_SCRIPT"] = report_program()
+    return f"#!/bin/bash\n{_assignments(values)}{_joined(_VM_FILES, unused)}"
 
 
 def runner_handover(
@@ -102,17 +126,22 @@ def hold_script() -> str:
     return script_text("tree.sh") + script_text("hold.sh")
 
 
-def _work_script(unused: frozenset[str]) -> str:
-    extras = [name for name in ("forks", "spot") if name not in unused]
-    return "".join(script_text(f"{name}.sh", unused) for name in ("steps", *extras, "work"))
+def _joined(files: Mapping[str, str | None], unused: frozenset[str]) -> str:
+    return "".join(script_text(name, unused) for name, part in files.items() if part not in unused)
 
 
 def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
-    own = {"pre-runner.sh": source.pre_runner_script} if source.pre_runner_script else {}
-    work = _work_script(frozenset(["cloud", "spot", *([] if refuses_forks else ["forks"])]))
-    return (
-        {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")} | {"work.sh": work} | own
-    )
+    files = {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")}
+    unused = {"cloud", "spot", "warnings"}
+    if source.pre_runner_script:
+        files["pre-runner.sh"] = source.pre_runner_script
+    if source.has_gpu_report:
+        files["report.py"] = report_program()
+    else:
+        unused.add("gpu-report")
+    if not refuses_forks:
+        unused.add("forks")
+    return files | {"work.sh": _joined(_WORK_FILES, frozenset(unused))}
 
 
 def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:

@@ -3,6 +3,7 @@
 # the other scripts that render.py lists come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
 # KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD and SERVICE as 0 or 1.
+# LOCAL_DISK, DOCKER_PULL and REPORT_SCRIPT come only with the parts that use them.
 #
 # It runs in up to three stages, each a process of its own, and its first argument names the stage:
 #   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
@@ -17,6 +18,10 @@ state=/run/provisioner
 step=deadline
 
 has_systemd() { [[ -d /run/systemd/system ]]; }
+# part: warnings
+# Start may have returned by now, so the job-started hook shows these too.
+warn() { say "warning: $1" && (umask 022 && echo "::warning::$1" >>$state/warnings); }
+# end of part
 
 finish() {
   local status=$?
@@ -90,6 +95,9 @@ boot() {
   fi
   [[ -z $RUNNER_DIR ]] || folders=("$RUNNER_DIR")
   choose_runner_dir "${folders[@]}"
+  # part: local-disk
+  use_local_disks
+  # end of part
   begin packages
   prepare_packages
   [[ -z $PRE_RUNNER_SCRIPT ]] || run_pre_runner_script
@@ -127,6 +135,9 @@ start_runner() {
   # end of part
   begin work
   has docker && groupadd -fr docker
+  # part: install-docker
+  groupadd -fr docker
+  # end of part
   for name in docker video render; do
     if getent group $name >/dev/null; then usermod -aG $name "$user"; fi
   done

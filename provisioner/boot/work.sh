@@ -4,7 +4,7 @@
 # (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
 # architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
 # OPTION, which is one more argument for config.sh. The functions of steps.sh come before it, and
-# those of forks.sh and spot.sh where they are needed.
+# those of forks.sh, spot.sh and report.sh where they are needed.
 # shellcheck disable=SC2034 # steps.sh reads the step.
 set -euo pipefail
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
@@ -13,7 +13,8 @@ state=$1
 runner_dir=$2
 step=work
 polls=0
-guard=''
+# These are lines for the two hooks.
+before_job='' after_job=''
 
 # A command's status is its own affair, and a step that was awaited has reported for itself.
 finish() { [[ $step == command || $step == awaited ]] || report_failure "$1"; }
@@ -139,7 +140,7 @@ fi
 rm -f "$state/settings" "$state/exports"
 ((EUID)) || give_to_job RUNNER_ALLOW_RUNASROOT 1
 [[ ! -d /usr/local/cuda/bin ]] || job_environment+=$'\nPATH+=:/usr/local/cuda/bin'
-say "disk: $(df -H . | awk 'END { print $4 }')B free"
+say "disk: $(df -H . _work 2>/dev/null | awk 'END { print $4 }')B free"
 
 # part: gpu
 gate=''
@@ -157,14 +158,18 @@ fi
 # end of part
 
 # part: host
+# The folder and the variables are set after the profile, which may change both.
+run_command() (
+  # shellcheck disable=SC2016
+  become bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
+    "$state/command.sh" "$PWD"
+)
+
 if [[ -e $state/command.sh ]]; then
   [[ -z $gate ]] || await gpu wait "$gate"
   # The command's output follows this line, which users' scripts may look for, so it has no time.
   step='command' && say 'step command'
-  # The folder and the variables are set after the profile, which may change both.
-  # shellcheck disable=SC2016
-  (become bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
-    "$state/command.sh" "$PWD")
+  if [[ -e $state/report.py ]]; then with_report run_command; else run_command; fi
   exit
 fi
 # end of part
@@ -203,12 +208,19 @@ fi
 # part: forks
 begin guard
 take_hooks_from_image
-guard=$(fork_guard) || fail "the image needs python3, to keep forks' jobs off this runner"
+before_job=$(fork_guard) || fail "the image needs python3, to keep forks' jobs off this runner"
+# end of part
+
+# part: warnings
+before_job+=$'\n'"cat ${state%/*}/warnings 2>/dev/null || true"
+# end of part
+# part: gpu-report
+report_in_hooks
 # end of part
 
 begin runner
-add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started "$guard"
-add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed
+add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started "$before_job"
+add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed "$after_job"
 # The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m
 become ./run.sh &

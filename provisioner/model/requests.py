@@ -50,7 +50,11 @@ class Source:
     limits: Limits = Limits()
     setup: RunnerSetup = RunnerSetup()
     pre_runner_script: str = field(default="", repr=False)
-    runner_sudo: bool = False  # Only a cloud machine is ours to give it on.
+    # These three need root, so they apply only to a cloud machine.
+    runner_sudo: bool = False
+    local_disk: bool | None = None  # None is "auto".
+    docker_pull: tuple[str, ...] = ()
+    gpu_report: bool | None = None  # None means that there is a report if a GPU is named.
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
     max_hourly_price: float | None = None  # This is in US dollars.
@@ -67,6 +71,29 @@ class Source:
     @property
     def may_install_a_driver(self) -> bool:
         return bool(self.pre_runner_script or self.setup.packages)
+
+    @property
+    def has_gpu_report(self) -> bool:
+        # A runner that is a service gets none of our hooks.
+        is_wanted = self.gpu is not None if self.gpu_report is None else self.gpu_report
+        return is_wanted and not self.setup.as_service
+
+    @property
+    def uses_local_disk(self) -> bool:
+        # The user's own script may format the disks itself.
+        if self.local_disk is None:
+            return not (self.has_own_disk or self.pre_runner_script)
+        return self.local_disk
+
+    @property
+    def has_own_disk(self) -> bool:
+        """Returns whether the user said anything about the machine's disks."""
+        return False
+
+    @property
+    def may_lack_docker(self) -> bool:
+        """Returns whether the image is our own choice, and not known to have Docker."""
+        return False
 
     @property
     def longest_queueing_s(self) -> int:

@@ -19,7 +19,10 @@ def test_the_deadline_comes_first_and_the_power_off_last(boot, vm):
     assert re.fullmatch(r"shutdown -h \+9[01]", vm.events[0])
     assert vm.events[-2:] == ["job 1001", "poweroff"]
     steps = re.findall(r"provisioner: step (\S+)", vm.console)
-    assert steps == ["deadline", "user", "packages", "work", "docker", "download", "runner"]
+    assert steps == [
+        *("deadline", "user", "local-disk", "packages"),
+        *("work", "docker", "download", "runner"),
+    ]
 
 
 def test_under_systemd_the_deadline_is_a_timer(boot, vm, sandbox):

@@ -10,13 +10,11 @@ from provisioner.boot.console import Console
 from provisioner.boot.render import gate_arguments
 from provisioner.model.gpu import Gpu
 from tests.rig import needs
+from tests.rig.gpus import build_libcuda
 from tests.rig.steps import entry
 from tests.rig.vm import runner_with
 
 TOOLS = ("bash", "awk", "grep", "sed", "sort", "uniq", "paste", "timeout", "cat", "cp")
-LIBRARY = (
-    "int cuInit(int f) { return ERROR; } int cuDeviceGetCount(int *n) { *n = SEEN; return 0; }"
-)
 FAILS = "failed|Unable|infoROM"  # A stand-in exits with an error when it prints one of these.
 NO_DRIVER = (
     "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
@@ -47,13 +45,6 @@ def amd_smi(name, count=1):
 def rocm_smi(name):
     card = f"GPU[0]\t\t: Card Series: \t\t{name}\nGPU[0]\t\t: Card Model: \t\t0x74a1\n"
     return f"===== Product Info =====\n{card}"
-
-
-def build_libcuda(path, error=0, seen=8):
-    command = [needs.program("gcc"), "-shared", "-nostdlib", "-fPIC", "-xc", "-", "-o", path]
-    subprocess.run(
-        [*command, f"-DERROR={error}", f"-DSEEN={seen}"], input=LIBRARY.encode(), check=True
-    )
 
 
 @pytest.fixture

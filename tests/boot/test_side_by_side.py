@@ -6,8 +6,9 @@ import pytest
 
 from provisioner.boot.console import Console
 from provisioner.sandbox import Boot
-from tests.boot.test_gate import build_libcuda, nvidia_smi
+from tests.boot.test_gate import nvidia_smi
 from tests.rig import needs
+from tests.rig.gpus import build_libcuda
 from tests.rig.steps import entry, until
 
 STEPS = ("docker", "gpu", "download")

@@ -61,6 +61,7 @@ def _step(step, number):
         "id": str(uuid.uuid4()),
         "name": name,
         "contextName": name,
+        "displayNameToken": step.get("name"),
         "condition": step.get("if", "success()"),
         "reference": reference,
         "inputs": _mapping(inputs),

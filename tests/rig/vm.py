@@ -75,6 +75,7 @@ class Vm:
         (self.shared / "console").touch()
         self.image = ""  # This bash runs before the boot, to make the image what a test needs.
         self.metadata = "127.0.0.1:1"  # A spot machine asks here for its notice.
+        self.path = PATH
         self.hidden = []  # The image lacks these programs.
         self._process = None
         # The sandbox dies with the thread that starts it, so that thread must last.
@@ -95,6 +96,10 @@ class Vm:
         (self._fakes / name).write_text(f"#!/bin/bash\n# fake\n{record}\n{body}\n")
         (self._fakes / name).chmod(0o755)
 
+    def remove_fakes(self, *names):
+        for name in names:
+            (self._fakes / name).unlink()
+
     def boot(self, script):
         (self.shared / "user-data").write_text(script)
         # Whatever accounts the host has, the image starts without ours.
@@ -108,6 +113,8 @@ class Vm:
         command += ["--overlay-src", "/usr/local", "--tmp-overlay", "/usr/local"]
         for folder in ("/run", "/home", "/opt", "/var/log", "/var/lib"):
             command += ["--tmpfs", folder]
+        # The host's own disks and GPUs stay out of sight.
+        command += ["--tmpfs", "/sys"]
         command += ["--perms", "1777", "--tmpfs", "/tmp", "--bind", self.shared, "/mnt"]
         command += ["--ro-bind", self._fakes, "/usr/local/sbin"]
         # The real poweroff and shutdown are links to systemctl.
@@ -118,7 +125,7 @@ class Vm:
         command += ["--cap-drop", "ALL"]
         for capability in CAPABILITIES:
             command += ["--cap-add", f"CAP_{capability}"]
-        command += ["--clearenv", "--setenv", "PATH", PATH]
+        command += ["--clearenv", "--setenv", "PATH", self.path]
         command += ["--setenv", "AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://{self.metadata}"]
         command += ["--setenv", "GCE_METADATA_HOST", self.metadata]
         command += ["--chdir", "/", "bash", "-c", GUARD]

@@ -14,7 +14,17 @@ SCHEMA = 1
 
 Record = dict[str, Any]
 
-_MESSAGES = ("error", "remarks", "label", "answer", "events", "name", "gpus", "driver")
+_MESSAGES = (
+    "error",
+    "remarks",
+    "label",
+    "answer",
+    "events",
+    "name",
+    "gpus",
+    "driver",
+    "gpu-report",
+)
 
 
 def make_record(
@@ -112,6 +122,7 @@ def _history(history: MachineHistory, now: float) -> Record:
         "boot-seconds": console.step_seconds,
         "gpus": console.gpus,
         "driver": console.driver,
+        "gpu-report": console.gpu_report,
         "console": None,  # This becomes the file's name once that is written.
     }
 

@@ -35,6 +35,10 @@ def summary_of(record: Record) -> str:
         if booted := [machine for machine in machines if machine.get("boot-seconds")]:
             heads = ["Machine", "GPUs found", "Driver", "Boot steps"]
             parts.append(_table(heads, list(map(_boot_row, booted))))
+        for lines in filter(None, (machine.get("gpu-report") for machine in machines)):
+            # An indented block is shown as it is, with the chart's spaces.
+            *chart, finding = (" ".join(line.splitlines()) for line in lines)
+            parts += ["#### GPU report", "\n".join(f"    {row}" for row in chart), _text(finding)]
     elif len(parts) == 1:
         parts.append("No machine was involved.")
     if offers := record["offers"]:

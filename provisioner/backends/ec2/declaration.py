@@ -57,6 +57,10 @@ class Ec2Source(Source):
     public_ip: bool | None = None  # None leaves the choice to the subnet.
 
     @property
+    def has_own_disk(self) -> bool:
+        return self.disk is not None or self.block_devices != "[]"
+
+    @property
     def spot_notice(self) -> str:
         return "ec2"
 

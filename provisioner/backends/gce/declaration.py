@@ -42,6 +42,14 @@ class GceSource(Source):
     service_account: str | None = None
 
     @property
+    def has_own_disk(self) -> bool:
+        return self.disk_gb is not None
+
+    @property
+    def may_lack_docker(self) -> bool:
+        return not self.image
+
+    @property
     def spot_notice(self) -> str:
         return "google"
 

@@ -10,8 +10,8 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.serve.rounds import Rounds
 from provisioner.lifecycle.serve.served import Served
-from provisioner.lifecycle.start.registrar import validate
 from provisioner.lifecycle.start.rollback import Rollback
+from provisioner.lifecycle.start.user_data import validate
 from provisioner.model import ServedJob, ServeOptions
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import format_duration

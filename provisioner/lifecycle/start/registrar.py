@@ -1,15 +1,12 @@
 """Registrations with GitHub, and the boot script that carries one to a machine."""
 
-import base64
-import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from provisioner.backends import kind_of
 from provisioner.boot.render import Enrolment, boot_script, runner_handover
-from provisioner.errors import Denied, InputError, NoAnswer, ProvisionerError, Throttled
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
@@ -17,8 +14,8 @@ from provisioner.github.transport import MANY_TRIES, ONE_TRY, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
-from provisioner.lifecycle.start.messages import about_entry
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
+from provisioner.lifecycle.start.user_data import with_what_fits
 from provisioner.model import Downloads, Market, Offer, Payload, Request
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover
@@ -34,25 +31,6 @@ class Registration:
     claim: Claim
     enrolment: Enrolment
     minted_at: float
-
-
-def validate(context: Context, requests: Sequence[Request]) -> None:
-    """Checks that each boot script will fit, with room for a config and links of a real size."""
-    filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
-    for request in requests:
-        enrolment = Enrolment(
-            name="",
-            labels=request.labels,
-            url="",
-            jit_config=filler,
-            refuses_forks=request.refuses_forks,
-        )
-        for source in request.sources:
-            script = boot_script(source, enrolment, {}, deadline=0, grace_s=0)
-            try:
-                context.backend(source.place).validate(source, script)
-            except InputError as error:
-                raise about_entry(request, error) from None
 
 
 class Registrar:
@@ -104,22 +82,20 @@ class Registrar:
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         lease = self._lease(request, offer, registration)
-        render = partial(
-            boot_script,
-            offer.source,
-            registration.enrolment,
-            self._downloads,
-            deadline=lease.expires.timestamp(),
-            grace_s=self._idle_grace_s(request),
-        )
         is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
-        script = render(spot=is_spot)
-        if is_spot and offer.source.pre_runner_script and not self._fits(offer, script):
-            self._context.log.warn(
-                "'pre-runner-script' leaves no room in the user data to watch for the spot notice, "
-                "so a job that loses its machine fails without a reason. Shorten the script."
+
+        def render(without: frozenset[str]) -> str:
+            return boot_script(
+                offer.source,
+                registration.enrolment,
+                self._downloads,
+                deadline=lease.expires.timestamp(),
+                grace_s=self._idle_grace_s(request),
+                spot=is_spot,
+                without=without,
             )
-            script = render()
+
+        script = with_what_fits(self._context, offer.source, render, spot=is_spot)
         return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
 
     def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
@@ -131,13 +107,6 @@ class Registrar:
     def _idle_grace_s(self, request: Request) -> int:
         # A served runner's job is queued already, and waits for no other runner.
         return 0 if request.job else self._grace_s
-
-    def _fits(self, offer: Offer, script: str) -> bool:
-        try:
-            self._context.backend(offer.place).validate(offer.source, script)
-        except InputError:
-            return False
-        return True
 
     def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
         """Returns the machine's lease, and makes sure that the downloads suit this offer."""

@@ -13,9 +13,10 @@ from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.start.catalogue import OfferCatalogue
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
-from provisioner.lifecycle.start.registrar import Registrar, validate
+from provisioner.lifecycle.start.registrar import Registrar
 from provisioner.lifecycle.start.rollback import Rollback, end_machines
 from provisioner.lifecycle.start.slot import Slot
+from provisioner.lifecycle.start.user_data import validate
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
 from provisioner.model import Machine, Offer, Request, Source

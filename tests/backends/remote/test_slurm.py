@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from tests.boot.test_gate import build_libcuda, nvidia_smi
+from tests.boot.test_gate import nvidia_smi
+from tests.rig.gpus import build_libcuda
 from tests.rig.steps import BriskClock, entry, until
 
 pytestmark = pytest.mark.slow

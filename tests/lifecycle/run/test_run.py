@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from provisioner.app.cli import main
+from tests.rig.gpus import build_libcuda, scripted_nvidia_smi
 from tests.rig.steps import BriskClock, entry, until
 
 pytestmark = pytest.mark.slow
@@ -223,3 +224,21 @@ def test_bad_input_is_named_before_a_connection(steps, entries, inputs, said):
     assert result.status == 2
     assert said in result.error
     assert "hunter2" not in result.log
+
+
+def test_the_gpu_report_covers_the_whole_command(steps, site, workspace):
+    load, tools = site.home / "load", site.home / "tools"
+    load.write_text("0 70000\n80 20480\n")
+    script = site.with_gpus("", build_libcuda) + " CUDA_VISIBLE_DEVICES=1"
+    (tools / "nvidia-smi").write_text(f"#!/bin/sh\n{scripted_nvidia_smi(load, 'H100')}")
+    result = steps.run(
+        "run",
+        [{**HOST, "gpu": "H100", "pre-runner-script": script}],
+        command="until [[ -s ../state/samples ]]; do sleep 0.1; done; exit 3",
+        env={"GITHUB_STEP_SUMMARY": str(steps.summary)},
+    )
+    finding = r"The GPU was idle for 0 of \d+ seconds. Its memory peaked at 20 of 80 GB."
+    assert result.status == 3
+    assert re.search(finding, result.log)
+    assert re.search(rf"\n\n    Use    ▇+ 0 to 100%\n    Memory ▃+ .*\n\n{finding}", result.summary)
+    assert site.leftovers() == []

@@ -54,17 +54,11 @@ def test_two_shards_take_one_host_or_one_node_in_turn(site, scene, sandbox, wher
     assert leftovers(sandbox) + site.leftovers() == []
 
 
-@pytest.mark.parametrize(("size", "watches"), [(4000, True), (7 * 1024 + 120, False)])
-def test_the_spot_notice_gives_way_to_a_script_and_the_fork_guard_does_not(
-    scene, sandbox, size, watches
-):
-    noise = base64.b64encode(random.Random(0).randbytes(size)).decode()[:size]
-    # This takes the room that a real registration would, which is larger than the sandbox's.
-    sandbox.github.checksums_in = {"downloads"}
-    sandbox.github.download_token = random.Random(1).randbytes(500).hex()
+def test_the_fork_guard_never_gives_way_to_a_script(scene, sandbox):
+    noise = base64.b64encode(random.Random(0).randbytes(7 * 1024)).decode()[: 7 * 1024]
     sandbox.machines.default = Boot()
     scene.submit(job(takes_s=0))
     result = scene.dispatcher(entry(gpu="A10G", aws_spot=True, pre_runner_script=f"# {noise}"))
     (machine,) = sandbox.ec2.instances
     assert "fork_guard" in machine.script
-    assert ("has_notice" in machine.script, "notice" in result.warnings) == (watches, not watches)
+    assert "there is no GPU report" in result.warnings
