@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 import time
 from datetime import datetime
 
@@ -10,32 +9,14 @@ import pytest
 
 from provisioner.boot.console import Console
 from tests.rig import needs
+from tests.rig.guest import run_guest
 from tests.rig.steps import entry
 from tests.rig.vm import RUNS_A_JOB
 
-GUEST = needs.ROOT / ".cache/guest"
 # This is long enough for two boots under emulation.
 LIFETIME = "5m"
 
 pytestmark = pytest.mark.timeout(900)
-
-
-def run_guest(user_data, folder):
-    """Returns the console once the guest has powered off."""
-    needs.loopback_only()
-    seed = folder / "seed"
-    seed.mkdir()
-    (seed / "meta-data").write_text("instance-id: i-0123456789abcdef0\n")
-    (seed / "user-data").write_bytes(user_data)
-    command = [needs.program("qemu-system-x86_64"), "-accel", "tcg", "-m", "1024", "-nic", "none"]
-    command += ["-display", "none", "-kernel", GUEST / "kernel", "-initrd", GUEST / "initrd"]
-    command += ["-append", "root=/dev/vda rw console=ttyS0", "-serial", f"file:{folder}/tty"]
-    command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={GUEST}/disk"]
-    command += ["-drive", f"if=virtio,driver=vvfat,readonly=on,label=cidata,dir={seed}"]
-    subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=600)
-    console = (folder / "tty").read_text(errors="replace")
-    assert "reboot: Power down" in console
-    return console
 
 
 @pytest.fixture
