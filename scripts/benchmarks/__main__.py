@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import install, quick_tests, scale, serving, speed, teardown
+from benchmarks import install, machine, quick_tests, scale, serving, speed, teardown
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -19,6 +19,8 @@ BENCHMARKS = {
     "reap": teardown.reap_at_scale,
     "serve": serving.queued_to_launch,
     "busy-hour": serving.busy_hour,
+    "boot": machine.boot,
+    "gpu-report": machine.gpu_report,
     "quick-tests": quick_tests.quick_tests,
 }
 
