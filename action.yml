@@ -30,7 +30,7 @@ inputs:
   aws-region:
     description: The region of entries that name none. Other modes than start take a list, or all.
   gpu:
-    description: A model and perhaps a count, such as L4 or H100:2. Alone, it is a whole request.
+    description: A model and perhaps a count, such as L4 or H100:2, or several. Alone, it is a whole request.
   capacity-wait:
     description: How long to keep trying when every offer is sold out, such as 20m. 0 by default.
   max-hourly-price:

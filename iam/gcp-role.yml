@@ -17,6 +17,9 @@ includedPermissions:
   - compute.subnetworks.use
   - compute.subnetworks.useExternalIp
   - compute.zoneOperations.get
+  - compute.reservations.list
+  # prices
+  - compute.advice.capacityHistory
   # stop, list and reap
   - compute.globalOperations.list
   - compute.instances.delete

@@ -106,7 +106,11 @@ NAMES: dict[str, dict[str, str | Callable[[], object]]] = {
         "Status": "CheckStatus",
         "listed_despite": "machines_found_before",
     },
-    "model.gpu": {"Kind": "MachineType"},
+    "model.gpu": {
+        "Kind": "MachineType",
+        "check_fit": "model.choosing:check_fit",
+        "smallest_fitting": "model.choosing:smallest_fitting",
+    },
     "model.remote": {"Progress": "CommandProgress", "Work": "RemoteCommand"},
     "model.selection": {"Reaping": "ReapOptions", "Rest": "UnnamedMachines"},
     "runtime.clock": {"seconds_of": "parse_timestamp", "spell_duration": "format_duration"},

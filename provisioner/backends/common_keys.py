@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from provisioner.backends.need_keys import NEED_KEYS, read_gpu, read_size
 from provisioner.model import Limits, Market
-from provisioner.model.gpu import Gpu
+from provisioner.model.gpu import Gpu, Size
 from provisioner.runtime.text.fields import Fields, Form, as_list, canonical, trim, truth_of
 from provisioner.runtime.text.tree import Tree
 
 SOURCE_KEYS = (
-    "gpu",
+    *NEED_KEYS,
+    "max-cost",
     "max-hourly-price",
     "max-lifetime",
     "aws-timebomb",
@@ -25,15 +27,12 @@ SOURCE_KEYS = (
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
 SIZE = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a size in GiB, such as 64")
-_GPU = Form(
-    r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
-    "a model and perhaps a count, such as L4 or H100:2",
-)
 _IMAGE = Form(
     r"(?a)(docker://)?[A-Za-z0-9][\w.:/@-]{0,299}",
     "an image such as nvidia/cuda:12.8.1-devel-ubuntu24.04",
 )
 _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
+_COST = Form(_PRICE.pattern, "US dollars, such as 20")
 
 
 class Common(TypedDict):
@@ -45,6 +44,8 @@ class Common(TypedDict):
     gpu_report: bool | None
     tags: tuple[tuple[str, str], ...]
     gpu: Gpu | None
+    size: Size
+    max_cost: float | None
     max_hourly_price: float | None
 
 
@@ -58,6 +59,8 @@ def read_common(fields: Fields) -> Common:
         gpu_report=_choice_or_auto(fields, "gpu-report"),
         tags=read_tags(fields, "tags"),
         gpu=read_gpu(fields),
+        size=read_size(fields),
+        max_cost=_read_cost(fields),
         max_hourly_price=read_price(fields),
     )
 
@@ -72,20 +75,15 @@ def read_markets(fields: Fields, key: str, default: str) -> tuple[Market, ...]:
     return (Market.SPOT, Market.ON_DEMAND) if spot_first else (Market.ON_DEMAND,)
 
 
-def read_gpu(fields: Fields) -> Gpu | None:
-    # A matrix row may have its own key of this name, which says only yes or no.
-    value = fields.text("gpu") or "none"
-    if truth_of(value) is not None or value.lower() in ("0", "none"):
-        return None
-    name, _, count = (fields.text("gpu", _GPU) or "").partition(":")
-    gpu = Gpu.named(name, int(count or 1))
-    if not gpu.words:
-        raise fields.wrong("gpu", name, _GPU.described)
-    return gpu
-
-
 def read_price(fields: Fields) -> float | None:
     text = fields.text("max-hourly-price", _PRICE)
+    return None if text is None else float(text.lstrip("$"))
+
+
+def _read_cost(fields: Fields) -> float | None:
+    text = fields.text("max-cost", _COST)
+    if text is not None and not float(text.lstrip("$")):
+        raise fields.wrong("max-cost", text, "more than 0, or leave it out for no limit")
     return None if text is None else float(text.lstrip("$"))
 
 

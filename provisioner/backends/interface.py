@@ -14,11 +14,13 @@ from provisioner.model import (
     Offer,
     Payload,
     Place,
+    QuotaLimit,
     Rate,
     Refusal,
     Source,
     TerminationFailure,
 )
+from provisioner.model.gpu import MachineType
 from provisioner.model.lease import Lease, Run
 from provisioner.model.remote import Allocation, CommandProgress, Handover
 
@@ -74,6 +76,22 @@ class Backend(Protocol[OwnSource]):
     def price(self, item: Offer[OwnSource] | Machine) -> float:
         """Returns the price in US dollars an hour, and raises if that is not known."""
         raise ProvisionerError("This back end gives no prices.")
+
+    def highest_price(self, offer: Offer[OwnSource]) -> float:
+        """Returns the most that the offer may cost now, where that depends on the zone."""
+        return self.price(offer)
+
+    def prepare_prices(self, offers: Sequence[Offer[OwnSource]]) -> None:
+        """Reads ahead, where one call can price many of these offers. It never raises."""
+        return
+
+    def hardware(self, offers: Sequence[Offer[OwnSource]]) -> list[MachineType | None]:
+        """Returns what the type of each offer has. They are all of one place."""
+        return [offer.hardware for offer in offers]
+
+    def quota_limit(self, offer: Offer[OwnSource], count: int) -> QuotaLimit | None:
+        """Returns the quota that is tightest for so many such machines, if that can be read."""
+        return None
 
     def refusal_behind(self, machine: Machine, offer: Offer[OwnSource]) -> Refusal | None:
         """Returns the refusal if the machine died because its launch was refused after all."""

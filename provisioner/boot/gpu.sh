@@ -1,11 +1,10 @@
 #!/bin/bash
 # Succeeds once the GPUs that this user was given are usable. The last line says what was found.
 # Usage: gpu.sh COUNT LEAST_MIB WORD...   The words, in lower case, must all be in a GPU's name.
+# With no words, any NVIDIA GPU will do. Further choices follow in the same form, each after a "/".
 set -uo pipefail
 export LC_ALL=C PATH=$PATH:/opt/rocm/bin
-count=$1 least_mib=$2
-shift 2
-model=$*
+IFS=/ read -ra choices <<<"$*"
 
 has() { command -v "$1" >/dev/null; }
 
@@ -96,7 +95,7 @@ look() {
   fi
   # end of part
   # part: amd
-  if has amd-smi || has rocm-smi || has rocminfo; then
+  if [[ $model ]] && { has amd-smi || has rocm-smi || has rocminfo; }; then
     amd_names
     (($(matching) < count)) || return 0
   fi
@@ -108,12 +107,18 @@ look() {
 
 # The driver, and the fabric manager of an 8-GPU machine, can take minutes to start.
 for ((tries = ${GPU_TRIES:-36}; tries > 0 && SECONDS < 180; tries--)); do
-  look
-  verdict=$?
+  verdict=2 wanted=''
+  for choice in "${choices[@]}"; do
+    read -r count least_mib model <<<"$choice"
+    name=${model:-nvidia} && wanted+=" or $count x ${name^^}"
+    look
+    verdict=$(($? < verdict ? $? : verdict))
+    ((verdict)) || break
+  done
   ((verdict == 1 && tries > 1)) || break
   sleep 5
 done
 found=$(grep . <<<"$names" | sort | uniq -c | sed -E 's/^ *([0-9]+) /\1 x /' | paste -sd ,)
 ((verdict)) || trouble=${driver:+; driver $driver}
-echo "wanted $count x ${model^^}, found ${found:-no GPU}$trouble"
+echo "wanted ${wanted:4}, found ${found:-no GPU}$trouble"
 ((verdict == 0))

@@ -9,7 +9,7 @@ from pathlib import Path
 from provisioner.boot.extras import extras_of
 from provisioner.boot.report_program import report_program
 from provisioner.model import Download, Downloads, Source
-from provisioner.model.gpu import MEMORY_SHARE, Gpu
+from provisioner.model.gpu import Gpu, Size
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover, RemoteCommand
 
@@ -63,6 +63,7 @@ def boot_script(
     With spot, the machine watches for its provider's notice. Without names extras to leave out.
     """
     setup = source.setup
+    choices = source.gpu.choices if source.gpu else ()
     extras = {extra.part for extra in extras_of(source, spot=spot)} - without
     is_needed = {
         "host": False,
@@ -70,8 +71,8 @@ def boot_script(
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
         "gpu": bool(source.gpu),
-        "amd": bool(source.gpu and source.gpu.is_amds),
-        "nvidia": bool(source.gpu and not source.gpu.is_amds),
+        "amd": any(gpu.is_amds for gpu in choices),
+        "nvidia": not all(gpu.is_amds for gpu in choices),
         "sudo": source.runner_sudo,
         "verbose": setup.verbose,
         "forks": enrolment.refuses_forks,
@@ -91,8 +92,10 @@ def boot_script(
         "FOLLOW_CD": int(setup.follows_cd),
         "SERVICE": int(setup.as_service),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
+    }
+    scripts = {
+        "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "GPU_SCRIPT": script_text("gpu.sh", unused) if source.gpu else "",
         "WORK_SCRIPT": _joined(_WORK_FILES, unused),
     }
@@ -101,8 +104,8 @@ def boot_script(
     if "docker-pull" in extras:
         values["DOCKER_PULL"] = " ".join(source.docker_pull)
     if "gpu-report" in extras:
-        values["REPORT_SCRIPT"] = report_program()
-    return f"#!/bin/bash\n{_assignments(values)}{_joined(_VM_FILES, unused)}"
+        scripts["REPORT_SCRIPT"] = report_program()
+    return f"#!/bin/bash\n{_assignments(values)}{_embedded(scripts)}{_joined(_VM_FILES, unused)}"
 
 
 def runner_handover(
@@ -135,6 +138,8 @@ def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
     unused = {"cloud", "spot", "warnings"}
     if source.pre_runner_script:
         files["pre-runner.sh"] = source.pre_runner_script
+    if source.size:
+        files["size.sh"] = size_script(source.size)
     if source.has_gpu_report:
         files["report.py"] = report_program()
     else:
@@ -171,7 +176,14 @@ def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, g
 
 
 def gate_arguments(gpu: Gpu) -> str:
-    return f"{gpu.count} {int(MEMORY_SHARE * gpu.memory_gb * 1024)} {' '.join(gpu.words)}"
+    return " / ".join(
+        " ".join([str(choice.count), str(int(choice.least_gib * 1024)), *choice.words])
+        for choice in gpu.choices
+    )
+
+
+def size_script(size: Size) -> str:
+    return f"set -- {size.vcpus} {size.memory_gb}\n{script_text('size.sh')}"
 
 
 def quote(value: str) -> str:
@@ -184,6 +196,14 @@ def quote(value: str) -> str:
 
 def _assignments(values: Mapping[str, str | int]) -> str:
     return "".join(f"{name}={quote(str(value))}\n" for name, value in values.items())
+
+
+def _embedded(scripts: Mapping[str, str]) -> str:
+    """Assigns our own scripts to variables. They compress better as they are than when quoted."""
+    return "".join(
+        f"IFS= read -rd '' {name} <<'END_OF_SCRIPT'\n{text}END_OF_SCRIPT\n"
+        for name, text in scripts.items()
+    )
 
 
 @cache

@@ -142,6 +142,13 @@ rm -f "$state/settings" "$state/exports"
 [[ ! -d /usr/local/cuda/bin ]] || job_environment+=$'\nPATH+=:/usr/local/cuda/bin'
 say "disk: $(df -H . _work 2>/dev/null | awk 'END { print $4 }')B free"
 
+# part: host
+if [[ -e $state/size.sh ]]; then
+  begin size
+  found=$(bash "$state/size.sh") || fail "$found"
+fi
+# end of part
+
 # part: gpu
 gate=''
 if [[ $GPU ]]; then

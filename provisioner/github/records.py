@@ -44,6 +44,7 @@ class Job:
     completed_at: float | None
     id: int = 0
     started_at: float | None = None
+    workflow: str = ""
 
     @property
     def has_failed(self) -> bool:
@@ -65,6 +66,7 @@ class Job:
             created_at=parse_timestamp(data.get("created_at") or data.get("started_at")),
             completed_at=parse_timestamp(data.get("completed_at")),
             id=data.get("id", 0),
+            workflow=data.get("workflow_name") or "",
             started_at=parse_timestamp(data.get("started_at")),
         )
 

@@ -55,6 +55,7 @@ def read_settings(
         repository=repository,
         repository_id=repository_id if repository_id.isdecimal() else "",
         run=_run(environ),
+        workflow=environ.get("GITHUB_WORKFLOW", ""),
         server_url=_GITHUB,
         api_url=_api_url_of(_GITHUB),
         token=None,

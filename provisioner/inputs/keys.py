@@ -78,6 +78,7 @@ ENTRY_KEYS = (
     "one-job",
     "common-labels",
     "capacity-wait",
+    "offer-order",
     "fallback",
     "max-machines",
     "allow-forks",
@@ -104,6 +105,10 @@ _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
     "ami": "aws-ami",
     "spot": "aws-spot",
     "sudo": "runner-sudo",
+    **dict.fromkeys(("memory", "ram"), "min-memory"),
+    **dict.fromkeys(("cpu", "cpus", "vcpus"), "min-cpus"),
+    **dict.fromkeys(("gpu-memory", "vram"), "min-gpu-memory"),
+    "budget": "max-cost",
 }
 
 MAX_RUNNERS = 256

@@ -6,9 +6,10 @@ With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 import re
 from dataclasses import replace
 
-from provisioner.backends.common_keys import SIZE, read_gpu, read_price, read_tags
+from provisioner.backends.common_keys import SIZE, read_price, read_tags
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
+from provisioner.backends.need_keys import read_gpu
 from provisioner.inputs import blanks, keys
 from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options

@@ -3,12 +3,13 @@
 from functools import partial
 
 from provisioner.backends import KINDS
-from provisioner.backends.common_keys import read_gpu, read_price
+from provisioner.backends.common_keys import read_price
+from provisioner.backends.need_keys import read_gpu
 from provisioner.inputs import blanks, keys, sources
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces, Place, Request
 from provisioner.model.lease import COMMON_LABELS, Run
-from provisioner.runtime.text.fields import Fields, Warn
+from provisioner.runtime.text.fields import Fields, Form, Warn
 
 _INPUTS_AS_DEFAULTS = (
     "gpu",
@@ -19,6 +20,7 @@ _INPUTS_AS_DEFAULTS = (
 )
 # Each of these names a place, and is also enough to start a machine there.
 _PLACES_TO_CHECK = {kind.place_key for kind in KINDS.values() if kind.place_key in kind.launch_keys}
+_ORDER = Form("(?i)listed|price", "listed or price")
 _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 
@@ -44,7 +46,8 @@ def read_requests(
             own = keys.read_labels(entry, "runs-on") or labels or (run.new_label(),)
             requests.append(_request(whole, own, home, warn))
         else:
-            warn(f"{entry.where} has no 'gpu' and no 'aws-type', so no machine is started for it.")
+            lacks = "'runs-on'" if "min-gpu-memory" in entry else "'aws-type'"
+            warn(f"{entry.where} has no 'gpu' and no {lacks}, so no machine is started for it.")
     return requests
 
 
@@ -76,7 +79,10 @@ def _fallback_items(entry: Fields) -> list[Fields]:
 
 def _names_a_machine(entry: Fields) -> bool:
     """Returns False for a matrix row that is meant for a runner which the project already has."""
-    return bool(read_gpu(entry) or sources.backends_named(entry)) or "fallback" in entry
+    if sources.backends_named(entry) or "fallback" in entry:
+        return True
+    # A row may have 'min-gpu-memory' for its own use, so that counts only beside a label.
+    return bool(read_gpu(entry if "runs-on" in entry else entry.without("min-gpu-memory")))
 
 
 def _request(entry: Fields, labels: tuple[str, ...], home: DefaultPlaces, warn: Warn) -> Request:
@@ -95,6 +101,7 @@ def _request(entry: Fields, labels: tuple[str, ...], home: DefaultPlaces, warn: 
         labels=labels,
         sources=tuple(sources.read_sources(entry, items, home)),
         count=entry.number("count", 1, most=keys.MAX_RUNNERS),
+        cheapest_first=(entry.text("offer-order", _ORDER) or "").lower() == "price",
         one_job=entry.flag("one-job", True),
         common_labels=entry.flag("common-labels", True),
         max_machines=entry.number("max-machines", Request.max_machines, most=keys.MAX_RUNNERS),

@@ -6,6 +6,7 @@ from provisioner.backends import KINDS
 from provisioner.backends.common_keys import LIFETIME_KEYS
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.backends.kind import BackendKind
+from provisioner.backends.need_keys import GPU_KEYS, read_gpu
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.keys import ALL_KEYS, nearest_key
 from provisioner.model import DefaultPlaces, Place, Source
@@ -22,7 +23,7 @@ def backends_named(fields: Fields) -> list[str]:
 def names_only_places(fields: Fields) -> bool:
     where = (key for kind in KINDS.values() for key in (kind.place_key, kind.zone_key) if key)
     rest = fields.without(*where)
-    return "gpu" not in rest and not backends_named(rest)
+    return not _wants_a_gpu(rest) and not backends_named(rest)
 
 
 def read_sources(entry: Fields, items: list[Fields], home: DefaultPlaces) -> list[Source]:
@@ -33,9 +34,13 @@ def read_sources(entry: Fields, items: list[Fields], home: DefaultPlaces) -> lis
         # An empty value drops an inherited key, except for the key that names the place.
         dropped = item.cleared.difference(other.place_key for other in KINDS.values())
         dropped |= kind.not_inherited(item, entry, home)
-        if "gpu" in item:
-            dropped.update(key for other in KINDS.values() for key in other.gpu_keys)
-        sources += kind.read_sources(inherit(item, entry.without(*dropped)), home)
+        if _wants_a_gpu(item):
+            dropped.update(GPU_KEYS, *(other.gpu_keys for other in KINDS.values()))
+        inherited = entry.without(*dropped)
+        if "min-gpu-memory" in item and (gpu := read_gpu(entry)):
+            # The item takes any model, but the job still needs as many.
+            inherited.values["gpu"] = f"any:{gpu.count}"
+        sources += kind.read_sources(inherit(item, inherited), home)
     return sources
 
 
@@ -43,7 +48,7 @@ def read_places(
     entry: Fields, items: list[Fields], home: DefaultPlaces, bad: BadSettings | None = None
 ) -> list[Place]:
     """Returns the places of every back end that is named, even if start would refuse the entry."""
-    own = backends_named(entry) or ([_DEFAULT_BACKEND] if "gpu" in entry else [])
+    own = backends_named(entry) or ([_DEFAULT_BACKEND] if _wants_a_gpu(entry) else [])
     named = [(name, entry) for name in own]
     named += [(name, inherit(item, entry)) for item in items for name in backends_named(item)]
     bad, places = bad or BadSettings(), []
@@ -57,6 +62,10 @@ def inherit(child: Fields, parent: Fields) -> Fields:
     if any(key in child for key in LIFETIME_KEYS):
         parent = parent.without(*LIFETIME_KEYS)
     return Fields(child.where, parent.values | child.values)
+
+
+def _wants_a_gpu(fields: Fields) -> bool:
+    return any(key in fields for key in GPU_KEYS)
 
 
 def _keys_of(kind: BackendKind, fields: Fields) -> list[str]:

@@ -12,7 +12,7 @@ from provisioner.model.machines import (
     TerminationFailure,
     machines_found_before,
 )
-from provisioner.model.offers import Alike, Offer, Payload, Quota, Rate, Refusal
+from provisioner.model.offers import Alike, Offer, Payload, Quota, QuotaLimit, Rate, Refusal
 from provisioner.model.places import Area, DefaultPlaces, Place
 from provisioner.model.requests import (
     Limits,
@@ -43,6 +43,7 @@ __all__ = [
     "Payload",
     "Place",
     "Quota",
+    "QuotaLimit",
     "Rate",
     "Refusal",
     "Request",

@@ -1,10 +1,7 @@
-"""A GPU asked for by name, and the machine types that have it."""
+"""What a job needs of a machine, and what a machine type has."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-
-from provisioner.errors import InputError, NoOffers
+from dataclasses import dataclass, replace
 
 # Vendors, product lines and editions, which providers and people add or leave out.
 _NOISE = re.compile(r"\b(nvidia|amd|tesla|instinct|radeon\W+pro|radeon|server|mega)\b")
@@ -13,6 +10,8 @@ _MEMORY = re.compile(r"\b([0-9]{1,4}) ?gi?b\b")
 _AMDS = re.compile(r"mi[0-9]+[a-z]?|v[3-7][0-9]0|[wr][0-9]{4}|rx[0-9]*|gfx[0-9a-f]+")
 # An 80 GB card reports from 79 to 81 GiB, and a 24 GB one as little as 22.
 MEMORY_SHARE = 0.85
+# A least size must also tell a 40 GB card from a 45 GB need, so it allows only what cards lose.
+_LEAST_MEMORY_SHARE = 0.92
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +29,49 @@ class MachineType:
         held = f"{self.gpus} x {self.model}" if self.gpus else f"a fraction of one {self.model}"
         return f"{self.name} has {held if self.model else 'no GPU'}"
 
+    @property
+    def model_name(self) -> str:
+        """Returns the model as users write it, whatever the provider calls it."""
+        return Gpu.named(self.model).model
+
+    @property
+    def gpus_text(self) -> str:
+        return f"{self.gpus} x {self.model_name}" if self.gpus else "none"
+
+    @property
+    def specification(self) -> str:
+        each = f" of {self.gpu_memory_gb:.0f} GB" if self.gpus and self.gpu_memory_gb else ""
+        gpus = f"{self.gpus_text}{each}" if self.gpus else "no GPU"
+        return f"{gpus}, {self.vcpus} vCPUs, {self.memory_mib / 1024:g} GB"
+
+
+@dataclass(frozen=True)
+class Size:
+    """A machine must have at least this much. Zero asks for nothing."""
+
+    vcpus: int = 0
+    memory_gb: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.vcpus or self.memory_gb)
+
+    def __str__(self) -> str:
+        parts = [(self.vcpus, "vCPUs"), (self.memory_gb, "GB of memory")]
+        return " and ".join(f"{number} {unit}" for number, unit in parts if number)
+
+    def is_in(self, kind: MachineType) -> bool:
+        has_memory = not kind.memory_mib or kind.memory_mib >= self.memory_gb * 1024
+        return has_memory and (not kind.vcpus or kind.vcpus >= self.vcpus)
+
 
 @dataclass(frozen=True)
 class Gpu:
-    words: tuple[str, ...]  # These are the words of the model, in lower case.
+    # These are the words of the model, in lower case. With none, any of NVIDIA's will do.
+    words: tuple[str, ...]
     count: int = 1
     memory_gb: int = 0  # This is set where the name gives it, as in A100-80GB.
+    least_memory_gb: int = 0
+    others: tuple["Gpu", ...] = ()  # These will do too, and are tried in order after this one.
 
     @classmethod
     def named(cls, name: str, count: int = 1) -> "Gpu":
@@ -43,6 +79,11 @@ class Gpu:
         memory = _MEMORY.search(text)
         words = re.findall("[a-z0-9]+", _NOISE.sub(" ", _MEMORY.sub(" ", text)))
         return cls(tuple(words), count, int(memory[1]) if memory else 0)
+
+    @property
+    def choices(self) -> tuple["Gpu", ...]:
+        """Returns each acceptable GPU by itself."""
+        return (replace(self, others=()), *self.others)
 
     @property
     def model(self) -> str:
@@ -53,47 +94,23 @@ class Gpu:
     def is_amds(self) -> bool:
         return any(_AMDS.fullmatch(word) for word in self.words)
 
+    @property
+    def least_gib(self) -> float:
+        """Returns the least memory that a card may report, which is less than its label says."""
+        return max(MEMORY_SHARE * self.memory_gb, _LEAST_MEMORY_SHARE * self.least_memory_gb)
+
     def __str__(self) -> str:
-        return f"{self.count} x {self.model}"
+        least = f" of {self.least_memory_gb} GB or more" if self.least_memory_gb else ""
+        own = f"{self.count} x {self.model or 'any NVIDIA GPU'}{least}"
+        return " or ".join([own, *map(str, self.others)])
 
     def is_in(self, kind: MachineType) -> bool:
-        enough = not kind.gpu_memory_gb or kind.gpu_memory_gb >= MEMORY_SHARE * self.memory_gb
-        return enough and kind.gpus > 0 and Gpu.named(kind.model).words == self.words
+        """Returns whether the type has this model, however many of it."""
+        enough = not kind.gpu_memory_gb or kind.gpu_memory_gb >= self.least_gib
+        theirs = Gpu.named(kind.model)
+        is_right = theirs.words == self.words if self.words else not theirs.is_amds
+        return enough and kind.gpus > 0 and is_right
 
-
-def smallest_fitting(
-    gpu: Gpu, kinds: Sequence[MachineType], where: str, warn: Callable[[str], None]
-) -> list[MachineType]:
-    """Returns the types with the fewest GPUs that are enough, since every GPU is paid for."""
-    right = [kind for kind in kinds if gpu.is_in(kind)]
-    if not right:
-        models = ", ".join(sorted({Gpu.named(kind.model).model for kind in kinds if kind.gpus}))
-        raise NoOffers(
-            f"{where} has no machine type with the GPU {gpu.model}.",
-            f"Give 'gpu' a model that it has: {models}." if models else "Choose another region.",
-        )
-    fewest = min((kind.gpus for kind in right if kind.gpus >= gpu.count), default=None)
-    if fewest is None:
-        most = max(kind.gpus for kind in right)
-        raise NoOffers(
-            f"{where} has no machine type with {gpu}.", f"Give 'gpu' a count of at most {most}."
-        )
-    chosen = sorted(
-        (kind for kind in right if kind.gpus == fewest),
-        key=lambda kind: (kind.vcpus, kind.memory_mib, kind.name),
-    )
-    if fewest > gpu.count:
-        warn(
-            f"'gpu' asks for {gpu}, but the smallest machine in {where} that has them, "
-            f"{chosen[0].name}, has {fewest}, and all are paid for."
-        )
-    return chosen
-
-
-def check_fit(gpu: Gpu, kinds: Iterable[MachineType], key: str) -> None:
-    """Raises InputError if a type that the user named under the key cannot supply the GPU."""
-    if misfits := [str(kind) for kind in kinds if not gpu.is_in(kind) or kind.gpus < gpu.count]:
-        raise InputError(
-            f"'gpu' asks for {gpu}, but {', and '.join(misfits)}.",
-            f"Correct '{key}', or leave it out to have the types chosen.",
-        )
+    def choice_in(self, kind: MachineType) -> "Gpu | None":
+        """Returns the first choice that the type has enough of."""
+        return next((c for c in self.choices if c.is_in(kind) and kind.gpus >= c.count), None)

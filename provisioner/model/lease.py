@@ -135,6 +135,7 @@ class Lease:
     one_job: bool | None = None  # This says whether its runner takes only one job.
     repository_id: str = ""  # Unlike the name, this survives a rename.
     regions: tuple[str, ...] = ()  # Its start may have put other machines in any of these.
+    workflow: str = ""  # Only people and cost reports read this.
 
     @property
     def served_run(self) -> Run | None:
@@ -171,6 +172,7 @@ class Lease:
             "one-job": "" if self.one_job is None else str(self.one_job).lower(),
             "repository-id": self.repository_id,
             "regions": ",".join(self.regions),
+            "workflow": self.workflow,
         }
         return {
             "schema": SCHEMA,
@@ -202,6 +204,7 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
             one_job={"true": True, "false": False}.get(fields.get("one-job", "")),
             repository_id=fields.get("repository-id", ""),
             regions=tuple(regions.split(",")) if _REGIONS.fullmatch(regions) else (),
+            workflow=fields.get("workflow", ""),
         )
     except (KeyError, ValueError, OverflowError):
         return None

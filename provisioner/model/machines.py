@@ -14,6 +14,7 @@ WHOLE_HOST = "host"
 class Market(Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
+    FLEX_START = "flex-start"  # Google sells these for a set time, and does not take them back.
     CAPACITY_BLOCK = "capacity-block"
     INTERRUPTIBLE = "interruptible"  # The owner of the reservation may take the machine back.
     OWN = "own"  # The machine is lent by the user's own host or cluster.
@@ -60,6 +61,7 @@ class Machine:
     handle: str = ""  # Its back end knows it by this name, where that is not the id.
     holds_results: bool = False  # A command's files must be fetched before it is removed.
     shutting_down: bool = False  # It can do no more work, but it still holds its quota.
+    accelerator: tuple[str, int] | None = None  # These GPUs are attached to a type that has none.
 
     def __str__(self) -> str:
         if self.market is Market.OWN:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Generic
 
+from provisioner.model.gpu import MachineType
 from provisioner.model.lease import Lease
 from provisioner.model.machines import Machine, Market, describe_lent
 from provisioner.model.places import Place
@@ -34,6 +35,10 @@ class Offer(Generic[SourceType]):
     subnet: str | None = None
     reservation: str | None = None
     placement_group: str | None = None  # The reservation is in this group.
+    # This is what the type has, where that was read to choose or to check it.
+    hardware: MachineType | None = field(default=None, compare=False)
+    # A limit on the machine's cost can shorten its life to this.
+    shortened_to_s: int | None = field(default=None, compare=False)
 
     def __hash__(self) -> int:
         # Every runner looks every offer up, and hashing the whole source would take most of that.
@@ -42,6 +47,22 @@ class Offer(Generic[SourceType]):
     @property
     def boot_s(self) -> int:
         return self.source.limits.boot_s_of(self.machine_type)
+
+    @property
+    def gpu_model(self) -> str:
+        return self.hardware.model if self.hardware else ""
+
+    @property
+    def lifetime_s(self) -> int:
+        return self.shortened_to_s or self.source.limits.lifetime_s
+
+    @property
+    def highest_hourly_price(self) -> float | None:
+        """Returns the most that an hour may cost within both of the user's limits."""
+        limits = [self.source.max_hourly_price]
+        if self.source.max_cost is not None:
+            limits.append(self.source.max_cost * 3600 / self.lifetime_s)
+        return min((limit for limit in limits if limit is not None), default=None)
 
     @property
     def place(self) -> Place:
@@ -82,7 +103,7 @@ class Alike:
 
     @classmethod
     def only(cls, offer: Offer) -> Alike:
-        return cls(offer, *(each.name for each in fields(offer)))
+        return cls(offer, *(each.name for each in fields(offer) if each.compare))
 
     def __call__(self, other: Offer) -> bool:
         return bool(attrgetter(*self.attributes)(other) == self.value)
@@ -95,6 +116,20 @@ class Quota:
     used_by: Callable[[Machine], int]  # This gives 0 for a machine that does not draw on it.
     need: int = 1  # The refused machine would have used this much of it.
     limit: int | None = None  # This is None if the limit is not known.
+    is_held_when_stopped: bool = False  # A stopped machine uses it until it is deleted.
+
+
+@dataclass(frozen=True)
+class QuotaLimit:
+    """This compares what some machines need of a quota with its limit, whatever is in use."""
+
+    name: str
+    limit: int
+    need: int
+
+    @property
+    def is_enough(self) -> bool:
+        return self.need <= self.limit
 
 
 @dataclass(frozen=True, kw_only=True)

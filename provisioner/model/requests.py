@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from provisioner.model.gpu import Gpu
+from provisioner.model.gpu import Gpu, Size
 from provisioner.model.lease import SERVED_MARK, Run, Shard
 from provisioner.model.places import Place
 
@@ -57,7 +57,9 @@ class Source:
     gpu_report: bool | None = None  # None means that there is a report if a GPU is named.
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
+    size: Size = field(default_factory=Size)
     max_hourly_price: float | None = None  # This is in US dollars.
+    max_cost: float | None = None  # One machine may cost this many US dollars in its whole life.
     types: tuple[str, ...] = ()  # If this is empty, the types that have the GPU are chosen.
     queue_wait_s: int = 0  # Where there is a queue, each offer may wait in it for this long.
     # Each pair is one of our keys, and the input by which this user sets the same thing.
@@ -65,8 +67,8 @@ class Source:
 
     @property
     def names_gpu_and_types(self) -> bool:
-        """Returns whether the user gave both, so that the two can contradict each other."""
-        return self.gpu is not None and bool(self.types)
+        """Returns whether the user gave types and a need, which can contradict each other."""
+        return bool(self.types and (self.gpu or self.size))
 
     @property
     def may_install_a_driver(self) -> bool:
@@ -132,6 +134,7 @@ class ServedJob:
 
     run: Run
     labels: tuple[str, ...]  # The runner gets exactly these.
+    workflow: str = ""
 
     @property
     def architecture(self) -> str | None:
@@ -149,6 +152,7 @@ class Request:
     wait_s: int = 0  # Start keeps trying for this long while there is no capacity.
     common_labels: bool = True  # The runner also gets self-hosted, Linux and its architecture.
     shard: Shard | None = None  # A shard's own label is the only one that its runner gets.
+    cheapest_first: bool = False  # Otherwise the offers are tried as they are listed.
     # The rest are for serve.
     max_machines: int = 8
     allow_forks: bool = False

@@ -62,6 +62,7 @@ class Settings:
     own_runner: str | None = None  # In a workflow, this names the runner that this process is on.
     commit: str = ""  # In a workflow, this is the commit of the workflow's file.
     ref: str = ""  # In a workflow, this is the branch or the tag that it runs for.
+    workflow: str = ""  # In a workflow, this is its name.
     aws: AwsSettings = AwsSettings()
     ssh: SshSettings = SshSettings()
     gce_endpoint: str | None = None  # This is the address of a stand-in for Compute Engine.

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TextIO
 
 from provisioner.runtime.private_keys import is_key_marker
@@ -30,6 +30,7 @@ class Log:
         self._secrets: set[str] = set()
         self._warned: set[str] = set()
         self._lock = threading.RLock()
+        self._is_muted = False
 
     def hide(self, secret: str | None, *, shortest: int = _SHORTEST_SECRET) -> None:
         """Hides each line of the secret, also as a shell prints it without padding or quotes."""
@@ -44,7 +45,17 @@ class Log:
                     self._secrets.update(form for form in forms if len(form) >= shortest)
 
     def info(self, text: str) -> None:
-        self._write(self.clean(text))
+        if not self._is_muted:
+            self._write(self.clean(text))
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """Drops information and warnings, for work whose result says the same more briefly."""
+        self._is_muted = True
+        try:
+            yield
+        finally:
+            self._is_muted = False
 
     def relay(self, output: str) -> None:
         """Shows whole lines of another program's output, with their colours."""
@@ -66,7 +77,7 @@ class Log:
     def warn(self, text: str) -> None:
         """Shows each warning only once, since the runners of one start meet the same trouble."""
         with self._lock:
-            if text not in self._warned:
+            if text not in self._warned and not self._is_muted:
                 self._warned.add(text)
                 self._flag("warning", text)
 

@@ -5,18 +5,21 @@ import json
 import re
 import secrets
 from collections import defaultdict
+from collections.abc import Sequence
 
 from provisioner.sandbox import shapes
 from provisioner.sandbox.service import Answer, Call
 
 
 class AwsAccount:
-    def __init__(self, number: str) -> None:
+    def __init__(self, number: str, regions: Sequence[str] = ()) -> None:
         self.id = number
+        self.regions = list(regions)  # These are enabled.
         # These are vCPUs, by the quota's code.
         self.quotas: dict[str, int] = defaultdict(lambda: 2048)
         self.parameters: dict[tuple[str, str], str] = {}  # The key is the region and the name.
         self.prices: dict[str, float] = {}  # These are on-demand prices, by type.
+        self.regional_prices: dict[tuple[str, str], float] = {}  # The key is the region and type.
         self.role = f"arn:aws:iam::{number}:role/provisioner"
         self.sessions: dict[str, float] = {}  # This maps each session's key to when it expires.
 
@@ -65,11 +68,17 @@ class AwsAccount:
             return Answer.json(200, {"Parameters": found})
         if call.operation == "GetProducts":
             asked = {item["Field"]: item["Value"] for item in json.loads(call.body)["Filters"]}
-            price = self.prices.get(asked["instanceType"])
-            return Answer.json(200, {"PriceList": [_product(0), _product(price)] if price else []})
+            return Answer.json(200, {"PriceList": self._products(asked)})
         return None
 
+    def _products(self, asked: dict[str, str]) -> list[str]:
+        name = asked["instanceType"]
+        regions = [asked["regionCode"]] if "regionCode" in asked else self.regions
+        prices = {r: self.regional_prices.get((r, name), self.prices.get(name)) for r in regions}
+        return [_product(r, usd) for r, price in prices.items() if price for usd in (0, price)]
 
-def _product(usd: float) -> str:
+
+def _product(region: str, usd: float) -> str:
     rate = {"unit": "Hrs", "pricePerUnit": {"USD": f"{usd:.10f}"}}
-    return json.dumps({"terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": {"RATE": rate}}}}})
+    terms = {"OnDemand": {"SKU.TERM": {"priceDimensions": {"RATE": rate}}}}
+    return json.dumps({"product": {"attributes": {"regionCode": region}}, "terms": terms})

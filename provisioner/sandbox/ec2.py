@@ -57,7 +57,7 @@ class Ec2(Service):
         super().__init__(clock, lock, tick)
         self.instances: list[Instance] = []
         self.on_launch: Callable[[Instance], None] = lambda instance: None
-        self.account = AwsAccount(str(next(_ACCOUNTS)))
+        self.account = AwsAccount(str(next(_ACCOUNTS)), REGIONS)
         self.market = ReservationsAndPrices()
         self.enforces_policy = True
         self.denied_regions = {DENIED_REGION}
@@ -135,10 +135,10 @@ class Ec2(Service):
             return answer
         if call.operation == "RunInstances":
             return self._run_instances(call)
-        if (content := self.market.describe(call)) is not None:
+        if (content := self.market.describe(call, region)) is not None:
             return _result(call, content)
         if call.operation == "DescribeRegions":
-            names = sorted({*REGIONS, *self.denied_regions})
+            names = sorted({*self.account.regions, *self.denied_regions})
             items = "".join(f"<item><regionName>{name}</regionName></item>" for name in names)
             return _result(call, f"<regionInfo>{items}</regionInfo>")
         if call.operation in ec2_policy.CALLS_ON_LEASED_MACHINES:

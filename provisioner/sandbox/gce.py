@@ -10,6 +10,7 @@ from typing import Any
 
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import gce_rules
+from provisioner.sandbox.gce_prices import GcePrices
 from provisioner.sandbox.service import Answer, Call, Effect, Service, reply
 from provisioner.sandbox.shapes import timestamp
 
@@ -27,8 +28,11 @@ _ROUTES = {
     "image": ("GET", "/global/images/(.+)"),
     "kind": ("GET", f"/{_ZONE}/(?:machine|accelerator)Types/([^/]+)"),
     "subnet": ("GET", "/(regions/[^/]+/subnetworks/[^/]+)"),
+    "reservations": ("GET", "/aggregated/reservations"),
+    "advice": ("POST", "/regions/[^/]+/advice/capacityHistory"),
     "quotas": ("GET", "(?:/regions/[^/]+)?"),
 }
+_PRICE_LIST = "/v1/services/6F81-5844-456A/skus"
 _SERIAL_PAGE = 4096
 
 
@@ -110,6 +114,8 @@ class Gce(Service):
         self.images: dict[str, int] = {}  # This maps each image's path to its size in GB.
         self.subnets: set[str] = set()  # Each is written regions/REGION/subnetworks/NAME.
         self.quotas: dict[str, float] = {}
+        self.prices = GcePrices()
+        self.reservations: list[gce_rules.Reservation] = []
         self.unreachable: set[str] = set()
         self.page_size = 500
         self.shutdown_s = 30.0  # For this long an ended VM is still listed, and holds its quota.
@@ -148,11 +154,16 @@ class Gce(Service):
                 vm.delete("compute.instances.deferredDelete") if deletes else vm.end()
 
     def identify(self, call: Call) -> str:
+        if call.path == _PRICE_LIST:
+            return "skus"
         return next((name for name in _ROUTES if self._match(name, call)), "unknown")
 
     def serve(self, call: Call) -> Answer:
+        if call.operation == "skus":
+            return Answer.json(200, self.prices.page(call.parameters.get("pageToken", "")))
         match = self._match(call.operation, call)
-        if match is None or (match[1] != self.project and call.operation != "image"):
+        may_be_anothers = call.operation in ("image", "reservations")
+        if match is None or (match[1] != self.project and not may_be_anothers):
             return error(404, "notFound", f"The resource '{call.path}' was not found")
         if "/zones/" in call.path and match[2] not in gce_rules.ZONES:
             return error(
@@ -197,7 +208,10 @@ class Gce(Service):
             return error(409, "alreadyExists")
         failure = next((failure for when, failure in self._failures if when(zone, body)), None)
         holders = [(vm.body, vm.zone) for vm in self.vms if vm.running or vm.is_stopping]
-        if not failure and (over := gce_rules.quota_exceeded(body, zone, holders, self.quotas)):
+        if objection := gce_rules.reservation_objection(body, zone, holders, self.reservations):
+            return error(400, "invalid", objection)
+        over = gce_rules.quota_exceeded(body, zone, holders, self.quotas)
+        if not failure and (over := over or self._disks_exceeded(body, zone)):
             failure = {"errors": [{"code": "QUOTA_EXCEEDED", "message": over}]}
         if failure is None:
             vm = Vm(zone=zone, body=body, launched_at=self.clock.now(), clock=self.clock)
@@ -205,6 +219,29 @@ class Gce(Service):
             self.vms.append(vm)
             self.on_launch(vm)
         return self._begin(request_id, failure)
+
+    def _disks_exceeded(self, new: Json, zone: str) -> str | None:
+        """A disk counts until it is deleted, whether its VM runs or not."""
+        region, limit = zone.rpartition("-")[0], self.quotas.get("SSD_TOTAL_GB")
+        bodies = [new, *(vm.body for vm in self._visible if vm.zone.startswith(region))]
+        disks = [body["disks"][0]["initializeParams"] for body in bodies]
+        total_gb = sum(int(d.get("diskSizeGb") or self.images[d["sourceImage"]]) for d in disks)
+        if limit is None or total_gb <= limit:
+            return None
+        return f"Quota 'SSD_TOTAL_GB' exceeded.  Limit: {float(limit)} in region {region}."
+
+    def _reservations(self, call: Call) -> Json:
+        items: Json = {"global": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}}
+        for each in self.reservations:
+            if call.parameters["filter"] == f"name={each.name}" and each.project in call.path:
+                items[f"zones/{each.zone}"] = {"reservations": [each.json()]}
+        return {"items": items}
+
+    def _advice(self, call: Call) -> Answer | Json:
+        name = json.loads(call.body)["instanceProperties"]["machineType"]
+        if name.startswith("n1-"):
+            return error(400, "invalid", "The machine type is not supported.")
+        return self.prices.history(name)
 
     def _begin(self, name: str, failure: Json | None = None) -> Json:
         """Returns a new operation, whose outcome shows only in a wait."""

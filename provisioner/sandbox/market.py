@@ -28,13 +28,13 @@ class ReservationsAndPrices:
         self.reservations: dict[str, Reservation] = {}
         self.spot_prices: dict[tuple[str, str], float] = {}  # The key is the type and the zone.
 
-    def describe(self, call: Call) -> str | None:
+    def describe(self, call: Call, region: str = "") -> str | None:
         given = call.parameters
         if call.operation == "DescribeSpotPriceHistory":
             items = [
                 _item(availabilityZone=zone, spotPrice=price, timestamp=shapes.EPOCH)
                 for (name, zone), price in self.spot_prices.items()
-                if name == given["InstanceType.1"]
+                if name == given["InstanceType.1"] and zone.startswith(region)
             ]
             return f"<spotPriceHistorySet>{''.join(items)}</spotPriceHistorySet>"
         if call.operation == "DescribeCapacityReservations":

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from provisioner.backends.need_keys import read_gpu
 from provisioner.boot.console import Console
 from provisioner.boot.render import gate_arguments
 from provisioner.model.gpu import Gpu
+from provisioner.runtime.text.fields import Fields
 from tests.rig import needs
 from tests.rig.gpus import build_libcuda
 from tests.rig.steps import entry
@@ -67,11 +69,11 @@ def gate(tmp_path):
         if cuda is not None:
             build_libcuda(tmp_path / "libcuda.so.1", **cuda)
         script("sleep", f"echo >>waits; {meanwhile}")
-        name, _, count = wanted.partition(":")
+        gpu = wanted if isinstance(wanted, Gpu) else read_gpu(Fields("Input", {"gpu": wanted}))
         text = (needs.ROOT / "provisioner/boot/gpu.sh").read_text()
         text = text.replace(":/opt/rocm/bin", "")  # A real ROCm must stay out of reach.
         result = subprocess.run(
-            ["bash", "-c", text, "-", *gate_arguments(Gpu.named(name, int(count or 1))).split()],
+            ["bash", "-c", text, "-", *gate_arguments(gpu).split()],
             env={
                 "GPU_TRIES": "4",
                 "PATH": str(tmp_path),
@@ -203,3 +205,26 @@ def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
     assert gate("L4", cuda={}, nvidia_smi=warned) == (0, passed, 0)
     assert gate("H100", nvidia_smi=warned) == (1, "wanted 1 x H100, found 1 x NVIDIA L4", 0)
     assert "CUDA does not start" in gate("L4", cuda={"error": 100}, nvidia_smi=warned)[1]
+
+
+@pytest.mark.parametrize(
+    ("need", "name", "mib", "passes"),
+    [
+        ({"gpu": "L4, A10G"}, "NVIDIA A10G", 22731, True),
+        ({"gpu": "L4, A10G:2"}, "NVIDIA A10G", 22731, False),
+        ({"gpu": "MI300X, T4"}, "Tesla T4", 15109, True),
+        ({"min-gpu-memory": "24"}, "NVIDIA A10G", 22731, True),
+        ({"min-gpu-memory": "16"}, "Tesla T4", 15109, True),
+        ({"min-gpu-memory": "17"}, "Tesla T4", 15360, False),
+        ({"min-gpu-memory": "45"}, "NVIDIA A100-SXM4-40GB", 40960, False),
+    ],
+)
+def test_a_need_with_choices_or_a_least_memory(gate, need, name, mib, passes):
+    gpu = read_gpu(Fields("Input", need))
+    status, verdict, _ = gate(gpu, nvidia_smi=nvidia_smi(name, mib=mib), cuda={})
+    assert status == (not passes), verdict
+
+
+def test_any_gpu_means_nvidias(gate):
+    status, verdict, _ = gate(Gpu((), least_memory_gb=24), rocminfo=rocminfo(MI300X))
+    assert (status, verdict) == (1, "wanted 1 x NVIDIA, found no GPU")

@@ -47,6 +47,12 @@ def tried(sandbox):
     ]
 
 
+def planned(result):
+    """Returns the type, market and place of each offer in a dry run's table."""
+    rows = [re.split("  +", line.strip()) for line in re.findall(r"(?m)^  \d+\. .*", result.log)]
+    return [f"{row[1]} {row[6]} {row[5]}" for row in rows]
+
+
 def leftovers(sandbox):
     machines = [*sandbox.ec2.running, *(vm for vm in sandbox.gce.vms if vm.has_disk)]
     return [m.id for m in machines] + [r.name for r in sandbox.github.runners.values()]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from provisioner.backends.ec2 import images, parameters, refusals, tags
+from provisioner.backends.ec2 import images, lookups, parameters, refusals, tags
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.prices import Prices
-from provisioner.backends.ec2.quotas import KnownLimits
+from provisioner.backends.ec2.quotas import KnownLimits, VcpuQuota
 from provisioner.backends.ec2.replies import unusable
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
@@ -23,10 +23,12 @@ from provisioner.model import (
     Offer,
     Payload,
     Place,
+    QuotaLimit,
     Rate,
     Refusal,
     TerminationFailure,
 )
+from provisioner.model.gpu import MachineType
 from provisioner.model.lease import FIELDS, MANUAL, Run
 from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
@@ -73,6 +75,25 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def price(self, item: Offer[Ec2Source] | Machine) -> float:
         return self._prices.of(item)
+
+    def highest_price(self, offer: Offer[Ec2Source]) -> float:
+        return max(self._prices.in_each_zone(offer))
+
+    def prepare_prices(self, offers: Sequence[Offer[Ec2Source]]) -> None:
+        self._prices.read_ahead(offers)
+
+    def hardware(self, offers: Sequence[Offer[Ec2Source]]) -> list[MachineType | None]:
+        unknown = sorted({offer.machine_type for offer in offers if not offer.hardware})
+        found = lookups.describe_types(self._api, offers[0].place.name, unknown) if unknown else {}
+        kinds = {name: lookups.read_machine_type(info) for name, info in found.items()}
+        return [offer.hardware or kinds.get(offer.machine_type) for offer in offers]
+
+    def quota_limit(self, offer: Offer[Ec2Source], count: int) -> QuotaLimit | None:
+        quota = VcpuQuota.of(offer.machine_type, offer.market)
+        limit = self._limits.of(offer.place.name, quota)
+        if limit is None or offer.hardware is None:
+            return None
+        return QuotaLimit("vCPUs", limit, count * offer.hardware.vcpus)
 
     def launch(self, offer: Offer[Ec2Source], payload: Callable[[], Payload]) -> Machine | Refusal:
         sent = payload()

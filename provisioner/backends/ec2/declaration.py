@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
-from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
+from provisioner.backends.common_keys import SIZE, read_common, read_markets
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
+from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
 from provisioner.runtime.text.fields import Fields, Form
 
@@ -30,6 +31,7 @@ _DISK = Form(
 # These are the limits of a gp3 volume.
 _THROUGHPUT = Form(r"[0-9]{1,2},?[0-9]{0,3} ?(?i:mi?b/s)?", "MiB/s from 125 to 2000, such as 500")
 _IOPS = Form(r"[0-9]{1,3},?[0-9]{0,3}", "a number from 3000 to 80000")
+_REGIONAL_KEYS = ("aws-subnet", "aws-security-group", "aws-capacity-reservation")
 _FREE_IOPS, _IOPS_FOR_A_MIB = 3000, 4
 
 
@@ -83,9 +85,12 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             "is missing, so there is nothing to launch",
             f"Give {TYPE.described}, or a 'gpu'",
         )
+    regions = places(fields, home)
+    if len(regions) > 1:
+        _refuse_regional_ids(fields)
     return [
         Ec2Source(
-            place=Place(EC2, fields.text("aws-region", REGION) or home.region),
+            place=region,
             **read_common(fields),
             types=tuple(dict.fromkeys(name.lower() for name in types)),
             image=fields.text("aws-ami", IMAGE) or "",
@@ -97,7 +102,19 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             instance_profile=fields.text("aws-instance-profile", PROFILE),
             public_ip=fields.flag("aws-public-ip", False) if "aws-public-ip" in fields else None,
         )
+        for region in regions
     ]
+
+
+def _refuse_regional_ids(fields: Fields) -> None:
+    has_image_id = (fields.text("aws-ami") or "").startswith("ami-")
+    for key in (*_REGIONAL_KEYS, *(["aws-ami"] if has_image_id else [])):
+        if key in fields:
+            raise fields.error(
+                key,
+                "belongs to one region, and 'aws-region' lists several",
+                "Give each further region a 'fallback' item with its own ids",
+            )
 
 
 def _disk(fields: Fields) -> Disk | None:
@@ -129,8 +146,8 @@ def _within(fields: Fields, key: str, form: Form, least: int, most: int) -> int 
 
 def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
     """Returns the keys that an item in another region cannot inherit, since ids are regional."""
-    own = entry.text("aws-region", REGION) or home.region
-    region = item.text("aws-region", REGION) or own
+    own = ", ".join(entry.texts("aws-region", REGION)) or home.region
+    region = ", ".join(item.texts("aws-region", REGION)) or own
     if region == own:
         return set()
     has_an_id = (entry.text("aws-ami") or "").startswith("ami-")
@@ -140,7 +157,7 @@ def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
             f"is missing: the entry's image is in {own}, and image ids differ between regions",
             f"Give the id of the image in {region}",
         )
-    return {"aws-subnet", "aws-security-group", "aws-capacity-reservation"}
+    return set(_REGIONAL_KEYS)
 
 
 def _open(wiring: Wiring) -> Backend:

@@ -1,10 +1,11 @@
-"""A source's offers, in order: its reservations, then by market, type and subnet."""
+"""A source's offers, in order: its reservations, then by model, market, type and subnet."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, instance_types, lookups
@@ -12,7 +13,8 @@ from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.errors import NoOffers, ProvisionerError, Transient
 from provisioner.model import Market, Offer
-from provisioner.model.gpu import check_fit, smallest_fitting
+from provisioner.model.choosing import check_fit, smallest_fitting
+from provisioner.model.gpu import MachineType
 from provisioner.runtime.threads import spawn
 
 if TYPE_CHECKING:
@@ -56,8 +58,9 @@ class OfferBuilder:
         offers = [offer for item in reservations for offer in self._in_reservation(item, zones)]
         offers += [
             self._offer(name, market, zones.get(subnet or ""), subnet)
+            for alike in self._by_model(types)
             for market in source.markets
-            for name in types
+            for name in alike
             for subnet in source.subnets or (None,)
         ]
         offers = [
@@ -77,26 +80,42 @@ class OfferBuilder:
 
     def types(self, reserved: Sequence[str] = ()) -> Sequence[str]:
         """Returns the types that the user named, or else those that have the GPU."""
-        gpu, named = self._source.gpu, self._source.types
-        if gpu is None:
+        gpu, size, named = self._source.gpu, self._source.size, self._source.types
+        if not (gpu or size):
             return named
         try:
-            asked = [*(named or lookups.GPU_FAMILIES), *reserved]
+            asked = [*(named or (lookups.GPU_FAMILIES if gpu else ())), *reserved]
             described = lookups.describe_types(self._api, self._region, asked)
         except ProvisionerError as error:
             if not named and not reserved:
                 raise _no_offers(f"The types with {gpu} could not be read.", error) from None
-            self._warn(f"That the types have {gpu} is checked only on the machine. {error}")
+            if gpu:
+                self._warn(f"That the types have {gpu} is checked only on the machine. {error}")
+            if size:
+                self._warn(f"That the types have {size} could not be checked. {error}")
             return named
         self._described = described
         kinds = {name: lookups.read_machine_type(info) for name, info in described.items()}
         for key, names in (("aws-type", named), ("aws-capacity-reservation", reserved)):
-            check_fit(
-                gpu, [kinds[name] for name in names if name in kinds], self._source.name_of(key)
-            )
-        return named or [
-            kind.name for kind in smallest_fitting(gpu, [*kinds.values()], self._region, self._warn)
-        ]
+            listed = [kinds[name] for name in names if name in kinds]
+            check_fit(gpu, listed, self._source.name_of(key), size)
+        if named or gpu is None:
+            return named
+        candidates = [kind for kind in kinds.values() if gpu.words or self._is_ordinary(kind)]
+        return [k.name for k in smallest_fitting(gpu, candidates, self._region, self._warn, size)]
+
+    def _by_model(self, types: Sequence[str]) -> list[list[str]]:
+        """Groups chosen types, so that each model is tried in every market before the next."""
+        gpu = self._source.gpu
+        if gpu is None or self._source.types:
+            return [list(types)]
+        kinds = (lookups.read_machine_type(self._described[name]) for name in types)
+        return [[kind.name for kind in group] for _, group in groupby(kinds, gpu.choice_in)]
+
+    def _is_ordinary(self, kind: MachineType) -> bool:
+        """Whoever asks for any GPU does not expect an Arm processor, or a GPU with no driver."""
+        has_driver = bool(self._source.image) or not images.default_lacks_driver(kind.name)
+        return has_driver and instance_types.architecture(kind.name) == "x64"
 
     def _without_driver(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
         """Returns the types to leave out because the default image cannot drive their GPUs."""
@@ -130,8 +149,10 @@ class OfferBuilder:
     def _offer(
         self, name: str, market: Market, zone: str | None, subnet: str | None
     ) -> Offer[Ec2Source]:
+        described = self._described.get(name)
         return Offer(
             source=self._source,
+            hardware=lookups.read_machine_type(described) if described else None,
             machine_type=name,
             market=market,
             architecture=instance_types.architecture(name),

@@ -125,10 +125,10 @@ def launch_parameters(
                 "InstanceInterruptionBehavior": "terminate",
             },
         }
-        # EC2 may choose a more expensive zone than the one that was priced.
-        if source.max_hourly_price is not None:
+        # EC2 may choose a more expensive zone than the one that was priced, and a price can rise.
+        if (most := offer.highest_hourly_price) is not None:
             options = parameters["InstanceMarketOptions"]["SpotOptions"]
-            options["MaxPrice"] = f"{source.max_hourly_price:.4f}"
+            options["MaxPrice"] = f"{most:.4f}"
     if offer.reservation:
         target: CapacityReservationTargetTypeDef = {"CapacityReservationId": offer.reservation}
         parameters["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}

@@ -63,14 +63,14 @@ class KnownLimits:
 
     def __init__(self, api: Ec2Api) -> None:
         self._api = api
-        self._lock = threading.Lock()
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._limits: dict[tuple[str, str], int | None] = {}
 
     def of(self, region: str, quota: VcpuQuota) -> int | None:
         if quota.code is None:
             return None
         key = (region, quota.code)
-        with self._lock:
+        with self._locks.setdefault(key, threading.Lock()):
             if key not in self._limits:
                 try:
                     self._limits[key] = read_limit(self._api, *key, attempts=1)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from provisioner.backends.gce.billing import BillingClient
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Rejected, Throttled, Unreachable
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
@@ -21,6 +22,7 @@ T = TypeVar("T")
 # By default the library waits for ten minutes and retries by itself.
 CALL_OPTIONS: dict[str, Any] = {"timeout": 20, "retry": None}
 _WHOLE_CALL_S = 30
+BILLING = "Billing"  # This names the one service that is not Compute Engine's.
 CREDENTIALS_REMEDY = (
     "Run google-github-actions/auth first, or provide other Application Default Credentials."
 )
@@ -50,6 +52,7 @@ class GceApi:
         self._lock = threading.Lock()
         self._credentials: object = None
         self._clients: dict[str, Any] = {}
+        self._has_been_answered = False
 
     def call(
         self,
@@ -92,6 +95,7 @@ class GceApi:
         try:
             reply = call_within(limit_s, "Compute Engine", lambda: operation(client))
         except GoogleAPICallError as error:
+            self._has_been_answered = True
             raise _sort(error) from None
         except (requests.ConnectTimeout, requests.exceptions.ProxyError, TransportError):
             raise Unreachable("Compute Engine cannot be reached.") from None
@@ -100,16 +104,25 @@ class GceApi:
                 raise Unreachable("Compute Engine cannot be reached.") from None
             raise NoAnswer(f"Compute Engine did not answer ({type(error).__name__}).") from None
         except GoogleAuthError as error:
+            # Federated credentials are renewed every minute or two, and that can fail in passing.
+            if self._has_been_answered or error.retryable:
+                raise Unreachable(f"Google's credentials could not be renewed: {error}.") from None
             raise BadCredentials("NoCredentials", str(error)) from None
         except (ParseError, AttributeError, TypeError):
             # The library raises the last two for JSON that misleads it.
             raise _unusable() from None
         if not _is_whole(reply):
             raise _unusable()
+        # An operation that returns nothing has only loaded the library.
+        self._has_been_answered |= reply is not None
         return reply
 
     def _client(self, service: str) -> Any:
         with self._lock:
+            if service == BILLING and service not in self._clients:
+                # The wider scope is asked for only here, so that a launch never depends on it.
+                credentials = self._find_credentials("cloud-platform")
+                self._clients[service] = BillingClient(credentials, self._endpoint)
             if service not in self._clients:
                 from google.cloud import compute_v1
 
@@ -119,7 +132,7 @@ class GceApi:
                 )
             return self._clients[service]
 
-    def _find_credentials(self) -> object:
+    def _find_credentials(self, scope: str = "compute") -> object:
         import google.auth
         from google.auth.credentials import AnonymousCredentials
         from google.auth.exceptions import GoogleAuthError
@@ -127,7 +140,7 @@ class GceApi:
         if self._endpoint:  # No real credential may go to a stand-in.
             return AnonymousCredentials()  # type: ignore[no-untyped-call]
         try:
-            return google.auth.default(["https://www.googleapis.com/auth/compute"])[0]
+            return google.auth.default([f"https://www.googleapis.com/auth/{scope}"])[0]
         except GoogleAuthError as error:
             message = str(error).partition(" To set up")[0]
             raise BadCredentials("NoCredentials", message) from None

@@ -22,17 +22,22 @@ from provisioner.backends.gce.checks import Checker, read_image
 from provisioner.backends.gce.declaration import NO_PROJECT, GceSource
 from provisioner.backends.gce.instances import last_part, read_machine
 from provisioner.backends.gce.launcher import Launcher, is_done
+from provisioner.backends.gce.prices import Prices
+from provisioner.backends.gce.quotas import KnownLimits
 from provisioner.backends.gce.refusals import refusal_for
+from provisioner.backends.gce.reservations import all_offers
 from provisioner.backends.interface import Cloud
 from provisioner.errors import InputError, ProvisionerError, Transient
 from provisioner.model import (
     Check,
     EndingReason,
     Machine,
+    Market,
     Offer,
     PartlyListed,
     Payload,
     Place,
+    QuotaLimit,
     Refusal,
     State,
     TerminationFailure,
@@ -49,6 +54,7 @@ if TYPE_CHECKING:
 
 _LONGEST_SCRIPT = 256 * 1024
 _RUN_DURATIONS_S = range(30, 120 * 86400 + 1)
+_FLEX_DURATIONS_S = range(600, 7 * 86400 + 1)
 _CONSOLE_BYTES = 64 * 1024
 # After these operations a VM is deleted, and leaves no trace in any list.
 _DELETIONS = {
@@ -67,6 +73,8 @@ class GceBackend(Cloud[GceSource]):
     def __init__(self, endpoint: str | None, clock: Clock, log: Log) -> None:
         self._api = GceApi(endpoint, clock)
         self._launcher = Launcher(self._api, clock, log)
+        self._prices = Prices(self._api, clock)
+        self._limits = KnownLimits(self._api)
         self._clock = clock
         self._log = log
         self._disk_gb = cache(self._fit_disk)
@@ -81,14 +89,22 @@ class GceBackend(Cloud[GceSource]):
         offers.check_types(source)
         if source.limits.lifetime_s not in _RUN_DURATIONS_S:
             raise InputError("Compute Engine cannot keep this 'max-lifetime'.", "Give 30s to 120d.")
+        if (
+            Market.FLEX_START in source.markets
+            and source.limits.lifetime_s not in _FLEX_DURATIONS_S
+        ):
+            raise InputError("'gcp-flex-start' cannot keep this 'max-lifetime'.", "Give 10m to 7d.")
         if len(script) > _LONGEST_SCRIPT:
             raise InputError("'pre-runner-script' is too long for Compute Engine.", "Shorten it.")
 
     def offers(self, source: GceSource) -> Sequence[Offer[GceSource]]:
-        return offers.offers_of(source, self._log.warn)
+        return all_offers(self._api, source, self._log.warn)
 
     def price(self, item: Offer[GceSource] | Machine) -> float:
-        raise ProvisionerError("Compute Engine's API gives no prices.")
+        return self._prices.of(item)
+
+    def quota_limit(self, offer: Offer[GceSource], count: int) -> QuotaLimit | None:
+        return self._limits.tightest(offer, count)
 
     def launch(self, offer: Offer[GceSource], payload: Callable[[], Payload]) -> Machine | Refusal:
         disk_gb = self._disk_gb(offer.source)
@@ -110,6 +126,7 @@ class GceBackend(Cloud[GceSource]):
             market=offer.market,
             zone=offer.zone or "",
             launched_at=self._clock.now(),
+            accelerator=offer.source.accelerator,
         )
         return self._launched.setdefault(machine.id, machine)
 

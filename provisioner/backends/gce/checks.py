@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import CALL_OPTIONS, GceApi, GceDenied, GceError
 from provisioner.backends.gce.declaration import GceSource
-from provisioner.backends.gce.offers import offers_of
 from provisioner.backends.gce.parameters import image_path, region_of, subnet_path
+from provisioner.backends.gce.quotas import ALL_REGIONS, read_limits, regional_needs
+from provisioner.backends.gce.reservations import all_offers
 from provisioner.errors import InputError, NoOffers, ProvisionerError
-from provisioner.model import Check, CheckStatus, Market, Offer, Place
-from provisioner.model.gpu import Gpu
+from provisioner.model import Check, CheckStatus, Offer, Place
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Image
@@ -69,7 +68,9 @@ class Checker:
 
     def _check_source(self, source: GceSource, count: int) -> None:
         try:
-            offers = offers_of(source, partial(self._add, "offers", CheckStatus.WARNING))
+            offers = all_offers(
+                self._api, source, partial(self._add, "offers", CheckStatus.WARNING)
+            )
         except (NoOffers, InputError) as error:
             self._checks.append(Check.failed(f"{self._project}: offers", error))
             return
@@ -85,11 +86,13 @@ class Checker:
                     "image", CheckStatus.FAILED, f"{image.name} is {built_for}", "Use another."
                 )
         before = len(self._checks)
-        wheres = {(o.machine_type, o.zone, o.subnet): o for o in offers}
-        possible = [offer for offer in wheres.values() if self._is_possible(source, offer)]
+        wheres = {(o.machine_type, o.source.accelerator, o.zone, o.subnet): o for o in offers}
+        possible = [offer for offer in wheres.values() if self._is_possible(offer.source, offer)]
         if not possible:
             self._checks[before:] = [_failed(check) for check in self._checks[before:]]
-        self._check_quotas(source, offers, count)
+        self._check_quotas(
+            offers, count, max(source.disk_gb or 0, image.disk_size_gb if image else 0)
+        )
         self._add("trial launch", CheckStatus.NOT_CHECKED, "Compute Engine has no dry run")
 
     def _is_possible(self, source: GceSource, offer: Offer[GceSource]) -> bool:
@@ -113,38 +116,30 @@ class Checker:
             )
         return all(check.status is not CheckStatus.WARNING for check in self._checks[before:])
 
-    def _check_quotas(
-        self, source: GceSource, offers: Sequence[Offer[GceSource]], count: int
-    ) -> None:
-        """A spot VM draws on the standard quota where the project has no preemptible one."""
-        needs: dict[tuple[str, str, bool], int] = {}
+    def _check_quotas(self, offers: Sequence[Offer[GceSource]], count: int, disk_gb: int) -> None:
+        """A quota that is too small is a warning while it leaves another offer."""
+        limits = cache(self._limits)
+        least: dict[tuple[str, str], int] = {}
+        has_room = False
         for offer in offers:
-            if (kind := machine_types.describe_type(source, offer.machine_type)) and kind.gpus:
-                gpu = Gpu.named(kind.model)
-                model = gpu.model if gpu.words == ("a100",) else " ".join(gpu.words).upper()
-                metric = f"NVIDIA_{re.sub(' ', '_', model)}_GPUS"
-                key = (region_of(offer.zone or ""), metric, offer.market is Market.SPOT)
-                needs[key] = min(count * kind.gpus, needs.get(key, count * kind.gpus))
-        if not needs:
-            return
-        self._compare(
-            "GPUS_ALL_REGIONS", self._limits("Projects"), min(needs.values()), CheckStatus.FAILED
-        )
-        before = len(self._checks)
-        for (region, metric, spot), need in needs.items():
-            limits = self._limits("Regions", region=region)
-            own = (
-                f"PREEMPTIBLE_{metric}" if spot and limits.get(f"PREEMPTIBLE_{metric}") else metric
-            )
-            self._compare(own, limits, need, CheckStatus.WARNING, f" in {region}")
-        if all(check.status is CheckStatus.WARNING for check in self._checks[before:]):
-            self._checks[before:] = map(_failed, self._checks[before:])
+            region = region_of(offer.zone or "")
+            needs = {
+                (name, region): count * need
+                for name, need in regional_needs(offer, limits(region), disk_gb).items()
+            }
+            if offer.hardware and offer.hardware.gpus:
+                needs[ALL_REGIONS, ""] = count * offer.hardware.gpus
+            if offer.reservation:
+                needs = {}  # The reservation took its quota when it was made.
+            least |= {key: min(need, least.get(key, need)) for key, need in needs.items()}
+            has_room |= not any(0 <= limits(r).get(n, -1) < need for (n, r), need in needs.items())
+        lack = CheckStatus.WARNING if has_room else CheckStatus.FAILED
+        for (name, region), need in least.items():
+            self._compare(name, limits(region), need, lack, region and f" in {region}")
 
-    def _limits(self, service: str, **asked: str) -> dict[str, float]:
-        read = self._ask(
-            "quotas", partial(self._get, service, **asked), "", CheckStatus.NOT_CHECKED
-        )
-        return {quota.metric: quota.limit for quota in read.quotas} if read else {}
+    def _limits(self, region: str) -> dict[str, float]:
+        read = partial(read_limits, self._api, self._project, region or None)
+        return self._ask("quotas", read, "", CheckStatus.NOT_CHECKED) or {}
 
     def _compare(
         self,

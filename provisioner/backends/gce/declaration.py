@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from provisioner.backends.common_keys import SIZE, read_common, read_gpu, read_markets
+from provisioner.backends.common_keys import SIZE, read_common, read_markets
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
+from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
 from provisioner.runtime import extras
-from provisioner.runtime.text.fields import Fields, Form
+from provisioner.runtime.text.fields import Fields, Form, truth_of
 
 GCE = "gce"
 # This stands for a project that nothing names, as happens when the login step has failed.
@@ -28,7 +29,20 @@ _ACCELERATOR = Form(
     rf"(?ai)({_NAME})(?:: ?([1-9][0-9]?))?", "a type and perhaps a count, such as nvidia-tesla-t4:2"
 )
 _SUBNET = Form(rf"({_LINK}regions/{_NAME}/subnetworks/)?{_NAME}", "a subnet's name or path")
+_RESERVATION = Form(
+    rf"({_LINK}(zones/{_NAME}/)?reservations/)?{_NAME}",
+    "a reservation's name, or projects/PROJECT/reservations/NAME for a shared one",
+)
 _ACCOUNT = Form(r"(?a)default|[\w.+-]{1,100}@[\w.-]{1,200}", "a service account's e-mail address")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reserved:
+    """A VM must be asked for in this way to get into a reservation."""
+
+    is_targeted: bool  # It must name the reservation. Otherwise any that matches is used.
+    is_bound: bool  # It needs the reservation-bound provisioning model.
+    local_ssds: int  # It must have exactly this many attached.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +54,9 @@ class GceSource(Source):
     accelerator: tuple[str, int] | None = None
     subnets: tuple[str, ...] = ()
     service_account: str | None = None
+    reservations: tuple[str, ...] = ()
+    reserved_as: Reserved | None = None  # This is set only in the source of a reservation's offer.
+    public_ip: bool | None = None  # None asks for an address unless a policy forbids one.
 
     @property
     def has_own_disk(self) -> bool:
@@ -56,7 +73,7 @@ class GceSource(Source):
     def way_out(self, offer: Offer) -> object:
         # Each region has a subnet of that name, and its own Cloud NAT.
         region = (offer.zone or "").rpartition("-")[0]
-        return (self.place, region, offer.subnet, self.pre_runner_script)
+        return (self.place, region, offer.subnet, self.public_ip, self.pre_runner_script)
 
 
 def places(fields: Fields, home: DefaultPlaces) -> list[Place]:
@@ -74,7 +91,8 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
         )
     types = fields.texts("gcp-type", _TYPE)
     added = re.fullmatch(_ACCELERATOR.pattern, fields.text("gcp-accelerator", _ACCELERATOR) or "")
-    if not (types or added or read_gpu(fields)):
+    reservations = fields.texts("gcp-reservation", _RESERVATION)
+    if not (types or added or reservations or read_gpu(fields)):
         raise fields.error(
             "gcp-type",
             "is missing, so there is nothing to launch",
@@ -89,13 +107,29 @@ def sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             zones=fields.texts("gcp-zone", _ZONE) or _DEFAULT_ZONES,
             image=fields.text("gcp-image", _IMAGE) or "",
             disk_gb=int(disk[1]) if disk else None,
-            markets=read_markets(fields, "gcp-spot", "false"),
+            markets=_markets(fields),
+            reservations=reservations,
+            public_ip=fields.flag("gcp-public-ip", True) if "gcp-public-ip" in fields else None,
             accelerator=(added[1].lower(), int(added[2] or 1)) if added else None,
             subnets=fields.texts("gcp-subnet", _SUBNET),
             service_account=fields.text("gcp-service-account", _ACCOUNT),
         )
         for place in places(fields, home)
     ]
+
+
+def _markets(fields: Fields) -> tuple[Market, ...]:
+    """Flex-start comes between spot and standard, as its price does."""
+    markets = read_markets(fields, "gcp-spot", "false")
+    value = fields.text("gcp-flex-start") or "false"
+    is_only = value.lower() == "only"
+    if not is_only and truth_of(value) is None:
+        raise fields.wrong("gcp-flex-start", value, "true (before standard), false or only")
+    if not (is_only or truth_of(value)):
+        return markets
+    spot = [market for market in markets if market is Market.SPOT]
+    standard = [market for market in markets if market is Market.ON_DEMAND and not is_only]
+    return (*spot, Market.FLEX_START, *standard)
 
 
 def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
@@ -124,9 +158,12 @@ KIND = BackendKind(
         "gcp-accelerator",
         "gcp-subnet",
         "gcp-service-account",
+        "gcp-flex-start",
+        "gcp-reservation",
+        "gcp-public-ip",
     ),
-    launch_keys=("gcp-type", "gcp-accelerator"),
-    gpu_keys=("gcp-type", "gcp-accelerator"),
+    launch_keys=("gcp-type", "gcp-accelerator", "gcp-reservation"),
+    gpu_keys=("gcp-type", "gcp-accelerator", "gcp-reservation"),
     read_sources=sources,
     not_inherited=not_inherited,
     place_key="gcp-project",

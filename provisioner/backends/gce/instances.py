@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import marks
+from provisioner.backends.gce.parameters import PROVISIONING_MODELS
 from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.model.lease import read_lease, why_unreadable
 from provisioner.runtime.clock import parse_timestamp
@@ -12,6 +13,7 @@ from provisioner.runtime.clock import parse_timestamp
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Instance
 
+_MARKETS = {model: market for market, model in PROVISIONING_MODELS.items()}
 _SHUTTING_DOWN = ("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING")
 _STATES = {
     **dict.fromkeys(("PENDING", "PROVISIONING", "STAGING"), State.PENDING),
@@ -31,9 +33,14 @@ def read_machine(instance: Instance, place: Place) -> Machine:
         lease=lease,
         lease_problem="" if lease else why_unreadable(fields),
         machine_type=last_part(instance.machine_type),
-        market=Market.SPOT
-        if instance.scheduling.provisioning_model == "SPOT"
-        else Market.ON_DEMAND,
+        market=_MARKETS.get(instance.scheduling.provisioning_model, Market.ON_DEMAND),
+        accelerator=next(
+            (
+                (last_part(a.accelerator_type), a.accelerator_count)
+                for a in instance.guest_accelerators
+            ),
+            None,
+        ),
         zone=last_part(instance.zone),
         launched_at=parse_timestamp(instance.creation_timestamp) or 0,
         state_reason=instance.status_message or instance.status,

@@ -32,11 +32,12 @@ class Launcher:
 
     def insert(self, offer: Offer[GceSource], payload: Payload, disk_gb: int | None) -> None:
         """Returns once the VM exists. A refusal is a GceError."""
-        external = offer.place not in self._private
+        asked = offer.source.public_ip
+        external = offer.place not in self._private if asked is None else asked
         try:
             self._insert(offer, payload, disk_gb, external)
         except GceError as error:
-            if not external or _NO_EXTERNAL_ADDRESSES not in error.detail:
+            if asked or not external or _NO_EXTERNAL_ADDRESSES not in error.detail:
                 raise
             self._log.warn(f"{offer.place} forbids external addresses, so its VMs need Cloud NAT.")
             self._private.add(offer.place)

@@ -14,8 +14,9 @@ from provisioner.model.lease import Lease
 
 METADATA_KEY = "provisioner-lease"
 MARK = ("provisioner", "lease")
-# Compute Engine allows a VM 64 labels, and we need five of them.
-_MOST_OWN_LABELS = 59
+# We need five labels, and add the workflow's name if there is room.
+_MOST_LABELS = 64
+_MOST_OWN_LABELS = _MOST_LABELS - 5
 
 
 def labels_for(source: Source, lease: Lease) -> dict[str, str]:
@@ -23,7 +24,10 @@ def labels_for(source: Source, lease: Lease) -> dict[str, str]:
     shown = {
         f"provisioner-{n}": _label(fields[n]) for n in ("schema", "repository", "run", "label")
     }
-    return {**own_labels(source), **shown, MARK[0]: MARK[1]}
+    labels = {**own_labels(source), **shown, MARK[0]: MARK[1]}
+    if lease.workflow and len(labels) < _MOST_LABELS:
+        labels["provisioner-workflow"] = _label(lease.workflow)
+    return labels
 
 
 def own_labels(source: Source) -> dict[str, str]:

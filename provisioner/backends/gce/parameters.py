@@ -12,6 +12,11 @@ DEFAULT_IMAGE = (
     "projects/deeplearning-platform-release/global/images/family/"
     "common-cu129-ubuntu-2404-nvidia-580"
 )
+PROVISIONING_MODELS = {
+    Market.SPOT: "SPOT",
+    Market.FLEX_START: "FLEX_START",
+    Market.ON_DEMAND: "STANDARD",
+}
 
 
 def region_of(zone: str) -> str:
@@ -60,7 +65,7 @@ def instance_for(
         # Google's agent would make an account with sudo for each key, and one could get uid 1001.
         "block-project-ssh-keys": "TRUE",
     }
-    spot = offer.market is Market.SPOT
+    spot, reserved = offer.market is Market.SPOT, source.reserved_as
     # A VM with a GPU cannot migrate, and a standard e2 must.
     migrates = machine_type.startswith("e2-") and not spot
     instance: dict[str, Any] = {
@@ -71,20 +76,39 @@ def instance_for(
         "disks": [{"boot": True, "auto_delete": True, "initialize_params": disk}],
         "network_interfaces": [_interface(offer, external_address)],
         "scheduling": {
-            "provisioning_model": "SPOT" if spot else "STANDARD",
+            "provisioning_model": "RESERVATION_BOUND"
+            if reserved and reserved.is_bound
+            else PROVISIONING_MODELS[offer.market],
             "on_host_maintenance": "MIGRATE" if migrates else "TERMINATE",
             "automatic_restart": False,
-            "max_run_duration": {"seconds": source.limits.lifetime_s},
+            "max_run_duration": {"seconds": offer.lifetime_s},
             "instance_termination_action": "DELETE",
         },
     }
     if added := machine_types.accelerator_of(source, machine_type):
         path = f"zones/{zone}/acceleratorTypes/{added[0]}"
         instance["guest_accelerators"] = [{"accelerator_type": path, "accelerator_count": added[1]}]
+    if offer.market is Market.FLEX_START:
+        # With no time to wait, a zone that has none refuses at once, and the next is tried.
+        instance["params"] = {"request_valid_for_duration": {"seconds": 0}}
+        instance["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
+    if reserved and reserved.is_targeted:
+        instance["reservation_affinity"] = {
+            "consume_reservation_type": "SPECIFIC_RESERVATION",
+            "key": "compute.googleapis.com/reservation-name",
+            "values": [offer.reservation],
+        }
+    if reserved:
+        instance["disks"] += [_local_ssd(zone)] * reserved.local_ssds
     if source.service_account:
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
         instance["service_accounts"] = [{"email": source.service_account, "scopes": scopes}]
     return instance
+
+
+def _local_ssd(zone: str) -> dict[str, Any]:
+    kind = {"disk_type": f"zones/{zone}/diskTypes/local-ssd"}
+    return {"type_": "SCRATCH", "interface": "NVME", "auto_delete": True, "initialize_params": kind}
 
 
 def _interface(offer: Offer[GceSource], external_address: bool) -> dict[str, Any]:

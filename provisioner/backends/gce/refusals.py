@@ -8,15 +8,28 @@ from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import BadCredentials, GceError
 from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
-from provisioner.model import Alike, Machine, Market, Offer, Quota, Refusal
+from provisioner.model import Alike, Machine, Offer, Quota, Refusal
 from provisioner.model.gpu import MachineType
 
-_SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "UNSUPPORTED_OPERATION")
+# The last two say that the zone could not make the VM just now.
+_SHORTAGES = (
+    "ZONE_RESOURCE_POOL_EXHAUSTED",
+    "UNSUPPORTED_OPERATION",
+    "INTERNAL_ERROR",
+    "RESOURCE_NOT_READY",
+)
+# A VM that has stopped holds no GPU, vCPU or address, but it still holds these.
+_HELD_WHEN_STOPPED = ("SSD_TOTAL_GB", "DISKS_TOTAL_GB", "HDB_TOTAL_GB", "INSTANCES")
 _MORE_CHOICE = "List more zones in 'gcp-zone', more types, or a 'fallback'."
 # Each row has words of the message, what another offer must share to be ruled out, and the remedy.
 _BY_TEXT: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("serviceaccount", ("source",), "Check 'gcp-service-account', and grant Service Account User."),
-    ("machinetype|acceleratortype", ("zone", "machine_type"), "Choose a zone that has this type."),
+    (
+        "machinetype|acceleratortype",
+        ("zone", "machine_type", "gpu_model"),
+        "Choose a zone that has this type.",
+    ),
+    ("vmexternalipaccess", ("source",), "A policy forbids that, so remove 'gcp-public-ip'."),
     ("disksize", ("source",), "Give 'gcp-disk' at least the image's size."),
     ("image", ("source",), "Give 'gcp-image' an image that exists and that this project may use."),
     (
@@ -44,7 +57,12 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
 
     code = error.code
     if code.startswith(_SHORTAGES):
-        return refusal(Alike(offer, "zone", "machine_type", "market"), _MORE_CHOICE, False, code)
+        stock = ("zone", "machine_type", "market", "reservation", "gpu_model")
+        return refusal(Alike(offer, *stock), _MORE_CHOICE, False, code)
+    if offer.reservation and "reservation" in error.detail.lower():
+        is_full = "available resources" in error.detail
+        remedy = "Wait for room in the reservation." if is_full else "Check 'gcp-reservation'."
+        return refusal(Alike(offer, "zone", "reservation"), remedy, permanent=not is_full)
     if code in ("QUOTA_EXCEEDED", "quotaExceeded"):
         named = re.search(r"Quota '(\w+)'", error.detail)
         metric = named[1] if named else "of this type"
@@ -56,6 +74,7 @@ def refusal_for(offer: Offer, error: GceError) -> Refusal:
             used_by=lambda machine: _used_by(machine, offer, metric),
             need=max(1, need),
             limit=int(limit[1]) if limit and need else None,
+            is_held_when_stopped=metric in _HELD_WHEN_STOPPED,
         )
         refused = refusal(
             _same_quota(offer, metric, everywhere),
@@ -101,12 +120,15 @@ def _need(offer: Offer, metric: str) -> int:
 
 
 def _used_by(machine: Machine, offer: Offer, metric: str) -> int:
-    """Returns how much the machine holds of the quota that refused the offer."""
-    like = replace(offer, machine_type=machine.machine_type, zone=machine.zone)
+    """Returns how much the machine holds of the quota that refused the offer.
+
+    Its market makes no difference, since short-lived GPU VMs all draw on the same quota.
+    """
+    source = offer.source
+    if machine.accelerator and isinstance(source, GceSource):
+        source = replace(source, accelerator=machine.accelerator)
+    like = replace(offer, source=source, machine_type=machine.machine_type, zone=machine.zone)
     if not (metric.endswith("_ALL_REGIONS") or Alike(offer, "region_of_zone")(like)):
-        return 0
-    # Spot VMs draw on the standard quota too, unless the project has a preemptible one.
-    if metric.startswith("PREEMPTIBLE_") and machine.market is not Market.SPOT:
         return 0
     # Every VM holds a disk and an address. A type that we do not know may hold anything.
     if not _need(offer, metric):
@@ -124,6 +146,9 @@ def _group(offer: Offer, metric: str) -> str:
 def _same_quota(offer: Offer, metric: str, everywhere: bool) -> Callable[[Offer], bool]:
     def covers(other: Offer) -> bool:
         if other.place != offer.place or _need(other, metric) < _need(offer, metric):
+            return False
+        # A reservation has its own GPUs and vCPUs.
+        if other.reservation and _need(offer, metric):
             return False
         if everywhere:
             return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.backends.remote.ssh import SshDenied, ssh_command
-from provisioner.boot.render import gate_arguments, quote, script_text
+from provisioner.boot.render import gate_arguments, quote, script_text, size_script
 from provisioner.model import WHOLE_HOST, Check, CheckStatus, Machine, Market, Offer, Refusal
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
@@ -48,15 +48,22 @@ class HostBackend(RemoteBackend[RemoteSource]):
         return f"{ssh_command(machine.place.name)} pkill -f '{machine.handle}/state/[h]old.sh'"
 
     def _check_offers(self, source: RemoteSource) -> list[Check]:
-        if source.gpu is None:
-            return []
-        given = f"GPU_SCRIPT={quote(script_text('gpu.sh'))}"
-        answer = self._text(source.place, "gate", *gate_arguments(source.gpu).split(), given=given)
-        *found, status = answer.splitlines()
-        if status == "0":
-            return [Check("GPUs", CheckStatus.OK, " ".join(found))]
-        return [
-            Check(
-                "GPUs", CheckStatus.FAILED, " ".join(found), "Correct 'gpu', or the host's driver."
-            )
-        ]
+        checks = []
+        if source.gpu:
+            given = f"GPU_SCRIPT={quote(script_text('gpu.sh'))}"
+            words = gate_arguments(source.gpu).split()
+            answer = self._text(source.place, "gate", *words, given=given)
+            checks.append(_check_of("GPUs", answer, "Correct 'gpu', or the host's driver."))
+        if source.size:
+            given = f"SIZE_SCRIPT={quote(size_script(source.size))}"
+            answer = self._text(source.place, "size", given=given)
+            checks.append(_check_of("size", answer, "Lower 'min-cpus' or 'min-memory'."))
+        return checks
+
+
+def _check_of(name: str, answer: str, fix: str) -> Check:
+    """The answer is what a script printed, followed by its exit status."""
+    *found, status = answer.splitlines()
+    if status == "0":
+        return Check(name, CheckStatus.OK, " ".join(found))
+    return Check(name, CheckStatus.FAILED, " ".join(found), fix)

@@ -48,4 +48,5 @@ halt() {
   end_tree "$1"
 }
 
+do_size() { bash -c "$SIZE_SCRIPT"; echo $?; }
 do_gate() { GPU_TRIES=1 bash -c "$GPU_SCRIPT" gpu.sh "$@"; echo $?; }

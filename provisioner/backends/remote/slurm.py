@@ -82,6 +82,7 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         options = [*source.options, *partition]
         if gres := source.gres or (source.gpu and self._gres(offer, source.gpu, partition)):
             options.append(f"--gres={gres}")
+        options += _size_options(source)
         if source.account:
             options.append(f"--account={source.account}")
         return [*options, f"--time={math.ceil(source.limits.lifetime_s / 60)}"]
@@ -110,6 +111,12 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
             else Check(f"partition {name}", CheckStatus.OK, "Slurm would accept the job")
             for name, answer in refusals.items()
         ]
+
+
+def _size_options(source: SlurmSource) -> list[str]:
+    size = source.size
+    cpus = [f"--cpus-per-task={size.vcpus}"] if size.vcpus else []
+    return cpus + ([f"--mem={size.memory_gb}G"] if size.memory_gb else [])
 
 
 def _refusal(offer: Offer, reason: str, remedy: str, permanent: bool) -> Refusal:

@@ -134,7 +134,8 @@ class Wants:
 
     def _new(self, job: Job, run: WatchedRun, entry: Request) -> Want:
         self.newest_at = self._context.clock.now()
-        request = replace(entry, job=ServedJob(run=Run(run.id), labels=job.labels))
+        served = ServedJob(run=Run(run.id), labels=job.labels, workflow=job.workflow)
+        request = replace(entry, job=served)
         labels = frozenset(map(str.lower, job.labels))
         want = Want(job=job, run=run, entry=entry, slot=Slot(request), labels=labels)
         if want.is_refused_fork:

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Sequence
 
-from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
+from provisioner.errors import InputError, NoOffers
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.start import limits
 from provisioner.lifecycle.start.messages import about_entry
-from provisioner.model import Alike, Market, Offer, Refusal, Request, Source
+from provisioner.model import Offer, Refusal, Request, Source
 from provisioner.runtime.threads import gather
 
 
@@ -54,21 +55,4 @@ class OfferCatalogue:
                 del self._offers[source], self.lacks[source]
 
     def over_price_cap(self, offer: Offer) -> Refusal | None:
-        most = offer.source.max_hourly_price
-        if most is None:
-            return None
-        try:
-            price = self._context.backend(offer.place).price(offer)
-        except ProvisionerError as error:
-            reason = f"its price is unknown, and 'max-hourly-price' is set. {error}"
-            remedy = "Let the price be read, or remove 'max-hourly-price'."
-            permanent = not isinstance(error, Transient)
-        else:
-            if price <= most:
-                return None
-            reason = f"${price:g} an hour is over 'max-hourly-price' (${most:g})"
-            remedy = "Raise 'max-hourly-price', or ask for smaller machines."
-            permanent = offer.market is not Market.SPOT
-        return Refusal(
-            reason=reason, remedy=remedy, permanent=permanent, rules_out=Alike.only(offer)
-        )
+        return limits.over_price_cap(self._context, offer)

@@ -9,6 +9,7 @@ _NEEDS_A_ROUTE = (
 )
 _BY_FAILED_STEP = {
     "gpu": "Check that 'gpu' is what these machines have, and that the image's driver supports it.",
+    "size": "Lower 'min-cpus' or 'min-memory', or list a larger host.",
     "pre-runner-script": "Correct 'pre-runner-script'. Its last output is in the consoles above.",
     "packages": "Check the names in 'packages', and that the machines reach a package mirror.",
     "user": "Check that the image, or 'pre-runner-script', makes the user who runs the jobs.",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from provisioner.backends import kind_of
 from provisioner.errors import NoOffers, ProvisionerError
@@ -11,12 +12,16 @@ from provisioner.lifecycle.journal import Trial
 from provisioner.lifecycle.start.catalogue import OfferCatalogue
 from provisioner.lifecycle.start.cloud_launch import BackendSilent, CloudLaunch, OfferRuledOut
 from provisioner.lifecycle.start.ledger import Ledger
+from provisioner.lifecycle.start.limits import within_limits
+from provisioner.lifecycle.start.ordering import OfferOrder
 from provisioner.lifecycle.start.pace import Pacer
+from provisioner.lifecycle.start.quota_wait import free_quota
 from provisioner.lifecycle.start.refusals import KnownRefusals
 from provisioner.lifecycle.start.registrar import Registrar, Registration
 from provisioner.lifecycle.start.remote_launch import RemoteLaunch
 from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
+from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 # Once this many of a runner's machines have been taken back, spot is tried last.
@@ -36,6 +41,7 @@ class OfferWalk:
         self._kept: dict[Slot, Registration] = {}
         self.round = 1
         self.catalogue = OfferCatalogue(context)
+        self._order = OfferOrder(context, self.catalogue)
 
     def try_offers(self, slot: Slot) -> bool:
         """Tries the offers that are not ruled out. Returns whether the slot has a machine."""
@@ -44,12 +50,13 @@ class OfferWalk:
         for offer in self._in_order(slot):
             if self._refusals.of(offer):
                 continue
-            if refusal := self.catalogue.over_price_cap(offer):
-                self._record(request, offer).finish(refusal.reason, self._context.clock.now())
-                self.note(request, offer, refusal)
+            allowed = within_limits(self._context, offer)
+            if isinstance(allowed, Refusal):
+                self._record(request, offer).finish(allowed.reason, self._context.clock.now())
+                self.note(request, offer, allowed)
                 continue
             with self._refusals.first_runner_tries_alone(offer):
-                if not self._refusals.of(offer) and self._launch(slot, offer):
+                if not self._refusals.of(offer) and self._launch(slot, allowed):
                     return True
         return False
 
@@ -95,20 +102,19 @@ class OfferWalk:
         avoids_spot |= job is not None and job.run.attempt > 1
         wanted = job and job.architecture
         later: list[Offer] = []
-        for source in slot.request.sources:
-            for offer in self.catalogue.offers(source):
-                # A lent machine's architecture is not known beforehand.
-                is_misfit = (
-                    wanted not in (None, offer.architecture) and offer.market is not Market.OWN
-                )
-                if is_misfit or offer in suspects:
-                    continue
-                if avoids_spot and offer.market is Market.SPOT:
-                    later.append(offer)
-                else:
-                    yield offer
+        for offer in self._order.of(slot.request):
+            # A lent machine's architecture is not known beforehand.
+            is_misfit = wanted not in (None, offer.architecture) and offer.market is not Market.OWN
+            if is_misfit or offer in suspects:
+                continue
+            if avoids_spot and offer.market is Market.SPOT:
+                later.append(offer)
+            else:
+                yield offer
         yield from later
-        yield from sorted(suspects, key=suspects.__getitem__)
+        # The price may have changed since one of these had its lifetime shortened.
+        for offer in sorted(suspects, key=suspects.__getitem__):
+            yield replace(offer, shortened_to_s=None)
 
     def _launch(self, slot: Slot, offer: Offer) -> bool:
         context, request = self._context, slot.request
@@ -131,6 +137,11 @@ class OfferWalk:
             trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
             context.log.info(f"{request.name}: launched {outcome}.")
             context.journal.of(outcome)
+            if offer.shortened_to_s:
+                lasts, budget = format_duration(offer.shortened_to_s), offer.source.max_cost
+                event = f"ends after {lasts}, which is what 'max-cost' (${budget:g}) buys"
+                context.journal.note(outcome, event)
+                context.log.info(f"{request.name}: {outcome.id} {event}.")
             ask_prices(context, [outcome])
             return True
         if launch.registration:
@@ -138,6 +149,7 @@ class OfferWalk:
         if outcome:
             trial.finish(outcome.reason, context.clock.now())
             self.note(request, offer, outcome)
+            free_quota(context, offer.place, outcome)
         return False
 
     def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:

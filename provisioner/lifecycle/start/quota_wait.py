@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.search import search_place
+from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.model import Machine, Offer, Place, Refusal, State
 
 PAUSE_S = 10
@@ -26,6 +27,28 @@ def with_own_use(refusal: Refusal, offer: Offer, own: Sequence[Machine]) -> Refu
     alike = [m for m in own if (m.place, m.market) == (offer.place, offer.market)]
     is_full = sum(map(quota.used_by, alike)) + quota.need > quota.limit
     return replace(refusal, permanent=True) if is_full else refusal
+
+
+def free_quota(context: Context, place: Place, refusal: Refusal) -> None:
+    """Deletes this repository's stopped machines if they hold the quota that refused a launch.
+
+    They can do no more work, and would otherwise hold it until a stop or a reap came.
+    """
+    quota = refusal.quota
+    if quota is None or not quota.is_held_when_stopped:
+        return
+    stopped = [
+        machine
+        for machine in search_place(context, place).machines
+        if machine.state is State.STOPPED
+        and not machine.shutting_down
+        and machine.lease
+        and machine.lease.belongs_to(context.settings.repository)
+        and quota.used_by(machine)
+    ]
+    for machine in stopped:
+        context.journal.note(machine, "had stopped, and held a quota that this launch needs")
+    terminate(context, stopped)
 
 
 class QuotaWait:

@@ -84,9 +84,11 @@ class Registrar:
         lease = self._lease(request, offer, registration)
         is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
 
+        limits = replace(offer.source.limits, lifetime_s=offer.lifetime_s)
+
         def render(without: frozenset[str]) -> str:
             return boot_script(
-                offer.source,
+                replace(offer.source, limits=limits),
                 registration.enrolment,
                 self._downloads,
                 deadline=lease.expires.timestamp(),
@@ -121,13 +123,18 @@ class Registrar:
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
                 "boot will fail unless the image has the runner in /opt/actions-runner."
             )
-        return self._context.new_lease(
+        lease = self._context.new_lease(
             label=request.label,
             runner=registration.claim.name,
-            lasts_s=offer.source.limits.lifetime_s,
+            lasts_s=offer.lifetime_s,
             one_job=request.one_job,
             regions=self._regions,
         )
+        # A cloud's bill can be grouped by this, but on a cluster everyone could read it.
+        if kind_of(offer.place).lends_machines:
+            return lease
+        workflow = request.job.workflow if request.job else self._context.settings.workflow
+        return replace(lease, workflow="".join(filter(str.isprintable, workflow))[:256])
 
     def revoke(self, claim: Claim, patience: RetryPolicy) -> None:
         claim.give_up()

@@ -13,13 +13,15 @@ from provisioner.lifecycle.fleet.consoles import collect_consoles
 from provisioner.lifecycle.start.catalogue import OfferCatalogue
 from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.ledger import Ledger
+from provisioner.lifecycle.start.limits import within_limits
+from provisioner.lifecycle.start.ordering import OfferOrder
 from provisioner.lifecycle.start.registrar import Registrar
 from provisioner.lifecycle.start.rollback import Rollback, end_machines
 from provisioner.lifecycle.start.slot import Slot
 from provisioner.lifecycle.start.user_data import validate
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
-from provisioner.model import Machine, Offer, Request, Source
+from provisioner.model import Machine, Offer, Refusal, Request, Source
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import gather, side_by_side
 
@@ -120,14 +122,15 @@ def plan(context: Context, requests: Sequence[Request]) -> list[tuple[Request, l
     validate(context, requests)
     catalogue = OfferCatalogue(context)
     catalogue.check(requests)
-
-    def affordable(offer: Offer) -> bool:
-        if refusal := catalogue.over_price_cap(offer):
-            context.log.info(f"{offer} would be passed over: {refusal.reason}")
-        return refusal is None
+    order = OfferOrder(context, catalogue)
 
     def offers(request: Request) -> list[Offer]:
-        return [o for s in request.sources for o in catalogue.offers(s) if affordable(o)]
+        listed = list(order.of(request))
+        answers = gather(lambda offer: within_limits(context, offer), listed)
+        for offer, answer in zip(listed, answers, strict=True):
+            if isinstance(answer, Refusal):
+                context.log.info(f"{offer} would be passed over: {answer.reason}")
+        return [answer for answer in answers if isinstance(answer, Offer)]
 
     planned = list(zip(requests, gather(offers, requests), strict=True))
     for lack in catalogue.lacks.values():

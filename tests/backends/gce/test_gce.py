@@ -11,6 +11,7 @@ import yaml
 
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import Boot, ec2, gce
+from provisioner.sandbox.gce_rules import Reservation
 from provisioner.sandbox.github_state import Run
 from provisioner.sandbox.service import lose_reply, lose_request
 from tests.rig.needs import ROOT
@@ -93,7 +94,7 @@ def test_each_family_is_accepted_at_the_first_try(steps, sandbox, keys, first, w
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"gpu": "H100"}, "no standard market for a3-highgpu-1g. Set 'gcp-spot'"),
+        ({"gpu": "H100"}, "no standard market for a3-highgpu-1g. Set 'gcp-flex-start'"),
         ({"gpu": "A10G"}, "a model that it has: A100"),
         ({"gpu": "L4:2", "gcp-type": "g2-standard-8"}, "g2-standard-8 has 1 x nvidia-l4"),
         ({"gpu": "L4", "gcp-type": "n1-standard-8"}, "n1-standard-8 has no GPU"),
@@ -393,8 +394,9 @@ def permissions_for(call):
         yield "images.getFromFamily" if "/family/" in call.path else "images.get"
     elif call.operation in ("kind", "subnet", "quotas"):
         yield f"{call.path.split('/')[-2]}.get"
-    else:
+    elif call.operation != "skus":  # The price list is public.
         other = {"wait": "zoneOperations.get", "history": "globalOperations.list"}
+        other |= {"advice": "advice.capacityHistory", "reservations": "reservations.list"}
         other["serial"] = "instances.getSerialPortOutput"
         yield other.get(call.operation, f"instances.{call.operation}")
 
@@ -403,7 +405,11 @@ def test_the_role_is_exactly_what_every_mode_needs(steps, sandbox, tmp_path):
     sandbox.gce.images["projects/acme-ci/global/images/own"] = 10
     sandbox.gce.subnets.add("regions/us-central1/subnetworks/ci")
     keys = {"gcp_type": None, "gpu": "T4", "gcp_subnet": "ci", "gcp_service_account": "default"}
-    listed = [google(**keys), google(gcp_image="own")]
+    sandbox.gce.reservations.append(
+        Reservation(name="r", machine_type="g2-standard-4", zone="us-central1-a")
+    )
+    listed = [google(**keys), google(gcp_image="own", gcp_reservation="r")]
+    steps.started(google(gcp_spot=True), dry_run="true")
     sandbox.machines.next = [Boot(unlisted_for_s=20)]
     for mode in ("doctor", "start"):
         assert steps.run(mode, listed).status == 0
