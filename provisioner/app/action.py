@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -25,11 +25,13 @@ from provisioner.app.prepare import (
     prepare_start,
     prepare_stop,
 )
-from provisioner.app.report import checks_text, failed_checks, machine_outputs, plan_text
+from provisioner.app.report import checks_text, failed_checks, machine_outputs
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.inputs import machulav
 from provisioner.inputs.status import read_status
+from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import stop_command
+from provisioner.model import Request
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.text.fields import Fields, Form
@@ -66,7 +68,7 @@ def run_action(process: Process) -> None:
 
 
 def _start(inputs: Fields, process: Process) -> None:
-    from provisioner.lifecycle.start import plan, start
+    from provisioner.lifecycle.start import start
 
     dry_run = is_dry_run(inputs)
     context, order = prepare_start(inputs, process)
@@ -76,7 +78,7 @@ def _start(inputs: Fields, process: Process) -> None:
         say("The inputs name no machine, so none is started.")
     if dry_run:
         # A dry run outputs no label, because a job that was sent to it would queue for a day.
-        process.log.info(plan_text(plan(context, requests)))
+        _show_plan(context, "start", requests)
         _write_outputs(process, machine_outputs([]))
         return
     # The label goes out first, so that it can reach stop even if this step does not finish.
@@ -87,25 +89,29 @@ def _start(inputs: Fields, process: Process) -> None:
 
 def _serve(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.serve import serve
-    from provisioner.lifecycle.start import plan
 
     context, options = prepare_serve(inputs, process)
     if is_dry_run(inputs):
-        process.log.info(plan_text(plan(context, options.entries)))
+        _show_plan(context, "serve", options.entries)
     else:
         serve(context, options)
 
 
 def _run(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.run import run
-    from provisioner.lifecycle.start import plan
 
     context, request, work = prepare_run(inputs, process)
     if is_dry_run(inputs):
-        process.log.info(plan_text(plan(context, [request])))
+        _show_plan(context, "run", [request])
         return
     _write_outputs(process, {"label": request.label})
     run(context, request, work)
+
+
+def _show_plan(context: Context, mode: str, requests: Sequence[Request]) -> None:
+    from provisioner.app.offer_tables import DryRun
+
+    context.log.info(DryRun.of(context, mode, requests).text)
 
 
 def _reap(inputs: Fields, process: Process) -> None:

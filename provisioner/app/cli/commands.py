@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,13 +13,16 @@ from provisioner import __version__
 from provisioner.app import prepare, report
 from provisioner.app.action import run_step
 from provisioner.app.cli import flags
-from provisioner.app.cli.invocation import invoked, reporting
+from provisioner.app.cli.invocation import Invocation, invoked, reporting
+from provisioner.app.cli.offers import offers
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence
 from provisioner.app.evidence.record import describe_jobs
+from provisioner.app.offer_tables import DryRun
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
+from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
 from provisioner.lifecycle.fleet.search import live_machines, survey
@@ -26,8 +30,8 @@ from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
 from provisioner.lifecycle.serve import serve as serve_jobs
 from provisioner.lifecycle.start import StartedRunner
-from provisioner.lifecycle.start import plan as plan_start
 from provisioner.lifecycle.start import start as start_runners
+from provisioner.model import Request
 from provisioner.runtime.log import Log
 
 _PRICES_WITHIN_S = 5
@@ -47,6 +51,15 @@ def main() -> None:
       provisioner list --region all
       eval "$(_PROVISIONER_COMPLETE=bash_source provisioner)"   # or zsh_source
     """
+
+
+main.add_command(offers)
+
+
+def _show_plan(call: Invocation, context: Context, mode: str, requests: Sequence[Request]) -> None:
+    with context.log.showing_progress():
+        planned = DryRun.of(context, mode, requests)
+    call.show(planned.data, planned.text)
 
 
 @main.command()
@@ -73,8 +86,7 @@ def start(**options: Any) -> None:
             raise InputError("There is nothing to start.", "Give --gpu, --runs-on-list or --file.")
         context, order = prepare.prepare_start(call.inputs, call.process)
         if prepare.is_dry_run(call.inputs):
-            plan = plan_start(context, order.requests)
-            call.show(report.describe_plan(plan), report.plan_text(plan))
+            _show_plan(call, context, "start", order.requests)
             return
         with call.process.interrupt.listening(), ExitStack() as progress:
             progress.enter_context(context.log.showing_progress())
@@ -145,8 +157,7 @@ def serve(**options: Any) -> None:
         with invoked(options) as call, keeping_evidence("serve", call.inputs, call.process):
             context, asked = prepare.prepare_serve(call.inputs, call.process)
             if prepare.is_dry_run(call.inputs):
-                plan = plan_start(context, asked.entries)
-                call.show(report.describe_plan(plan), report.plan_text(plan))
+                _show_plan(call, context, "serve", asked.entries)
                 return
             if asked.forever and options["file"] == "-":
                 raise InputError(
@@ -188,8 +199,7 @@ def run_command(words: tuple[str, ...], **options: Any) -> None:
             raise InputError("Both --command and a program were given.", "Give one.")
         context, request, work = prepare.prepare_run(call.inputs, call.process)
         if prepare.is_dry_run(call.inputs):
-            plan = plan_start(context, [request])
-            call.show(report.describe_plan(plan), report.plan_text(plan))
+            _show_plan(call, context, "run", [request])
             return
         status = 1
         try:

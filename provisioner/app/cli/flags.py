@@ -9,7 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 as_json = click.option("--json", is_flag=True, help="Print the result as JSON.")
-gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4 or H100:2.")
+gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4, H100:2 or L4,A10G.")
 run_id = click.option("--run", metavar="ID", help="A workflow run, or manual.")
 group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")

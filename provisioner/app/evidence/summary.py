@@ -32,6 +32,7 @@ def summary_of(record: Record) -> str:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
         parts.append(_table(heads, list(map(_machine_row, machines))))
+        parts.append(_total(machines))
         if booted := [machine for machine in machines if machine.get("boot-seconds")]:
             heads = ["Machine", "GPUs found", "Driver", "Boot steps"]
             parts.append(_table(heads, list(map(_boot_row, booted))))
@@ -76,6 +77,18 @@ def _machine_row(machine: Record) -> list[str]:
         format_usd(cost) if cost is None else bound + format_usd(cost),
         "; ".join(machine["events"]),
     ]
+
+
+def _total(machines: Sequence[Record]) -> str:
+    costs = [machine["usd-so-far"] for machine in machines]
+    unknown = costs.count(None)
+    if unknown == len(costs):
+        return "**Total so far:** unknown."
+    bound = "at most " if any(machine["at-most"] for machine in machines) else ""
+    rest = (
+        f", without {unknown} of {len(costs)} machines, whose price is unknown" if unknown else ""
+    )
+    return f"**Total so far:** {bound}{format_usd(sum(filter(None, costs)))} USD{rest}."
 
 
 def _boot_row(machine: Record) -> list[str]:

@@ -10,7 +10,7 @@ from moto.iam.models import iam_backends
 
 from provisioner.sandbox import Boot, ec2
 from provisioner.sandbox.github_state import Group
-from tests.rig.steps import AMI, REAL_LIST, SCOPE, WEST, WEST_AMI, entry, leftovers, tried
+from tests.rig.steps import AMI, REAL_LIST, SCOPE, WEST, WEST_AMI, entry, leftovers, planned, tried
 
 
 def test_the_real_input_starts_and_stops(steps, sandbox):
@@ -257,13 +257,13 @@ def test_a_dry_run_prints_the_offers_in_order_and_makes_nothing(steps, sandbox):
         aws_type=["g5.xlarge", "g6.xlarge"], aws_spot=True, fallback=[WEST | {"aws-spot": False}]
     )
     result = steps.started(listed, dry_run="true", gh_personal_access_token="")
-    assert [line.strip() for line in result.log.splitlines()[1:7]] == [
-        "1. g5.xlarge spot in us-east-1",
-        "2. g6.xlarge spot in us-east-1",
-        "3. g5.xlarge on-demand in us-east-1",
-        "4. g6.xlarge on-demand in us-east-1",
-        "5. g5.xlarge on-demand in us-west-2",
-        "6. g6.xlarge on-demand in us-west-2",
+    assert planned(result) == [
+        "g5.xlarge spot us-east-1",
+        "g6.xlarge spot us-east-1",
+        "g5.xlarge on-demand us-east-1",
+        "g6.xlarge on-demand us-east-1",
+        "g5.xlarge on-demand us-west-2",
+        "g6.xlarge on-demand us-west-2",
     ]
     assert tried(sandbox) == []
     assert sandbox.github.log == []
