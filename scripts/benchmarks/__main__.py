@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import install, machine, quick_tests, scale, serving, speed, teardown
+from benchmarks import install, machine, offers, quick_tests, scale, serving, speed, teardown
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "stop": speed.whole_stop,
     "runners": speed.many_runners,
     "offers": speed.many_offers,
+    "regions": offers.every_region,
     "sold-out": scale.sold_out_round,
     "redaction": scale.redaction,
     "requests": speed.counted_requests,
