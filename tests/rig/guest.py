@@ -21,7 +21,8 @@ def run_guest(user_data, folder, *, image="", nvme=()):
     (seed / "vendor-data").write_text(f"#!/bin/bash\nexec &>/dev/console\nset -e\n{image}\n")
     command = [needs.program("qemu-system-x86_64"), "-accel", "tcg", "-m", "1024", "-nic", "none"]
     command += ["-display", "none", "-kernel", GUEST / "kernel", "-initrd", GUEST / "initrd"]
-    command += ["-append", "root=/dev/vda rw console=ttyS0", "-serial", f"file:{folder}/tty"]
+    command += ["-append", "root=/dev/vda rw console=ttyS0 apparmor=0"]
+    command += ["-serial", f"file:{folder}/tty"]
     command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={GUEST}/disk"]
     command += ["-drive", f"if=virtio,driver=vvfat,readonly=on,label=cidata,dir={seed}"]
     for disk in nvme:
