@@ -13,7 +13,7 @@ GPU_KEYS = ("gpu", "min-gpu-memory")
 NEED_KEYS = (*GPU_KEYS, "min-cpus", "min-memory")
 
 _GPU = Form(
-    r"(?a)[A-Za-z][\w .-]{0,60}(: ?[1-9][0-9]?)?",
+    r"(?a)[A-Za-z][\w ./()-]{0,60}(: ?[1-9][0-9]?)?",
     "a model and perhaps a count, such as L4 or H100:2",
 )
 _GIGABYTES = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a number of GB, such as 24")

@@ -49,27 +49,41 @@ if found.value < int(sys.argv[1]): sys.exit("CUDA sees %d" % found.value)' "$cou
 # end of part
 
 # part: amd
-# rocminfo starts the runtime, and sees only our GPUs. Old libraries leave its names blank.
+# This prints a line for each GPU in "out", which any of AMD's three tools may have printed. Old
+# libraries give a card no name or a vague one, so its chip's id says which model it is. The argument
+# is a name for a card that has none.
+list_amd_cards() {
+  awk -v product="$1" '
+    function put() {
+      if (chip == "" && name ~ /^0x/) chip = tolower(substr(name, 3))
+      if (is_gpu) print chip ": " (name ~ /[0-9]/ || product == "" ? name : product) target
+      is_gpu = chip = name = target = ""
+    }
+    { value = $0; sub(/^GPU\[[0-9]+\][^:]*:/, "", value); sub(/^[^:]*:[ \t]*/, "", value); sub(/ *$/, "", value) }
+    /^Agent / { put() }
+    /MARKET_NAME:|Card [Ss]eries:/ { put(); is_gpu = 1; name = value }
+    /^ *Name: *gfx/ { target = " (" value ")" }
+    /Marketing Name:/ { name = value }
+    /^ *(Chip ID|DEVICE_ID):|Card [Mm]odel:/ && match(value, /0x..../) { chip = tolower(substr(value, RSTART + 2, 4)) }
+    /^ *Device Type: *GPU/ { is_gpu = 1 }
+    END { put() }' <<<"$out" |
+    sed -E 's/^740f:/MI210:/; s/^7408:/MI250X:/; s/^740c:/MI250X or MI250:/; s/^74a0:/MI300A:/
+      s/^74(a1|a9|b5|bd):/MI300X:/; s/^74(a5|b9):/MI325X:/; s/^75[ab]0:/MI350X:/; s/^75[ab]3:/MI355X:/
+      s/^[0-9a-f]*: *//; s/: +\(/ (/'
+}
+
+# rocminfo starts the runtime, and sees only our GPUs. The other two list all of a node's.
 amd_names() {
-  local product=''
-  driver=$(cat /sys/module/amdgpu/version 2>/dev/null)
+  driver=$(cat /sys/module/amdgpu/version 2>/dev/null) names=''
   if has amd-smi; then
-    ask amd-smi static --asic && product=$(sed -n 's/^ *MARKET_NAME: *//p' <<<"$out")
+    ask amd-smi static --asic && names=$(list_amd_cards '')
   elif has rocm-smi; then
-    ask rocm-smi --showproductname &&
-      product=$(sed -n 's/^GPU.*Card [Ss]eries:[[:space:]]*//p' <<<"$out")
+    ask rocm-smi --showproductname && names=$(list_amd_cards '')
   fi
-  has rocminfo || { names=$product && return; }
-  ask rocminfo || return
-  names=$(awk -v product="${product%%$'\n'*}" '
-    { value = $0; sub(/^[^:]*: */, "", value); sub(/ *$/, "", value) }
-    /^Agent / { target = name = "" }
-    /^ *Name:/ && target == "" { target = value }
-    /^ *Marketing Name:/ { name = value }
-    /^ *Device Type: *GPU/ {
-      if (name !~ /[0-9]/) name = product ~ /[0-9]/ ? product : target == "gfx942" ? "MI300X" : name
-      print name " (" target ")"
-    }' <<<"$out")
+  has rocminfo || return
+  local product=${names%%$'\n'*}
+  names=''
+  ask rocminfo && names=$(list_amd_cards "${product##*: }")
 }
 # end of part
 
@@ -77,7 +91,9 @@ amd_names() {
 matching() {
   local left word
   left=$(grep -Ev -e '-[0-9]+[ABCQ]$' -e ' \(only ' <<<"$names")
-  for word in $model; do left=$(grep -Ei "(^|[^[:alnum:]])$word([^[:alnum:]]|$)" <<<"$left"); done
+  # An SXM card need not say so in its name, but the other kinds do.
+  [[ $model == *sxm ]] && left=$(grep -Eiv 'pcie|nvl' <<<"$left")
+  for word in ${model%sxm}; do left=$(grep -Ei "(^|[^[:alnum:]])$word([^[:alnum:]]|$)" <<<"$left"); done
   grep -c . <<<"$left"
 }
 
@@ -87,6 +103,12 @@ look() {
   names='' trouble='' driver=''
   has nvidia-smi || has amd-smi || has rocm-smi || has rocminfo ||
     trouble='; the image has none of nvidia-smi, amd-smi, rocm-smi and rocminfo'
+  # part: host
+  if [[ ${CUDA_VISIBLE_DEVICES-} == MIG-* ]]; then
+    trouble='; the job was given a MIG slice, and a fraction of a GPU never counts'
+    return 2
+  fi
+  # end of part
   # part: nvidia
   if has nvidia-smi && nvidia_names; then
     (($(matching) < count)) || { cuda_starts && return 0 || return 1; }

@@ -54,6 +54,7 @@ def check_fit(
 def _with_fewest_gpus(gpu: Gpu, size: Size, kinds: Sequence[MachineType]) -> list[MachineType]:
     """Every GPU is paid for, so types with more than the fewest that are enough are left out."""
     enough = [kind for kind in kinds if gpu.choice_in(kind) and size.is_in(kind)]
+    enough = [kind for kind in enough if not gpu.is_outsized_by(kind)] or enough
     fewest = min((kind.gpus for kind in enough), default=0)
 
     def order(kind: MachineType) -> tuple[float, int, int, str]:

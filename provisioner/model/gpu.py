@@ -4,7 +4,10 @@ import re
 from dataclasses import dataclass, replace
 
 # Vendors, product lines and editions, which providers and people add or leave out.
-_NOISE = re.compile(r"\b(nvidia|amd|tesla|instinct|radeon\W+pro|radeon|server|mega)\b")
+_NOISE = re.compile(
+    r"\b(nvidia|amd|tesla|quadro|geforce|instinct|radeon\W+pro|radeon|server|mega"
+    r"|blackwell|edition|generation|hbm[0-9]*e?|sxm[0-9]*|oam|vf)\b"
+)
 _MEMORY = re.compile(r"\b([0-9]{1,4}) ?gi?b\b")
 # These are Instinct, Radeon Pro and Radeon models, and ROCm's targets. V100 is NVIDIA's.
 _AMDS = re.compile(r"mi[0-9]+[a-z]?|v[3-7][0-9]0|[wr][0-9]{4}|rx[0-9]*|gfx[0-9a-f]+")
@@ -71,14 +74,17 @@ class Gpu:
     count: int = 1
     memory_gb: int = 0  # This is set where the name gives it, as in A100-80GB.
     least_memory_gb: int = 0
+    is_sxm: bool = False  # Such a card need not say so in its name, but the other kinds do.
     others: tuple["Gpu", ...] = ()  # These will do too, and are tried in order after this one.
 
     @classmethod
     def named(cls, name: str, count: int = 1) -> "Gpu":
-        text = name.lower().replace("_", " ")
+        text = re.sub(r"\brtx(?=[0-9]|a[0-9])", "rtx ", name.lower().replace("_", " "))
         memory = _MEMORY.search(text)
         words = re.findall("[a-z0-9]+", _NOISE.sub(" ", _MEMORY.sub(" ", text)))
-        return cls(tuple(words), count, int(memory[1]) if memory else 0)
+        # The size in a Grace superchip's name is that of its processor's memory.
+        memory_gb = int(memory[1]) if memory and "gh200" not in words else 0
+        return cls(tuple(words), count, memory_gb, is_sxm="sxm" in text)
 
     @property
     def choices(self) -> tuple["Gpu", ...]:
@@ -110,6 +116,10 @@ class Gpu:
         theirs = Gpu.named(kind.model)
         is_right = theirs.words == self.words if self.words else not theirs.is_amds
         return enough and kind.gpus > 0 and is_right
+
+    def is_outsized_by(self, kind: MachineType) -> bool:
+        """Returns whether the type has a larger version of the card than the name asks for."""
+        return bool(self.memory_gb) and kind.gpu_memory_gb > 1.1 * self.memory_gb
 
     def choice_in(self, kind: MachineType) -> "Gpu | None":
         """Returns the first choice that the type has enough of."""

@@ -28,19 +28,21 @@ def nvidia_smi(name, count=1, mib=81559):
     return "".join(f"{name}, GPU-{n}a1b2c3d-0000, {mib}, 570.86.15\n" for n in range(count))
 
 
-def rocminfo(name, count=1, target="gfx942"):
+def rocminfo(name, count=1, target="gfx942", chip=0x74A1):
     agents = [("AMD EPYC 9654 96-Core Processor",) * 2 + ("CPU",), *[(target, name, "GPU")] * count]
     return "ROCk module version 6.8.5 is loaded\n" + "".join(
         f"*******\nAgent {number}   \n*******\n  Name:                    {own:35}\n"
         f"  Marketing Name:          {marketed:35}\n  Vendor Name:             AMD\n"
+        f"  Chip ID:                 {chip}({chip:#x})\n"
         f"  Device Type:             {kind:35}\n  ISA Info:\n    ISA 1\n"
         f"      Name:                    amdgcn-amd-amdhsa--{target}:sramecc+:xnack-\n"
         for number, (own, marketed, kind) in enumerate(agents, 1)
     )
 
 
-def amd_smi(name, count=1):
-    card = f"    ASIC:\n        MARKET_NAME: {name}\n        VENDOR_ID: 0x1002\n\n"
+def amd_smi(name, count=1, chip=0x74A1):
+    card = f"    ASIC:\n        MARKET_NAME: {name}\n        VENDOR_ID: 0x1002\n"
+    card += f"        DEVICE_ID: {chip:#x}\n        SUBSYSTEM_ID: 0x74a1\n\n"
     return "".join(f"GPU: {n}\n{card}" for n in range(count))
 
 
@@ -96,6 +98,11 @@ def gate(tmp_path):
         ("H100:2", "NVIDIA H100 80GB HBM3", 8),
         ("A100-80GB:8", "NVIDIA A100-SXM4-80GB", 8),
         ("NVIDIA T4", "Tesla T4", 1),
+        ("NVIDIA GH200 480GB", "NVIDIA GH200 480GB", 1),
+        ("NVIDIA H100 80GB HBM3", "NVIDIA H100 80GB HBM3", 1),
+        ("H100-SXM", "NVIDIA H100 80GB HBM3", 1),
+        ("NVIDIA A100-SXM4-80GB", "NVIDIA A100-SXM4-80GB", 1),
+        ("RTX4090", "NVIDIA GeForce RTX 4090", 1),
         ("RTX PRO Server 6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", 1),
     ],
 )
@@ -112,6 +119,7 @@ def test_nvidia_gpus_pass(gate, wanted, name, count):
         ("A10", "NVIDIA A100-SXM4-40GB"),
         ("A10", "NVIDIA A10G"),
         ("L4", "NVIDIA L40S"),
+        ("H100-SXM5", "NVIDIA H100 PCIe"),
         ("L4", "NVIDIA L4-6Q"),
         ("H200", "NVIDIA GH200 480GB"),
         ("A100 80GB", "NVIDIA A100-SXM4-40GB"),
@@ -167,9 +175,24 @@ MI300X = "AMD Instinct MI300X"
         ("mi300x:2", {"rocminfo": rocminfo(f"{MI300X} VF", 2), "nvidia_smi": NO_DRIVER}, True),
         ("MI300X", {"rocm_smi": rocm_smi("AMD Instinct MI300X OAM")}, True),
         ("MI300X", {"rocminfo": rocminfo("")}, True),
-        ("MI300X", {"rocminfo": rocminfo(""), "amd_smi": amd_smi("AMD Instinct MI325X")}, False),
-        ("MI300X", {"rocminfo": rocminfo("AMD Instinct MI300A")}, False),
-        ("MI300X", {"rocminfo": rocminfo("AMD Radeon Graphics", target="gfx90a")}, False),
+        ("MI300X", {"rocminfo": rocminfo("", chip=0x74A5)}, False),
+        ("MI325X", {"rocminfo": rocminfo("AMD Radeon Graphics", chip=0x74A5)}, True),
+        ("MI300X", {"amd_smi": amd_smi("0x74a1")}, True),
+        ("MI300X", {"rocm_smi": rocm_smi("0x74a1")}, True),
+        ("MI355X", {"rocminfo": rocminfo("AMD Instinct MI355 OAM", 1, "gfx950", 0x75A3)}, True),
+        ("MI350X", {"amd_smi": amd_smi("AMD Instinct MI355 OAM", chip=0x75A3)}, False),
+        ("MI250", {"amd_smi": amd_smi("AMD INSTINCT MI200 (MCM) OAM", chip=0x740C)}, True),
+        ("AMD Instinct MI250X/MI250", {"rocminfo": rocminfo("", 1, "gfx90a", 0x740C)}, True),
+        (
+            "MI308X",
+            {
+                "rocminfo": rocminfo("", chip=0x74A2),
+                "amd_smi": amd_smi("AMD Instinct MI308X", chip=0x74A2),
+            },
+            True,
+        ),
+        ("MI300X", {"rocminfo": rocminfo("", chip=0x74A2)}, False),
+        ("MI300X", {"rocminfo": rocminfo("AMD Instinct MI300A", chip=0x74A0)}, False),
         ("MI300X:2", {"rocminfo": rocminfo(MI300X), "amd_smi": amd_smi(MI300X, 8)}, False),
         (
             "MI300X",
@@ -223,6 +246,13 @@ def test_a_need_with_choices_or_a_least_memory(gate, need, name, mib, passes):
     gpu = read_gpu(Fields("Input", need))
     status, verdict, _ = gate(gpu, nvidia_smi=nvidia_smi(name, mib=mib), cuda={})
     assert status == (not passes), verdict
+
+
+def test_a_mig_slice_is_named(gate):
+    machine = {"nvidia_smi": H100S, "env": {"CUDA_VISIBLE_DEVICES": "MIG-0a1b"}}
+    status, verdict, waits = gate("H100", **machine)
+    assert (status, waits) == (1, 0)
+    assert "the job was given a MIG slice" in verdict
 
 
 def test_any_gpu_means_nvidias(gate):

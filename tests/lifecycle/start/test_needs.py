@@ -131,3 +131,17 @@ def test_one_models_shortage_leaves_another_on_the_same_n1_type(steps, sandbox):
     )
     steps.started(google(gcp_type=None, gpu="T4, P4", gcp_zone="us-central1-a"))
     assert sandbox.gce.vms[0].body["guestAccelerators"][0]["acceleratorType"].endswith("-p4")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "on_ec2", "on_google"),
+    [
+        ("NVIDIA H100 80GB HBM3:8", ["p5.48xlarge"], ["a3-highgpu-8g", "a3-megagpu-8g"]),
+        ("NVIDIA A100-SXM4-80GB:8", ["p4de.24xlarge"], ["a2-ultragpu-8g"]),
+        ("A100-40GB:8", ["p4d.24xlarge"], ["a2-highgpu-8g"]),
+        ("RTX PRO 6000 Blackwell:8", ["g7e.48xlarge"], ["g4-standard-384"]),
+    ],
+)
+def test_a_cards_own_name_has_offers_on_both_clouds(steps, gpu, on_ec2, on_google):
+    in_google = {"gcp-project": "acme-ci", "gcp-zone": "us-central1-a"}
+    assert types_for(steps, gpu=gpu, fallback=in_google)[0] == on_ec2 + on_google
