@@ -84,7 +84,7 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
 
     context, inputs = connect_and_read(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
-    return context, only_request(order), read_work(inputs, process.environ)
+    return context, only_request(order), read_work(inputs, process.environ, process.log.warn)
 
 
 def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptions]:

@@ -22,6 +22,7 @@ SOURCE_KEYS = (
     "local-disk",
     "docker-pull",
     "gpu-report",
+    "keep-workspace",
     "tags",
 )
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
@@ -107,6 +108,7 @@ def _limits(fields: Fields) -> Limits:
         raise fields.error("aws-timebomb", "is another name for 'max-lifetime'", "Remove one")
     return Limits(
         lifetime_s=min(lifetimes, default=default.lifetime_s),
+        is_lifetime_chosen=bool(lifetimes),
         boot_s=fields.duration_s("boot-timeout", default.boot_s),
         idle_s=fields.duration_s("idle-timeout", default.idle_s),
         bare_metal_boot_s=fields.duration_s("boot-timeout", default.bare_metal_boot_s),

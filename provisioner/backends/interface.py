@@ -126,6 +126,10 @@ class Remote(Backend[OwnSource], Protocol[OwnSource]):
     ) -> Machine | Refusal:
         """Asks for a machine. After a Transient error, the same lease gets the same machine."""
 
+    def as_sent(self, offer: Offer[OwnSource]) -> Offer[OwnSource]:
+        """Returns the offer as reserve last asked for it, which may be for less than was listed."""
+        return offer
+
     def allocation(self, machine: Machine, offer: Offer[OwnSource]) -> Allocation | Refusal:
         """Returns whether the reserved machine is ready, or what it is waiting for."""
 

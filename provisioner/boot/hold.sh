@@ -33,7 +33,7 @@ finish() {
 # A job that was submitted twice does nothing the second time.
 mkdir "$state/held" 2>/dev/null || exit 0
 trap finish EXIT
-trap 'say "ended: it was cancelled"; status=143; exit' TERM INT HUP
+trap 'say "ended: it was cancelled"; put why signal; status=143; exit' TERM INT HUP
 put pid $$
 put ready "$(uname -m)"
 
@@ -53,9 +53,11 @@ work=$!
 set +m
 while kill -0 $work 2>/dev/null; do
   [[ -d $state ]] || exit
-  ((SECONDS < lifetime_s)) || { say 'ended: max-lifetime is over' && status=124 && exit; }
+  ((SECONDS < lifetime_s)) || { say 'ended: max-lifetime is over' && put why deadline; status=124 && exit; }
   sleep 0.2
 done
 wait $work
 status=$?
+# A scheduler signals every process in turn, so our own signal may be on its way.
+((status < 128)) || sleep 0.5
 exit $status

@@ -118,7 +118,9 @@ def runner_handover(
 def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Handover:
     files = {
         "command.sh": work.command,
-        "env": "".join(f"export {name}={quote(value)}\n" for name, value in work.env),
+        "env": "".join(
+            f"export {n}={quote(value)}\n" for n, value in work.about_the_run + work.env
+        ),
         "collect": "".join(f"{pattern}\n" for pattern in work.collect),
     }
     settings = _assignments({"GPU": gate_arguments(source.gpu) if source.gpu else ""})
@@ -136,9 +138,8 @@ def _joined(files: Mapping[str, str | None], unused: frozenset[str]) -> str:
 def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
     files = {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")}
     unused = {"cloud", "spot", "warnings"}
-    if source.pre_runner_script:
-        files["pre-runner.sh"] = source.pre_runner_script
-    if source.size:
+    files["pre-runner.sh"] = source.pre_runner_script
+    if source.size and source.is_of_unknown_size:
         files["size.sh"] = size_script(source.size)
     if source.has_gpu_report:
         files["report.py"] = report_program()
@@ -176,10 +177,11 @@ def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, g
 
 
 def gate_arguments(gpu: Gpu) -> str:
-    return " / ".join(
-        " ".join([str(choice.count), str(int(choice.least_gib * 1024)), *choice.words])
-        for choice in gpu.choices
-    )
+    def arguments(choice: Gpu) -> str:
+        words = (*choice.words, "sxm") if choice.is_sxm else choice.words
+        return " ".join([str(choice.count), str(int(choice.least_gib * 1024)), *words])
+
+    return " / ".join(map(arguments, gpu.choices))
 
 
 def size_script(size: Size) -> str:

@@ -122,14 +122,17 @@ trap 'finish $?' EXIT
 cd -P "$runner_dir"
 
 # part: host
-# On a host there is no vm.sh to run the pre-runner script. The script's own process then runs this
-# file again, with "resumed" as a third argument, and does the rest of the work.
+# On a host there is no vm.sh to run the pre-runner script, which may be empty. It runs in a login
+# shell, since the profile may provide "module" or the GPU's tools. The script's own process then runs
+# this file again, with "resumed" as a third argument, and does the rest of the work.
 if [[ ${3:-} == resumed ]]; then
   : >"$state/resumed"
 elif [[ -e $state/pre-runner.sh ]]; then
-  begin pre-runner-script
+  if [[ -s $state/pre-runner.sh ]]; then begin pre-runner-script; else begin profile; fi
   trap 'status=$?; [[ -e $state/resumed ]] || finish $status' EXIT
-  (become "$BASH" "$state/keep_state.sh" "$state/pre-runner.sh" "$BASH" "$0" "$state" "$PWD" resumed)
+  # shellcheck disable=SC2016
+  (become "$BASH" -lc 'cd "$1" && shift && . "$0"' "$state/keep_state.sh" "$PWD" \
+    "$state/pre-runner.sh" "$BASH" "$0" "$state" "$PWD" resumed)
   [[ ! -e $state/resumed ]] || exit 0
   echo 'pre-runner-script left its shell, so the job lacks its exports.'
 fi
@@ -165,11 +168,17 @@ fi
 # end of part
 
 # part: host
-# The folder and the variables are set after the profile, which may change both.
+# The folder and the variables are set after the profile, which may change both. They come through a
+# pipe, since the user's PATH may leave no way to remove their file.
 run_command() (
+  give_to_job GITHUB_WORKSPACE "$PWD"
+  local variables
+  variables=$(<"$state/env")
+  rm "$state/env"
+  # The profile has shown its banner once already, so the output is connected only after it.
   # shellcheck disable=SC2016
-  become bash -leo pipefail -c 'cd "$1"; . "${0%/*}/env"; rm "${0%/*}/env"; shift; . "$0"' \
-    "$state/command.sh" "$PWD"
+  become "$BASH" -lc '. /dev/fd/3; exec 3<&- >&4 2>&4 4>&-; set -eo pipefail; cd "$1"; shift; . "$0"' \
+    "$state/command.sh" "$PWD" 3< <(printf '%s\n' "$job_environment" "$variables") 4>&1 &>/dev/null
 )
 
 if [[ -e $state/command.sh ]]; then

@@ -1,17 +1,27 @@
 """The inputs of mode: run."""
 
-import glob
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
 from provisioner.errors import InputError
+from provisioner.inputs import globs
 from provisioner.inputs.secrets import is_secret_value
 from provisioner.model import Request, StartRequests
-from provisioner.model.remote import RemoteCommand
-from provisioner.runtime.text.fields import Fields, trim
+from provisioner.model.remote import RemoteCommand, left_outside
+from provisioner.runtime.text.fields import Fields, Warn, trim
+
+# GITHUB_ACTIONS is left out, since a tool that sees it may expect the runner's files as well.
+_HARMLESS = (
+    "CI",
+    *(f"GITHUB_{name}" for name in ("SHA", "REF", "REF_NAME", "REF_TYPE", "HEAD_REF", "BASE_REF")),
+    *(f"GITHUB_{name}" for name in ("REPOSITORY", "REPOSITORY_OWNER", "SERVER_URL", "ACTOR")),
+    *(f"GITHUB_{name}" for name in ("RUN_ID", "RUN_NUMBER", "RUN_ATTEMPT")),
+    *(f"GITHUB_{name}" for name in ("WORKFLOW", "JOB", "EVENT_NAME")),
+)
+# bash lets nobody set the first six, and the last marks the processes that a teardown ends.
+_RESERVED = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO", "PROVISIONER_LEASE")
 
 
 def only_request(order: StartRequests) -> Request:
@@ -30,7 +40,9 @@ def only_request(order: StartRequests) -> Request:
     return request
 
 
-def read_work(inputs: Fields, environ: Mapping[str, str]) -> RemoteCommand:
+def read_work(
+    inputs: Fields, environ: Mapping[str, str], warn: Warn = lambda _: None
+) -> RemoteCommand:
     if "command" not in inputs:
         raise inputs.error("command", "is empty", "Give the bash to run")
     collect = _patterns(inputs, "collect")
@@ -39,14 +51,23 @@ def read_work(inputs: Fields, environ: Mapping[str, str]) -> RemoteCommand:
     root = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
     sync: list[str] = []
     for pattern in _patterns(inputs, "sync") or ["."]:
-        literal = os.path.lexists(root / pattern)
-        found = [pattern] if literal else glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+        matched = globs.matches(root, pattern)
+        found = [name for name in matched if globs.is_reached_inside(root, name)]
+        if outside := sorted(set(matched).difference(found)):
+            warn(left_outside("sync", outside))
         if not found:
             raise inputs.wrong("sync", pattern, f"paths or globs that match something in {root}")
         sync += found
+    variables = _variables(inputs)
+    if not {"/bin", "/usr/bin"} & set(variables.get("PATH", "/bin").split(":")):
+        warn(
+            "'env' replaces the whole PATH, and nothing in it is expanded. To add a folder, put "
+            "export PATH=FOLDER:$PATH in 'command'."
+        )
     return RemoteCommand(
         command=inputs.verbatim("command").replace("\r\n", "\n"),
-        env=tuple(_variables(inputs).items()),
+        env=tuple(variables.items()),
+        about_the_run=tuple((name, environ[name]) for name in _HARMLESS if environ.get(name)),
         root=root,
         sync=tuple(dict.fromkeys(sync)),
         collect=tuple(collect),
@@ -74,5 +95,7 @@ def _variables(inputs: Fields) -> dict[str, str]:
         if not equals or not re.fullmatch(r"(?a)[A-Za-z_]\w*", trim(name)):
             # The line itself may be part of a secret.
             raise inputs.error("env", f"has no KEY=value on line {number}", "Give one a line")
+        if trim(name) in _RESERVED:
+            raise inputs.error("env", f"sets {trim(name)}, which is reserved", "Rename it")
         variables[trim(name)] = value
     return variables

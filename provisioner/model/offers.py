@@ -144,6 +144,7 @@ class Refusal:
     vcpus: int = 0  # If a vCPU quota refused the machine, this is how many it has.
     quota: Quota | None = None
     of_credentials: bool = False  # The fault is in our own credentials, and not in the entry.
+    is_worth_repeating: bool = False  # The back end will ask for less if it gets the offer again.
 
 
 @dataclass(frozen=True, kw_only=True)

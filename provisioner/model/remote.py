@@ -1,10 +1,11 @@
 """The values that pass between the lifecycle and a host or a cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from provisioner.model.lease import Lease
+from provisioner.model.machines import EndingReason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +13,7 @@ class Allocation:
     processor: str = ""  # This is what uname says, once the machine is ready for its work.
     node: str = ""
     waiting: str = ""  # Until it is ready, this says what it is waiting for.
+    resources: str = ""  # This says in words what a cluster has given the job.
     granted: bool = False  # It has left the queue.
 
 
@@ -29,6 +31,8 @@ class RemoteCommand:
     root: Path
     sync: tuple[str, ...]  # These paths under the root are sent to the machine.
     collect: tuple[str, ...]  # Files that match these patterns are fetched afterwards.
+    # These variables, such as GITHUB_SHA, are set too. Unlike those of env, they are no secrets.
+    about_the_run: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,3 +40,11 @@ class CommandProgress:
     output: bytes
     status: int | None  # This is set once the work is over and this is the last of its output.
     gone: bool  # The work has ended without leaving a status.
+    log_bytes: int = 0  # This is the size of the whole log.
+    ending: EndingReason | None = None  # This is DEADLINE or ASKED if the work was cut short.
+
+
+def left_outside(key: str, paths: Sequence[str]) -> str:
+    """Returns the warning for paths that an input matched through a link that leads outside."""
+    more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    return f"'{key}' leaves out {paths[0]!r}{more}, since a link leads outside the folder."

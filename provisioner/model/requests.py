@@ -19,6 +19,7 @@ class Limits:
     """These say how long a machine may live, take to boot, and wait for a job."""
 
     lifetime_s: int = 6 * 3600
+    is_lifetime_chosen: bool = False  # Otherwise a cluster's own limit may lower it.
     boot_s: int = 600
     idle_s: int = 3600  # Zero means that there is no limit.
     bare_metal_boot_s: int = 1800  # Bare metal can take 20 minutes to reach our first boot step.
@@ -90,6 +91,11 @@ class Source:
     @property
     def has_own_disk(self) -> bool:
         """Returns whether the user said anything about the machine's disks."""
+        return False
+
+    @property
+    def is_of_unknown_size(self) -> bool:
+        """Returns whether only the machine itself can say if it is large enough."""
         return False
 
     @property

@@ -15,6 +15,9 @@ _WIDE_CONTROL = re.compile(r"[\x80-\x9f\u2028\u2029\ud800-\udfff]")
 _ORDINARY_BYTES = bytes([*b"\t\n", *range(0x20, 0x7F), *range(0x80, 0x100)])
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 _LEADING_COLONS = re.compile(r"(\n[^\S\n]*):(?=:)")
+_UNSAFE_COLONS = re.compile(
+    rf"{_LEADING_COLONS.pattern}(?!:(?:group|endgroup|error|warning|notice)(?: |::))"
+)
 # Removing anything shorter would shred ordinary words, and no real credential is that short.
 _SHORTEST_SECRET = 8
 # GitHub cuts an annotation at 4,096 characters, even in the log.
@@ -58,11 +61,14 @@ class Log:
             self._is_muted = False
 
     def relay(self, output: str) -> None:
-        """Shows whole lines of another program's output, with their colours."""
+        """Shows whole lines of another program's output, with their colours.
+
+        Its groups and annotations act in a workflow, and no other command does.
+        """
         text = output.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
 
         def change(plain: str) -> str:
-            return _without_commands(self._without_secrets(plain))
+            return _without_commands(self._without_secrets(plain), _UNSAFE_COLONS)
 
         if not _may_hold_controls(text):
             self._write(change(text))
@@ -73,6 +79,19 @@ class Log:
             parts[::2] = map(_plain, parts[::2])
             text = "".join(parts)
         self._write(_changing_only_lines_that_need_it(text, change))
+
+    def relay_and_redact(self, output: str) -> str:
+        """Relays the output, and returns it as redact_output would. Most is searched only once."""
+        if _may_hold_controls(output):
+            self.relay(output)
+            return self.redact_output(output)
+        redacted = self._without_secrets(output)
+        self._write(_without_commands(redacted.removesuffix("\n"), _UNSAFE_COLONS))
+        return redacted
+
+    def end_group(self) -> None:
+        """Closes a group that a program left open, in which our own messages would be hidden."""
+        self._write("::endgroup::")
 
     def warn(self, text: str) -> None:
         """Shows each warning only once, since the runners of one start meet the same trouble."""
@@ -146,9 +165,9 @@ def _may_hold_controls(text: str) -> bool:
     return not text.isascii() and _WIDE_CONTROL.search(text) is not None
 
 
-def _without_commands(text: str) -> str:
+def _without_commands(text: str, colons: re.Pattern[str] = _LEADING_COLONS) -> str:
     # The runner acts on "::" at the start of a line and on "##[" anywhere in one.
-    return _LEADING_COLONS.sub(r"\1: ", f"\n{text}")[1:].replace("##[", "## [")
+    return colons.sub(r"\1: ", f"\n{text}")[1:].replace("##[", "## [")
 
 
 def _changing_only_lines_that_need_it(text: str, change: Callable[[str], str]) -> str:

@@ -23,6 +23,7 @@ from tests.rig.steps import until
 from tests.rig.vm import RUNS_A_JOB, archive
 
 UID = 54321
+HOST, CLUSTER = {"ssh-host": "login"}, {"slurm-host": "login"}
 SLURM = """
 ClusterName=t
 SlurmctldHost=localhost
@@ -36,14 +37,29 @@ SlurmctldPidFile={top}/c.pid
 SlurmdPidFile={top}/d.pid
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=250
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000 Gres=gpu:l4:2
-PartitionName=a Nodes=n1 Default=YES
+NodeName=n1 NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000 Gres=gpu:l4:2,gpu:a100-40gb:1,gpu:a100-80gb:1
+PartitionName=a Nodes=n1 Default=YES PriorityTier=2
 PartitionName=b Nodes=n1 State=DOWN
-PartitionName=short Nodes=n1 MaxTime=1
+PartitionName=short Nodes=n1 MaxTime=4:00:00 PriorityTier=2
+PartitionName=scavenge Nodes=n1 PriorityTier=1
+"""
+GRES = """
+Name=gpu Type=l4 File={top}/g[0-1]
+Name=gpu Type=a100-40gb File={top}/g2
+Name=gpu Type=a100-80gb File={top}/g3
+"""
+# As at most sites, only a login shell knows where Slurm is, or has "module".
+PROFILE = """
+echo 'Welcome to the cluster. Maintenance is on Tuesday.'
+export SLURM_CONF={top}/slurm.conf
+module() {{ export LOADED_MODULE=$2 PATH=$HOME/modules/$2:$PATH; }}
 """
 SSHD = """
 ListenAddress 127.0.0.1:{port}
@@ -53,7 +69,6 @@ PidFile none
 StrictModes no
 UsePAM no
 KexAlgorithms curve25519-sha256
-SetEnv SLURM_CONF={top}/slurm.conf
 LogLevel VERBOSE
 """
 # Reports each call of leases.sh to the tap, before and after. With no answer, the call is lost.
@@ -132,8 +147,8 @@ class Cluster(ExitStack):
             return
         top, ports = self.top, (free_port(), free_port())
         (top / "slurm.conf").write_text(SLURM.format(top=top, ports=ports))
-        (top / "gres.conf").write_text(f"Name=gpu Type=l4 File={top}/g[0-1]\n")
-        for number in (0, 1):
+        (top / "gres.conf").write_text(GRES.format(top=top))
+        for number in range(4):
             os.mknod(top / f"g{number}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         for name in ("state", "spool"):
             (top / name).mkdir()
@@ -184,6 +199,7 @@ class Site(ExitStack):
         self.temp = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         self.home.mkdir()
         os.chown(self.home, UID, UID)
+        (self.home / ".profile").write_text(PROFILE.format(top=top))
         self.callback(shutil.rmtree, self.home, ignore_errors=True)
         self.callback(self._tidy)
         for name in self.ports:

@@ -37,7 +37,7 @@ def written(text, cuts=(), **inputs):
     edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
     parts = [lines.add(data[start:end]) for start, end in itertools.pairwise(edges)]
     for part in filter(None, [*parts, lines.rest()]):
-        log.relay(part)
+        log.relay_and_redact(part)
     return stream.getvalue(), log.redact_output(text)
 
 
@@ -194,3 +194,13 @@ def test_an_error_that_is_too_long_for_an_annotation_is_whole_in_the_log(lines):
     shown = annotation.removeprefix("::error::").replace("%0A", "\n")
     assert len(shown) <= 4096
     assert [line for line in [*shown.splitlines(), *rest] if line in lines] == lines
+
+
+def test_a_line_that_never_ends_is_passed_on_without_cutting_a_secret():
+    log = Log(io.StringIO())
+    log.hide("correct horse battery")
+    lines, given = WholeLines(log.redact), "correct horse battery é " * 30_000
+    pieces = [lines.add(given.encode()) for _ in range(14)] + [lines.rest()]
+    assert max(map(len, pieces)) < 5_000_000
+    is_whole = "".join(map(log.redact, pieces)) == "*** é " * 420_000
+    assert is_whole

@@ -1,11 +1,9 @@
 """Writing the summary and the evidence, however the step ends."""
 
-import itertools
 import json
-import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from provisioner.app.evidence.record import Record, make_record, with_each_message
@@ -13,6 +11,7 @@ from provisioner.app.evidence.summary import summary_of
 from provisioner.app.prepare import Process
 from provisioner.errors import InputError, explain
 from provisioner.lifecycle.fleet.costs import await_prices
+from provisioner.runtime.files import open_new
 from provisioner.runtime.text.fields import Fields
 
 _PRICES_WITHIN_S = 2
@@ -68,11 +67,15 @@ def _keep(
     record: Record = with_each_message(made, process.log.redact)
     try:
         if folder is not None:
-            consoles = {history.machine.id: history.console for history in journal.histories}
+            histories = {history.machine.id: history for history in journal.histories}
             for machine in record["machines"]:
-                if console := consoles.get(machine["id"]):
-                    stem = re.sub(r"[^\w.-]", "-", f"{mode}-{machine['id']}")
-                    text = process.log.redact_output(console)
+                history = histories[machine["id"]]
+                machine["console"] = history.log_file
+                if history.console and not history.log_file:
+                    stem, text = (
+                        f"{mode}-{machine['id']}",
+                        process.log.redact_output(history.console),
+                    )
                     machine["console"] = _write_new(folder, stem, ".log", text)
             _write_new(folder, mode, ".json", json.dumps(record, indent=2) + "\n")
     finally:
@@ -82,14 +85,6 @@ def _keep(
 
 
 def _write_new(folder: Path, stem: str, suffix: str, text: str) -> str:
-    """Writes a file under an unused name, because several steps can share a folder."""
-    numbers = itertools.count(2)
-    name = stem + suffix
-    while True:
-        with (
-            suppress(FileExistsError),
-            (folder / name).open("x", encoding="utf-8", newline="") as file,
-        ):
-            file.write(text)
-            return name
-        name = f"{stem}-{next(numbers)}{suffix}"
+    with open_new(folder, stem, suffix) as file:
+        file.write(text)
+    return Path(file.name).name

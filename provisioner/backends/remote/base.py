@@ -1,5 +1,6 @@
 """What hosts and Slurm clusters have in common: a folder for each lease, driven by leases.sh."""
 
+import base64
 import secrets
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,8 +15,10 @@ from provisioner.backends.remote.ssh import Ssh, SshDenied, last_error_line
 from provisioner.boot.render import hold_script, quote, script_text
 from provisioner.errors import NoAnswer, ProvisionerError, Transient
 from provisioner.model import (
+    Alike,
     Check,
     CheckStatus,
+    EndingReason,
     Machine,
     Market,
     Offer,
@@ -26,7 +29,7 @@ from provisioner.model import (
     TerminationFailure,
 )
 from provisioner.model.lease import Lease, Run
-from provisioner.model.remote import CommandProgress, Handover
+from provisioner.model.remote import CommandProgress, Handover, left_outside
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
@@ -38,10 +41,11 @@ OwnSource = TypeVar("OwnSource", bound=RemoteSource)
 # A login's greeting may come before our output.
 _BEGINNING = b"\n==provisioner==\n"
 # The scripts on the far side exit with these statuses.
-_REFUSED, _NO_FOLDER, _LATER = 69, 73, 75
+_REFUSED, _NO_FOLDER, _LATER, _IN_USE = 69, 73, 75, 76
 # These take about a minute, which outlasts a restart of sshd or of Slurm's controller.
 _ENDING_ATTEMPTS = 9
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 23
+_ENDINGS = {"deadline": EndingReason.DEADLINE, "signal": EndingReason.ASKED}
 _CONSOLE_BYTES, _LOG_BYTES = 1 << 16, 1 << 26
 
 
@@ -53,14 +57,22 @@ class _FolderRefused(Refused):
     """The host or the login node could not make the lease's folder."""
 
 
+class _WorkspaceInUse(Refused):
+    """Another lease has the kept workspace."""
+
+
 class RemoteBackend(Remote[OwnSource]):
     script: str  # This names the script that is sent after leases.sh.
     folder_key: str
+    looks_for_work_every_s: float = 0  # While the log is quiet, this shows whether the work died.
 
     def __init__(self, ssh: Ssh, clock: Clock, log: Log) -> None:
         self._ssh = ssh
         self._clock = clock
         self._log = log
+        self._remembered: dict[Place, str] = {}  # Each call gives this back to the place's scripts.
+        self._looks_due: dict[str, float] = {}
+        self._kept: set[str] = set()  # These leases' work folders are kept workspaces.
 
     def price(self, item: Offer | Machine) -> float:
         return 0
@@ -94,9 +106,15 @@ class RemoteBackend(Remote[OwnSource]):
     def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
         host, folder = machine.place.name, self._work_folder(machine)
 
+        how: tuple[str, ...] = ()
+        if machine.handle in self._kept:
+            self._remove_what_is_no_longer_sent(machine, set(workspace.files_under(root, names)))
+            # A checkout gives every file a new time, after which a build would start from scratch.
+            how = ("--checksum", "--no-times", "--force")
+
         def send(source: Path, paths: Sequence[str], *options: str) -> None:
             self._again(
-                lambda: self._ssh.rsync(host, options, paths, source=f"{source}/", to=folder)
+                lambda: self._ssh.rsync(host, options + how, paths, source=f"{source}/", to=folder)
             )
 
         send(root, names, *(f"--exclude={pattern}" for pattern in workspace.WITHHELD))
@@ -108,17 +126,28 @@ class RemoteBackend(Remote[OwnSource]):
                 send(Path(scratch), list(configs), "--no-implied-dirs")
 
     def follow(self, machine: Machine, offset: int) -> CommandProgress:
-        asked = (machine.handle, str(offset), str(_CHUNK_BYTES))
-        word, _, output = self._call(machine.place, "follow", *asked, attempts=1).partition(b"\n")
-        whole = len(output) < _CHUNK_BYTES
-        status = int(word) if word.isdigit() and whole else None
-        return CommandProgress(output=output, status=status, gone=word == b"gone")
+        now, every_s = self._clock.now(), self.looks_for_work_every_s
+        looks = now >= self._looks_due.setdefault(machine.handle, now + every_s)
+        asked = (machine.handle, str(offset), str(_CHUNK_BYTES), str(int(looks)))
+        head, _, output = self._call(machine.place, "follow", *asked, attempts=1).partition(b"\n")
+        word, size, why = head.decode().split(" ")
+        if looks and word != "gone":
+            self._looks_due[machine.handle] = now + every_s
+        return CommandProgress(
+            output=output,
+            status=int(word) if word.isdigit() and len(output) < _CHUNK_BYTES else None,
+            gone=word == "gone",
+            log_bytes=int(size),
+            ending=_ENDINGS.get(why),
+        )
 
     def pull(self, machine: Machine, folder: Path) -> list[str]:
         listed = self._call(machine.place, "collected", machine.handle).decode(
             errors="surrogateescape"
         )
         found = [item[1:] for item in listed.split("\0") if item.startswith("+")]
+        if outside := [item[1:] for item in listed.split("\0") if item.startswith("-")]:
+            self._log.warn(left_outside("collect", outside))
         if found:
             # No link may lead out of the folder, and no earlier file is lost.
             options = ["--safe-links", "--backup", f"--suffix=.earlier-{secrets.token_hex(2)}"]
@@ -141,6 +170,16 @@ class RemoteBackend(Remote[OwnSource]):
         except ProvisionerError as error:
             checks = [Check("access", CheckStatus.FAILED, *_cause_and_remedy(error))]
         return [replace(check, name=f"{place}: {check.name}") for check in dict.fromkeys(checks)]
+
+    def _remove_what_is_no_longer_sent(self, machine: Machine, files: set[bytes]) -> None:
+        """Whatever was never sent, such as a build's output, stays."""
+
+        def packed(names: set[bytes]) -> str:
+            return base64.b64encode(b"".join(name + b"\0" for name in names)).decode()
+
+        earlier = set(self._call(machine.place, "last_sent", machine.handle).split(b"\0")) - {b""}
+        given = f"GONE={packed(earlier - files)}\nSENT={packed(files)}"
+        self._call(machine.place, "forget", machine.handle, given=given)
 
     def _check_offers(self, source: OwnSource) -> list[Check]:
         """Returns doctor's checks of what this source would ask for."""
@@ -174,6 +213,12 @@ class RemoteBackend(Remote[OwnSource]):
         limits = source.limits
         # A workspace can take long to send.
         handover_s = max(limits.boot_s, limits.idle_s) if for_command else limits.boot_s
+        given = f"HOLD_SCRIPT={quote(hold_script())}"
+        if for_command and source.kept_workspace:
+            self._kept.add(lease.runner)
+            kept = workspace.kept_path(lease.repository, source.kept_workspace)
+            holds_s = source.queue_wait_s + handover_s + limits.lifetime_s
+            given += f"\nKEPT={quote(kept)}\nHOLDS_S={holds_s}"
         answer = self._text(
             offer.place,
             "reserve",
@@ -185,7 +230,7 @@ class RemoteBackend(Remote[OwnSource]):
                 offer.machine_type,
             ),
             *(str(int(for_command)), str(limits.lifetime_s), str(handover_s), *more),
-            given=f"HOLD_SCRIPT={quote(hold_script())}",
+            given=given,
             attempts=1,
         ).strip()
         return answer, Machine(
@@ -201,7 +246,18 @@ class RemoteBackend(Remote[OwnSource]):
             holds_results=for_command,
         )
 
-    def _shut_out(self, offer: Offer, error: ProvisionerError) -> Refusal:
+    def _shut_out(self, offer: Offer[OwnSource], error: ProvisionerError) -> Refusal:
+        def shares_its_folder(other: Offer) -> bool:
+            folder = getattr(other.source, "folder", None)
+            return other.place == offer.place and folder == offer.source.folder
+
+        if isinstance(error, _WorkspaceInUse):
+            return Refusal(
+                reason=error.cause,
+                remedy=error.remedy,
+                permanent=False,
+                rules_out=Alike.only(offer),
+            )
         reason, remedy = _cause_and_remedy(error)
         if isinstance(error, _FolderRefused):
             remedy = f"Give '{self.folder_key}' a folder that this user may write."
@@ -210,7 +266,7 @@ class RemoteBackend(Remote[OwnSource]):
             reason=reason,
             remedy=remedy,
             permanent=True,
-            rules_out=lambda o: o.source == offer.source,
+            rules_out=shares_its_folder,
             of_credentials=isinstance(error, SshDenied),
         )
 
@@ -243,12 +299,15 @@ class RemoteBackend(Remote[OwnSource]):
         parts = [
             script_text("tree.sh"),
             script_text(here / "leases.sh"),
+            script_text(here / "workspace.sh"),
             script_text(here / self.script),
+            f"REMEMBERED={quote(self._remembered.get(place, ''))}",
             given,
         ]
         parts += [
             "open_records",
             f"printf {quote(_BEGINNING.decode())}",
+            "worth_remembering; echo",
             "do_" + " ".join(map(quote, words)),
         ]
         # The braces make a script that is cut short do nothing at all.
@@ -257,7 +316,15 @@ class RemoteBackend(Remote[OwnSource]):
         def once() -> bytes:
             done = self._ssh.run(place.name, script, timeout_s=90)
             _, begun, output = done.stdout.partition(_BEGINNING)
+            remembered, _, output = output.partition(b"\n")
+            if remembered:
+                self._remembered[place] = remembered.decode()
             answer = last_error_line(done.stderr) or f"exit status {done.returncode}"
+            if done.returncode == _IN_USE:
+                raise _WorkspaceInUse(
+                    f"The kept workspace on {place} is in use by {answer.split()[-1]}.",
+                    "Give each job its own 'keep-workspace'. If that run is over, stop frees it.",
+                )
             if done.returncode == _LATER:
                 raise NoAnswer(f"{place} could not answer: {answer}.")
             if done.returncode in (_REFUSED, _NO_FOLDER):

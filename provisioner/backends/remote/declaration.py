@@ -1,15 +1,14 @@
 """The names and keys of Slurm and of SSH hosts, and how an entry with those keys is read."""
 
-import re
-import shlex
 from dataclasses import dataclass
 from typing import Any
 
 from provisioner.backends.common_keys import read_common
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
+from provisioner.backends.remote.sbatch_options import read_options
 from provisioner.model import DefaultPlaces, Place, Source
-from provisioner.runtime.text.fields import Fields, Form, as_list
+from provisioner.runtime.text.fields import Fields, Form, truth_of
 
 SLURM = "slurm"
 HOST = "host"
@@ -24,30 +23,18 @@ _FOLDER = Form(
     "a folder such as /scratch/ci or ~/ci, of letters, digits and ./@+_-",
 )
 _NAME = Form(r"(?a)\w[\w.+-]{0,100}", "a name of letters, digits and .+_-")
+_KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
 _GRES = Form(r"(?a)\w[\w.:,/=-]{0,200}", "what sbatch's --gres takes, such as gpu:mi300x:8")
-# Users may not give these options, because the lease, the log or the deadline depends on each.
-# sbatch also accepts the beginning of a long option's name.
-_OURS = {
-    "job-name": "J",
-    "comment": "",
-    "output": "o",
-    "error": "e",
-    "chdir": "D",
-    "time": "t",
-    "partition": "p",
-    "export": "",
-    "requeue": "",
-    "array": "a",
-    "wrap": "",
-    "wait": "W",
-    "clusters": "M",
-    "test-only": "",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteSource(Source):
     folder: str = "~/.provisioner"  # Each lease gets a folder of its own inside this one.
+    kept_workspace: str = ""  # A command's folder is kept between runs under this name.
+
+    @property
+    def is_of_unknown_size(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +43,14 @@ class SlurmSource(RemoteSource):
     gres: str | None = None
     account: str | None = None
     options: tuple[str, ...] = ()
+    # The rest are set in an offer's source, once the cluster has described itself.
+    is_planned: bool = False
+    share: tuple[str, ...] = ()  # These options ask for the GPUs' share of their node.
+    doubt: str = ""  # This is a reason for which the job will probably never start.
+
+    @property
+    def is_of_unknown_size(self) -> bool:
+        return False  # Slurm grants what is asked for.
 
     @property
     def longest_queueing_s(self) -> int:
@@ -76,10 +71,11 @@ def slurm_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
             place=place,
             **read_common(fields),
             folder=fields.text("slurm-dir", _FOLDER) or RemoteSource.folder,
+            kept_workspace=_kept_workspace(fields),
             partitions=fields.texts("slurm-partition", _NAME),
             gres=fields.text("slurm-gres", _GRES),
             account=fields.text("slurm-account", _NAME),
-            options=_options(fields),
+            options=read_options(fields),
             queue_wait_s=fields.duration_s("slurm-queue-wait", _QUEUE_WAIT_S),
         )
         for place in slurm_places(fields, home)
@@ -89,7 +85,12 @@ def slurm_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
 def host_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     folder = fields.text("ssh-dir", _FOLDER) or RemoteSource.folder
     return [
-        RemoteSource(place=place, **read_common(fields), folder=folder)
+        RemoteSource(
+            place=place,
+            **read_common(fields),
+            folder=folder,
+            kept_workspace=_kept_workspace(fields),
+        )
         for place in host_places(fields, home)
     ]
 
@@ -100,30 +101,12 @@ def _places(fields: Fields, backend: str, key: str) -> list[Place]:
     raise fields.error(key, "is missing", f"Give {_HOST.described}")
 
 
-def _options(fields: Fields) -> tuple[str, ...]:
-    key, wanted = "slurm-options", "options of sbatch, such as --mem=64G --exclusive"
-    given = fields.values.get(key)
-    try:
-        texts = [Fields(fields.where, {key: item}).verbatim(key) for item in as_list(given)]
-        words = [word for text in texts for word in shlex.split(text)]
-    except ValueError:
-        raise fields.wrong(key, given, f"{wanted}, with every quote closed") from None
-    for before, word in zip(["", *words], words, strict=False):
-        # sbatch would take any other word for the script to run.
-        if word == "--" or not (word.startswith("-") or re.fullmatch(r"-\w|--[\w-]+", before)):
-            raise fields.wrong(key, given, wanted)
-        name = word.partition("=")[0]
-        for long, short in _OURS.items():
-            if (short and name[:2] == f"-{short}") or (
-                len(name) > 4 and f"--{long}".startswith(name)
-            ):
-                raise fields.error(
-                    key,
-                    f"has {name}, which provisioner sets or cannot allow",
-                    "Remove it; the time limit is 'max-lifetime', and the partition "
-                    "'slurm-partition'",
-                )
-    return tuple(words)
+def _kept_workspace(fields: Fields) -> str:
+    name = fields.text("keep-workspace", _KEPT_NAME) or "false"
+    # A person may take the key for a switch.
+    if (is_on := truth_of(name)) is not None:
+        return "default" if is_on else ""
+    return name
 
 
 def _shared_ssh(wiring: Wiring) -> Any:

@@ -36,7 +36,7 @@ class HostBackend(RemoteBackend[RemoteSource]):
             rules_out=lambda other: other.place == offer.place,
         )
 
-    def allocation(self, machine: Machine, offer: Offer) -> Allocation | Refusal:
+    def allocation(self, machine: Machine, offer: Offer[RemoteSource]) -> Allocation | Refusal:
         word, _, detail = (
             self._text(machine.place, "allocation", machine.handle).strip().partition("\t")
         )

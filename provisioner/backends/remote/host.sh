@@ -1,9 +1,10 @@
 #!/bin/bash
 # A plain host. Its claim is a lock that hold.sh keeps open, so a crash or a reboot frees it.
-# shellcheck disable=SC2154 # leases.sh sets the variables
+# shellcheck disable=SC2154,SC2034 # leases.sh shares its variables
 
 # Hosts can share a home folder, and containers a host name.
-scope() { echo "host-$(uname -n)-${SSH_CONNECTION##* }"; }
+find_scope() { scope=host-$(uname -n)-${SSH_CONNECTION##* }; }
+worth_remembering() { :; }
 is_held() { [[ -e $state/alive ]] && ! flock -ns "$state/alive" true; }
 is_alive() { is_held; }
 list_jobs() { :; }
@@ -26,7 +27,8 @@ do_reserve() {
   make_folder "${@:1:6}"
   exec 8>>"$state/alive"
   flock 8 && cd "$folder" &&
-    setsid -f bash "$state/hold.sh" "$1" "$folder" "$7" "$8" </dev/null >>"$state/log" 2>&1
+    env -u LC_ALL ${users_locale:+"$users_locale"} \
+      setsid -f bash "$state/hold.sh" "$1" "$folder" "$7" "$8" </dev/null >>"$state/log" 2>&1
 }
 
 do_allocation() {
@@ -49,4 +51,5 @@ halt() {
 }
 
 do_size() { bash -c "$SIZE_SCRIPT"; echo $?; }
-do_gate() { GPU_TRIES=1 bash -c "$GPU_SCRIPT" gpu.sh "$@"; echo $?; }
+# The profile may put the GPU's tools on the path, and may print a banner before the verdict.
+do_gate() { GPU_TRIES=1 bash -lc "$GPU_SCRIPT" gpu.sh "$@" | tail -n 1; echo "${PIPESTATUS[0]}"; }

@@ -1,9 +1,14 @@
 #!/bin/bash
 # What the controller asks of a host or a login node. It is sent with each call, after tree.sh and
-# before host.sh or slurm.sh, which give scope, is_alive, halt and list_jobs.
-# Exit status: 69 is a refusal, and 75 asks for the same call again.
+# before host.sh or slurm.sh, which give find_scope, is_alive, halt and list_jobs, and workspace.sh.
+# Exit status: 69 is a refusal, 73 a folder that cannot be made, 75 asks for the same call again, and
+# 76 is a kept workspace that is in use.
 set -u
+# We parse what tools print, but the work gets the user's own locale back.
+# shellcheck disable=SC2034 # host.sh uses it.
+users_locale=${LC_ALL:+LC_ALL=$LC_ALL}
 export LC_ALL=C
+sshds_path=$PATH
 
 refuse() { echo "$*" >&2 && exit 69; }
 later() { echo "$*" >&2 && exit 75; }
@@ -11,9 +16,9 @@ has() { command -v "$1" >/dev/null; }
 
 # Each lease has one file in a fixed place, so that stop needs to know only the host.
 open_records() {
-  local own
-  own=$(scope) || exit
-  records=$HOME/.provisioner/leases/$own
+  find_scope
+  # shellcheck disable=SC2154 # find_scope sets it.
+  records=$HOME/.provisioner/leases/$scope
 }
 
 # This sets the variables lease, folder, began, kind and for_command.
@@ -45,7 +50,11 @@ make_folder() {
     rm -f "$records/$1"
     echo "the folder $folder cannot be made" >&2 && exit 73
   fi
-  if ((for_command)); then mkdir -p "$folder/work"; fi
+  if [[ ${KEPT:-} ]]; then
+    take_kept_workspace "$1"
+  elif ((for_command)); then
+    mkdir -p "$folder/work"
+  fi
 }
 
 remove() {
@@ -89,39 +98,21 @@ do_hand_over() {
     touch "$state/handed"
 }
 
-do_folder() { need_record "$1" && echo "$folder/work"; }
-
+# Usage: do_follow NAME OFFSET MOST_BYTES MAY_ASK, where the last says whether to look for the work.
 # The status is read before the log, so that a finished log is whole.
 do_follow() {
   need_record "$1"
   ls "$state" >/dev/null
-  if [[ -s $state/over ]]; then
-    cat "$state/over"
-  elif (($(stat -c %s "$state/log" 2>/dev/null || echo 0) > $2)) || is_alive "$1"; then
-    echo running
-  else
-    echo gone
-  fi
+  local status size
+  status=$(cat "$state/over" 2>/dev/null)
+  size=$(stat -c %s "$state/log" 2>/dev/null || echo 0)
+  if [[ -z $status ]] && (($4 && size <= $2)) && ! is_alive "$1"; then status=gone; fi
+  echo "${status:-running} $size $(cat "$state/why" 2>/dev/null)"
   tail -c "+$(($2 + 1))" "$state/log" 2>/dev/null | head -c "$3"
   return 0
 }
 
 do_tail() { read_record "$1" && tail -c "$2" "$state/log" 2>/dev/null || true; }
-
-# This prints each path that is to be fetched, and a "!" before each pattern that matches nothing.
-do_collected() {
-  need_record "$1"
-  [[ -e $state/collect ]] && cd "$folder/work" || return 0
-  local pattern path found IFS=
-  shopt -s globstar dotglob nullglob
-  while read -r pattern; do
-    found=''
-    for path in $pattern; do
-      [[ -e $path ]] && found=1 && printf '+%s\0' "$path"
-    done
-    [[ $found ]] || printf '!%s\0' "$pattern"
-  done <"$state/collect"
-}
 
 # This prints each name that may still be running. With "remove", it also prints each folder that
 # had to be left.
@@ -144,7 +135,9 @@ do_end() {
 
 do_check() {
   local tool parent
-  for tool in flock setsid rsync curl tar gzip sha256sum; do has $tool || echo "lacks $tool"; done
+  for tool in flock setsid curl tar gzip sha256sum; do has $tool || echo "lacks $tool"; done
+  # rsync starts its far end with no profile.
+  PATH=$sshds_path has rsync || echo 'lacks rsync'
   [[ $(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) == *libicuuc* ]] || echo 'lacks libicu'
   for parent in "$(absolute "$1")" "$records"; do
     while [[ ! -e $parent ]]; do parent=$(dirname "$parent"); done

@@ -25,6 +25,10 @@ _RSYNC_CUT_OFF, _RSYNC_VANISHED = (10, 12, 20, 30, 35, _SSH_FAILED), 24
 # sshd allows ten sessions on a connection.
 _SESSIONS = 8
 _CONNECTING_S = 60
+_RSYNC_MARK = "provisioner-rsync"
+_SKIP_GREETING = (
+    f""""$@" | {{ while read -r line && [ "$line" != {_RSYNC_MARK} ]; do :; done; exec cat; }}\n"""
+)
 _PIN = (
     "Check the key with the host's administrator, then pin it: put its line, as ssh-keyscan prints "
     "it, in 'ssh-known-hosts', or else in ~/.ssh/known_hosts. A gateway needs its own line."
@@ -94,8 +98,13 @@ class Ssh:
         link = self._connect(host)
         ends = [link.name + end if end.startswith(":") else end for end in (source, to)]
         command = ["rsync", "-rlpt", "--protect-args", "--files-from=-", "--from0", "--timeout=120"]
-        command += ["-e", " ".join(link.ssh), *options, "--", *ends]
-        done = self._through(link, command, b"\0".join(map(os.fsencode, names)), None)
+        # A login's greeting would corrupt rsync's stream, so everything up to our mark is dropped.
+        skipping = link.socket.with_name("skip-greeting")
+        command += ["-e", " ".join(["sh", str(skipping), *link.ssh])]
+        command += [f"--rsync-path=echo; echo {_RSYNC_MARK}; rsync", *options, "--", *ends]
+        # rsync would take a name that begins with # or ; for a comment.
+        listed = b"\0".join(b"./" + os.fsencode(name) for name in names)
+        done = self._through(link, command, listed, None)
         answer = last_error_line(done.stderr)
         if done.returncode in _RSYNC_CUT_OFF and "not found" not in answer:
             raise _dropped(host, done.stderr)
@@ -119,6 +128,7 @@ class Ssh:
             self._check_open()
             if self._folder is None:
                 self._folder = make_folder(self._settings, _program("ssh"))
+                (self._folder / "skip-greeting").write_text(_SKIP_GREETING)
                 self._guard = _remove_when_we_end(self._folder)
             link = self._links.setdefault(host, _Link(host, self._folder / str(len(self._links))))
         with link.lock:

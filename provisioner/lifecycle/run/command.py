@@ -1,5 +1,6 @@
 """Leases a machine, sends the work and follows it. The results always come back before clean-up."""
 
+import re
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -12,9 +13,10 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.run.remote_log import RemoteLog
-from provisioner.lifecycle.start import acquire
-from provisioner.model import Machine, Request, Source
-from provisioner.model.remote import RemoteCommand
+from provisioner.lifecycle.start.rounds import acquire_other_than
+from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
+from provisioner.model import EndingReason, Machine, Offer, Request, Source
+from provisioner.model.remote import CommandProgress, RemoteCommand
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
 
@@ -23,11 +25,38 @@ _QUIET_POLL_S = 3
 # A network file system can show the exit status this long after the job has gone.
 _SETTLING_S = 60
 _TIMED_OUT = 124
+_SLURMS_REASON = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ DUE TO ([A-Z ]+?) ?\*\*\*")
+
+
+class _BadMachine(ProvisionerError):
+    """The machine failed before the command began, so another may do."""
 
 
 def run(context: Context, request: Request, work: RemoteCommand) -> None:
     """Runs the command, and raises unless it succeeded."""
-    machine, source = acquire(context, request)
+    tried: list[Offer] = []
+    failures: list[str] = []
+    while len(tried) < MOST_BAD_MACHINES:
+        try:
+            attempt = acquire_other_than(context, request, tried)
+        except ProvisionerError as error:
+            if not failures:
+                raise
+            raise ProvisionerError("\n".join([*failures, error.cause]), error.remedy) from None
+        if attempt is None:
+            break
+        if failures:
+            context.log.warn(f"{failures[-1]} It is run on {attempt.machine} instead.")
+        tried.append(attempt.offer)
+        try:
+            source = context.remote(attempt.machine.place).as_sent(attempt.offer).source
+            return _run_on(context, attempt.machine, source, work)
+        except _BadMachine as failure:
+            failures.append(str(failure))
+    raise ProvisionerError("\n".join(failures))
+
+
+def _run_on(context: Context, machine: Machine, source: Source, work: RemoteCommand) -> None:
     task = _Task(context, machine, source, work)
     failure: Exception | None = None
     try:
@@ -41,8 +70,7 @@ def run(context: Context, request: Request, work: RemoteCommand) -> None:
         why_left = context.interrupt.run("The clean-up", task.end, grace_s=GRACE_S)
     except Exception as error:
         why_left = "time ran out" if isinstance(error, Interrupted) else explain(error)
-    task.stream.flush()
-    context.journal.of(machine).console = task.stream.text
+    task.stream.close()
     if why_left:
         message = may_still_be_running(context, machine, why_left, stop_follows=True)
         if failure is None:
@@ -76,12 +104,17 @@ class _Task:
         lease = replace(lease, expires=datetime.fromtimestamp(deadline, timezone.utc))
         self._backend.hand_over(machine, command_handover(self._source, lease, self._work))
         context.log.waiting("Running")
-        status = self._follow(deadline)
-        self._over = True
+        last = self._follow(deadline)
+        self._over = not last.gone
         self.stream.flush()
-        context.journal.note(machine, f"ended with status {status}")
-        if status:
-            raise self._failure(status)
+        context.journal.note(
+            machine, "was killed" if last.gone else f"ended with status {last.status}"
+        )
+        if last.status != 0:
+            failure = self._failure(last)
+            if isinstance(failure, _BadMachine):
+                self._machine = replace(machine, holds_results=False)
+            raise failure
 
     def end(self) -> str:
         """Ends the work. If it may still be running, this returns why."""
@@ -89,13 +122,11 @@ class _Task:
             for failure in self._backend.halt([self._machine]):
                 return failure.reason
             with suppress(ProvisionerError):
-                while self.stream.read().output:
-                    pass
-            self.stream.flush()
-        self._context.journal.of(self._machine).console = self.stream.text
+                self.stream.read_the_end()
+        self.stream.flush()
         return "".join(f.reason for f in terminate(self._context, [self._machine]).values())
 
-    def _follow(self, deadline: float) -> int:
+    def _follow(self, deadline: float) -> CommandProgress:
         clock, log = self._context.clock, self._context.log
         pause_s, lost, gone_at = _POLL_S, False, None
         while not self.called_off.is_set():
@@ -109,25 +140,36 @@ class _Task:
                     raise
             else:
                 if progress.status is not None:
-                    return progress.status
+                    return progress
                 lost, gone_at = False, (gone_at or clock.now()) if progress.gone else None
                 if gone_at and clock.now() - gone_at > _SETTLING_S:
-                    raise ProvisionerError(
-                        f"The work on {self._machine} was killed, as by a reboot or the scheduler.",
-                        "Run it again.",
-                    )
+                    return progress
+                if self.stream.is_behind:
+                    continue
                 pause_s = _POLL_S if progress.output else min(_QUIET_POLL_S, pause_s * 1.2)
             clock.sleep(pause_s)
         raise ProvisionerError("The command was cancelled.")
 
-    def _failure(self, status: int) -> ProvisionerError:
-        text = self.stream.text
-        before, began, _ = text.partition("\nprovisioner: step command\n")
-        if not began and (failure := Console(before).failure):
-            return ProvisionerError(f"The command was not run on {self._machine}: {failure}.")
-        limit = format_duration(self._source.limits.lifetime_s)
-        if (
-            status == _TIMED_OUT and Console(text[-200:]).hit_deadline
-        ) or "DUE TO TIME LIMIT" in text[-500:]:
+    def _failure(self, progress: CommandProgress) -> ProvisionerError:
+        """A command can print anything, so the log is believed only if the work was cut short."""
+        text, status = self.stream.text, progress.status
+        was_cut_short = progress.gone or progress.ending is not None
+        reasons = _SLURMS_REASON.findall(text[-4000:]) if was_cut_short else []
+        if progress.ending is EndingReason.DEADLINE or "TIME LIMIT" in reasons:
+            limit = format_duration(self._source.limits.lifetime_s)
             return CommandFailed(f"The command outran 'max-lifetime' ({limit}).", _TIMED_OUT)
+        if "PREEMPTION" in reasons or "JOB REQUEUE" in reasons:
+            return ProvisionerError(
+                f"Slurm preempted {self._machine} for another job.",
+                "Run it again, or use a partition whose jobs are not preempted.",
+            )
+        if status is None:
+            return ProvisionerError(
+                f"The work on {self._machine} was killed, as by a reboot or the scheduler.",
+                "Run it again.",
+            )
+        if was_cut_short:
+            return CommandFailed(f"The work on {self._machine} was cancelled there.", status)
+        if not self.stream.has_command_begun and (failure := Console(text).failure):
+            return _BadMachine(f"The command was not run on {self._machine}: {failure}.")
         return CommandFailed(f"The command exited with status {status}.", status)

@@ -1,7 +1,7 @@
 """Tries a runner's offers in order, and remembers the refusals. Start and serve share this."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from provisioner.backends import kind_of
@@ -19,7 +19,7 @@ from provisioner.lifecycle.start.quota_wait import free_quota
 from provisioner.lifecycle.start.refusals import KnownRefusals
 from provisioner.lifecycle.start.registrar import Registrar, Registration
 from provisioner.lifecycle.start.remote_launch import RemoteLaunch
-from provisioner.lifecycle.start.slot import Attempt, Slot
+from provisioner.lifecycle.start.slot import Attempt, Queued, Slot, to_the_end
 from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
@@ -45,6 +45,10 @@ class OfferWalk:
 
     def try_offers(self, slot: Slot) -> bool:
         """Tries the offers that are not ruled out. Returns whether the slot has a machine."""
+        return to_the_end(self.steps(slot), self._context.clock)
+
+    def steps(self, slot: Slot) -> Generator[Queued, None, bool]:
+        """Does the work of try_offers, and pauses whenever a machine waits in a queue."""
         request = slot.request
         self._context.log.waiting("Launching")
         for offer in self._in_order(slot):
@@ -56,7 +60,7 @@ class OfferWalk:
                 self.note(request, offer, allowed)
                 continue
             with self._refusals.first_runner_tries_alone(offer):
-                if not self._refusals.of(offer) and self._launch(slot, allowed):
+                if not self._refusals.of(offer) and (yield from self._launch(slot, allowed)):
                     return True
         return False
 
@@ -105,7 +109,7 @@ class OfferWalk:
         for offer in self._order.of(slot.request):
             # A lent machine's architecture is not known beforehand.
             is_misfit = wanted not in (None, offer.architecture) and offer.market is not Market.OWN
-            if is_misfit or offer in suspects:
+            if is_misfit or offer in suspects or offer in slot.excluded:
                 continue
             if avoids_spot and offer.market is Market.SPOT:
                 later.append(offer)
@@ -116,12 +120,14 @@ class OfferWalk:
         for offer in sorted(suspects, key=suspects.__getitem__):
             yield replace(offer, shortened_to_s=None)
 
-    def _launch(self, slot: Slot, offer: Offer) -> bool:
+    def _launch(self, slot: Slot, offer: Offer) -> Generator[Queued, None, bool]:
         context, request = self._context, slot.request
         launch = self._prepare(slot, offer)
         trial = self._record(request, offer)
         try:
-            outcome: Machine | Refusal | None = launch.settle()
+            outcome: Machine | Refusal | None = (
+                (yield from launch.steps()) if isinstance(launch, RemoteLaunch) else launch.settle()
+            )
         except OfferRuledOut:
             outcome = None
             trial.finish("not sent, since it had been ruled out", context.clock.now())
@@ -148,6 +154,8 @@ class OfferWalk:
             self._kept[slot] = launch.registration
         if outcome:
             trial.finish(outcome.reason, context.clock.now())
+            if outcome.is_worth_repeating:
+                return (yield from self._launch(slot, offer))
             self.note(request, offer, outcome)
             free_quota(context, offer.place, outcome)
         return False

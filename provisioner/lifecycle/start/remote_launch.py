@@ -4,6 +4,7 @@ Registering comes last because a queue can outlast a registration, and a cluster
 script.
 """
 
+from collections.abc import Generator
 from dataclasses import replace
 
 from provisioner.errors import NoAnswer, ProvisionerError, Transient
@@ -13,6 +14,7 @@ from provisioner.lifecycle.start.claim import Claim
 from provisioner.lifecycle.start.cloud_launch import BackendSilent
 from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.registrar import Registrar, Registration
+from provisioner.lifecycle.start.slot import Queued, to_the_end
 from provisioner.model import Alike, Machine, Offer, Refusal, Request, State
 from provisioner.model.remote import Allocation
 from provisioner.runtime.clock import format_duration
@@ -48,19 +50,25 @@ class RemoteLaunch:
         self.claim.mark_unregistered()
 
     def settle(self) -> Machine | Refusal:
+        return to_the_end(self.steps(), self._context.clock)
+
+    def steps(self) -> Generator[Queued, None, Machine | Refusal]:
+        """Pauses between its looks at the queue, so that the caller can watch other runners."""
         try:
             machine = retrying(self._context.clock, attempts=_ATTEMPTS)(self._reserve)
         except Transient as error:
             raise BackendSilent(str(error)) from None
         if isinstance(machine, Refusal):
             return machine
-        outcome = self._await(machine)
+        outcome = yield from self._await(machine)
         if isinstance(outcome, Allocation):
             outcome = self._wrong_architecture(outcome) or outcome
         if isinstance(outcome, Refusal):
             if not terminate(self._context, [replace(machine, holds_results=False)]):
                 self._ledger.ended([machine])
             return outcome
+        if outcome.resources:
+            self._context.log.info(f"{self._request.name}: {machine} has {outcome.resources}.")
         machine = replace(machine, state=State.RUNNING, zone=outcome.node or machine.zone)
         return self._hand_over(machine, outcome, self._registrar) if self._registrar else machine
 
@@ -84,7 +92,7 @@ class RemoteLaunch:
                 if not self.in_doubt:
                     self.claim.settle_launch(self._offer.place)
 
-    def _await(self, machine: Machine) -> Allocation | Refusal:
+    def _await(self, machine: Machine) -> Generator[Queued, None, Allocation | Refusal]:
         context, source = self._context, self._offer.source
         began = told_at = context.clock.now()
         deadline, told, pause_s = began + (source.queue_wait_s or source.limits.boot_s), "", 0.5
@@ -106,7 +114,7 @@ class RemoteLaunch:
                 told, told_at = found.waiting, now
                 context.log.info(f"{self._request.name}: {machine} is waiting ({told}).")
             context.log.waiting(f"Waiting in the queue ({told})")
-            context.clock.sleep(min(pause_s, deadline - now))
+            yield Queued(machine, min(pause_s, deadline - now))
             pause_s = min(_LONGEST_POLL_S, pause_s * 1.3)
 
     def _too_long(self, reason: str, waited_s: float) -> Refusal:
@@ -130,7 +138,7 @@ class RemoteLaunch:
         )
 
     def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:
-        offer = replace(self._offer, architecture=_architecture(found))
+        offer = replace(self._backend.as_sent(self._offer), architecture=_architecture(found))
         try:
             self.registration = registrar.registration_for(self._request, offer, self.registration)
             handover = registrar.handover(self._request, offer, self.registration)

@@ -17,7 +17,7 @@ from provisioner.lifecycle.start.limits import within_limits
 from provisioner.lifecycle.start.ordering import OfferOrder
 from provisioner.lifecycle.start.registrar import Registrar
 from provisioner.lifecycle.start.rollback import Rollback, end_machines
-from provisioner.lifecycle.start.slot import Slot
+from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.lifecycle.start.user_data import validate
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
@@ -58,17 +58,28 @@ def start(
 
 def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
     """Gets one machine of a host or a cluster, with no runner on it."""
-    ledger, slot = Ledger(), Slot(request)
+    attempt = acquire_other_than(context, request, ())
+    assert attempt is not None
+    return attempt.machine, attempt.offer.source
+
+
+def acquire_other_than(
+    context: Context, request: Request, tried: Sequence[Offer]
+) -> Attempt | None:
+    """Does what acquire does, or returns None if every offer has been tried."""
+    ledger, slot = Ledger(), Slot(request, excluded=tuple(tried))
     walker = Walker(context, ledger, None, [slot])
 
-    def rounds() -> tuple[Machine, Source]:
+    def rounds() -> Attempt | None:
+        if tried and not any(walker.answers(slot)):
+            return None
         while True:
             walker.fill()
             if slot.attempt:
                 # A job that was given up, and could not be cancelled, may be left there.
                 for place in ledger.places():
                     end_machines(context, ledger, place, keep=frozenset([slot.attempt.machine.id]))
-                return slot.attempt.machine, slot.attempt.offer.source
+                return slot.attempt
             context.clock.sleep(max(0, (walker.next_round_at or 0) - context.clock.now()))
 
     return _all_or_nothing(context, ledger, None, rounds)
@@ -180,6 +191,7 @@ class _Rounds:
     def _end_strays(self) -> bool:
         """Ends this start's machines that no slot holds: bad ones, and those of lost launches."""
         held = frozenset(slot.attempt.machine.id for slot in self._slots if slot.attempt)
+        held |= {machine.id for machine in self._walker.queued}
         places = {machine.place for machine in self._ledger.live() if machine.id not in held}
         for place in places:
             for failure in end_machines(self._context, self._ledger, place, keep=held):

@@ -1,7 +1,9 @@
 """Fills a start's slots by walking the offers, and starts over while there is time."""
 
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
@@ -10,13 +12,20 @@ from provisioner.lifecycle.start.messages import may_succeed_later, no_machine_m
 from provisioner.lifecycle.start.offer_walk import OfferWalk
 from provisioner.lifecycle.start.quota_wait import PAUSE_S, QuotaWait, with_own_use
 from provisioner.lifecycle.start.registrar import Registrar
-from provisioner.lifecycle.start.slot import Slot
+from provisioner.lifecycle.start.slot import Queued, Slot
 from provisioner.model import Machine
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 _FIRST_PAUSE_S = 15
 _LONGEST_PAUSE_S = 90
+
+
+@dataclass(frozen=True)
+class _PausedWalk:
+    walk: Iterator[Queued]
+    machine: Machine
+    due_at: float
 
 
 class Walker(OfferWalk):
@@ -30,10 +39,31 @@ class Walker(OfferWalk):
         self._waiting: dict[Slot, None] = {}  # Every offer has refused these in this round.
         self._quota_wait = QuotaWait(context)
         self._holders: list[Machine] = []  # The next round is only for the quota that these hold.
+        self._paused: dict[Slot, _PausedWalk] = {}
         self.next_round_at: float | None = None
 
+    @property
+    def queued(self) -> list[Machine]:
+        """Returns the machines that wait in a queue, and are in no slot yet."""
+        return [paused.machine for paused in self._paused.values()]
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.next_round_at is not None or bool(self._paused)
+
     def fill(self) -> None:
-        """Tries for every empty slot that is due. Raises if one will never be filled."""
+        """Tries for every empty slot that is due. Raises if one will never be filled.
+
+        It returns while a slot is in a queue only if another has a machine, which must be watched.
+        """
+        clock = self._context.clock
+        self._step()
+        while self._paused and not any(slot.attempt for slot in self._slots):
+            due = [paused.due_at for paused in self._paused.values()]
+            clock.sleep(max(0, min(*due, self.next_round_at or math.inf) - clock.now()))
+            self._step()
+
+    def _step(self) -> None:
         if self.next_round_at is not None and self._context.clock.now() >= self.next_round_at:
             self._begin_round()
         gather(self._walk, [s for s in self._slots if not s.attempt and s not in self._waiting])
@@ -71,7 +101,16 @@ class Walker(OfferWalk):
         )
 
     def _walk(self, slot: Slot) -> None:
-        if not self.try_offers(slot):
+        paused = self._paused.get(slot)
+        if paused and self._context.clock.now() < paused.due_at:
+            return
+        walk = paused.walk if paused else self.steps(slot)
+        if queued := next(walk, None):
+            due_at = self._context.clock.now() + queued.pause_s
+            self._paused[slot] = _PausedWalk(walk, queued.machine, due_at)
+            return
+        self._paused.pop(slot, None)
+        if not slot.attempt:
             self._wait_or_give_up(slot)
 
     def _wait_or_give_up(self, slot: Slot) -> None:

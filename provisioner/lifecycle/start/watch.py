@@ -154,7 +154,7 @@ class Watcher:
         """Frees the slot. Its machine is ended, as a stray, before another is launched."""
         slot.attempt = None
         # One that came up, and was lost while others waited for capacity, shows no fault.
-        was_waiting = attempt.was_online and self._walker.next_round_at is not None
+        was_waiting = attempt.was_online and self._walker.is_waiting
         self._bad.discard(slot, attempt, fault, blameless=was_waiting)
 
     def _report_progress(self, attempts: Sequence[Attempt]) -> None:

@@ -26,7 +26,7 @@ def _slurm(site):
 
 def occupy(site):
     site.cluster.slurm(
-        "sbatch", "--gres=gpu:2", "-J", "theirs", "-o", "/dev/null", "--wrap=sleep 300"
+        "sbatch", "--gres=gpu:4", "-J", "theirs", "-o", "/dev/null", "--wrap=sleep 300"
     )
     until(lambda: site.cluster.jobs("%T") == ["RUNNING"])
 
@@ -77,7 +77,9 @@ def test_the_gate_counts_only_the_gpus_that_the_job_was_given(steps, site):
 
 
 def test_partitions_that_can_never_serve_are_passed_at_once(steps, site):
-    log = steps.started(CLUSTER | {"slurm-partition": "none, b, short, a"}).log
+    log = steps.started(
+        CLUSTER | {"slurm-partition": "none, b, short, a", "max-lifetime": "5h"}
+    ).log
     for reason in ("Invalid partition", "PartitionDown", "Partition(TimeLimit|Config)"):
         assert re.search(f"was refused. .*{reason}", log)
     assert site.cluster.jobs("%P") == ["a"]

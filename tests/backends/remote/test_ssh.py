@@ -73,7 +73,7 @@ def test_bad_material_is_named(steps, site, inputs, said):
         ({"ssh-host": "a", "ssh-dir": "$(x)"}, "a folder such as"),
         ({"ssh-host": "a", "slurm-host": "b"}, "different back ends"),
         ({"slurm-host": "a", "slurm-options": "--mem 4G script.sh"}, "options of sbatch"),
-        ({"slurm-host": "a", "slurm-options": ["-t5"]}, "has -t5, which provisioner sets"),
+        ({"slurm-host": "a", "slurm-options": ["-t5"]}, "has -t, which provisioner sets"),
         ({"slurm-host": "a", "slurm-options": "--expo=ALL"}, "has --expo"),
     ],
 )

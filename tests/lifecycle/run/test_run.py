@@ -13,45 +13,16 @@ from click.testing import CliRunner
 
 from provisioner.app.cli import main
 from tests.rig.gpus import build_libcuda, scripted_nvidia_smi
-from tests.rig.steps import BriskClock, entry, until
+from tests.rig.site import HOST
+from tests.rig.steps import entry, until
 
 pytestmark = pytest.mark.slow
 
-HOST, CLUSTER = {"ssh-host": "login"}, {"slurm-host": "login"}
 LONG = "echo so far >part.log; echo working; touch ~/began; setsid sleep 600 & sleep 600"
-NO_TOKENS = {"gh-personal-access-token": "", "workflow-token": ""}
 
 
-@pytest.fixture
-def clock():
-    return BriskClock()
-
-
-@pytest.fixture
-def workspace(tmp_path, steps, site):
-    folder = tmp_path / "work space"
-    (folder / "src").mkdir(parents=True)
-    for name in ("src/a b.cu", "src/b.h", "README"):
-        (folder / name).write_text(name)
-    steps.env["GITHUB_WORKSPACE"] = str(folder)
-    steps.inputs |= NO_TOKENS | {"evidence-dir": str(tmp_path / "evidence")}
-    return folder
-
-
-@pytest.fixture
-def evidence(workspace, tmp_path):
-    return tmp_path / "evidence"
-
-
-@pytest.fixture(params=["host", "slurm"])
-def place(request, site):
-    if request.param == "slurm":
-        site.cluster.start_slurm()
-    return HOST if request.param == "host" else CLUSTER
-
-
-def log_in(evidence):
-    [log] = evidence.glob("*-login-*.log")
+def log_in(evidence, mode="run"):
+    [log] = evidence.glob(f"{mode}-login-*.log")
     return log.read_text()
 
 
@@ -70,7 +41,6 @@ def test_it_runs_exits_as_the_command_did_and_brings_results_back(
     assert result.status == status, result.log
     for text in (result.log, log_in(evidence)):
         assert ":error::***|***|54321\nno newline" in text
-    assert "::error::***" not in result.log
     assert (evidence / "out dir/text").read_text() == "a=b '$(c)' ü"
     assert (evidence / "out dir/deep/x.log").read_text() == "src/a b.cu"
     assert (evidence / "last").exists() == (not status)
@@ -175,7 +145,7 @@ def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, ev
     assert result.warnings == ""
     assert site.leftovers() == []
     assert ((evidence / "part.log").exists()) is True
-    assert "key ***\nworking" in log_in(evidence)
+    assert "key ***\nworking" in log_in(evidence, "stop")
 
 
 def test_files_that_cannot_be_fetched_are_kept_from_reap_for_stop(steps, site, evidence):
