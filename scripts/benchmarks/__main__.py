@@ -2,7 +2,17 @@
 
 import sys
 
-from benchmarks import install, machine, offers, quick_tests, scale, serving, speed, teardown
+from benchmarks import (
+    install,
+    machine,
+    offers,
+    quick_tests,
+    scale,
+    serving,
+    speed,
+    streaming,
+    teardown,
+)
 
 BENCHMARKS = {
     "first-launch": speed.first_launch,
@@ -20,6 +30,7 @@ BENCHMARKS = {
     "reap": teardown.reap_at_scale,
     "serve": serving.queued_to_launch,
     "busy-hour": serving.busy_hour,
+    "large-log": streaming.large_log,
     "boot": machine.boot,
     "gpu-report": machine.gpu_report,
     "quick-tests": quick_tests.quick_tests,

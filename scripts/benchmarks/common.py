@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 
@@ -35,6 +36,14 @@ class Figure:
 def step_environ(sandbox: Sandbox, **inputs: str) -> dict[str, str]:
     given = {"PROVISIONER_INPUTS": json.dumps(sandbox.secrets | inputs)}
     return os.environ | given | {"GITHUB_STEP_SUMMARY": os.devnull}
+
+
+def run_in_the_test_rig(module: str) -> str:
+    """Returns the last line that a module of tests/rig prints. Only there may a boot script run."""
+    script = """. scripts/setup.sh && use_venv test && python scripts/fetch_tools.py .cache &&
+        unshare --net --pid --fork --kill-child --mount-proc \\
+        bash -c 'ip link set lo up && PATH=$PATH:/usr/sbin python -m "tests.rig.$0"; exit' "$0" """
+    return subprocess.check_output(["bash", "-c", script, module], text=True).splitlines()[-1]
 
 
 def speed_up_listings(sandbox: Sandbox) -> None:

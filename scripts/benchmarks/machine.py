@@ -8,14 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.common import Figure
+from benchmarks.common import Figure, run_in_the_test_rig
 from provisioner.boot.report_program import report_program
 
-# Only the tests' sandbox may run a boot script, since it has a fake poweroff.
-TIMED_BOOT = """. scripts/setup.sh && use_venv test >&2 &&
-python scripts/fetch_tools.py .cache >&2 &&
-unshare --net --pid --fork --kill-child --mount-proc \\
-  bash -c 'ip link set lo up && PATH=$PATH:/usr/sbin python -m tests.rig.timed_boot; exit'"""
 SAMPLING_S = 120
 # The real tool computes for some tens of milliseconds, and for longer with many GPUs.
 NVIDIA_SMI = f"""#!{sys.executable} -IS
@@ -26,8 +21,7 @@ print("GPU-0, 50, 9000, 81559")
 
 
 def boot() -> Iterator[Figure]:
-    printed = subprocess.check_output(["bash", "-c", TIMED_BOOT], text=True)
-    took_s = float(printed.splitlines()[-1])
+    took_s = float(run_in_the_test_rig("timed_boot"))
     yield Figure("three steps of 10 s: seconds until the runner starts", took_s, 12, 10)
 
 
