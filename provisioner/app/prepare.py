@@ -57,7 +57,7 @@ def cleaning_despite_bad_settings(process: Process) -> Iterator[None]:
         raise InputError("\n".join([*untold, str(failure)])) from None
     finally:
         for error in bad.unneeded:
-            process.log.warn(f"{error} This step did not need it.")
+            process.log.warn(f"{error} It was not needed this time.")
     if bad.errors:
         raise InputError("\n".join(map(str, bad.errors)))
 
@@ -73,9 +73,14 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
 
 def _need_a_token(context: Context) -> None:
     if context.settings.token is None:
+        choose = context.settings.front_end.choose
         raise InputError(
-            "'github-token' (or GH_PERSONAL_ACCESS_TOKEN; GH_TOKEN for the command) is empty.",
-            f"Give a token that may manage runners, or a GitHub App. {UNSET_SECRET_HINT}.",
+            choose(
+                action="'github-token' (or GH_PERSONAL_ACCESS_TOKEN) is empty.",
+                command="GH_TOKEN is not set.",
+            ),
+            "Give a token that may manage runners, or a GitHub App."
+            + choose(action=f" {UNSET_SECRET_HINT}.", command=""),
         )
 
 
@@ -84,7 +89,8 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
 
     context, inputs = connect_and_read(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
-    return context, only_request(order), read_work(inputs, process.environ, process.log.warn)
+    request = only_request(order, inputs.front_end)
+    return context, request, read_work(inputs, process.environ, process.log.warn)
 
 
 def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptions]:

@@ -57,11 +57,12 @@ class AppToken:
         return str(ask("POST", path, replies.TOKEN).body["token"])
 
     def _sign(self) -> str:
+        key_name = self._app.front_end.name_of("github-app-key")
         try:
             import jwt
         except ImportError:
             raise InputError(
-                "'github-app-key' needs PyJWT, which is missing.",
+                f"{key_name} needs PyJWT, which is missing.",
                 "In a clone of the project, run: pip install '.[app]'",
             ) from None
         now = int(self._clock.now())
@@ -69,13 +70,14 @@ class AppToken:
         try:
             return jwt.encode(claims, self._app.key, algorithm="RS256")
         except (jwt.PyJWTError, ValueError, TypeError):
-            raise InputError("'github-app-key' is not an RSA private key.", _KEY_REMEDY) from None
+            raise InputError(f"{key_name} is not an RSA private key.", _KEY_REMEDY) from None
 
     def _denied(self, reply: Reply) -> Denied:
         if reply.status == 401:
+            id_name = self._app.front_end.name_of("github-app-id")
             return Denied(
                 f"GitHub rejected the app's key ({reply.message}).",
-                f"Check that 'github-app-id' is the id of the key's own app. {_KEY_REMEDY}",
+                f"Check that {id_name} is the id of the key's own app. {_KEY_REMEDY}",
             )
         return Denied(
             f"The GitHub App {self._app.id} cannot act on {self._repository} ({reply.message}).",

@@ -84,7 +84,8 @@ class GitHub:
             )
         if reply.status in (403, 404) and (self.settings.organization or group != 1):
             denied = self._denied(reply)
-            also = f"Also check that runner group {group} exists ('runner-group-id')."
+            setting = self.settings.front_end.name_of("runner-group-id")
+            also = f"Also check that runner group {group} exists ({setting})."
             raise Denied(denied.cause, f"{denied.remedy} {also}")
         data = self._expect(reply, 201)
         return Runner.read(data["runner"]), data["encoded_jit_config"]
@@ -177,11 +178,15 @@ class GitHub:
         token = self._token()
         return self._transport.request(method, path, token=token, patience=patience, **options)
 
+    @property
+    def _token_name(self) -> str:
+        return self.settings.front_end.name_of("github-token")
+
     def _token(self) -> str:
         if self.settings.token is None:
             if self.settings.why_no_token:
                 raise Denied(self.settings.why_no_token)
-            raise Denied("No GitHub token was given.", "Set 'github-token'.")
+            raise Denied("No GitHub token was given.", f"Set {self._token_name}.")
         return self.settings.token
 
     def _expect(self, reply: Reply, status: int) -> Any:
@@ -195,8 +200,11 @@ class GitHub:
         if reply.status == 401:
             return Denied(
                 f"GitHub rejected the token ({reply.message}): it is wrong, expired or revoked.",
-                "Create a new one and update the secret behind 'github-token' "
-                "(GH_PERSONAL_ACCESS_TOKEN).",
+                self.settings.front_end.choose(
+                    action="Create a new one and update the secret behind 'github-token' "
+                    "(GH_PERSONAL_ACCESS_TOKEN).",
+                    command="Create a new one, and put it in GH_TOKEN.",
+                ),
             )
         if self.settings.app:
             permission = "Self-hosted runners" if self.settings.organization else "Administration"
@@ -212,6 +220,6 @@ class GitHub:
         return Denied(
             "The token may not manage the runners of "
             f"{self.settings.organization or self.settings.repository} ({reply.message}).",
-            f"'github-token' must be an administrator's token with {needed} (write); a "
+            f"{self._token_name} must be an administrator's token with {needed} (write); a "
             "workflow's own GITHUB_TOKEN cannot do this.",
         )

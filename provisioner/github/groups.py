@@ -30,11 +30,12 @@ def check_group(github: GitHub, warn: Warn) -> str | None:
         github, warn, path, group["visibility"], group["allows_public_repositories"]
     ):
         cause, remedy = obstacle
+        name_of = settings.front_end.name_of
         raise ProvisionerError(
             f"The runner group {name!r} of {settings.organization} {cause}, so the jobs of "
             f"{settings.repository} would never reach the runner.",
-            f"{remedy} {_WHERE}, choose another group with 'runner-group-id', or remove "
-            "'organization'.",
+            f"{remedy} {_WHERE}, choose another group with {name_of('runner-group-id')}, or "
+            f"remove {name_of('organization')}.",
         )
     if group.get("restricted_to_workflows"):
         warn(

@@ -31,7 +31,7 @@ class RepositoryCalls:
             (200,),
             lambda message: (
                 f"GitHub would not show it ({message}).",
-                "Check the path, and that the job has 'contents: read' or the token may read it.",
+                f"Check the path. {self._how_to_allow('contents', 'read')}",
             ),
         )
         is_file = isinstance(found, dict) and found["type"] == "file" and found.get("content")
@@ -59,8 +59,7 @@ class RepositoryCalls:
             (200,),
             lambda message: (
                 f"GitHub would not show a run of {self._settings.repository} ({message}).",
-                "Unless the run was deleted, add 'actions: read' to the job's permissions, or "
-                "Actions (read) to the token.",
+                f"{self._how_to_allow('actions', 'read')} A deleted run gets the same answer.",
             ),
         )
 
@@ -81,9 +80,19 @@ class RepositoryCalls:
             (success.status, *harmless),
             lambda message: (
                 f"GitHub refused to change {self._settings.repository} ({message}).",
-                f"Add '{permission}: write' to the job's permissions; a fork's run cannot have it.",
+                self._how_to_allow(permission, "write"),
             ),
             workflow_token_last=workflow_token_last,
+        )
+
+    def _how_to_allow(self, permission: str, level: str) -> str:
+        for_a_token = f"{permission.capitalize()} ({level})"
+        rest = "; a fork's run cannot have it"
+        if level == "read":
+            rest = f", or {for_a_token} to the token"
+        return self._settings.front_end.choose(
+            action=f"Add '{permission}: {level}' to the job's permissions{rest}.",
+            command=f"Give GH_TOKEN, or the app, the {for_a_token} permission.",
         )
 
     def _with_a_token(

@@ -68,6 +68,7 @@ def read_settings(
         gce_endpoint=bad.read(
             lambda: _url(environ, "PROVISIONER_GCE_ENDPOINT"), None, only_for=[GCE]
         ),
+        front_end=inputs.front_end,
     )
     return _with_github(settings, inputs, environ, bad)
 
@@ -177,4 +178,5 @@ def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
         profile=inputs.text("profile"),
         endpoint_url=endpoint_url,
         role=read_role(inputs, environ),
+        front_end=inputs.front_end,
     )

@@ -20,9 +20,8 @@ _ROLE = Form(
 def read_secret(inputs: Fields, key: str) -> str | None:
     value = inputs.text(key)
     if value and not re.fullmatch(r"[!-~]+", value):
-        raise inputs.error(
-            key, "holds a space, a line break or a non-ASCII character", "Store the secret again"
-        )
+        remedy = inputs.front_end.choose(action="Store the secret again", command="Set it again")
+        raise inputs.error(key, "holds a space, a line break or a non-ASCII character", remedy)
     return value
 
 
@@ -32,14 +31,18 @@ def check_pair(inputs: Fields, first: str, second: str, what: str) -> None:
         raise inputs.error(
             second if given[0] else first,
             f"is empty, but the other half of {what} is set",
-            f"Give both or neither. {UNSET_SECRET_HINT}",
+            "Give both or neither"
+            + inputs.front_end.choose(action=f". {UNSET_SECRET_HINT}", command=""),
         )
 
 
 def read_app(inputs: Fields) -> AppSettings | None:
     check_pair(inputs, "github-app-id", "github-app-key", "the app's credentials")
     app_id = inputs.text("github-app-id", _APP_ID)
-    return AppSettings(id=app_id, key=_private_key(inputs, "github-app-key")) if app_id else None
+    if app_id is None:
+        return None
+    key = _private_key(inputs, "github-app-key")
+    return AppSettings(id=app_id, key=key, front_end=inputs.front_end)
 
 
 def read_role(inputs: Fields, environ: Mapping[str, str]) -> RoleSettings | None:
@@ -66,6 +69,7 @@ def read_ssh(inputs: Fields, environ: Mapping[str, str]) -> SshSettings:
         gateway_key=_private_key(inputs, "ssh-gateway-key"),
         known_hosts=_file(inputs, "ssh-known-hosts"),
         temp_dir=environ.get("RUNNER_TEMP"),
+        front_end=inputs.front_end,
     )
 
 

@@ -32,7 +32,9 @@ def with_the_list_read(
     path = path_in(inputs)
     if path is None:
         return inputs
-    text = decode(f"'{_KEY}' {path}", _read(path, environ, settings, read_remote))
+    text = decode(
+        f"{settings.front_end.name_of(_KEY)} {path}", _read(path, environ, settings, read_remote)
+    )
     if not text.strip():
         raise inputs.error(_KEY, f"names {path}, which is empty", "Write the entries in it")
     return with_list(inputs, text)
@@ -45,7 +47,7 @@ def with_list(inputs: Fields, text: str) -> Fields:
 def _read(
     path: str, environ: Mapping[str, str], settings: Settings, read_remote: ReadRemote
 ) -> bytes:
-    named = f"'{_KEY}' names {path}, which"
+    named = f"{settings.front_end.name_of(_KEY)} names {path}, which"
     if shared := _SHARED.fullmatch(path):
         repository, inside, ref = shared.groups()
         trouble = f"{named} cannot be read."

@@ -45,8 +45,7 @@ def places_of(
                 inputs.error(
                     _KEY,
                     f"is {machine_id!r}, a Compute Engine VM, and nothing names its project",
-                    "Give stop the list that start was given, or the 'runs-on-list' "
-                    "{gcp-project: PROJECT}",
+                    "Give stop the list that start was given, or the list {gcp-project: PROJECT}",
                 )
             )
     places = []

@@ -70,7 +70,8 @@ def names_only_places(entry: Fields) -> bool:
 
 
 def entries(inputs: Fields) -> list[Fields]:
-    return inputs.mappings("runs-on-list", "runs-on-list entry", _EXAMPLE)
+    kind = inputs.front_end.choose(action="runs-on-list entry", command="Entry")
+    return inputs.mappings("runs-on-list", kind, _EXAMPLE)
 
 
 def _fallback_items(entry: Fields) -> list[Fields]:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
 from provisioner.errors import InputError
+from provisioner.front_end import FrontEnd
 from provisioner.inputs import globs
 from provisioner.inputs.secrets import is_secret_value
 from provisioner.model import Request, StartRequests
@@ -24,16 +25,17 @@ _HARMLESS = (
 _RESERVED = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO", "PROVISIONER_LEASE")
 
 
-def only_request(order: StartRequests) -> Request:
+def only_request(order: StartRequests, front_end: FrontEnd = FrontEnd.ACTION) -> Request:
+    the_list = front_end.name_of("runs-on-list")
     if [request.count for request in order.requests] != [1]:
         raise InputError(
-            "Run takes one entry in 'runs-on-list', for one machine, such as {ssh-host: gpu-1}.",
+            f"Run takes one entry in {the_list}, for one machine, such as {{ssh-host: gpu-1}}.",
             "Give alternatives as 'fallback' items.",
         )
     [request] = order.requests
     if clouds := [source for source in request.sources if not kind_of(source.place).lends_machines]:
         raise InputError(
-            f"'runs-on-list' has a cloud source ({clouds[0].place}), and run works only with "
+            f"{the_list} has a cloud source ({clouds[0].place}), and run works only with "
             "'slurm-host' and 'ssh-host'.",
             "Remove it, or use start and stop.",
         )
@@ -43,11 +45,12 @@ def only_request(order: StartRequests) -> Request:
 def read_work(
     inputs: Fields, environ: Mapping[str, str], warn: Warn = lambda _: None
 ) -> RemoteCommand:
+    name_of = inputs.front_end.name_of
     if "command" not in inputs:
         raise inputs.error("command", "is empty", "Give the bash to run")
     collect = _patterns(inputs, "collect")
     if collect and "evidence-dir" not in inputs:
-        raise inputs.error("collect", "has nowhere to go", "Set 'evidence-dir'")
+        raise inputs.error("collect", "has nowhere to go", f"Set {name_of('evidence-dir')}")
     root = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
     sync: list[str] = []
     for pattern in _patterns(inputs, "sync") or ["."]:
@@ -61,8 +64,8 @@ def read_work(
     variables = _variables(inputs)
     if not {"/bin", "/usr/bin"} & set(variables.get("PATH", "/bin").split(":")):
         warn(
-            "'env' replaces the whole PATH, and nothing in it is expanded. To add a folder, put "
-            "export PATH=FOLDER:$PATH in 'command'."
+            f"{name_of('env')} replaces the whole PATH, and nothing in it is expanded. To add a "
+            f"folder, put export PATH=FOLDER:$PATH in {name_of('command')}."
         )
     return RemoteCommand(
         command=inputs.verbatim("command").replace("\r\n", "\n"),

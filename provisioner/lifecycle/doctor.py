@@ -29,7 +29,7 @@ def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> lis
 def _check_github(context: Context, optional: bool) -> list[Check]:
     github, settings = context.github, context.settings
     if settings.token is None:
-        fix = "Set 'github-token', or GH_TOKEN for the command."
+        fix = f"Set {settings.front_end.name_of('github-token')}."
         if optional:
             return [
                 Check("GitHub token", CheckStatus.NOT_CHECKED, "there is none; run needs none", fix)
@@ -107,7 +107,7 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
         places = [place for place in places if place not in closed]
     checks += [line for lines in gather(check, places) for line in lines]
     if not requests:
-        fix = "Give doctor the same 'runs-on-list' as start."
+        fix = f"Give doctor the same {settings.front_end.name_of('runs-on-list')} as start."
         checks.append(
             Check("image, subnets, types, launch", CheckStatus.NOT_CHECKED, "no entry", fix)
         )

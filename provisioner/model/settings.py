@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from provisioner.front_end import FrontEnd
 from provisioner.model.lease import Run
 
 # With a GitHub App, this stands in for the token. Each request puts the current one in its place.
@@ -12,6 +13,7 @@ APP_TOKEN = "the GitHub App's token"
 class AppSettings:
     id: str
     key: str = field(repr=False)
+    front_end: FrontEnd = FrontEnd.ACTION
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class AwsSettings:
     profile: str | None = None
     endpoint_url: str | None = None
     role: RoleSettings | None = None
+    front_end: FrontEnd = FrontEnd.ACTION
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class SshSettings:
     gateway_key: str = field(default="", repr=False)
     known_hosts: str = ""
     temp_dir: str | None = None
+    front_end: FrontEnd = FrontEnd.ACTION
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +70,4 @@ class Settings:
     aws: AwsSettings = AwsSettings()
     ssh: SshSettings = SshSettings()
     gce_endpoint: str | None = None  # This is the address of a stand-in for Compute Engine.
+    front_end: FrontEnd = FrontEnd.ACTION

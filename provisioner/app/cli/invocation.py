@@ -20,7 +20,7 @@ from provisioner.inputs.account import for_repository
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model.lease import REPOSITORY
 from provisioner.runtime.log import Log
-from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.fields import COMMAND_LINE, Fields
 from provisioner.runtime.text.parse import decode
 
 _FILES = {"ssh_config": "--ssh-config", "env": "--env-file", "github_app_key": "--github-app-key"}
@@ -144,7 +144,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     for name, flag in _FILES.items():
         if path := values.get(name):
             values[name] = _read(flag, path)
-    return Fields("Input", values)
+    return Fields(COMMAND_LINE, values)
 
 
 def _read(flag: str, path: str) -> str:

@@ -68,6 +68,10 @@ CREDENTIALS_REMEDY = (
     "Set 'aws-role', or AWS_ACCESS_KEY and AWS_SECRET_KEY, or provide credentials that boto3 finds "
     "(variables, a profile); check that they have not expired and that the region is enabled."
 )
+_COMMANDS_CREDENTIALS_REMEDY = (
+    "Log in to AWS: give --profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Check that "
+    "the login has not expired and that the region is enabled."
+)
 
 
 class Ec2Error(Rejected):
@@ -108,6 +112,9 @@ class Ec2Api:
         self._lock = threading.Lock()
         self._session: boto3.Session | None = None
         self._clients: dict[tuple[str, str], Any] = {}
+        self.credentials_remedy = settings.front_end.choose(
+            action=CREDENTIALS_REMEDY, command=_COMMANDS_CREDENTIALS_REMEDY
+        )
 
     def call(self, region: str, operation: Callable[[EC2Client], T], *, attempts: int = 6) -> T:
         return self.call_service("ec2", region, operation, attempts=attempts)
@@ -122,7 +129,7 @@ class Ec2Api:
         try:
             return operation(self._client(service, region))
         except boto.ClientError as error:
-            raise _sort(error, service, region) from None
+            raise _sort(error, service, region, self.credentials_remedy) from None
         except (boto.EndpointConnectionError, boto.ConnectTimeoutError, boto.ProxyConnectionError):
             raise Unreachable(f"AWS in {region} cannot be reached.") from None
         except (
@@ -137,7 +144,7 @@ class Ec2Api:
         except boto.ParamValidationError:
             raise
         except boto.BotoCoreError as error:
-            raise Ec2Denied("NoCredentials", f"{error}.", CREDENTIALS_REMEDY) from None
+            raise Ec2Denied("NoCredentials", f"{error}.", self.credentials_remedy) from None
 
     def _regions(self) -> list[str]:
         return list(dict.fromkeys(region for _, region in list(self._clients)))
@@ -186,7 +193,9 @@ def region_of_profile(profile: str | None) -> str | None:
         ) from None
 
 
-def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerError:
+def _sort(
+    error: boto.ClientError, service: str, region: str, credentials_remedy: str
+) -> ProvisionerError:
     details = error.response.get("Error", {})
     code = str(details.get("Code") or "Unknown")
     # The encoded part is hundreds of characters that only STS can read.
@@ -201,9 +210,9 @@ def _sort(error: boto.ClientError, service: str, region: str) -> ProvisionerErro
         remedy = f"Allow {service.replace('-', '')}:{error.operation_name} for these credentials."
         return NotPermitted(code, detail, remedy)
     if code in ("AuthFailure", "OptInRequired"):
-        return _RegionClosed(code, detail, CREDENTIALS_REMEDY)
+        return _RegionClosed(code, detail, credentials_remedy)
     if code in _BAD_CREDENTIALS:
-        return Ec2Denied(code, detail, CREDENTIALS_REMEDY)
+        return Ec2Denied(code, detail, credentials_remedy)
     if status >= 500 and code not in SHORTAGES:
         return NoAnswer(f"AWS in {region} failed to answer ({code}).")
     return Ec2Error(code, detail)

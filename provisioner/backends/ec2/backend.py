@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, lookups, parameters, refusals, tags
-from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error
 from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import OfferBuilder
@@ -110,8 +110,8 @@ class Ec2Backend(Cloud[Ec2Source]):
             refusal = replace(
                 refusal, of_credentials=isinstance(error, Denied) and error.code != "OptInRequired"
             )
-            # A role that cannot be assumed has a remedy of its own.
-            is_own = error.code == "NoCredentials"
+            # Only the error knows which kind of credentials was refused.
+            is_own = refusal.remedy == CREDENTIALS_REMEDY and error.remedy
             return replace(refusal, remedy=error.remedy) if is_own else refusal
         if not reply["Instances"]:
             raise unusable(offer.place.name)

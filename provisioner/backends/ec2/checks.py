@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from provisioner.backends.ec2 import images, instance_types, lookups, routes
-from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error, NotPermitted
+from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
 from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.parameters import send_launch
@@ -78,7 +78,7 @@ class Checker:
         identity = self._ask(
             "AWS identity",
             lambda: self._api.call_service("sts", self._region, lambda s: s.get_caller_identity()),
-            CREDENTIALS_REMEDY,
+            self._api.credentials_remedy,
         )
         if identity:
             self._add("AWS identity", CheckStatus.OK, identity["Arn"])
@@ -195,6 +195,7 @@ class Checker:
                 kind == offer.machine_type and offer.zone in (None, zone) for kind, zone in offered
             )
         ]
+        offered_in: dict[str, list[str]] = {}
         for kind in source.types:
             zones = sorted(zone for offered_kind, zone in offered if offered_kind == kind)
             lacking = {
@@ -203,7 +204,7 @@ class Checker:
                 if o.machine_type == kind and o not in possible
             }
             if not lacking:
-                self._add(name, CheckStatus.OK, f"{kind} is offered in {', '.join(zones)}")
+                offered_in.setdefault(", ".join(zones), []).append(kind)
                 continue
             self._add(
                 name,
@@ -211,6 +212,9 @@ class Checker:
                 f"{kind} is not offered in {', '.join(sorted(lacking))}",
                 f"Use a subnet in {', '.join(zones)}." if zones else "Use another type or region.",
             )
+        for where, kinds in offered_in.items():
+            verb = "is" if len(kinds) == 1 else "are"
+            self._add(name, CheckStatus.OK, f"{', '.join(kinds)} {verb} offered in {where}")
         return possible
 
     def _check_routes(self, source: Ec2Source) -> None:

@@ -24,7 +24,8 @@ CALL_OPTIONS: dict[str, Any] = {"timeout": 20, "retry": None}
 _WHOLE_CALL_S = 30
 BILLING = "Billing"  # This names the one service that is not Compute Engine's.
 CREDENTIALS_REMEDY = (
-    "Run google-github-actions/auth first, or provide other Application Default Credentials."
+    "Provide Application Default Credentials: with google-github-actions/auth in a workflow, or "
+    "with 'gcloud auth application-default login' in a terminal."
 )
 INSTALL_REMEDY = "In a clone of the project, run: pip install '.[gcp]'"
 _THROTTLES = ("rateLimitExceeded", "userRateLimitExceeded", "RESOURCE_OPERATION_RATE_EXCEEDED")

@@ -342,4 +342,4 @@ class RemoteBackend(Remote[OwnSource]):
 def _cause_and_remedy(error: ProvisionerError) -> tuple[str, str]:
     if isinstance(error, SshDenied):
         return error.reason, error.remedy
-    return str(error), "Check the host's name, 'ssh-config', and the host itself."
+    return str(error), "Check the host's name, the SSH configuration, and the host itself."

@@ -1,7 +1,6 @@
 """Runs the system's OpenSSH, with one connection to each host that every call shares."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from provisioner.backends.remote.ssh_config import make_folder
+from provisioner.backends.remote.ssh_refusals import refusal_in
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Unreachable
 from provisioner.model.settings import SshSettings
 
@@ -28,21 +28,6 @@ _CONNECTING_S = 60
 _RSYNC_MARK = "provisioner-rsync"
 _SKIP_GREETING = (
     f""""$@" | {{ while read -r line && [ "$line" != {_RSYNC_MARK} ]; do :; done; exec cat; }}\n"""
-)
-_PIN = (
-    "Check the key with the host's administrator, then pin it: put its line, as ssh-keyscan prints "
-    "it, in 'ssh-known-hosts', or else in ~/.ssh/known_hosts. A gateway needs its own line."
-)
-_KEYS = (
-    "Check the user name, 'ssh-key' and 'ssh-gateway-key'. A key must have no passphrase, and a "
-    "secret that is not set reads as empty."
-)
-# Each row has something that ssh says, and the remedy.
-_REFUSALS = (
-    (r"[Hh]ost key for \S+ has changed|No \w+ host key is known for \S+", _PIN),
-    (r"Host key verification failed", _PIN),
-    (r"\S*:? ?Permission denied \(.*\)|Too many authentication failures", _KEYS),
-    (r"line \d+: .*|Bad owner or permissions on .*", "Correct 'ssh-config', or ~/.ssh/config."),
 )
 
 
@@ -153,9 +138,9 @@ class Ssh:
         _kill(link.master)
         self._check_open()
         answer = errors.read_bytes()
-        for pattern, remedy in _REFUSALS:
-            if match := re.search(pattern, answer.decode(errors="replace")):
-                raise SshDenied(f"SSH to {link.host} was refused: {match[0].strip()}.", remedy)
+        if refusal := refusal_in(answer.decode(errors="replace"), self._settings.front_end):
+            said, remedy = refusal
+            raise SshDenied(f"SSH to {link.host} was refused: {said}.", remedy)
         raise Unreachable(
             f"{link.host} cannot be reached by SSH ({last_error_line(answer) or 'no answer'})."
         )
@@ -190,7 +175,7 @@ class Ssh:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise ProvisionerError("The step is ending.")
+            raise ProvisionerError("provisioner is about to exit.")
 
 
 def ssh_command(host: str) -> str:

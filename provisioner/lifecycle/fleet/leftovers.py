@@ -21,9 +21,10 @@ def may_still_be_running(
     """
     command = context.backend(machine.place).removal_command(machine)
     if stop_follows:
-        return (
-            f"{machine} may still be running ({reason}). The stop step ends it, or run: {command}"
+        lead = context.settings.front_end.choose(
+            action="The stop step ends it, or run", command="To end it, run"
         )
+        return f"{machine} may still be running ({reason}). {lead}: {command}"
     return f"{machine} may still be running: {reason}\nTo end it, run: {command}"
 
 

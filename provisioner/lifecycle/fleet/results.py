@@ -16,11 +16,12 @@ def fetch_results(context: Context, machines: Sequence[Machine], folder: Path) -
     """
     backend = context.remote(machines[0].place)
     running = {failure.machine.id for failure in backend.halt(machines)}
+    collect = context.settings.front_end.name_of("collect")
 
     def pull(machine: Machine) -> bool:
         try:
             for pattern in backend.pull(machine, folder):
-                context.log.warn(f"Nothing on {machine.place} matches {pattern!r} of 'collect'.")
+                context.log.warn(f"Nothing on {machine.place} matches {pattern!r} of {collect}.")
         except ProvisionerError as error:
             context.journal.note(machine, "was ended, and its folder kept")
             context.log.warn(

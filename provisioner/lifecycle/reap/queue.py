@@ -43,7 +43,7 @@ def check_queue(
         if reason := blind or (rescuing and obstacle(stranded)):
             return False, f"The run is not rescued: {reason}. {by_hand}"
         if not rescuing:
-            return False, f"{by_hand} or give reap 'rescue'."
+            return False, f"{by_hand} or give reap {context.settings.front_end.name_of('rescue')}."
         if dry_run:
             return False, f"The run would be cancelled and re-run{_REPEATS}."
         try:

@@ -188,7 +188,10 @@ def _choose_a_token(context: Context) -> tuple[Runs, Meter]:
             return runs, meter
     raise Denied(
         f"Serve cannot read the jobs that it is to serve. {denial.cause}",
-        "Give 'github-token' the Actions (read) permission, or the job 'actions: read'.",
+        context.settings.front_end.choose(
+            action="Give 'github-token' the Actions (read) permission, or the job 'actions: read'.",
+            command="Give GH_TOKEN, or the app, the Actions (read) permission.",
+        ),
     )
 
 
@@ -200,8 +203,9 @@ def _filter_for(
     known = context.github.workflows.all(FEW_TRIES) if names and not is_all else []
     for name in () if is_all else names:
         if not any(workflow.is_called(name) for workflow in known):
+            setting = context.settings.front_end.name_of("workflows")
             raise InputError(
-                f"'workflows' has {name!r}, which is no workflow of {context.settings.repository}.",
+                f"{setting} has {name!r}, which is no workflow of {context.settings.repository}.",
                 f"Give 'all', or any of: {', '.join(repr(workflow.name) for workflow in known)}.",
             )
     ids = {workflow.id for workflow in known if any(map(workflow.is_called, names))}

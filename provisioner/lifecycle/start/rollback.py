@@ -83,9 +83,12 @@ class Rollback:
         spared = self._ledger.spared()
         lines += [f"Spared {machine}: {reason}." for machine, reason in spared]
         if places := sorted({claim.unsettled for claim in claims if claim.unsettled}):
+            lead = context.settings.front_end.choose(
+                action="the stop step ends it, or run", command="end it with"
+            )
             lines.append(
-                "A launch got no answer, and no machine of it was found. If there is one, the "
-                f"stop step ends it, or run: {stop_command(context.settings, places)}"
+                "A launch got no answer, and no machine of it was found. If there is one, "
+                f"{lead}: {stop_command(context.settings, places)}"
             )
         in_use = {machine.lease.runner for machine, _ in spared if machine.lease}
         if names := [c.name for c in claims if c.registered and c.name not in in_use]:

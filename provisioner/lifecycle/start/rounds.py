@@ -211,9 +211,12 @@ class _Rounds:
     def _warn_of_loose_ends(self) -> None:
         for claim in self._ledger.claims():
             if claim.unsettled:
+                remedy = self._context.settings.front_end.choose(
+                    action="the stop step ends it", command="'provisioner list' shows it"
+                )
                 self._context.log.warn(
                     f"A launch in {claim.unsettled} got no answer, and no machine of it was "
-                    "found. If there is one, the stop step ends it."
+                    f"found. If there is one, {remedy}."
                 )
             if claim.registered and not claim.wanted:
                 self._context.log.warn(f"The unused registration {claim.name} is left to stop.")

@@ -5,10 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
+from provisioner.front_end import FrontEnd
 from provisioner.runtime.text.parse import is_collection, read_tree
 from provisioner.runtime.text.tree import MAX_BYTES, Tree
 
 Warn = Callable[[str], None]
+
+# Fields that are said to be here come from a command line, so their errors name flags.
+COMMAND_LINE = "Command line"
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
@@ -66,6 +70,15 @@ class Fields:
     def __contains__(self, key: str) -> bool:
         return key in self.values
 
+    @property
+    def front_end(self) -> FrontEnd:
+        return FrontEnd.COMMAND if self.where == COMMAND_LINE else FrontEnd.ACTION
+
+    def subject(self, key: str) -> str:
+        """Returns the words with which a sentence about this key begins."""
+        name = self.front_end.name_of(key)
+        return self.front_end.choose(action=f"{self.where} {name}", command=name)
+
     def without(self, *keys: str) -> "Fields":
         return Fields(self.where, {k: value for k, value in self.values.items() if k not in keys})
 
@@ -74,7 +87,7 @@ class Fields:
 
         Give the problem and the remedy without their full stops.
         """
-        return InputError(f"{self.where} '{key}' {problem}.", remedy and f"{remedy}.")
+        return InputError(f"{self.subject(key)} {problem}.", remedy and f"{remedy}.")
 
     def wrong(self, key: str, value: Tree, wanted: str) -> InputError:
         return self.error(key, f"is {quote_value(value)}", f"Give {wanted}")
@@ -96,7 +109,7 @@ class Fields:
         """Returns a list or a mapping, and parses it first if it was given as text."""
         value = self.values.get(key)
         if isinstance(value, str):
-            return read_tree(f"{self.where} '{key}'", self.verbatim(key))
+            return read_tree(self.subject(key), self.verbatim(key))
         return value
 
     def mappings(self, key: str, kind: str, example: str) -> list["Fields"]:
