@@ -2,8 +2,10 @@ import gc
 import os
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
+from provisioner.app.cli import main
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import Boot, FakeClock, Sandbox
@@ -110,3 +112,15 @@ def site(cluster, sandbox, steps):
         steps.inputs |= site.inputs
         steps.env |= site.env
         yield site
+
+
+@pytest.fixture
+def env(sandbox):
+    """These are the variables of a person's terminal, beside the sandbox's own."""
+    credentials = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    return {"GH_TOKEN": sandbox.github.token, "GITHUB_RUN_ID": "", **credentials}
+
+
+@pytest.fixture
+def cli(env):
+    return lambda *arguments, **options: CliRunner(env=env).invoke(main, arguments, **options)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from provisioner.app.evidence import keeping_evidence
+from provisioner.app.evidence import keeping_evidence, summarizing
 from provisioner.app.prepare import (
     Process,
     cleaning_despite_bad_settings,
@@ -117,8 +117,10 @@ def _show_plan(context: Context, mode: str, requests: Sequence[Request]) -> None
 def _reap(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.reap import reap
 
-    with cleaning_despite_bad_settings(process):
-        fail_on(reap(*prepare_reap(inputs, process)).problems)
+    with summarizing("reap", process) as findings, cleaning_despite_bad_settings(process):
+        reaped = reap(*prepare_reap(inputs, process))
+        findings.add_reaped(reaped, dry_run=is_dry_run(inputs))
+        fail_on(reaped.problems)
 
 
 def _status(inputs: Fields, process: Process) -> None:
@@ -138,10 +140,12 @@ def _status(inputs: Fields, process: Process) -> None:
 def _doctor(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.doctor import run_checks
 
-    context, area, requests = prepare_doctor(inputs, process)
-    checks = run_checks(context, area, machulav.with_input_names(inputs, requests))
-    process.log.info(checks_text(checks))
-    fail_on(failed_checks(checks))
+    with summarizing("doctor", process) as findings:
+        context, area, requests = prepare_doctor(inputs, process)
+        checks = run_checks(context, area, machulav.with_input_names(inputs, requests))
+        findings.add_checks(checks)
+        process.log.info(checks_text(checks))
+        fail_on(failed_checks(checks))
 
 
 def _stop(inputs: Fields, process: Process) -> None:

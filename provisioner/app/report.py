@@ -8,10 +8,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.declaration import EC2
-from provisioner.lifecycle.journal import MachineHistory
+from provisioner.lifecycle.journal import Journal, MachineHistory
 from provisioner.model import Check, CheckStatus, Machine, Offer, Request
 from provisioner.runtime.clock import format_duration
-from provisioner.runtime.tables import format_table
+from provisioner.runtime.tables import fit_table, format_table
 
 if TYPE_CHECKING:
     from provisioner.lifecycle.reap import StrandedJob, Verdict
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
 _COST_COLUMNS = ("USD/HOUR", "USD SO FAR")
+# Where the table is too wide, these leave it in this order. The first three can be long.
+_MOVABLE = (
+    *("REPOSITORY", "LABEL", "RUN", "STATE", "USD/HOUR", "MARKET", "AGE", "REGION", "TYPE"),
+    *("USD SO FAR", "TIME LEFT"),
+)
 
 
 def describe_machine(machine: Machine) -> dict[str, object]:
@@ -40,6 +45,13 @@ def describe_runners(started: Sequence[StartedRunner]) -> list[dict[str, object]
         describe_machine(item.machine) | {"runs-on": item.label, "runner-id": item.runner_id}
         for item in started
     ]
+
+
+def online_line(started: StartedRunner, journal: Journal) -> str:
+    machine = started.machine
+    online_at = journal.of(machine).online_at or machine.launched_at
+    took = format_duration(max(0, online_at - machine.launched_at))
+    return f"{started.label} is online on {machine}, {took} after launch."
 
 
 def machine_outputs(started: Sequence[StartedRunner]) -> dict[str, str]:
@@ -71,7 +83,9 @@ def describe_listed(account: MachineHistory, now: float) -> dict[str, object]:
     }
 
 
-def machines_text(accounts: Sequence[MachineHistory], now: float, *, with_repository: bool) -> str:
+def machines_text(
+    accounts: Sequence[MachineHistory], now: float, *, with_repository: bool, width: int = 80
+) -> str:
     def row(account: MachineHistory) -> list[str]:
         machine, lease = account.machine, account.machine.lease
         cost = describe_cost(account.usd_an_hour, now - machine.launched_at)
@@ -91,7 +105,7 @@ def machines_text(accounts: Sequence[MachineHistory], now: float, *, with_reposi
     heads = [*_COLUMNS, *_COST_COLUMNS]
     if with_repository:
         heads.append("REPOSITORY")
-    return format_table([heads, *map(row, accounts)])
+    return fit_table([heads, *map(row, accounts)], width, _MOVABLE)
 
 
 def describe_verdict(verdict: Verdict) -> dict[str, object]:

@@ -20,17 +20,6 @@ from tests.rig.steps import WEST, entry, in_region, leftovers
 LIST = json.dumps([entry()])
 
 
-@pytest.fixture
-def env(sandbox):
-    credentials = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
-    return {"GH_TOKEN": sandbox.github.token, "GITHUB_RUN_ID": "", **credentials}
-
-
-@pytest.fixture
-def cli(env):
-    return lambda *arguments, **options: CliRunner(env=env).invoke(main, arguments, **options)
-
-
 def test_start_and_stop_print_json(cli, sandbox):
     [runner] = json.loads(cli("start", "-f", "-", "--json", input=LIST).stdout)
     [instance] = sandbox.ec2.running
@@ -56,7 +45,7 @@ def test_a_run_alone_selects_all_of_its_machines(cli, sandbox, tmp_path):
         (["start"], "nothing to start"),
         (["start", "-f", "/nowhere"], "No such file"),
         (["start", "-f", "-", "--runs-on-list", LIST], "Give one"),
-        (["start", "--runs-on-list", LIST, "--max-lifetime", "long"], "'max-lifetime' is 'long'"),
+        (["start", "--runs-on-list", LIST, "--max-lifetime", "long"], "--max-lifetime is 'long'"),
         (["stop", "--yes"], "Nothing is selected"),
         (["stop", "--yes", "gpu"], "an instance id such as"),
         (["stop", "--label", "gpu"], "Add --yes"),
@@ -193,7 +182,8 @@ def test_a_terminal_gets_progress_and_a_log_gets_plain_lines(cli, env, sandbox, 
     assert "\x1b[" in shown
 
 
-def test_list_shows_a_row_for_each_live_machine(cli, steps, sandbox, clock):
+def test_list_shows_a_row_for_each_live_machine(cli, env, steps, sandbox, clock):
+    env["COLUMNS"] = "200"
     steps.started(entry(runs_on="ended"), entry(aws_spot=True, max_lifetime="2h30s", **WEST))
     steps.stop(label="ended")
     steps.started(entry(), env={"GITHUB_REPOSITORY": "acme/other"})

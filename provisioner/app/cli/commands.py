@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from provisioner.app.cli import flags
 from provisioner.app.cli.invocation import Invocation, invoked, reporting
 from provisioner.app.cli.offers import offers
 from provisioner.app.cli.stopping import stop_by_hand
-from provisioner.app.evidence import keeping_evidence
+from provisioner.app.evidence import keeping_evidence, summarizing
 from provisioner.app.evidence.record import describe_jobs
 from provisioner.app.offer_tables import DryRun
 from provisioner.errors import InputError, ProvisionerError
@@ -93,7 +94,7 @@ def start(**options: Any) -> None:
 
             def announce(started: list[StartedRunner]) -> None:
                 progress.close()
-                lines = (f"{item.label} is online on {item.machine}" for item in started)
+                lines = (report.online_line(item, context.journal) for item in started)
                 call.show(report.describe_runners(started), "\n".join(lines))
 
             start_runners(context, order.requests, announce)
@@ -235,7 +236,8 @@ def list_machines(**options: Any) -> None:
         ask_prices(context, machines)
         await_prices(context.journal, _PRICES_WITHIN_S)
         histories = context.journal.histories
-        table = report.machines_text(histories, now, with_repository=every)
+        width = shutil.get_terminal_size().columns
+        table = report.machines_text(histories, now, with_repository=every, width=width)
         if not machines and found.searched:
             whose = "" if every else f" of {context.settings.repository}"
             context.log.info(f"No machine{whose} in {', '.join(map(str, found.searched))}.")
@@ -256,11 +258,16 @@ def reap(**options: Any) -> None:
       provisioner reap --region all --dry-run
       provisioner reap --region us-east-1,us-west-2
     """
-    with invoked(options) as call, prepare.cleaning_despite_bad_settings(call.process):
+    with (
+        invoked(options) as call,
+        summarizing("reap", call.process) as findings,
+        prepare.cleaning_despite_bad_settings(call.process),
+    ):
         # A mistake in a flag fails at once, since a person is there to correct it.
         read_regions(call.inputs, BadSettings())
         with call.working():
             reaped = reap_machines(*prepare.prepare_reap(call.inputs, call.process))
+        findings.add_reaped(reaped, dry_run=prepare.is_dry_run(call.inputs))
         verdicts = list(map(report.describe_verdict, reaped.verdicts))
         queued = list(map(report.describe_queued, reaped.queued))
         call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})
@@ -279,9 +286,10 @@ def doctor(**options: Any) -> None:
       provisioner doctor -f runners.yml
       provisioner doctor --profile ci --region us-west-2
     """
-    with invoked(options) as call:
+    with invoked(options) as call, summarizing("doctor", call.process) as findings:
         with call.working():
             checks = run_checks(*prepare.prepare_doctor(call.inputs, call.process))
+        findings.add_checks(checks)
         call.show(list(map(report.describe_check, checks)), report.checks_text(checks))
         prepare.fail_on(report.failed_checks(checks))
 

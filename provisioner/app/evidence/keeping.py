@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from provisioner.app.evidence.markdown import add_to_the_summary
 from provisioner.app.evidence.record import Record, make_record, with_each_message
 from provisioner.app.evidence.summary import summary_of
 from provisioner.app.prepare import Process
@@ -79,9 +80,7 @@ def _keep(
                     machine["console"] = _write_new(folder, stem, ".log", text)
             _write_new(folder, mode, ".json", json.dumps(record, indent=2) + "\n")
     finally:
-        if path := process.environ.get("GITHUB_STEP_SUMMARY"):
-            with Path(path).open("a", encoding="utf-8") as file:
-                file.write(summary_of(record))
+        add_to_the_summary(process.environ, summary_of(record))
 
 
 def _write_new(folder: Path, stem: str, suffix: str, text: str) -> str:

@@ -1,45 +1,32 @@
-"""Turns a record into a job summary, in which nobody's text can act as Markdown or HTML."""
+"""Turns a record into a job summary."""
 
-import re
 from collections.abc import Sequence
 
+from provisioner.app.evidence.markdown import message, opening, table, text
 from provisioner.app.evidence.record import Record
 from provisioner.app.report import format_usd
 from provisioner.runtime.clock import format_duration
 
-# GitHub drops a summary of over 1 MiB. The evidence has everything.
-_MOST_BYTES_A_TABLE = 250_000
-_LONGEST_CELL = 400
-_MOST_ERROR_LINES = 40
-# An underscore inside a word is plain text, and common in labels.
-_MARKUP = re.compile(r"[&<>|`*~$\[\]\\@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-
 
 def summary_of(record: Record) -> str:
-    took = format_duration(record["seconds"])
-    parts = [f"### provisioner {record['mode']}: {record['outcome']} in {took}"]
-    if record["error"]:
-        lines = record["error"].splitlines()
-        if (more := len(lines) - _MOST_ERROR_LINES) > 0:
-            lines[_MOST_ERROR_LINES:] = [f"{more} more lines are in the step's log."]
-        parts.append("**Why:** " + "<br>".join(map(_text, lines)))
+    parts = opening(record["mode"], record["seconds"], record["error"])
     remarks = [remark for remark in record["remarks"] if remark not in (record["error"] or "")]
-    parts += ("<br>".join(map(_text, remark.splitlines())) for remark in remarks)
+    parts += map(message, remarks)
     if jobs := record.get("jobs"):
         heads = ["Run", "Job", "Label", "Queued for", "Machine", "Result", "USD"]
-        parts.append(_table(heads, list(map(_job_row, jobs))))
+        parts.append(table(heads, list(map(_job_row, jobs))))
     if machines := record["machines"]:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
-        parts.append(_table(heads, list(map(_machine_row, machines))))
+        parts.append(table(heads, list(map(_machine_row, machines))))
         parts.append(_total(machines))
         if booted := [machine for machine in machines if machine.get("boot-seconds")]:
             heads = ["Machine", "GPUs found", "Driver", "Boot steps"]
-            parts.append(_table(heads, list(map(_boot_row, booted))))
+            parts.append(table(heads, list(map(_boot_row, booted))))
         for lines in filter(None, (machine.get("gpu-report") for machine in machines)):
             # An indented block is shown as it is, with the chart's spaces.
             *chart, finding = (" ".join(line.splitlines()) for line in lines)
-            parts += ["#### GPU report", "\n".join(f"    {row}" for row in chart), _text(finding)]
+            parts += ["#### GPU report", "\n".join(f"    {row}" for row in chart), text(finding)]
     elif len(parts) == 1:
         parts.append("No machine was involved.")
     if offers := record["offers"]:
@@ -51,7 +38,7 @@ def summary_of(record: Record) -> str:
             ]
             for offer in offers
         ]
-        parts.append(_table(("Tried at", "Label", "Type", "Market", "Where", "Answer"), rows))
+        parts.append(table(("Tried at", "Label", "Type", "Market", "Where", "Answer"), rows))
     return "\n\n".join(parts) + "\n\n"
 
 
@@ -94,19 +81,3 @@ def _total(machines: Sequence[Record]) -> str:
 def _boot_row(machine: Record) -> list[str]:
     steps = ", ".join(f"{name} {took_s:.1f}s" for name, took_s in machine["boot-seconds"].items())
     return [machine["id"], machine["gpus"] or "", machine["driver"] or "", steps]
-
-
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines, size = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"], 0
-    for number, row in enumerate(rows):
-        lines.append(f"| {' | '.join(map(_text, row))} |")
-        if (size := size + len(lines[-1].encode())) > _MOST_BYTES_A_TABLE:
-            lines[-1] = f"\n{len(rows) - number} more rows are left out."
-            break
-    return "\n".join(lines)
-
-
-def _text(text: str) -> str:
-    line = " ".join(text.split())
-    line = line if len(line) <= _LONGEST_CELL else f"{line[:_LONGEST_CELL]}..."
-    return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", line)

@@ -1,6 +1,6 @@
 """Finds every leased machine in an area. A place that fails does not hide the others."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -104,12 +104,20 @@ def survey(
     result.closed = area.closed_places(errors, result.searched)
     if result.closed:
         context.log.info(left_out(result.closed))
+    failed = {place: error for place, error in errors.items() if place not in result.closed}
     result.problems += [
-        f"{place} could not be searched: {explain(error)}"
-        for place, error in errors.items()
-        if place not in result.closed
+        f"{', '.join(map(str, alike))} could not be searched: {why}"
+        for why, alike in by_error(failed).items()
     ]
     return result
+
+
+def by_error(errors: Mapping[Place, Exception]) -> dict[str, list[Place]]:
+    """Groups places by their error's text, so that one expired login is not told for each."""
+    grouped: dict[str, list[Place]] = {}
+    for place, error in errors.items():
+        grouped.setdefault(explain(error), []).append(place)
+    return grouped
 
 
 def left_out(closed: Iterable[Place]) -> str:

@@ -101,10 +101,9 @@ class Canceller:
         context = self._context
         names = ", ".join(repr(want.job.name) for want in lost)
         verdicts = list(dict.fromkeys(want.verdict for want in lost))
-        reason = "\n".join(
-            [f"Run {run.id} is cancelled: there is no machine for {names}.", *verdicts]
-        )
-        self.reasons.append(reason)
+        headline = f"Run {run.id} is cancelled: there is no machine for {names}."
+        reason = "\n".join([headline, *verdicts])
+        self.reasons.append(f"{headline} The warning above says why.")
         context.journal.remarks.append(reason)
         context.log.warn(reason)
         description = context.log.redact(verdicts[0].partition("\n")[0])[:_LONGEST_DESCRIPTION]

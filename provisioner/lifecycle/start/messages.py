@@ -1,19 +1,19 @@
 """The errors with which start gives up: what was tried, why it was refused, and what to do next."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from provisioner.errors import InputError, NoOffers, ProvisionerError
+from provisioner.lifecycle.fleet.refusal_table import refusal_table
 from provisioner.lifecycle.start.slot import Slot
 from provisioner.model import Machine, Offer, Refusal, Request
+from provisioner.model.lease import is_made_up
 from provisioner.runtime.clock import format_duration
-from provisioner.runtime.tables import format_table
-
-_TYPES_A_ROW = 4
 
 
 def about_entry(request: Request, error: ProvisionerError) -> InputError:
-    return InputError(f"The entry for {request.label!r}: {error.cause}", error.remedy)
+    # A label that we made up would not help the user to find the entry.
+    named = "" if is_made_up(request.label) else f"The entry for {request.label!r}: "
+    return InputError(named + error.cause, error.remedy)
 
 
 def may_succeed_later(refused: Mapping[Offer, Refusal], lacks: Sequence[NoOffers]) -> bool:
@@ -35,7 +35,6 @@ def no_machine_message(
     request = slot.request
     can_pass = may_succeed_later(refused, lacks)
     waited = f" within {format_duration(request.wait_s)}" if request.wait_s and can_pass else ""
-    table = format_table([("TYPE", "MARKET", "WHERE", "WHY"), *_rows(refused)]) if refused else ""
     # What the user must change comes before what may go away by itself.
     ordered = sorted(refused.values(), key=lambda r: (not (r.permanent or r.vcpus), r.vcpus))
     steps: dict[str, str] = {}
@@ -52,7 +51,7 @@ def no_machine_message(
         [
             f"No machine could be started for {request.name!r}{waited}.",
             *(f"  {story}" for _, story in slot.bad),
-            *(f"  {line}" for line in table.splitlines()),
+            *(f"  {line}" for line in refusal_table(refused).splitlines()),
             *(f"  {lack.reason}" for lack in lacks),
             *(f"{'Or' if number else 'Next'}: {step}" for number, step in enumerate(advice)),
         ]
@@ -63,19 +62,3 @@ def bad_machines_message(slot: Slot) -> str:
     stories = [story for _, story in slot.bad]
     head = f"{len(stories)} machines in a row did not become a runner for {slot.request.name!r}."
     return "\n".join([head, *(f"  {story}" for story in stories), *dict.fromkeys(slot.advice)])
-
-
-def _rows(refused: Mapping[Offer, Refusal]) -> list[tuple[str, ...]]:
-    """Returns the table's rows. Offers that differ only in their zone or their type share one."""
-    places: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
-    for offer, refusal in refused.items():
-        why = " ".join((refusal.brief or refusal.reason).split())
-        places[offer.machine_type, offer.market.value, why][offer.where] = None
-    types: dict[tuple[str, tuple[str, ...], str], list[str]] = defaultdict(list)
-    for (name, market, why), where in places.items():
-        types[market, tuple(where), why].append(name)
-    return [
-        (", ".join(names[start : start + _TYPES_A_ROW]), market, ", ".join(where), why)
-        for (market, where, why), names in types.items()
-        for start in range(0, len(names), _TYPES_A_ROW)
-    ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from provisioner.errors import Denied, ProvisionerError, Transient
+from provisioner.front_end import FrontEnd
 from provisioner.github.transport import ONE_TRY
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start import sightings
@@ -95,7 +96,9 @@ class Watcher:
             if attempt.was_online and not was_online:
                 context.journal.note(attempt.machine, "came online").online_at = now
                 took = format_duration(now - attempt.launched_at)
-                context.log.info(f"{name} is online, {took} after launch.")
+                # The command prints each runner as its result.
+                if context.settings.front_end is FrontEnd.ACTION:
+                    context.log.info(f"{name} is online, {took} after launch.")
 
     def _bear_with_github(self, error: Transient, attempts: Sequence[Attempt]) -> None:
         """Puts up with GitHub's silence for a bounded time, and blames no machine for it."""

@@ -8,7 +8,7 @@ from provisioner.errors import Forbidden, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
-from provisioner.lifecycle.fleet.search import left_out
+from provisioner.lifecycle.fleet.search import by_error, left_out
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Selection
@@ -83,10 +83,11 @@ class StopReport:
         }
         if closed := [place for place, error in unnamed.items() if isinstance(error, Forbidden)]:
             log.info(left_out(closed))
-        for place, error in unnamed.items():
-            if place not in closed:
-                log.info(f"Could not search {place}: {explain(error)}")
-        if self.no_list_of_places:
+        suspect = self._suspect_places()  # The error tells of these.
+        harmless = {p: e for p, e in unnamed.items() if p not in closed and p not in suspect}
+        for why, places in by_error(harmless).items():
+            log.info(f"Could not search {join_places(places)}: {why}")
+        if self.no_list_of_places and explain(self.no_list_of_places) not in by_error(suspect):
             say = log.warn if self.may_be_anywhere or self.missing_ids else log.info
             say(f"Other regions were not searched: {self.no_list_of_places}")
         if missing := self.missing_ids:
@@ -97,21 +98,33 @@ class StopReport:
             f"{len(findings.ended)}. Registrations {done[1]}: {len(self.removed)}."
         )
 
+    @property
+    def _may_have_missed_one(self) -> bool:
+        return bool(self.missing_ids or self.orphans or self.may_be_anywhere)
+
+    def _suspect_places(self) -> dict[Place, Exception]:
+        """Returns the places that could not be searched and may hold a machine, with the errors."""
+
+        def is_suspect(place: Place, error: Exception) -> bool:
+            # A region that nobody named, and that is closed to us, holds nothing of ours.
+            is_possible = self._may_have_missed_one or place in self.in_leases
+            return place in self.named or (is_possible and not isinstance(error, Forbidden))
+
+        return dict(
+            item for item in list(self.sweep.findings.unsearched.items()) if is_suspect(*item)
+        )
+
     def _problems(self) -> list[str]:
         findings = self.sweep.findings
         problems = [
             may_still_be_running(self.context, failure.machine, failure.reason)
             for failure in list(findings.failures.values())
         ]
-        missing = bool(self.missing_ids or self.orphans or self.may_be_anywhere)
-        for place, error in list(findings.unsearched.items()):
-            # A region that nobody named, and that is closed to us, holds nothing of ours.
-            is_suspect = (missing or place in self.in_leases) and not isinstance(error, Forbidden)
-            if place in self.named or is_suspect:
-                problems.append(
-                    f"A machine may still be running in {place}, which could not be searched: "
-                    f"{explain(error)}\nTo end it, run: {self._again([place])}"
-                )
+        problems += [
+            f"A machine may still be running in {join_places(places)}, which could not be "
+            f"searched: {why}\nTo end it, run: {self._again(places)}"
+            for why, places in by_error(self._suspect_places()).items()
+        ]
         doubts = [
             f"the runner {runner.name} is {'online' if runner.online else 'busy'}, but its machine "
             "is not in "
@@ -122,7 +135,8 @@ class StopReport:
         ]
         if self.no_list_of_places:
             # Many users' credentials may not list the regions, and they use only one.
-            is_needed = missing and not isinstance(self.no_list_of_places, Forbidden)
+            is_denied = isinstance(self.no_list_of_places, Forbidden)
+            is_needed = self._may_have_missed_one and not is_denied
             if is_needed or self.selection.area.everywhere or self.missing_ids:
                 doubts.append("the other regions could not be listed")
         if not self.machines_done:
