@@ -8,7 +8,9 @@
 - runs-on: linux-amd64-gpu-h100-latest-2
   gpu: "H100:2"
   gcp-project: my-project
-  gcp-spot: true # Google sells a machine with two H100s only as spot
+  # Google sells a machine with two H100s only as spot or flex-start.
+  gcp-spot: true
+  gcp-flex-start: true
   max-machines: 2
 
 # One host takes one job at a time, so the shards of a matrix run in turn.

@@ -3,37 +3,40 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from provisioner.backends.key import Duration, Key, Switch, Tags, Text, Texts
 from provisioner.backends.need_keys import NEED_KEYS, read_gpu, read_size
 from provisioner.model import Limits, Market
 from provisioner.model.gpu import Gpu, Size
 from provisioner.runtime.text.fields import Fields, Form, as_list, canonical, trim, truth_of
 from provisioner.runtime.text.tree import Tree
 
-SOURCE_KEYS = (
-    *NEED_KEYS,
-    "max-cost",
-    "max-hourly-price",
-    "max-lifetime",
-    "aws-timebomb",
-    "boot-timeout",
-    "idle-timeout",
-    "pre-runner-script",
-    "runner-sudo",
-    "local-disk",
-    "docker-pull",
-    "gpu-report",
-    "keep-workspace",
-    "tags",
-)
 LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
 
-SIZE = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a size in GiB, such as 64")
+SIZE = Form(r"([1-9][0-9]{0,4})\s?(?:[gG][iI]?[bB]?)?", "a size in GiB, such as 64")
 _IMAGE = Form(
     r"(?a)(docker://)?[A-Za-z0-9][\w.:/@-]{0,299}",
     "an image such as nvidia/cuda:12.8.1-devel-ubuntu24.04",
 )
 _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
 _COST = Form(_PRICE.pattern, "US dollars, such as 20")
+KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
+
+COMMON_KEYS: dict[str, Key] = {
+    **NEED_KEYS,
+    "max-cost": Text("US dollars for one machine. Its life is shortened to fit.", "20", _COST),
+    "max-hourly-price": Text("US dollars an hour. Dearer offers are passed over.", "2.50", _PRICE),
+    "max-lifetime": Duration("From launch to power-off, even in the middle of a job.", "6h"),
+    "aws-timebomb": Duration("Another name for max-lifetime.", "6h"),
+    "boot-timeout": Duration("From launch to online; then the machine is replaced.", "10m"),
+    "idle-timeout": Duration("How long the runner waits for a job.", "1h"),
+    "pre-runner-script": Text("Bash to run before the runner starts.", "nvidia-smi -pm 1"),
+    "runner-sudo": Switch("Gives the job sudo with no password, on a cloud machine."),
+    "local-disk": Switch("Puts the job's folder and Docker's data on the machine's NVMe.", "auto"),
+    "docker-pull": Texts("Container images to pull during the boot.", "ubuntu:24.04", _IMAGE),
+    "gpu-report": Switch("Adds a report of what the GPU did to the job's summary.", "auto"),
+    "keep-workspace": Text("For run: keeps the folder under this name.", "main", KEPT_NAME),
+    "tags": Tags("Tags for the machine and its volumes."),
+}
 
 
 class Common(TypedDict):

@@ -1,11 +1,12 @@
 """The form in which each back end declares itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from provisioner.backends.interface import Backend
+from provisioner.backends.key import Key
 from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.model.settings import Settings
 from provisioner.runtime.clock import Clock
@@ -32,7 +33,7 @@ class BackendKind:
     open: Callable[[Wiring], Backend]
     lends_machines: bool = False  # It is a Remote, which has machines already, and not a Cloud.
 
-    keys: tuple[str, ...]  # These are the keys of an entry that belong to it.
+    keys: Mapping[str, Key]  # These are the keys of an entry that belong to it.
     launch_keys: tuple[str, ...]  # Any one of these is enough to say what to launch.
     gpu_keys: tuple[str, ...] = ()  # A fallback item with another GPU does not inherit these.
     read_sources: Callable[[Fields, DefaultPlaces], list[Source]]

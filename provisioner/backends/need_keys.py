@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from provisioner.backends.key import Key, Number, Text, Texts
 from provisioner.model.gpu import Gpu, Size
 from provisioner.runtime.text.fields import Fields, Form, as_list, trim, truth_of
 from provisioner.runtime.text.parse import is_collection
@@ -10,14 +11,20 @@ from provisioner.runtime.text.tree import Tree
 
 # Either of these says that a GPU is wanted.
 GPU_KEYS = ("gpu", "min-gpu-memory")
-NEED_KEYS = (*GPU_KEYS, "min-cpus", "min-memory")
 
 _GPU = Form(
     r"(?a)[A-Za-z][\w ./()-]{0,60}(: ?[1-9][0-9]?)?",
     "a model and perhaps a count, such as L4 or H100:2",
 )
-_GIGABYTES = Form(r"([1-9][0-9]{0,4})\s?(?i:g|gb|gi|gib)?", "a number of GB, such as 24")
+_GIGABYTES = Form(r"([1-9][0-9]{0,4})\s?(?:[gG][iI]?[bB]?)?", "a number of GB, such as 24")
 _MOST_VCPUS = 4096
+
+NEED_KEYS: dict[str, Key] = {
+    "gpu": Texts("A GPU model and a count, or a list of those that will do.", "H100:2", _GPU),
+    "min-gpu-memory": Text("GB for each GPU. Without gpu, any NVIDIA model.", "24", _GIGABYTES),
+    "min-cpus": Number("The fewest vCPUs.", _MOST_VCPUS),
+    "min-memory": Text("The least memory, in GB.", "64", _GIGABYTES),
+}
 
 
 def read_gpu(fields: Fields) -> Gpu | None:

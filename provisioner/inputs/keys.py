@@ -3,7 +3,8 @@
 import difflib
 
 from provisioner.backends import KINDS
-from provisioner.backends.common_keys import SOURCE_KEYS
+from provisioner.backends.common_keys import COMMON_KEYS
+from provisioner.backends.key import Choice, Duration, Items, Key, Number, Switch, Texts
 from provisioner.runtime.text.fields import Fields, Form, Warn
 
 # These inputs come from machulav/ec2-github-runner. They say what to launch, as an entry does.
@@ -71,19 +72,37 @@ INPUTS = (
     *SETUP_INPUTS,
     *IGNORED_INPUTS,
 )
-# An entry has these once; its fallback items cannot change them.
-ENTRY_KEYS = (
-    "runs-on",
-    "count",
-    "one-job",
-    "common-labels",
-    "capacity-wait",
-    "offer-order",
-    "fallback",
-    "max-machines",
-    "allow-forks",
+
+MAX_RUNNERS = 256
+# GitHub takes 100, and start adds self-hosted, the system and the architecture.
+_MAX_LABELS = 97
+
+LABEL = Form(
+    r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,256}",
+    "a label of at most 256 printable characters",
 )
-ALL_KEYS = (*ENTRY_KEYS, *SOURCE_KEYS, *(key for kind in KINDS.values() for key in kind.keys))
+ORDERS = ("listed", "price")
+
+# An entry has these once; its fallback items cannot change them.
+_OF_A_WHOLE_ENTRY: dict[str, Key] = {
+    "runs-on": Texts("The runner's labels. Stop selects by the first.", "l4", LABEL),
+    "count": Number("Machines for this entry. Serve ignores it.", MAX_RUNNERS),
+    "one-job": Switch("false keeps the runner for more jobs. Serve ignores it."),
+    "common-labels": Switch("false leaves out self-hosted, Linux and the architecture."),
+    "capacity-wait": Duration("How long to keep trying while every offer is refused.", "20m"),
+    "offer-order": Choice("Whether offers are tried as listed, or the cheapest first.", ORDERS),
+    "fallback": Items("More sources, tried in order. Each inherits the entry's keys."),
+    "max-machines": Number("For serve: the most machines at once. Default: 8.", MAX_RUNNERS),
+    "allow-forks": Switch("For serve: whether a fork's job may have a machine."),
+}
+DECLARED: dict[str, Key] = {
+    **_OF_A_WHOLE_ENTRY,
+    **COMMON_KEYS,
+    **{name: key for kind in KINDS.values() for name, key in kind.keys.items()},
+}
+ENTRY_KEYS = tuple(_OF_A_WHOLE_ENTRY)
+SOURCE_KEYS = tuple(COMMON_KEYS)
+ALL_KEYS = tuple(DECLARED)
 
 # These are the names that machulav's action has for our keys.
 MACHULAV_NAMES = {
@@ -110,15 +129,6 @@ _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
     **dict.fromkeys(("gpu-memory", "vram"), "min-gpu-memory"),
     "budget": "max-cost",
 }
-
-MAX_RUNNERS = 256
-# GitHub takes 100, and start adds self-hosted, the system and the architecture.
-_MAX_LABELS = 97
-
-LABEL = Form(
-    r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,256}",
-    "a label of at most 256 printable characters",
-)
 
 
 def read_labels(fields: Fields, key: str) -> tuple[str, ...]:

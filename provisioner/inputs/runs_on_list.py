@@ -20,7 +20,7 @@ _INPUTS_AS_DEFAULTS = (
 )
 # Each of these names a place, and is also enough to start a machine there.
 _PLACES_TO_CHECK = {kind.place_key for kind in KINDS.values() if kind.place_key in kind.launch_keys}
-_ORDER = Form("(?i)listed|price", "listed or price")
+_ORDER = Form("(?i)" + "|".join(keys.ORDERS), " or ".join(keys.ORDERS))
 _EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
 
 

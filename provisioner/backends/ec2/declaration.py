@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from provisioner.backends.common_keys import SIZE, read_common, read_markets
 from provisioner.backends.interface import Backend
+from provisioner.backends.key import Switch, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
@@ -29,7 +30,9 @@ _DISK = Form(
     "a size in GiB, alone or after its device, such as 64 or /dev/sda1:64",
 )
 # These are the limits of a gp3 volume.
-_THROUGHPUT = Form(r"[0-9]{1,2},?[0-9]{0,3} ?(?i:mi?b/s)?", "MiB/s from 125 to 2000, such as 500")
+_THROUGHPUT = Form(
+    r"[0-9]{1,2},?[0-9]{0,3} ?(?:[mM][iI]?[bB]/[sS])?", "MiB/s from 125 to 2000, such as 500"
+)
 _IOPS = Form(r"[0-9]{1,3},?[0-9]{0,3}", "a number from 3000 to 80000")
 _REGIONAL_KEYS = ("aws-subnet", "aws-security-group", "aws-capacity-reservation")
 _FREE_IOPS, _IOPS_FOR_A_MIB = 3000, 4
@@ -169,20 +172,22 @@ def _open(wiring: Wiring) -> Backend:
 KIND = BackendKind(
     name=EC2,
     open=_open,
-    keys=(
-        "aws-type",
-        "aws-ami",
-        "aws-disk",
-        "aws-disk-throughput",
-        "aws-disk-iops",
-        "aws-spot",
-        "aws-region",
-        "aws-subnet",
-        "aws-security-group",
-        "aws-instance-profile",
-        "aws-capacity-reservation",
-        "aws-public-ip",
-    ),
+    keys={
+        "aws-type": Texts("EC2 instance types, tried in order.", "g5.xlarge", TYPE),
+        "aws-ami": Text("The image. Default: AWS's Deep Learning image.", "self/runner-*", IMAGE),
+        "aws-disk": Text("GiB for the root device, or DEVICE:GiB.", "200", _DISK),
+        "aws-disk-throughput": Text("MiB/s for that disk, up to 2000.", "500", _THROUGHPUT),
+        "aws-disk-iops": Text("IOPS for that disk, up to 80000.", "6000", _IOPS),
+        "aws-spot": Switch("true: spot, then on-demand. false: on-demand. only: spot.", "only"),
+        "aws-region": Texts("Regions, tried in order.", "us-east-1", REGION),
+        "aws-subnet": Texts("Subnets, tried in order.", "subnet-0123456789abcdef0", SUBNET),
+        "aws-security-group": Texts("Groups, all attached.", "sg-0123456789abcdef0", GROUP),
+        "aws-instance-profile": Text("An instance profile's name or ARN.", "gpu-runner", PROFILE),
+        "aws-capacity-reservation": Texts(
+            "Reservations or Capacity Blocks, tried first.", "cr-0123456789abcdef0", RESERVATION
+        ),
+        "aws-public-ip": Switch("Asks for a public address. Default: the subnet's setting."),
+    },
     launch_keys=("aws-type", "aws-capacity-reservation"),
     gpu_keys=("aws-type", "aws-capacity-reservation"),
     read_sources=sources,

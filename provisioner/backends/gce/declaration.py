@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from provisioner.backends.common_keys import SIZE, read_common, read_markets
 from provisioner.backends.interface import Backend
+from provisioner.backends.key import Switch, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
@@ -19,14 +20,17 @@ _DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
 _NAME = "[a-z][a-z0-9-]{0,62}"
 _PROJECT = Form(r"([a-z0-9.-]{1,60}:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id, such as my-ci-123")
 _LINK = rf"(https://[a-z.]+/compute/v1/)?(projects/{_PROJECT.pattern}/)?"
-_TYPE = Form(r"(?ai)[a-z][a-z0-9]{0,9}(-[a-z0-9]+){1,5}", "a machine type such as g2-standard-4")
+_TYPE = Form(
+    r"[A-Za-z][A-Za-z0-9]{0,9}(-[A-Za-z0-9]+){1,5}", "a machine type such as g2-standard-4"
+)
 _ZONE = Form(r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}-[a-z0-9]{1,5}", "a zone such as us-central1-a")
 _IMAGE = Form(
     rf"({_LINK}global/images/)?(family/)?{_NAME}|{_PROJECT.pattern}/{_NAME}",
     "an image's name or path, family/NAME, or PROJECT/FAMILY",
 )
 _ACCELERATOR = Form(
-    rf"(?ai)({_NAME})(?:: ?([1-9][0-9]?))?", "a type and perhaps a count, such as nvidia-tesla-t4:2"
+    r"([A-Za-z][A-Za-z0-9-]{0,62})(?:: ?([1-9][0-9]?))?",
+    "a type and perhaps a count, such as nvidia-tesla-t4:2",
 )
 _SUBNET = Form(rf"({_LINK}regions/{_NAME}/subnetworks/)?{_NAME}", "a subnet's name or path")
 _RESERVATION = Form(
@@ -148,20 +152,20 @@ def _open(wiring: Wiring) -> Backend:
 KIND = BackendKind(
     name=GCE,
     open=_open,
-    keys=(
-        "gcp-type",
-        "gcp-project",
-        "gcp-zone",
-        "gcp-image",
-        "gcp-disk",
-        "gcp-spot",
-        "gcp-accelerator",
-        "gcp-subnet",
-        "gcp-service-account",
-        "gcp-flex-start",
-        "gcp-reservation",
-        "gcp-public-ip",
-    ),
+    keys={
+        "gcp-type": Texts("Compute Engine machine types, tried in order.", "g2-standard-4", _TYPE),
+        "gcp-project": Texts("The project. Default: GOOGLE_CLOUD_PROJECT.", "my-ci-123", _PROJECT),
+        "gcp-zone": Texts("Zones, tried in order.", "us-central1-a", _ZONE),
+        "gcp-image": Text("The image. Default: Google's Deep Learning image.", "family/ci", _IMAGE),
+        "gcp-disk": Text("GB for the boot disk.", "200", SIZE),
+        "gcp-spot": Switch("true: spot, then standard. false: standard. only: spot.", "only"),
+        "gcp-accelerator": Text("The GPUs of an n1 type.", "nvidia-tesla-t4:2", _ACCELERATOR),
+        "gcp-subnet": Texts("Subnets, tried in order.", "ci", _SUBNET),
+        "gcp-service-account": Text("The VM's account. Default: none.", "default", _ACCOUNT),
+        "gcp-flex-start": Switch("true: flex-start before standard. only: no standard.", "only"),
+        "gcp-reservation": Texts("Reservations, tried first.", "h100-pool", _RESERVATION),
+        "gcp-public-ip": Switch("false declines an external address, and true insists on one."),
+    },
     launch_keys=("gcp-type", "gcp-accelerator", "gcp-reservation"),
     gpu_keys=("gcp-type", "gcp-accelerator", "gcp-reservation"),
     read_sources=sources,

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from provisioner.backends.common_keys import read_common
+from provisioner.backends.common_keys import KEPT_NAME, read_common
 from provisioner.backends.interface import Backend
+from provisioner.backends.key import Duration, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.remote.sbatch_options import read_options
 from provisioner.model import DefaultPlaces, Place, Source
@@ -23,7 +24,6 @@ _FOLDER = Form(
     "a folder such as /scratch/ci or ~/ci, of letters, digits and ./@+_-",
 )
 _NAME = Form(r"(?a)\w[\w.+-]{0,100}", "a name of letters, digits and .+_-")
-_KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
 _GRES = Form(r"(?a)\w[\w.:,/=-]{0,200}", "what sbatch's --gres takes, such as gpu:mi300x:8")
 
 
@@ -102,7 +102,7 @@ def _places(fields: Fields, backend: str, key: str) -> list[Place]:
 
 
 def _kept_workspace(fields: Fields) -> str:
-    name = fields.text("keep-workspace", _KEPT_NAME) or "false"
+    name = fields.text("keep-workspace", KEPT_NAME) or "false"
     # A person may take the key for a switch.
     if (is_on := truth_of(name)) is not None:
         return "default" if is_on else ""
@@ -135,15 +135,15 @@ SLURM_KIND = BackendKind(
     name=SLURM,
     open=_open_slurm,
     lends_machines=True,
-    keys=(
-        "slurm-host",
-        "slurm-partition",
-        "slurm-gres",
-        "slurm-account",
-        "slurm-options",
-        "slurm-queue-wait",
-        "slurm-dir",
-    ),
+    keys={
+        "slurm-host": Texts("The login node, or several clusters' in order.", "ci@login", _HOST),
+        "slurm-partition": Texts("Partitions, tried in order.", "gpu", _NAME),
+        "slurm-gres": Text("For sbatch's --gres. Default: from gpu.", "gpu:mi300x:8", _GRES),
+        "slurm-account": Text("The account to charge.", "ci", _NAME),
+        "slurm-options": Texts("More options for sbatch.", "--exclusive"),
+        "slurm-queue-wait": Duration("How long to wait in each partition's queue.", "30m"),
+        "slurm-dir": Text("Where each lease gets a folder.", RemoteSource.folder, _FOLDER),
+    },
     launch_keys=("slurm-host",),
     gpu_keys=("slurm-gres",),
     read_sources=slurm_sources,
@@ -154,7 +154,10 @@ HOST_KIND = BackendKind(
     name=HOST,
     open=_open_host,
     lends_machines=True,
-    keys=("ssh-host", "ssh-dir"),
+    keys={
+        "ssh-host": Texts("A host, or a pool that is tried in order.", "ci@gpu-1", _HOST),
+        "ssh-dir": Text("Where each lease gets a folder.", RemoteSource.folder, _FOLDER),
+    },
     launch_keys=("ssh-host",),
     read_sources=host_sources,
     place_key="ssh-host",

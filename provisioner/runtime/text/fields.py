@@ -15,10 +15,10 @@ Warn = Callable[[str], None]
 COMMAND_LINE = "Command line"
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
+DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
 _LONGEST_DURATION_S = 365 * 86400
 # YAML 1.1 made all of these truth values, so people type them all.
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PADDING = re.compile(r"\A[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+\Z")
 
 
@@ -34,7 +34,7 @@ def canonical(key: str) -> str:
 
 def truth_of(text: str) -> bool | None:
     """Returns the truth value, or None for text that is not one."""
-    return _TRUTH.get(text.lower())
+    return TRUTH.get(text.lower())
 
 
 def trim(text: str) -> str:
@@ -166,8 +166,8 @@ class Fields:
         if value is None:
             return default
         spelled = " ".join(value.lower().split()) + ("s" if re.fullmatch(r"[0-9.]+", value) else "")
-        seconds = sum(float(n) * _UNITS_S[unit] for n, unit in _DURATION_PART.findall(spelled))
-        if _DURATION_PART.sub("", spelled) or not least <= seconds <= _LONGEST_DURATION_S:
+        seconds = sum(float(n) * _UNITS_S[unit] for n, unit in DURATION_PART.findall(spelled))
+        if DURATION_PART.sub("", spelled) or not least <= seconds <= _LONGEST_DURATION_S:
             raise self.wrong(
                 key, value, f"a duration from {least}s to 365d, such as 90s, 15m or 1h30m"
             )
