@@ -30,7 +30,7 @@ inputs:
   aws-region:
     description: The region of entries that name none. Other modes than start take a list, or all.
   gpu:
-    description: A model and perhaps a count, such as L4 or H100:2, or several. Alone, it is a whole request.
+    description: A model and perhaps a count, such as H100:2, or a list. Alone, it is a whole request.
   capacity-wait:
     description: How long to keep trying when every offer is sold out, such as 20m. 0 by default.
   max-hourly-price:
@@ -55,6 +55,8 @@ inputs:
     description: >-
       For reap, true to cancel and re-run a run whose job waits for a lost machine. That repeats
       the jobs that had succeeded, a deploy included.
+  live:
+    description: For doctor, true to also start and stop each entry's cheapest machine, at its cost.
   workflows:
     description: For serve, the workflows whose runs to serve, or all. Its own run if not set.
   mirror-result:

@@ -18,14 +18,13 @@ from provisioner.app.prepare import (
     connect,
     fail_on,
     is_dry_run,
-    prepare_doctor,
     prepare_reap,
     prepare_run,
     prepare_serve,
     prepare_start,
     prepare_stop,
 )
-from provisioner.app.report import checks_text, failed_checks, machine_outputs
+from provisioner.app.report import machine_outputs
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.inputs import machulav
 from provisioner.inputs.status import read_status
@@ -138,14 +137,9 @@ def _status(inputs: Fields, process: Process) -> None:
 
 
 def _doctor(inputs: Fields, process: Process) -> None:
-    from provisioner.lifecycle.doctor import run_checks
+    from provisioner.app.doctor import Doctor
 
-    with summarizing("doctor", process) as findings:
-        context, area, requests = prepare_doctor(inputs, process)
-        checks = run_checks(context, area, machulav.with_input_names(inputs, requests))
-        findings.add_checks(checks)
-        process.log.info(checks_text(checks))
-        fail_on(failed_checks(checks))
+    Doctor(inputs, process).run()
 
 
 def _stop(inputs: Fields, process: Process) -> None:

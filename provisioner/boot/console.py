@@ -65,11 +65,15 @@ class Console:
         return self.ending == _SPOT_NOTICE_REASON
 
     @property
+    def last_step(self) -> str | None:
+        return next(reversed(_STEP.findall(self.text)), None)
+
+    @property
     def progress(self) -> str:
         if self.ending:
             return f"its boot script ended: {self.ending}"
-        if steps := _STEP.findall(self.text):
-            return f"its last boot step was '{steps[-1]}'"
+        if self.last_step:
+            return f"its last boot step was '{self.last_step}'"
         return "its console shows no boot step, so the image may not run user data"
 
     @property

@@ -55,6 +55,7 @@ INPUTS = (
     "test-matrix",
     "evidence-dir",
     "rescue",
+    "live",
     "workflows",
     "mirror-result",
     "status-context",

@@ -1,12 +1,8 @@
 """The command, as a person uses it."""
 
 import json
-import os
-import pty
 import re
 import subprocess
-import sys
-from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
@@ -14,8 +10,8 @@ from click.testing import CliRunner
 from provisioner.app.cli import main
 from provisioner.sandbox import Boot, ec2
 from tests.rig import needs
-from tests.rig.needs import ROOT
 from tests.rig.steps import WEST, entry, in_region, leftovers
+from tests.rig.terminal import in_terminal
 
 LIST = json.dumps([entry()])
 
@@ -132,26 +128,6 @@ def test_only_force_ends_a_runner_that_is_busy_for_another_run(cli, sandbox):
     assert len(sandbox.ec2.running) == 1
     cli("stop", "--all", "--yes", "--force")
     assert leftovers(sandbox) == []
-
-
-def in_terminal(env, *arguments, on_prompt=None):
-    screen, terminal = pty.openpty()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "provisioner", *arguments],
-        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
-        env=os.environ | env | {"TERM": "xterm", "TTY_INTERACTIVE": "1"},
-        cwd=ROOT,
-    )
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):  # The end of a terminal reads as an error.
-        while chunk := os.read(screen, 4096):
-            shown += chunk
-            if on_prompt and b"[y/N]" in shown:
-                os.write(screen, on_prompt())
-                on_prompt = None
-    os.close(screen)
-    return process.wait(), shown.decode()
 
 
 def test_a_machine_launched_while_the_question_stands_is_kept(env, steps, sandbox):

@@ -14,6 +14,7 @@ from provisioner import __version__
 from provisioner.app import prepare, report
 from provisioner.app.action import run_step
 from provisioner.app.cli import flags
+from provisioner.app.cli.doctor import doctor
 from provisioner.app.cli.invocation import Invocation, invoked, reporting
 from provisioner.app.cli.offers import offers
 from provisioner.app.cli.stopping import stop_by_hand
@@ -24,7 +25,6 @@ from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
 from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import reap as reap_machines
@@ -54,6 +54,7 @@ def main() -> None:
     """
 
 
+main.add_command(doctor)
 main.add_command(offers)
 
 
@@ -105,7 +106,7 @@ def start(**options: Any) -> None:
 @click.option("--label", metavar="LABEL", multiple=True, help="May be repeated.")
 @flags.run_id
 @click.option("--all", is_flag=True, help="Every machine of the repository.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@flags.yes
 @click.option("--env-file", "env", metavar="FILE", help="Hide its values in a log that is fetched.")
 @click.option("--force", is_flag=True, help="Even a runner that is busy with another run's job.")
 @flags.dry_run
@@ -272,26 +273,6 @@ def reap(**options: Any) -> None:
         queued = list(map(report.describe_queued, reaped.queued))
         call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})
         prepare.fail_on(reaped.problems)
-
-
-@main.command()
-@flags.shared()
-@flags.group
-@flags.gpu
-def doctor(**options: Any) -> None:
-    """Check a set-up without spending.
-
-    \b
-    Examples:
-      provisioner doctor -f runners.yml
-      provisioner doctor --profile ci --region us-west-2
-    """
-    with invoked(options) as call, summarizing("doctor", call.process) as findings:
-        with call.working():
-            checks = run_checks(*prepare.prepare_doctor(call.inputs, call.process))
-        findings.add_checks(checks)
-        call.show(list(map(report.describe_check, checks)), report.checks_text(checks))
-        prepare.fail_on(report.failed_checks(checks))
 
 
 @main.command()

@@ -13,6 +13,7 @@ gpu = click.option("--gpu", metavar="MODEL[:COUNT]", help="Such as L4, H100:2 or
 run_id = click.option("--run", metavar="ID", help="A workflow run, or manual.")
 group = click.option("--runner-group-id", metavar="NUMBER", help="[default: 1]")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 evidence = click.option("--evidence-dir", metavar="FOLDER", help="Keep a record and consoles here.")
 all_repositories = click.option(
     "--all-repositories", is_flag=True, help="Not only this repository's machines."

@@ -1,0 +1,128 @@
+"""Doctor, as the action and the command both run it: the checks, and then any live trial."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from provisioner.app.evidence import summarizing
+from provisioner.app.prepare import Process, fail_on, is_dry_run, prepare_doctor
+from provisioner.app.report import checks_text, failed_checks
+from provisioner.errors import InputError
+from provisioner.inputs import keys, machulav
+from provisioner.inputs.serving import DEFAULT_LIST
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.doctor import run_checks
+from provisioner.lifecycle.live import as_trial, prove
+from provisioner.lifecycle.quotes import Quote, quote
+from provisioner.lifecycle.start import plan
+from provisioner.model import Check, CheckStatus, Market, Request
+from provisioner.runtime.clock import format_duration
+from provisioner.runtime.text.fields import Fields
+
+_SAY_WHAT_TO_LAUNCH = ("runs-on-list", "gpu", "ec2-instance-type")
+
+
+class Doctor:
+    """This is the action's doctor. The command's asks before it spends, and can print JSON."""
+
+    def __init__(self, inputs: Fields, process: Process) -> None:
+        self.inputs = inputs
+        self.process = process
+        self.checks: list[Check] = []
+
+    def working(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def show(self, text: str) -> None:
+        self.process.log.info(text)
+
+    def confirm(self) -> None:
+        """Raises unless the user agrees to spend. A workflow has agreed by asking for it."""
+
+    def run(self) -> None:
+        with summarizing("doctor", self.process) as findings:
+            try:
+                self._examine()
+            finally:
+                findings.add_checks(self.checks)
+            fail_on(failed_checks(self.checks))
+
+    def _examine(self) -> None:
+        inputs, is_live = self.inputs, self.inputs.flag("live", False)
+        if is_live and not any(name in inputs for name in _SAY_WHAT_TO_LAUNCH):
+            inputs = Fields(inputs.where, inputs.values | {"runs-on-list": DEFAULT_LIST})
+        with self.working():
+            context, area, entries = prepare_doctor(inputs, self.process)
+        entries = machulav.with_input_names(inputs, entries)
+        if is_live:
+            entries = _chosen(inputs, entries)
+        self._add(lambda: run_checks(context, area, entries))
+        if is_live and failed_checks(self.checks):
+            why = "nothing is launched while a check fails"
+            self._add(lambda: [Check("live", CheckStatus.NOT_CHECKED, why)])
+        elif is_live:
+            self._prove(context, entries)
+
+    def _prove(self, context: Context, entries: Sequence[Request]) -> None:
+        trials = [as_trial(context, entry) for entry in entries]
+        with self.working():
+            quoted = context.interrupt.run("Doctor", lambda: _quotes(context, trials))
+        for entry, quotes in zip(entries, quoted, strict=True):
+            context.log.info(_plan_text(entry.name, quotes))
+        if is_dry_run(self.inputs):
+            context.log.info("This was a dry run: nothing was launched or registered.")
+            return
+        self.confirm()
+        for entry, trial in zip(entries, trials, strict=True):
+            self._add(partial(prove, context, entry.name, trial))
+            context.interrupt.check("Doctor")
+
+    def _add(self, find: Callable[[], list[Check]]) -> None:
+        with self.working():
+            checks = find()
+        self.checks += checks
+        self.show(checks_text(checks))
+
+
+def _chosen(inputs: Fields, entries: list[Request]) -> list[Request]:
+    if not entries:
+        raise InputError(
+            "A live check needs a machine to start, and no entry names one.",
+            f"Give an entry a 'gpu', or set {inputs.front_end.name_of('gpu')}.",
+        )
+    labels = keys.read_labels(inputs, "label")
+    for label in labels:
+        if not any(_has(entry, label) for entry in entries):
+            known = ", ".join(entry.label for entry in entries)
+            raise inputs.wrong("label", label, f"the label of an entry: {known}")
+    return [e for e in entries if not labels or any(_has(e, label) for label in labels)]
+
+
+def _has(entry: Request, label: str) -> bool:
+    return label.lower() in map(str.lower, entry.labels)
+
+
+def _quotes(context: Context, trials: Sequence[Request]) -> list[list[Quote]]:
+    return [quote(context, offers).quotes for _, offers in plan(context, trials)]
+
+
+def _plan_text(name: str, quotes: Sequence[Quote]) -> str:
+    if not quotes:
+        return f"For {name!r}, no offer is within the entry's limits."
+    first = quotes[0]
+    lines = [f"For {name!r}, the live check starts {_priced(first)}."]
+    dearest = max(quotes, key=lambda q: math.inf if q.usd_per_hour is None else q.usd_per_hour)
+    if dearest.usd_per_hour != first.usd_per_hour:
+        lines.append(f"  If that is refused it tries dearer ones, up to {_priced(dearest)}.")
+    lifetime = format_duration(first.offer.lifetime_s)
+    lines.append(f"  It is stopped once its runner is online, and ends itself after {lifetime}.")
+    return "\n".join(lines)
+
+
+def _priced(item: Quote) -> str:
+    if item.offer.market is Market.OWN:
+        return str(item.offer)
+    if item.usd_per_hour is None:
+        return f"{item.offer}, at an unknown price"
+    return f"{item.offer}, at ${item.usd_per_hour:.2f} an hour"
