@@ -14,6 +14,7 @@ PROGRAMS = (
     "actionlint=1.7.12",
     "actions-runner=2.324.0",
     "bubblewrap=0.11",
+    "gh=2.102",
     "packer=1.15",
     "shellcheck=0.11",
 )

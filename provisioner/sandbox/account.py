@@ -6,9 +6,12 @@ import re
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
 
 from provisioner.sandbox import shapes
 from provisioner.sandbox.service import Answer, Call
+from provisioner.sandbox.stacks import Stacks
 
 
 class AwsAccount:
@@ -22,6 +25,9 @@ class AwsAccount:
         self.regional_prices: dict[tuple[str, str], float] = {}  # The key is the region and type.
         self.role = f"arn:aws:iam::{number}:role/provisioner"
         self.sessions: dict[str, float] = {}  # This maps each session's key to when it expires.
+        self.stacks = Stacks(self.role)
+        # Each request for more quota has its region, and its fields as AWS lists them.
+        self.quota_requests: list[tuple[str, dict[str, object]]] = []
 
     def has_expired(self, call: Call) -> bool:
         key = re.search(r"Credential=(\w+)", call.headers.get("authorization", ""))
@@ -30,6 +36,8 @@ class AwsAccount:
     def _assume_role(self, call: Call) -> Answer:
         claims = json.loads(base64.b64decode(call.parameters["WebIdentityToken"]))
         is_trusted = claims["aud"] == "sts.amazonaws.com" and call.at < claims["exp"]
+        if (subjects := self.stacks.subjects) is not None:
+            is_trusted &= any(fnmatchcase(claims["sub"], subject) for subject in subjects)
         # The released role allows no session longer than the default hour.
         is_short = int(call.parameters.get("DurationSeconds", 3600)) <= 3600
         if call.parameters["RoleArn"] != self.role or not (is_trusted and is_short):
@@ -59,6 +67,11 @@ class AwsAccount:
         if call.operation == "GetServiceQuota":
             code = json.loads(call.body)["QuotaCode"]
             return Answer.json(200, {"Quota": {"QuotaCode": code, "Value": self.quotas[code]}})
+        if call.operation == "RequestServiceQuotaIncrease":
+            return self._request_quota(json.loads(call.body), region)
+        if call.operation == "ListRequestedServiceQuotaChangeHistoryByQuota":
+            code = json.loads(call.body)["QuotaCode"]
+            return Answer.json(200, {"RequestedQuotas": self._requests_for(region, code)})
         if call.operation == "GetParameters":
             found = [
                 {"Name": name, "Value": self.parameters[region, name]}
@@ -69,7 +82,20 @@ class AwsAccount:
         if call.operation == "GetProducts":
             asked = {item["Field"]: item["Value"] for item in json.loads(call.body)["Filters"]}
             return Answer.json(200, {"PriceList": self._products(asked)})
-        return None
+        return self.stacks.serve(call, region)
+
+    def _requests_for(self, region: str, code: str) -> list[dict[str, object]]:
+        return [r for at, r in self.quota_requests if (at, r["QuotaCode"]) == (region, code)]
+
+    def _request_quota(self, asked: dict[str, Any], region: str) -> Answer:
+        earlier = self._requests_for(region, asked["QuotaCode"])
+        if any(request["Status"] in ("PENDING", "CASE_OPENED") for request in earlier):
+            return Answer.json(400, {"__type": "ResourceAlreadyExistsException"})
+        if asked["DesiredValue"] <= self.quotas[asked["QuotaCode"]]:
+            return Answer.json(400, {"__type": "IllegalArgumentException"})
+        request = asked | {"Status": "PENDING"}
+        self.quota_requests.append((region, request))
+        return Answer.json(200, {"RequestedQuota": request})
 
     def _products(self, asked: dict[str, str]) -> list[str]:
         name = asked["instanceType"]

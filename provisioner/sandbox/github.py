@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from provisioner.runtime.clock import Clock
-from provisioner.sandbox import shapes
+from provisioner.sandbox import github_settings, shapes
 from provisioner.sandbox.github_app import App
 from provisioner.sandbox.github_runs import RunCalls
 from provisioner.sandbox.github_runs import error as error
@@ -49,6 +49,7 @@ _ROUTES = {
     "app_token": ("POST", r"/app/installations/(\d+)/access_tokens"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
+    **github_settings.ROUTES,
 }
 _OPEN_TO_WORKFLOWS = (
     *("jobs", "run", "attempt", "runs", "release", "repository", "contents"),
@@ -65,6 +66,8 @@ class GitHub(RunCalls):
     def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
         super().__init__(clock, lock, tick)
         self.token = f"ghp_{secrets.token_hex(18)}"
+        self.login = f"gho_{secrets.token_hex(18)}"  # This is an admin's own token, as gh has.
+        self.settings = github_settings.RepositorySettings()
         self.prefix = ""  # This is /api/v3 on Enterprise Server.
         self.private = False
         self.statuses: list[tuple[str, Json]] = []  # Each status is kept with its commit.
@@ -112,10 +115,11 @@ class GitHub(RunCalls):
             return Answer(200, self.archives[call.path.split("/")[2]]) if allowed else Answer(403)
         if call.operation == "oidc":
             return self._oidc(call, token)
+        known = (self.token, self.login, self.workflow_token)
         if call.operation in ("installation", "app_token"):
             if not self.app.has_signed(token):
                 return error(401, "A JSON web token could not be decoded")
-        elif token not in (self.token, self.workflow_token) and not self.app.accepts(token):
+        elif token not in known and not self.app.accepts(token):
             return error(401, "Bad credentials")
         match = self._match(call.operation, call)
         if match is None:
@@ -142,7 +146,8 @@ class GitHub(RunCalls):
         return replace(given, headers={**given.headers, **headers})
 
     def _answer(self, call: Call, match: re.Match[str]) -> Answer:
-        answer: Answer = getattr(self, f"_{call.operation}")(call, *match.groups())
+        owner = self.settings if call.operation in github_settings.ROUTES else self
+        answer: Answer = getattr(owner, f"_{call.operation}")(call, *match.groups())
         if answer.status != 200:
             return answer
         tag = f'"{hashlib.sha256(answer.body).hexdigest()}"'
@@ -159,6 +164,7 @@ class GitHub(RunCalls):
             return error(401, "Bad credentials")
         # The sandbox's STS reads these claims, and checks no signature.
         claims = {"aud": call.parameters.get("audience"), "exp": self.clock.now() + 300}
+        claims["sub"] = self.settings.job_subject
         return Answer.json(200, {"value": base64.b64encode(json.dumps(claims).encode()).decode()})
 
     def _installation(self, call: Call, repository: str) -> Answer:

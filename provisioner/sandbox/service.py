@@ -177,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
 
-    do_GET = do_POST = do_PUT = do_DELETE = _respond
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
