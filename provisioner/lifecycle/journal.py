@@ -29,8 +29,8 @@ class MachineHistory:
     online_at: float | None = None
     ended_at: float | None = None
     console: str | None = None
-    log_file: str | None = None  # A command's whole log has been written to the evidence as this.
     pricing: Future[float] | None = None
+    log_file: str | None = None  # A command's whole log has been written to the evidence as this.
 
     @property
     def usd_an_hour(self) -> float | None:

@@ -72,7 +72,7 @@ def test_a_list_is_quoted_for_its_count(offers):
     ("arguments", "status", "said"),
     [
         ([], 2, "Give --gpu, --min-gpu-memory or --file"),
-        (["--gpu", "L4", "--min-cpus", "many"], 2, "'min-cpus' is 'many'"),
+        (["--gpu", "L4", "--min-cpus", "many"], 2, "--min-cpus is 'many'"),
         (["--gpu", "L4", "--region", "east"], 2, "a region such as us-east-1"),
         (["--runs-on-list", "{gpu: L4}", "--min-cpus", "8"], 2, "Put it in the entries"),
         (["--gpu", "H10"], 1, "The nearest are: p5.4xlarge"),

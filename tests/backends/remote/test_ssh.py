@@ -92,7 +92,8 @@ def test_the_command_uses_the_users_own_configuration_and_leaves_it_alone(site, 
     before = {path: path.read_bytes() for path in own.iterdir()}
 
     def command(*words):
-        env = {"HOME": str(tmp_path), "GH_TOKEN": sandbox.github.token, **site.env}
+        env = {"HOME": str(tmp_path), "GH_TOKEN": sandbox.github.token, "COLUMNS": "200"}
+        env |= site.env
         result = CliRunner().invoke(main, [*words, "--runs-on-list", "ssh-host: one"], env=env)
         assert result.exit_code == 0, result.output
         return result.stdout

@@ -44,7 +44,7 @@ def test_list_has_them_too_or_says_unknown(steps, sandbox):
     env = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
     listed = json.loads(CliRunner().invoke(main, ["list", "--json"], env=env).stdout)
     assert {m["market"]: m["usd-per-hour"] for m in listed} == {"on-demand": 1.006, "spot": None}
-    rows = CliRunner().invoke(main, ["list"], env=env).stdout.splitlines()
+    rows = CliRunner().invoke(main, ["list"], env=env | {"COLUMNS": "200"}).stdout.splitlines()
     assert sorted(row.split()[-2:] for row in rows[1:]) == [["1.01", "0.00"], ["unknown"] * 2]
 
 

@@ -107,6 +107,8 @@ def test_the_next_host_is_tried_after_a_failed_gate(steps, site, workspace, evid
 
 def test_a_preempted_job_is_said_to_be_so(steps, site, workspace):
     site.cluster.start_slurm()
+    # The cluster remembers the loss, and another test's stop of the usual run would report it.
+    steps.env["GITHUB_RUN_ID"] = "124"
     listed = CLUSTER | {"slurm-partition": "scavenge", "slurm-gres": "gpu:4"}
     process = steps.spawn("run", listed, command="touch ~/began; sleep 600")
     until((site.home / "began").exists)
