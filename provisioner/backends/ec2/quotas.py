@@ -1,11 +1,12 @@
-"""EC2's vCPU quotas: which one a machine draws on, and how large it is."""
+"""EC2's vCPU quotas: which one a machine draws on, how large it is, and asking for more."""
 
 import re
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 from provisioner.backends.ec2 import instance_types
-from provisioner.backends.ec2.api import Ec2Api
+from provisioner.backends.ec2.api import Ec2Api, Ec2Error
 from provisioner.errors import ProvisionerError
 from provisioner.model import Market
 
@@ -56,6 +57,33 @@ def read_limit(api: Ec2Api, region: str, code: str, *, attempts: int = 3) -> int
         attempts=attempts,
     )
     return int(reply["Quota"]["Value"])
+
+
+def pending_limit(api: Ec2Api, region: str, code: str) -> int | None:
+    """Returns the value of a request that AWS has not yet answered."""
+
+    def read(quotas: Any) -> list[Any]:
+        pages = quotas.get_paginator("list_requested_service_quota_change_history_by_quota")
+        return list(pages.paginate(ServiceCode="ec2", QuotaCode=code).search("RequestedQuotas"))
+
+    asked = filter(None, api.call_service("service-quotas", region, read))
+    waiting = (item for item in asked if item["Status"] in ("PENDING", "CASE_OPENED"))
+    return max((int(item["DesiredValue"]) for item in waiting), default=None)
+
+
+def request_limit(api: Ec2Api, region: str, code: str, vcpus: int) -> None:
+    try:
+        api.call_service(
+            "service-quotas",
+            region,
+            lambda quotas: quotas.request_service_quota_increase(
+                ServiceCode="ec2", QuotaCode=code, DesiredValue=vcpus
+            ),
+        )
+    except Ec2Error as error:
+        # AWS takes one request at a time for a quota, and a lost answer leads here too.
+        if error.code != "ResourceAlreadyExistsException":
+            raise
 
 
 class KnownLimits:

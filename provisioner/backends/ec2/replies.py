@@ -53,11 +53,29 @@ SHAPES: dict[str, dict[str, object]] = {
     "pricing": {"get_products": {"PriceList": [str]}},
     "service-quotas": {"get_service_quota": {"Quota": {"Value": (float, int)}}},
 }
+# Only init makes these calls, with a person's own login, so the role's policy lacks them.
+_STACK_ID = {"StackId": str}
+SET_UP_SHAPES: dict[str, dict[str, object]] = {
+    "cloudformation": {
+        "describe_stacks": {"Stacks": [{"StackStatus": str}]},
+        "describe_stack_events": {"StackEvents": [{"ResourceStatus": str}]},
+        "create_stack": _STACK_ID,
+        "update_stack": _STACK_ID,
+        "delete_stack": {},
+    },
+    "iam": {"get_open_id_connect_provider": {"Url": str}},
+    "service-quotas": {
+        "list_requested_service_quota_change_history_by_quota": {
+            "RequestedQuotas": ([{"Status": str, "DesiredValue": (float, int)}], None)
+        },
+        "request_service_quota_increase": {"RequestedQuota": {"Status": str}},
+    },
+}
 
 
 def check_replies_of(client: Any, service: str, region: str) -> None:
     """Wraps the client's methods. Paginators call those, so each page is checked by itself."""
-    for name, shape in SHAPES.get(service, {}).items():
+    for name, shape in (SHAPES.get(service, {}) | SET_UP_SHAPES.get(service, {})).items():
         setattr(client, name, partial(_checked, getattr(client, name), shape, region))
 
 

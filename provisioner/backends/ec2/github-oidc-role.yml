@@ -1,0 +1,276 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: A role that GitHub workflows assume by OIDC to run provisioner.
+
+Parameters:
+  Subjects:
+    Type: CommaDelimitedList
+    AllowedPattern: "repo:[^*?/:]+/[^*?/:]+:.+"
+    Description: >-
+      The OIDC subjects that may assume the role, such as repo:acme/kernels:ref:refs/heads/main.
+      A newer repository has ids in them, as in repo:acme@1/kernels@2:ref:refs/heads/main. A job
+      with an environment has the subject repo:acme/kernels:environment:NAME.
+  CreateProvider:
+    Type: String
+    AllowedValues: ["true", "false"]
+    Default: "true"
+    Description: false if the account already has GitHub's OIDC provider; it can have only one.
+  RunnerRoleName:
+    Type: String
+    AllowedPattern: '[\w+=,.@/-]*'
+    Default: ""
+    Description: The role inside aws-instance-profile, if the entries use one.
+  MaxSessionDuration:
+    Type: Number
+    MinValue: 3600
+    MaxValue: 43200
+    Default: 21600
+    Description: >-
+      The longest session that a login may ask for, in seconds. Its credentials never renew, so
+      they must outlast start's whole wait. The default is the longest that a hosted job can run.
+  Regions:
+    Type: CommaDelimitedList
+    AllowedPattern: '[a-z0-9-]*'
+    Default: ""
+    Description: >-
+      The regions in which the role may launch, such as us-east-1,us-west-2. Any if empty.
+  InstanceTypes:
+    Type: CommaDelimitedList
+    AllowedPattern: '[a-z0-9.*-]*'
+    Default: ""
+    Description: >-
+      The types that the role may launch, such as g5.xlarge,g6.*. Any if empty.
+  Subnets:
+    Type: CommaDelimitedList
+    AllowedPattern: '(subnet-[0-9a-z]+)?'
+    Default: ""
+    Description: >-
+      The ids of the subnets in which the role may launch. Any if empty.
+  Repository:
+    Type: String
+    AllowedPattern: '([\w.-]+/[\w.-]+)?'
+    Default: ""
+    Description: >-
+      A repository as owner/name, without ids. The role may then launch and end only machines whose
+      lease names it. Any if empty.
+
+Conditions:
+  CreatesProvider:
+    Fn::Equals: [{ Ref: CreateProvider }, "true"]
+  PassesRole:
+    Fn::Not: [{ Fn::Equals: [{ Ref: RunnerRoleName }, ""] }]
+  LimitsRegions:
+    Fn::Not: [{ Fn::Equals: [{ Fn::Join: ["", { Ref: Regions }] }, ""] }]
+  LimitsInstanceTypes:
+    Fn::Not: [{ Fn::Equals: [{ Fn::Join: ["", { Ref: InstanceTypes }] }, ""] }]
+  LimitsSubnets:
+    Fn::Not: [{ Fn::Equals: [{ Fn::Join: ["", { Ref: Subnets }] }, ""] }]
+  LimitsRepository:
+    Fn::Not: [{ Fn::Equals: [{ Ref: Repository }, ""] }]
+
+Resources:
+  Provider:
+    Type: AWS::IAM::OIDCProvider
+    Condition: CreatesProvider
+    Properties:
+      Url: https://token.actions.githubusercontent.com
+      ClientIdList: [sts.amazonaws.com]
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      MaxSessionDuration: { Ref: MaxSessionDuration }
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRoleWithWebIdentity
+            Principal:
+              Federated:
+                Fn::If:
+                  - CreatesProvider
+                  - Ref: Provider
+                  - Fn::Sub: arn:${AWS::Partition}:iam::${AWS::AccountId}:oidc-provider/token.actions.githubusercontent.com
+            Condition:
+              StringEquals:
+                token.actions.githubusercontent.com:aud: sts.amazonaws.com
+              StringLike:
+                token.actions.githubusercontent.com:sub: { Ref: Subjects }
+      Policies:
+        - PolicyName: provisioner
+          # What it allows is the same as in policy.json, which a test checks.
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - ec2:DescribeCapacityReservations
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstanceTypeOfferings
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeInstances
+                  - ec2:DescribeRegions
+                  - ec2:DescribeRouteTables
+                  - ec2:DescribeSpotPriceHistory
+                  - ec2:DescribeSubnets
+                  - pricing:GetProducts
+                Resource:
+                  - "*"
+              - Sid: ReadEc2Quotas
+                Effect: Allow
+                Action:
+                  - servicequotas:GetServiceQuota
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:servicequotas:*:*:ec2/*
+              - Sid: ReadPublicImageParameters
+                Effect: Allow
+                Action:
+                  - ssm:GetParameters
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ssm:*:*:parameter/aws/service/*
+              - Sid: LaunchOnlyWithALease
+                Effect: Allow
+                Action:
+                  - ec2:RunInstances
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:volume/*
+                Condition:
+                  "Null":
+                    aws:RequestTag/provisioner:schema: "false"
+                    aws:RequestTag/provisioner:repository: "false"
+                    aws:RequestTag/provisioner:run: "false"
+                    aws:RequestTag/provisioner:label: "false"
+                    aws:RequestTag/provisioner:runner: "false"
+                    aws:RequestTag/provisioner:expires: "false"
+              - Sid: LaunchFrom
+                Effect: Allow
+                Action:
+                  - ec2:RunInstances
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*::image/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:capacity-reservation/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:network-interface/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:placement-group/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:security-group/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:subnet/*
+              - Sid: LaunchFromOurOrAmazonsSnapshots
+                Effect: Allow
+                Action:
+                  - ec2:RunInstances
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*::snapshot/*
+                Condition:
+                  StringEquals:
+                    ec2:Owner:
+                      - Ref: AWS::AccountId
+                      - amazon
+              - Sid: TagOnlyAtLaunch
+                Effect: Allow
+                Action:
+                  - ec2:CreateTags
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:volume/*
+                Condition:
+                  StringEquals:
+                    ec2:CreateAction: "RunInstances"
+              - Sid: EndOnlyLeasedMachines
+                Effect: Allow
+                Action:
+                  - ec2:GetConsoleOutput
+                  - ec2:TerminateInstances
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                Condition:
+                  "Null":
+                    aws:ResourceTag/provisioner:schema: "false"
+              - Sid: FirstSpotLaunch
+                Effect: Allow
+                Action:
+                  - iam:CreateServiceLinkedRole
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:iam::*:role/aws-service-role/spot.amazonaws.com/*
+                Condition:
+                  StringEquals:
+                    iam:AWSServiceName: "spot.amazonaws.com"
+              - Fn::If:
+                  - PassesRole
+                  - Sid: PassTheRunnersRole
+                    Effect: Allow
+                    Action:
+                      - iam:PassRole
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:iam::*:role/${RunnerRoleName}
+                    Condition:
+                      StringEquals:
+                        iam:PassedToService: "ec2.amazonaws.com"
+                  - Ref: AWS::NoValue
+              # The next three limit only launches, so that a machine which was started before a
+              # limit was set can still be found and ended.
+              - Fn::If:
+                  - LimitsRegions
+                  - Sid: LaunchOnlyInTheseRegions
+                    Effect: Deny
+                    Action:
+                      - ec2:RunInstances
+                    Resource:
+                      - "*"
+                    Condition:
+                      StringNotEquals:
+                        aws:RequestedRegion: { Ref: Regions }
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - LimitsInstanceTypes
+                  - Sid: LaunchOnlyTheseTypes
+                    Effect: Deny
+                    Action:
+                      - ec2:RunInstances
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                    Condition:
+                      StringNotLike:
+                        ec2:InstanceType: { Ref: InstanceTypes }
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - LimitsSubnets
+                  - Sid: LaunchOnlyInTheseSubnets
+                    Effect: Deny
+                    Action:
+                      - ec2:RunInstances
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:subnet/*
+                    Condition:
+                      StringNotEquals:
+                        ec2:SubnetID: { Ref: Subnets }
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - LimitsRepository
+                  - Sid: LaunchOnlyForThisRepository
+                    Effect: Deny
+                    Action:
+                      - ec2:RunInstances
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                    Condition:
+                      StringNotEqualsIgnoreCase:
+                        aws:RequestTag/provisioner:repository: { Ref: Repository }
+                  - Ref: AWS::NoValue
+              - Fn::If:
+                  - LimitsRepository
+                  - Sid: EndOnlyThisRepositorysMachines
+                    Effect: Deny
+                    Action:
+                      - ec2:GetConsoleOutput
+                      - ec2:TerminateInstances
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                    Condition:
+                      StringNotEqualsIgnoreCase:
+                        aws:ResourceTag/provisioner:repository: { Ref: Repository }
+                  - Ref: AWS::NoValue
+
+Outputs:
+  RoleArn:
+    Description: For role-to-assume in aws-actions/configure-aws-credentials.
+    Value: { Fn::GetAtt: [Role, Arn] }

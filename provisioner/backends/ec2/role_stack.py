@@ -1,0 +1,196 @@
+"""The CloudFormation stack that holds the role which a repository's workflows assume."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from itertools import takewhile
+from typing import Any
+
+from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.errors import ProvisionerError
+from provisioner.runtime.clock import Clock, format_duration
+
+AUDIENCE = "sts.amazonaws.com"
+# This is a copy of the file in iam/, since an installed package has no such folder.
+TEMPLATE = resources.files(__package__) / "github-oidc-role.yml"
+
+_ISSUER = "token.actions.githubusercontent.com"
+_POLL_S, _LONGEST_WAIT_S = 3, 900
+_WORKING = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
+
+
+@dataclass(frozen=True)
+class Identity:
+    partition: str
+    account: str
+
+    @property
+    def provider(self) -> str:
+        """Returns the ARN that GitHub's OIDC provider has in this account, if it exists."""
+        return f"arn:{self.partition}:iam::{self.account}:oidc-provider/{_ISSUER}"
+
+
+@dataclass(frozen=True)
+class Stack:
+    status: str
+    parameters: Mapping[str, str]
+    role: str | None
+
+    @property
+    def is_ours(self) -> bool:
+        return {"Subjects", "CreateProvider"} <= self.parameters.keys()
+
+    @property
+    def is_working(self) -> bool:
+        return self.status in _WORKING and self.role is not None
+
+    @property
+    def is_empty(self) -> bool:
+        """A stack whose creation failed holds nothing, and can only be deleted."""
+        return self.status == "ROLLBACK_COMPLETE"
+
+    @property
+    def subjects(self) -> list[str]:
+        return [subject.strip() for subject in self.parameters["Subjects"].split(",")]
+
+
+class RoleStack:
+    def __init__(self, api: Ec2Api, clock: Clock, region: str, name: str) -> None:
+        self._api = api
+        self._clock = clock
+        self.region = region
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"the stack {self.name} in {self.region}"
+
+    def identity(self) -> Identity:
+        reply = self._api.call_service("sts", self.region, lambda sts: sts.get_caller_identity())
+        _, partition, _, _, account, _ = reply["Arn"].split(":", 5)
+        return Identity(partition, account)
+
+    def audiences(self, identity: Identity) -> list[str] | None:
+        """Returns the audiences of GitHub's provider, or None if the account lacks one.
+
+        This is never guessed. An account can have only one, and the rollback of a stack that tried
+        to make a second may delete the first.
+        """
+        try:
+            reply = self._api.call_service(
+                "iam",
+                self.region,
+                lambda iam: iam.get_open_id_connect_provider(
+                    OpenIDConnectProviderArn=identity.provider
+                ),
+            )
+        except Ec2Error as error:
+            if error.code == "NoSuchEntity":
+                return None
+            raise
+        return list(reply.get("ClientIDList", []))
+
+    def read(self) -> Stack | None:
+        """Returns the stack once CloudFormation is done with it, or None if there is none."""
+        for _ in range(_LONGEST_WAIT_S // _POLL_S):
+            stack = self._describe()
+            # A stack under review waits for a person, and not for CloudFormation.
+            is_busy = stack and stack.status.endswith("_IN_PROGRESS")
+            if not stack or not is_busy or stack.status == "REVIEW_IN_PROGRESS":
+                return stack
+            self._clock.sleep(_POLL_S)
+        raise ProvisionerError(
+            f"CloudFormation is still busy with {self} after {format_duration(_LONGEST_WAIT_S)}.",
+            "Look at its events in the AWS console.",
+        )
+
+    def create(self, subjects: Sequence[str], repository: str, *, with_provider: bool) -> str:
+        """Returns the role's ARN."""
+        values = {
+            "Subjects": ",".join(subjects),
+            "Repository": repository,
+            "CreateProvider": str(with_provider).lower(),
+        }
+        self._change(
+            lambda stacks: stacks.create_stack(
+                StackName=self.name,
+                TemplateBody=TEMPLATE.read_text(encoding="utf-8"),
+                Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in values.items()],
+                Capabilities=["CAPABILITY_IAM"],
+            )
+        )
+        return self._role_after("CREATE_COMPLETE")
+
+    def trust(self, stack: Stack, subjects: Sequence[str]) -> str:
+        """Adds subjects. The template and the other parameters stay as their owner left them."""
+        every = ",".join(dict.fromkeys([*stack.subjects, *subjects]))
+        kept = [name for name in stack.parameters if name != "Subjects"]
+        self._change(
+            lambda stacks: stacks.update_stack(
+                StackName=self.name,
+                UsePreviousTemplate=True,
+                Parameters=[
+                    {"ParameterKey": "Subjects", "ParameterValue": every},
+                    *({"ParameterKey": name, "UsePreviousValue": True} for name in kept),
+                ],
+                Capabilities=["CAPABILITY_IAM"],
+            )
+        )
+        return self._role_after("UPDATE_COMPLETE")
+
+    def delete(self) -> None:
+        self._change(lambda stacks: stacks.delete_stack(StackName=self.name))
+        if stack := self.read():
+            raise self._failure(stack)
+
+    def _change(self, call: Callable[[Any], object]) -> None:
+        # A change whose answer is lost is not repeated. The next run reads what became of it.
+        self._api.call_service("cloudformation", self.region, call, attempts=1)
+
+    def _describe(self) -> Stack | None:
+        try:
+            reply = self._api.call_service(
+                "cloudformation", self.region, lambda c: c.describe_stacks(StackName=self.name)
+            )
+        except Ec2Error as error:
+            # CloudFormation has no code of its own for a missing stack.
+            if error.code == "ValidationError" and "does not exist" in error.detail:
+                return None
+            raise
+        [found] = reply["Stacks"]
+        given, outputs = found.get("Parameters", []), found.get("Outputs", [])
+        return Stack(
+            status=found["StackStatus"],
+            parameters={item["ParameterKey"]: item.get("ParameterValue", "") for item in given},
+            role=next((o["OutputValue"] for o in outputs if o["OutputKey"] == "RoleArn"), None),
+        )
+
+    def _role_after(self, wanted_status: str) -> str:
+        stack = self.read()
+        if not (stack and stack.status == wanted_status and stack.role):
+            raise self._failure(stack)
+        return stack.role
+
+    def _failure(self, stack: Stack | None) -> ProvisionerError:
+        if stack is None:
+            return ProvisionerError(f"Somebody deleted {self} meanwhile.")
+        return ProvisionerError(
+            f"CloudFormation left {self} as {stack.status}. {self._first_fault()}".strip(),
+            "If a permission is named, use an AWS login that has it.",
+        )
+
+    def _first_fault(self) -> str:
+        try:
+            events = self._api.call_service(
+                "cloudformation",
+                self.region,
+                lambda c: c.describe_stack_events(StackName=self.name),
+            )["StackEvents"]
+        except ProvisionerError as error:
+            return f"Its events cannot be read: {error.cause}"
+        # The newest comes first, and each change begins with this reason.
+        latest = takewhile(lambda e: e.get("ResourceStatusReason") != "User Initiated", events)
+        failed = [event for event in latest if event["ResourceStatus"].endswith("_FAILED")]
+        if not failed:
+            return ""
+        reason = failed[-1].get("ResourceStatusReason", "no reason is given").rstrip(".")
+        return f"{failed[-1].get('LogicalResourceId')} failed: {reason}."
