@@ -63,3 +63,27 @@ IDENTITY = Success(200, {"value": _TEXT})
 CONTENTS = Success(200, ({"type": str, "content": (str, None)}, [{"type": str}]))
 WORKFLOWS = Success(200, {"workflows": [{"id": int, "name": str, "path": str}]})
 DISPATCHED = Success(204, None)
+SETTINGS = Success(
+    200,
+    {
+        **_REPOSITORY,
+        "id": int,
+        "default_branch": str,
+        "owner": {"id": int},
+        "permissions": ({"admin": bool}, None),
+    },
+)
+SUBJECT = Success(
+    200,
+    {
+        "use_default": bool,
+        "include_claim_keys": ([str], None),
+        "use_immutable_subject": (bool, None),
+        "sub_claim_prefix": (str, None),
+    },
+)
+CLAIM_KEYS = Success(200, {"include_claim_keys": [str]})
+VARIABLE = Success(200, {"value": str})
+SECRET = Success(200, {"name": str})
+CREATED = Success(201, _NOTHING)
+CHANGED = Success(204, None)

@@ -109,7 +109,7 @@ class GitHub(RunCalls):
         return next((name for name in _ROUTES if self._match(name, call)), "unknown")
 
     def serve(self, call: Call) -> Answer:
-        token = call.headers.get("authorization", "").removeprefix("Bearer ")
+        token = re.sub("^(Bearer|token) ", "", call.headers.get("authorization", ""))
         if call.operation == "archive":
             allowed = token == self.download_token
             return Answer(200, self.archives[call.path.split("/")[2]]) if allowed else Answer(403)

@@ -1,0 +1,106 @@
+"""The calls with which init reads and changes a repository's settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from provisioner.errors import Denied, ProvisionerError
+from provisioner.github import replies
+from provisioner.github.subjects import USUAL_CLAIMS, SubjectForm
+from provisioner.github.transport import DENIAL_STATUSES, FEW_TRIES, Reply, Transport
+
+_FOR_VARIABLES = "the Variables (write) permission"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repository:
+    name: str  # This is owner/name in GitHub's own spelling, which a subject must match.
+    id: int
+    owner_id: int
+    default_branch: str
+    is_private: bool
+    is_admin: bool
+
+
+class RepositorySettings:
+    def __init__(self, transport: Transport, token: str, repository: str) -> None:
+        """This reads the repository, so it raises if the login cannot see it."""
+        self._transport = transport
+        self._token = token
+        reply = self._call("GET", f"/repos/{repository}", replies.SETTINGS)
+        if reply.status != 200:
+            raise Denied(
+                f"GitHub would not show {repository} ({reply.message}).",
+                "Check --repository, and run 'gh auth login' or set GH_TOKEN to a valid token.",
+            )
+        self.repository = Repository(
+            name=reply.body["full_name"],
+            id=reply.body["id"],
+            owner_id=reply.body["owner"]["id"],
+            default_branch=reply.body["default_branch"],
+            is_private=reply.body["private"],
+            is_admin=(reply.body.get("permissions") or {}).get("admin", True),
+        )
+        self._actions = f"/repos/{self.repository.name}/actions"
+
+    def subject_form(self) -> SubjectForm:
+        found, path = self.repository, "/oidc/customization/sub"
+        reply = self._call("GET", self._actions + path, replies.SUBJECT)
+        form = self._body(reply, "read the OIDC subject", "the Actions (read) permission")
+        owner, _, name = found.name.partition("/")
+        with_ids = f"{owner}@{found.owner_id}/{name}@{found.id}"
+        named = with_ids if form.get("use_immutable_subject") else found.name
+        claims = USUAL_CLAIMS if form["use_default"] else form.get("include_claim_keys")
+        if not claims:  # The repository follows its organization's template.
+            reply = self._call("GET", f"/orgs/{owner}/actions{path}", replies.CLAIM_KEYS)
+            body = self._body(reply, "read the organization's OIDC subject", "the read:org scope")
+            claims = body["include_claim_keys"] or USUAL_CLAIMS
+        return SubjectForm(
+            prefix=form.get("sub_claim_prefix") or f"repo:{named}",
+            claims=tuple(claims),
+            values={
+                "repository": found.name,
+                "repository_id": str(found.id),
+                "repository_owner": owner,
+                "repository_owner_id": str(found.owner_id),
+            },
+        )
+
+    def variable(self, name: str) -> str | None:
+        reply = self._call("GET", f"{self._actions}/variables/{name}", replies.VARIABLE)
+        if reply.status == 404:
+            return None
+        return str(self._body(reply, f"read the variable {name}", _FOR_VARIABLES)["value"])
+
+    def set_variable(self, name: str, value: str) -> None:
+        path, body = f"{self._actions}/variables", {"name": name, "value": value}
+        reply = self._call("PATCH", f"{path}/{name}", replies.CHANGED, body)
+        if reply.status == 404:
+            reply = self._call("POST", path, replies.CREATED, body)
+        self._body(reply, f"store the variable {name}", _FOR_VARIABLES)
+
+    def has_secret(self, name: str) -> bool | None:
+        """Returns None if the login may not see secrets, and so may not store one either."""
+        reply = self._call("GET", f"{self._actions}/secrets/{name}", replies.SECRET)
+        return {200: True, 404: False}.get(reply.status)
+
+    def why_not_for_runners(self, token: str) -> str | None:
+        """Returns GitHub's answer if this other token may not register a runner."""
+        path = f"{self._actions}/runners/registration-token"
+        # The registration token that this makes is dropped, and expires unused.
+        reply = self._transport.request(
+            "POST", path, token=token, patience=FEW_TRIES, success=replies.TOKEN
+        )
+        return None if reply.status == replies.TOKEN.status else reply.message
+
+    def _call(self, method: str, path: str, success: replies.Success, body: object = None) -> Reply:
+        return self._transport.request(
+            method, path, token=self._token, patience=FEW_TRIES, success=success, body=body
+        )
+
+    def _body(self, reply: Reply, action: str, needed: str) -> Any:
+        if reply.status < 300:
+            return reply.body
+        cause = f"GitHub refused to {action} of {self.repository.name} ({reply.message})."
+        if reply.status in DENIAL_STATUSES:
+            raise Denied(cause, f"Log in as an admin of it. A token in GH_TOKEN needs {needed}.")
+        raise ProvisionerError(cause)
