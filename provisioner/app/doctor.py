@@ -16,7 +16,7 @@ from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.live import as_trial, prove
 from provisioner.lifecycle.quotes import Quote, quote
 from provisioner.lifecycle.start import plan
-from provisioner.model import Check, CheckStatus, Market, Request
+from provisioner.model import Check, CheckStatus, Request
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.text.fields import Fields
 
@@ -111,18 +111,10 @@ def _plan_text(name: str, quotes: Sequence[Quote]) -> str:
     if not quotes:
         return f"For {name!r}, no offer is within the entry's limits."
     first = quotes[0]
-    lines = [f"For {name!r}, the live check starts {_priced(first)}."]
+    lines = [f"For {name!r}, the live check starts {first}."]
     dearest = max(quotes, key=lambda q: math.inf if q.usd_per_hour is None else q.usd_per_hour)
     if dearest.usd_per_hour != first.usd_per_hour:
-        lines.append(f"  If that is refused it tries dearer ones, up to {_priced(dearest)}.")
+        lines.append(f"  If that is refused it tries dearer ones, up to {dearest}.")
     lifetime = format_duration(first.offer.lifetime_s)
     lines.append(f"  It is stopped once its runner is online, and ends itself after {lifetime}.")
     return "\n".join(lines)
-
-
-def _priced(item: Quote) -> str:
-    if item.offer.market is Market.OWN:
-        return str(item.offer)
-    if item.usd_per_hour is None:
-        return f"{item.offer}, at an unknown price"
-    return f"{item.offer}, at ${item.usd_per_hour:.2f} an hour"

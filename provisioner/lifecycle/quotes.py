@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import read_prices
-from provisioner.model import Offer, Place, QuotaLimit, Source
+from provisioner.model import Market, Offer, Place, QuotaLimit, Source
 from provisioner.runtime.threads import gather, spawn
 
 _PRICES_WITHIN_S = 60
@@ -20,6 +20,13 @@ class Quote:
     usd_per_hour: float | None = None
     highest_usd_per_hour: float | None = None  # This is the price in its dearest zone.
     quota: QuotaLimit | None = None
+
+    def __str__(self) -> str:
+        if self.offer.market is Market.OWN:
+            return str(self.offer)
+        if self.usd_per_hour is None:
+            return f"{self.offer}, at an unknown price"
+        return f"{self.offer}, at ${self.usd_per_hour:.2f} an hour"
 
     @property
     def most_usd(self) -> float | None:

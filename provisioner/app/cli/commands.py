@@ -15,6 +15,7 @@ from provisioner.app import prepare, report
 from provisioner.app.action import run_step
 from provisioner.app.cli import flags
 from provisioner.app.cli.doctor import doctor
+from provisioner.app.cli.init import init
 from provisioner.app.cli.invocation import Invocation, invoked, reporting
 from provisioner.app.cli.offers import offers
 from provisioner.app.cli.stopping import stop_by_hand
@@ -55,6 +56,7 @@ def main() -> None:
 
 
 main.add_command(doctor)
+main.add_command(init)
 main.add_command(offers)
 
 

@@ -25,6 +25,15 @@ label = click.option("--label", metavar="LABEL", help="For entries with no runs-
 lifetime = click.option(
     "--max-lifetime", metavar="DURATION", help="End after this long. [default: 6h]"
 )
+repository = click.option(
+    "--repository", metavar="OWNER/NAME", help="[default: GITHUB_REPOSITORY, or the git remote]"
+)
+profile = click.option("--profile", metavar="NAME", help="An AWS profile.")
+
+
+def aws_region(meaning: str) -> Callable[[F], F]:
+    default = "[default: AWS_REGION, the profile's, or us-east-1]"
+    return click.option("--region", "aws_region", metavar="REGION", help=f"{meaning} {default}")
 
 
 def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
@@ -33,21 +42,12 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
         click.option(
             "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
         ),
-        click.option(
-            "--repository",
-            metavar="OWNER/NAME",
-            help="[default: GITHUB_REPOSITORY, or the git remote]",
-        ),
+        repository,
         click.option("--github-app-id", metavar="ID", help="A GitHub App, in place of GH_TOKEN."),
         click.option("--github-app-key", metavar="FILE", help="The file of the app's private key."),
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
-        click.option(
-            "--region",
-            "aws_region",
-            metavar="REGION",
-            help=f"{region} [default: AWS_REGION, the profile's, or us-east-1]",
-        ),
-        click.option("--profile", metavar="NAME", help="An AWS profile."),
+        aws_region(region),
+        profile,
         click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
         as_json,
     )

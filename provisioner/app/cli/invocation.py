@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,12 +11,12 @@ from typing import Any
 
 import click
 
+from provisioner.app.git import repository_of_clone
 from provisioner.app.prepare import Process
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.inputs.account import for_repository
 from provisioner.inputs.bad_settings import BadSettings
-from provisioner.model.lease import REPOSITORY
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
 from provisioner.runtime.text.parse import decode
@@ -97,29 +95,10 @@ def _environ(options: Mapping[str, Any], bad: BadSettings) -> dict[str, str]:
         region = ""
     repository = options["repository"] or os.environ.get("GITHUB_REPOSITORY")
     return {
-        **for_repository(os.environ, repository or _repository_of_clone() or ""),
+        **for_repository(os.environ, repository or repository_of_clone() or ""),
         "GITHUB_RUN_ID": options.get("run") or os.environ.get("GITHUB_RUN_ID", ""),
         "AWS_DEFAULT_REGION": region,
     }
-
-
-def _repository_of_clone() -> str | None:
-    """Returns the clone's owner/name. The remote's host never decides where the token is sent."""
-    try:
-        remotes = subprocess.run(
-            ["git", "config", "--get-regexp", r"^remote\..*\.url$"],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=10,
-            check=False,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    urls = dict(line.partition(" ")[::2] for line in remotes.splitlines())
-    url = urls.get("remote.origin.url") or next(iter(urls.values()), "")
-    match = re.search(rf"[:/]({REPOSITORY})\Z", url.rstrip("/").removesuffix(".git"))
-    return match[1] if match and ":" in url else None
 
 
 def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
@@ -131,7 +110,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     }
     # The token is never a flag, because other users can read a command line.
     values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
-    if path := values.pop("file"):
+    if path := values.pop("file", None):
         if values["runs_on_list"]:
             raise InputError("Both --file and --runs-on-list were given.", "Give one.")
         values["runs_on_list"] = _read("--file", path)

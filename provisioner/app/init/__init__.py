@@ -1,0 +1,1 @@
+"""Init takes a repository from an AWS account to a first GPU job."""

@@ -1,0 +1,224 @@
+"""Finds out what a repository has, asks for the rest, and makes the plan. It changes nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from provisioner.app.init import action_ref, role, runners_file, workflows
+from provisioner.app.init.action_ref import ActionRef
+from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.files import Clone
+from provisioner.app.init.quota import QuotaNeed, quota_step, read_needs
+from provisioner.app.init.runner_token import SECRET, RunnerToken
+from provisioner.app.init.runners_file import GpuChoice
+from provisioner.app.init.steps import State, Step
+from provisioner.app.init.workflows import Style
+from provisioner.app.prepare import Process, connect
+from provisioner.backends.ec2.api import Ec2Api
+from provisioner.backends.ec2.declaration import EC2, REGION
+from provisioner.backends.ec2.role_stack import RoleStack
+from provisioner.errors import Denied, InputError
+from provisioner.github.gh import Gh
+from provisioner.github.repository import RepositoryCalls
+from provisioner.github.set_up import Repository, RepositorySettings
+from provisioner.github.transport import FEW_TRIES, Transport
+from provisioner.inputs.account import read_home
+from provisioner.inputs.serving import DEFAULT_LIST
+from provisioner.lifecycle.quotes import quote
+from provisioner.lifecycle.start import plan as offers_for
+from provisioner.model import Request
+from provisioner.runtime.text.fields import COMMAND_LINE, Fields
+
+T = TypeVar("T")
+
+_DEFAULT_GPU = "L4"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    repository: Repository
+    account: str
+    steps: list[Step]
+    token: RunnerToken
+    first_machine: str  # This says what a job will get, and its price.
+    uses_gh: bool  # The login is gh's, which the other commands do not read.
+
+
+class Planner:
+    def __init__(self, inputs: Fields, process: Process, dialogue: Dialogue) -> None:
+        """Every flag is read here, so that a mistake shows before any question or call."""
+        self._process = process
+        self._dialogue = dialogue
+        self._gpu = _if_given(inputs, "gpu", GpuChoice.read)
+        self._style = _if_given(inputs, "style", workflows.read_style)
+        self._action = _if_given(inputs, "action", action_ref.read_ref)
+        self._region = inputs.text("aws-region", REGION)
+        self._stack_name = inputs.text("stack-name", role.STACK_NAME)
+        self._trusted = inputs.texts("trust", role.TRUSTED)
+        self._home = read_home(process.environ)
+        self._clone = Clone(dialogue)
+        self._context = connect(inputs, process)
+        self._settings = settings = self._context.settings
+        if settings.api_url.endswith(("/api/v3", ".ghe.com")):
+            raise InputError(
+                f"Init's role trusts only github.com, and this is {settings.server_url}.",
+                "Follow docs/setup.md, with your server's own OIDC issuer.",
+            )
+        process.log.hide(process.environ.get(SECRET))
+        self._gh = Gh(settings.server_url)
+        self._transport = Transport(settings.api_url, process.clock, process.log)
+        self._aws = Ec2Api(settings.aws, process.clock, process.log)
+
+    def plan(self) -> Plan:
+        dialogue, login = self._dialogue, self._login()
+        github = self._finding(
+            "GitHub", lambda: RepositorySettings(self._transport, login, self._settings.repository)
+        )
+        repository = github.repository
+        if not repository.is_admin:
+            dialogue.log.warn(
+                f"Only an admin of {repository.name} can add runners, and this login is none. "
+                "If you mean your fork, give --repository."
+            )
+        subjects = self._finding("GitHub", lambda: role.subjects_of(github, self._trusted))
+        present = self._clone.read(DEFAULT_LIST)
+        entries = self._entries_in(present) if present is not None else []
+        region = self._choose_region(entries)
+        name = self._stack_name or role.default_stack_name(repository.name)
+        stack = RoleStack(self._aws, self._process.clock, region, name)
+        its_role = self._finding("AWS", lambda: role.Role(stack, github, subjects))
+
+        action, style = self._choose_action(login), self._choose_style()
+        runners, entries = self._choose_entries(present, entries, style, action, region)
+        needs, first_machine = self._finding("AWS", lambda: self._read_offers(entries))
+        token = RunnerToken(github, self._gh, self._settings.server_url, style)
+        steps = [
+            *its_role.steps(dialogue),
+            token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask),
+            runners,
+            *workflows.workflow_steps(
+                self._clone, style, action, repository.default_branch, entries[0].label
+            ),
+            *(quota_step(self._aws, need, dialogue) for need in needs),
+        ]
+        return Plan(
+            repository=repository,
+            account=its_role.identity.account,
+            steps=steps,
+            token=token,
+            first_machine=first_machine,
+            uses_gh=self._settings.token is None,
+        )
+
+    def _finding(self, where: str, find: Callable[[], T]) -> T:
+        self._process.log.waiting(f"Asking {where}")
+        with self._process.log.showing_progress():
+            return find()
+
+    def _login(self) -> str:
+        token = self._settings.token or self._gh.token()
+        if not token:
+            raise InputError(
+                "Init needs your GitHub login, and found none.",
+                "Run 'gh auth login', or set GH_TOKEN to a token with the permissions Actions "
+                "(read) and Variables (write).",
+            )
+        self._process.log.hide(token)
+        return token
+
+    def _entries_in(self, text: str) -> list[Request]:
+        return runners_file.entries_in(text, self._home, self._process.log.warn)
+
+    def _choose_region(self, entries: list[Request]) -> str:
+        places = [source.place for entry in entries for source in entry.sources]
+        written = next((place.name for place in places if place.backend == EC2), None)
+        if written and self._region not in (None, written) and not self._gpu:
+            self._process.log.warn(
+                f"{DEFAULT_LIST} names {written} and is kept, so --region only places the stack."
+            )
+        if known := self._region or written:
+            return known
+        if not self._home.region_is_assumed:
+            return self._home.region
+
+        def read(typed: str) -> str:
+            return (
+                Fields(COMMAND_LINE, {"aws-region": typed.lower()}).text("aws-region", REGION) or ""
+            )
+
+        return self._dialogue.ask("Which AWS region", self._home.region, read)
+
+    def _choose_action(self, login: str) -> ActionRef:
+        action = (
+            self._action
+            or action_ref.installed_ref()
+            or workflows.present_ref(self._clone)
+            or self._dialogue.ask(
+                "Provisioner's repository and commit, as OWNER/REPO@SHA", "", action_ref.read_ref
+            )
+        )
+        files = RepositoryCalls(replace(self._settings, token=login), self._transport)
+        try:
+            files.read_file(action.repository, "action.yml", action.commit, FEW_TRIES)
+        except Denied:
+            self._process.log.warn(
+                f"GitHub shows no action at {action}, so the workflows would fail. Push that "
+                "commit, or give --action."
+            )
+        return action
+
+    def _choose_style(self) -> Style:
+        if known := self._style or workflows.present_style(self._clone):
+            return known
+        if self._dialogue.can_ask:
+            self._process.log.info(workflows.STYLES_TEXT)
+        return self._dialogue.ask("Which", Style.START_STOP.value, workflows.read_style)
+
+    def _choose_entries(
+        self,
+        present: str | None,
+        entries: list[Request],
+        style: Style,
+        action: ActionRef,
+        region: str,
+    ) -> tuple[Step, list[Request]]:
+        """Returns the step for the runners file, and the entries that it will then have."""
+        # A workflow that is there already is taken to work with the file that is there.
+        is_settled = bool(entries) and style is workflows.present_style(self._clone)
+        objection = None if is_settled else runners_file.why_unsuitable(entries, style)
+        if not (objection or self._gpu):
+            return Step(State.IN_PLACE, f"{DEFAULT_LIST}."), entries
+        if self._gpu is None and self._dialogue.can_ask:
+            self._process.log.info(runners_file.GPUS_TEXT)
+        gpu = self._gpu or self._dialogue.ask("Which GPU", _DEFAULT_GPU, GpuChoice.read)
+        text = runners_file.new_text(style, action, gpu, region)
+        step = self._clone.step_for(DEFAULT_LIST, text)
+        if step.state is State.TO_DO or text == present:
+            return step, self._entries_in(text)
+        if objection:
+            raise InputError(
+                f"{DEFAULT_LIST} does not suit --style {style.value}: {objection}.",
+                "Change the file or the style, or run init in a terminal and let it replace the "
+                "file.",
+            )
+        return step, entries
+
+    def _read_offers(self, entries: list[Request]) -> tuple[list[QuotaNeed], str]:
+        """This also finds out, before anything is changed, if the region lacks the GPU."""
+        on_ec2 = [
+            replace(entry, sources=sources)
+            for entry in entries
+            if (sources := tuple(s for s in entry.sources if s.place.backend == EC2))
+        ]
+        quoted = [
+            (entry, quote(self._context, offers).quotes)
+            for entry, offers in offers_for(self._context, on_ec2)
+        ]
+        needs = read_needs(self._aws, [(e, [q.offer for q in quotes]) for e, quotes in quoted])
+        first = next((item for _, quotes in quoted for item in quotes), None)
+        return needs, str(first) if first else ""
+
+
+def _if_given(inputs: Fields, key: str, read: Callable[[str], T]) -> T | None:
+    text = inputs.text(key)
+    return None if text is None else read(text)

@@ -1,0 +1,120 @@
+"""The steps that give a repository its AWS role: the stack, and the variable that names it."""
+
+import re
+from collections.abc import Sequence
+
+from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.steps import State, Step
+from provisioner.backends.ec2.role_stack import AUDIENCE, RoleStack
+from provisioner.errors import InputError
+from provisioner.github.set_up import RepositorySettings
+from provisioner.runtime.text.fields import Form
+
+VARIABLE = "PROVISIONER_ROLE"
+STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
+TRUSTED = Form(
+    r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
+    "pull_request, environment:NAME, ref:refs/heads/BRANCH, or a whole subject",
+)
+
+
+def default_stack_name(repository: str) -> str:
+    return f"provisioner-{re.sub('[^a-z0-9]+', '-', repository.lower())}"[:128]
+
+
+def subjects_of(github: RepositorySettings, trusted: Sequence[str]) -> list[str]:
+    """Returns the subjects that the role must trust. Init's workflows run on the default branch."""
+    form, branch = github.subject_form(), github.repository.default_branch
+    whole = [text for text in trusted if text.startswith("repo:")]
+    contexts = [text for text in (f"ref:refs/heads/{branch}", *trusted) if text not in whole]
+    made = [form.of(context) for context in contexts]
+    if None in made and (not whole or len(contexts) > 1):
+        raise InputError(
+            f"The repository has an OIDC subject of its own design ({', '.join(form.claims)}).",
+            "Give each whole subject with --trust. The role takes those that begin with 'repo:'.",
+        )
+    if "," in branch:
+        raise InputError(
+            f"The default branch {branch!r} has a comma, which the role's template cannot take.",
+            "Rename the branch.",
+        )
+    return list(dict.fromkeys([*filter(None, made), *whole]))
+
+
+class Role:
+    def __init__(self, stack: RoleStack, github: RepositorySettings, subjects: list[str]) -> None:
+        """This reads what exists, and changes nothing."""
+        self._stack = stack
+        self._github = github
+        self._subjects = subjects
+        self.identity = stack.identity()
+        self._stored = github.variable(VARIABLE)
+        self._found = stack.read()
+        self._refuse_an_unusable_stack()
+        self._arn = self._found.role if self._found and self._found.is_working else None
+
+    def steps(self, dialogue: Dialogue) -> list[Step]:
+        if self._stored and self._stored != self._arn:
+            question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
+            if not dialogue.agrees(question, default=False):
+                kept = f"The variable {VARIABLE}, whose role is not from\n{self._stack}."
+                return [Step(State.IN_PLACE, f"{kept}\nCheck that it trusts{self._listed()}")]
+        steps = self._stack_steps()
+        if self._stored and self._stored == self._arn:
+            return [*steps, Step(State.IN_PLACE, f"The variable {VARIABLE}.")]
+        return [
+            *steps,
+            Step(State.TO_DO, f"Store the role as the variable {VARIABLE}.", self._store),
+        ]
+
+    def _stack_steps(self) -> list[Step]:
+        stack, found, name = self._stack, self._found, self._github.repository.name
+        if found and found.is_working:
+            if set(self._subjects) <= set(found.subjects):
+                return [Step(State.IN_PLACE, f"The role, in {stack}.")]
+            text = f"Update {stack}, so that its role trusts{self._listed()}"
+            return [Step(State.TO_DO, text, lambda: stack.trust(found, self._subjects))]
+        audiences = stack.audiences(self.identity)
+
+        def create() -> None:
+            self._arn = stack.create(self._subjects, name, with_provider=audiences is None)
+
+        provider = "GitHub's OIDC provider, and " if audiences is None else ""
+        text = (
+            f"Create {stack}. It holds\n{provider}a role that can launch and end\n"
+            f"only this repository's machines. The role trusts{self._listed()}"
+        )
+        steps = [Step(State.TO_DO, text, create)]
+        if found:
+            steps.insert(0, Step(State.TO_DO, f"Delete {stack}, which is empty.", stack.delete))
+        if audiences is not None and AUDIENCE not in audiences:
+            text = (
+                f"Add the audience {AUDIENCE} to the account's provider for GitHub:\n"
+                f"  aws iam add-client-id-to-open-id-connect-provider --client-id {AUDIENCE} "
+                f"--open-id-connect-provider-arn {self.identity.provider}"
+            )
+            steps.append(Step(State.BY_HAND, text))
+        return steps
+
+    def _store(self) -> None:
+        assert self._arn is not None
+        self._github.set_variable(VARIABLE, self._arn)
+
+    def _listed(self) -> str:
+        return "".join(f"\n  {subject}" for subject in self._subjects)
+
+    def _refuse_an_unusable_stack(self) -> None:
+        if (found := self._found) is None:
+            return
+        own = found.parameters.get("Repository", "")
+        if not found.is_ours:
+            why = "was not made from provisioner's template"
+        elif own and own.lower() != self._github.repository.name.lower():
+            why = f"is for {own}"
+        elif not (found.is_working or found.is_empty):
+            why = f"is {found.status}"
+        else:
+            return
+        raise InputError(
+            f"Init cannot use {self._stack}, which {why}.", "Give another --stack-name."
+        )

@@ -1,0 +1,85 @@
+"""The step that stores the token with which workflows register runners.
+
+The person's own login is never stored, since it can reach every one of their repositories.
+"""
+
+import re
+
+from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.steps import State, Step
+from provisioner.app.init.workflows import Style
+from provisioner.errors import InputError
+from provisioner.github.gh import Gh
+from provisioner.github.set_up import RepositorySettings
+from provisioner.runtime.text.fields import trim
+
+SECRET = "RUNNER_PAT"
+
+
+class RunnerToken:
+    def __init__(self, github: RepositorySettings, gh: Gh, server_url: str, style: Style) -> None:
+        self._github = github
+        self._gh = gh
+        self._server_url = server_url
+        self._style = style
+        self._token = ""
+        self.step = Step(State.TO_DO, f"Store a token as the secret {SECRET}.", self._store)
+
+    def plan(self, given: str, *, can_ask: bool) -> Step:
+        """Given is the value of the variable of the secret's name, if the user set one."""
+        has_secret = self._github.has_secret(SECRET)
+        if has_secret:
+            self.step.state, self.step.text = State.IN_PLACE, f"The secret {SECRET}."
+        elif has_secret is None or not self._gh.is_installed or not (given or can_ask):
+            self._leave_to_the_user()
+        elif given:
+            self._token = self._checked(given, f"The token in {SECRET}")
+        return self.step
+
+    def ask(self, dialogue: Dialogue) -> None:
+        """This comes after the plan is agreed to, so that nobody makes a token for nothing."""
+        if self.step.state is not State.TO_DO or self._token:
+            return
+        dialogue.log.info(self._how_to_make_one())
+        while typed := trim(dialogue.ask_secret("Paste it here, or press Enter to do that later")):
+            dialogue.log.hide(typed)
+            try:
+                self._token = self._checked(typed, "That token")
+            except InputError as error:
+                dialogue.log.error(str(error))
+            else:
+                return
+        self._leave_to_the_user()
+
+    def _checked(self, typed: str, named: str) -> str:
+        token = trim(typed).strip("\"'")
+        if not re.fullmatch("[!-~]+", token):
+            raise InputError(f"{named} has a space or a non-ASCII character.", "Copy it again.")
+        if why := self._github.why_not_for_runners(token):
+            raise InputError(
+                f"{named} may not manage the runners of {self._github.repository.name} ({why}).",
+                "Give it that repository, and the permission Administration: Read and write.",
+            )
+        return token
+
+    def _store(self) -> None:
+        self._gh.set_secret(self._github.repository.name, SECRET, self._token)
+
+    def _leave_to_the_user(self) -> None:
+        page = f"{self._server_url}/{self._github.repository.name}/settings/secrets/actions/new"
+        self.step.state = State.BY_HAND
+        self.step.text = f"{self._how_to_make_one()}\nStore it as the secret {SECRET} at\n  {page}"
+
+    def _how_to_make_one(self) -> str:
+        name = self._github.repository.name
+        lines = [
+            "Make a token for the workflows at",
+            f"  {self._server_url}/settings/personal-access-tokens/new",
+            f"  Resource owner: {name.partition('/')[0]}",
+            f"  Only select repositories: {name}",
+            "  Administration: Read and write",
+        ]
+        # A re-run by a job's own token would wake no dispatcher.
+        if self._style is Style.DISPATCHER:
+            lines.append("  Actions: Read and write")
+        return "\n".join(lines)

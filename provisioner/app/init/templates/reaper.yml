@@ -1,0 +1,26 @@
+# Ends any machine that outlived its run, in case everything else has failed.
+name: GPU reaper
+
+on:
+  schedule:
+    - cron: "37 * * * *" # off the hour, when scheduled runs are most often late
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency: gpu-reaper
+
+jobs:
+  reap:
+    runs-on: ubuntu-slim
+    timeout-minutes: 14
+    permissions:
+      actions: read # shows which runs are over
+      id-token: write # for the AWS role
+    steps:
+      - uses: __ACTION__
+        with:
+          mode: reap
+          aws-region: all
+          aws-role: ${{ vars.PROVISIONER_ROLE }}
+          github-token: ${{ secrets.RUNNER_PAT }}

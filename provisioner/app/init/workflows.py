@@ -1,0 +1,67 @@
+"""The two styles of workflow, and the steps that write them."""
+
+import re
+from enum import Enum
+
+from provisioner.app.init.action_ref import ActionRef, read_ref
+from provisioner.app.init.files import Clone, as_yaml, render
+from provisioner.app.init.steps import State, Step
+from provisioner.errors import InputError
+from provisioner.model.lease import REPOSITORY
+
+TESTS = ".github/workflows/gpu-tests.yml"
+_DISPATCHER = ".github/workflows/gpu-dispatcher.yml"
+_REAPER = ".github/workflows/gpu-reaper.yml"
+
+
+class Style(Enum):
+    START_STOP = "start-stop"
+    DISPATCHER = "dispatcher"
+
+
+STYLES_TEXT = """There are two ways to give jobs their machines.
+  start-stop  A job before yours starts the machine, and one after it stops it.
+  dispatcher  One workflow serves any job that asks for a GPU, in one line. It
+              uses hosted minutes while jobs run, which a private repository pays for."""
+
+
+def read_style(text: str) -> Style:
+    letters = re.sub("[^a-z]", "", text.lower())
+    if letters in ("startstop", "startandstop"):
+        return Style.START_STOP
+    if letters in ("dispatcher", "serve"):
+        return Style.DISPATCHER
+    raise InputError(f"--style is {text!r}.", "Give start-stop or dispatcher.")
+
+
+def present_style(clone: Clone) -> Style | None:
+    if "mode: start" in (clone.read(TESTS) or ""):
+        return Style.START_STOP
+    return None if clone.read(_DISPATCHER) is None else Style.DISPATCHER
+
+
+def present_ref(clone: Clone) -> ActionRef | None:
+    """Returns the action that an earlier run wrote. It is the only one that the reaper uses."""
+    found = re.search(rf"uses: ({REPOSITORY}@[0-9a-f]{{40}})", clone.read(_REAPER) or "")
+    return read_ref(found[1]) if found else None
+
+
+def workflow_steps(
+    clone: Clone, style: Style, action: ActionRef, branch: str, label: str
+) -> list[Step]:
+    # In a filter of branches, these two characters are patterns unless they are escaped.
+    values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
+    reaper = render("reaper.yml", **values)
+    if style is Style.START_STOP:
+        texts = {TESTS: render("start-stop.yml", **values), _REAPER: reaper}
+    else:
+        own_label = as_yaml(label + "-${{ github.run_id }}")
+        texts = {
+            TESTS: render("served-job.yml", label=own_label, **values),
+            _DISPATCHER: render("dispatcher.yml", **values),
+            _REAPER: reaper + render("wake-dispatcher.yml"),
+        }
+    steps = [clone.step_for(name, text) for name, text in texts.items()]
+    if _DISPATCHER not in texts and clone.read(_DISPATCHER) is not None:
+        steps.append(Step(State.BY_HAND, f"Delete {_DISPATCHER}, unless other jobs need it."))
+    return steps
