@@ -10,6 +10,7 @@ import pytest
 
 from provisioner import __version__
 from tests.rig import needs
+from tests.rig.project import ACTION, Project, commit_all, git
 from tests.rig.steps import entry, google, leftovers
 
 pytestmark = pytest.mark.slow
@@ -28,7 +29,8 @@ def succeed(*command, **options):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_copy_starts_and_stops_a_runner(sandbox, tmp_path, form):
+@pytest.mark.usefixtures("default_image")
+def test_an_installed_copy_starts_and_stops_a_runner_and_sets_a_project_up(sandbox, tmp_path, form):
     offline, source, venv = needs.offline_pip(), tmp_path / "source", tmp_path / "venv"
     shutil.copytree(needs.ROOT / "provisioner", source / "provisioner")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -37,14 +39,15 @@ def test_an_installed_copy_starts_and_stops_a_runner(sandbox, tmp_path, form):
     if form == "wheel":
         succeed(*pip, "wheel", "--no-deps", "-w", tmp_path, source, env=offline)
         [wanted] = tmp_path.glob("*.whl")
+        action, flags = ACTION, ["--action", ACTION]
     else:
-        git = [needs.program("git"), "-C", source, "-c", "user.name=t", "-c", "user.email=t@t.test"]
-        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "all"]):
-            succeed(*git, *arguments)
+        git(source, "init")
+        git(source, "remote", "add", "origin", "https://github.com/acme/provisioner")
+        action, flags = f"acme/provisioner@{commit_all(source)}", []
         wanted = f"git+file://{source}"
     succeed(sys.executable, "-m", "venv", "--without-pip", venv)
     succeed(*pip, "--python", venv / "bin/python", "install", "--no-compile", wanted, env=offline)
-    shutil.rmtree(source)
+    shutil.rmtree(source / "provisioner")
 
     env = {"GH_TOKEN": sandbox.github.token, "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
     command, options = venv / "bin/provisioner", {"cwd": tmp_path, "env": env}
@@ -54,6 +57,11 @@ def test_an_installed_copy_starts_and_stops_a_runner(sandbox, tmp_path, form):
         assert step in sandbox.ec2.running[0].script
     succeed(command, "stop", "--label", "gpu", "--yes", **options)
     assert leftovers(sandbox) == []
+
+    project, sandbox.ec2.account.stacks.takes_s = Project(sandbox, tmp_path), 0
+    succeed(command, "init", "--yes", *flags, cwd=project.root, env=env)
+    assert project.stack.template == (needs.ROOT / "iam/github-oidc-role.yml").read_text()
+    assert f"uses: {action}\n" in project.files["gpu-tests.yml"]
 
     without_extra = run(command, "demo", **options)
     assert without_extra.returncode == 1

@@ -1,12 +1,8 @@
 """Whole workflows through the real action.yml, run by act against the sandbox."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -18,6 +14,7 @@ from provisioner.runtime.clock import SystemClock
 from provisioner.runtime.text.fields import Fields
 from provisioner.sandbox import JobSpec, ec2, github_state
 from tests.rig import needs
+from tests.rig.act import Act, stand_in
 from tests.rig.steps import REAL_LIST, entry, leftovers, tried
 
 pytestmark = pytest.mark.slow
@@ -36,10 +33,7 @@ def clock():
 
 @pytest.fixture
 def act(sandbox, tmp_path):
-    needs.loopback_only()  # act opens a socket towards a public address.
-    program, pip = needs.program("act"), needs.offline_pip()
-    repository, home = tmp_path / "repository", tmp_path / "home"
-    home.mkdir()
+    repository, run = tmp_path / "repository", Act(sandbox, tmp_path / "home")
 
     def act(workflow, *labels, package_at="provisioner", event="push", payload=None, files=None):
         ignored = shutil.ignore_patterns("__pycache__")
@@ -49,34 +43,13 @@ def act(sandbox, tmp_path):
         for name in ("boto3", "json", "pip", "sitecustomize"):
             (repository / f"{name}.py").write_text("raise SystemExit('imported the workspace')")
         (repository / "workflow.yml").write_text(workflow)
-        (home / "event.json").write_text(json.dumps(payload or {}))
         shutil.copytree(needs.ROOT / "examples", repository / ".github/workflows")
         for name, text in (files or {}).items():
             (repository / name).write_text(text)
-        scripts = (repository / "run-tests.sh", repository / "run-e2e-tests.sh")
-        for fake in (home / "nvidia-smi", *scripts):
-            fake.write_text('#!/bin/sh\necho the job ran "$@"\n')
-            fake.chmod(0o755)
-        secrets = sandbox.secrets | {"RUNNER_PAT": sandbox.github.token}
-        secrets["GITHUB_TOKEN"] = secrets.pop("workflow-token")
-        command = [program, event, "-W", "workflow.yml", "-e", home / "event.json"]
-        hosted = ("ubuntu-latest", "ubuntu-slim")
-        command += [f"--platform={label}=-self-hosted" for label in (*hosted, *labels)]
-        command += ["--no-cache-server", "--concurrent-jobs=1"]
-        command.append(f"--var=PROVISIONER_ROLE={sandbox.ec2.account.role}")
-        command += [f"--secret={name}" for name in secrets]
-        command += [f"--env={name}={value}" for name, value in (sandbox.environ | pip).items()]
-        path = os.pathsep.join([str(home), str(Path(sys.executable).parent), os.environ["PATH"]])
-        return subprocess.run(
-            command,
-            cwd=repository,
-            env={"HOME": str(home), "PATH": path, "PYTHONPATH": str(repository), **secrets},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=150,
-        )
+        for script in ("run-tests.sh", "run-e2e-tests.sh"):
+            stand_in(repository / script)
+        variables = {"PROVISIONER_ROLE": sandbox.ec2.account.role}
+        return run(repository, "workflow.yml", labels, variables, event=event, payload=payload)
 
     return act
 

@@ -26,7 +26,8 @@ def ec2_arn(resource, region="us-east-1"):
 
 def questions(call, sandbox):
     region, given = region_of(call), call.parameters
-    if call.operation == "GetCallerIdentity":  # This call needs no permission.
+    # These calls need no permission.
+    if call.operation in ("GetCallerIdentity", "AssumeRoleWithWebIdentity"):
         return
     if call.operation == "RunInstances":
         yield from launch_questions(given, region)

@@ -1,0 +1,243 @@
+"""Init with no terminal: what it does, what it leaves alone, and what it says after a failure."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from provisioner.app.init import action_ref
+from provisioner.sandbox import ec2, github, shapes
+from provisioner.sandbox.service import Answer, lose_reply, reply
+from tests.inputs.test_schema import SCHEMA
+from tests.rig.project import ACTION, G_ON_DEMAND, G_SPOT
+
+FILES = {"runners.yml", "gpu-tests.yml", "gpu-reaper.yml"}
+
+
+def states(result):
+    return {step["step"].split(".")[0]: step["state"] for step in json.loads(result.stdout)}
+
+
+def repository_with(sandbox, **fields):
+    shown = shapes.repository(sandbox.github.url, "acme/kernels", False) | fields
+    sandbox.github.fault("repository", reply(Answer.json(200, shown)), times=None)
+
+
+def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
+    sandbox.ec2.account.prices["g6.xlarge"] = 0.8
+    shown = project.set_up().output
+    assert project.stack.status == "CREATE_COMPLETE"
+    assert sandbox.github.settings.variables == {"PROVISIONER_ROLE": sandbox.ec2.account.role}
+    assert project.files.keys() == FILES
+    assert project.parsed("runners.yml")[0]["gpu"] == "L4"
+    assert f"uses: {ACTION}\n" in project.files["gpu-reaper.yml"]
+    assert "g6.xlarge on-demand in us-east-1, at $0.80 an hour" in shown
+    assert sandbox.ec2.instances == []
+
+
+@pytest.mark.parametrize(("style", "more"), [("start-stop", False), ("dispatcher", True)])
+def test_without_gh_it_prints_the_pages_and_the_exact_permissions(project, style, more):
+    left = project.set_up("--style", style).stdout
+    assert "/settings/personal-access-tokens/new" in left
+    assert "Administration: Read and write" in left
+    assert ("Actions: Read and write" in left) is more
+    assert "/acme/kernels/settings/secrets/actions/new" in left
+    SCHEMA.validate(project.parsed("runners.yml"))
+
+
+def test_a_dry_run_shows_the_plan_and_changes_nothing(project, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    shown = project.init("--dry-run").stdout
+    for line in (
+        "Create the stack provisioner-acme-kernels",
+        "Write .github/runners.yml",
+        "Ask AWS",
+    ):
+        assert line in shown
+    assert (project.changes, project.files) == ([], {})
+
+
+@pytest.mark.parametrize("style", ["start-stop", "dispatcher"])
+def test_a_second_run_needs_no_flag_and_changes_nothing(project, sandbox, monkeypatch, style):
+    monkeypatch.setattr(action_ref, "installed_ref", lambda: None)
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    sandbox.ec2.account.parameters |= {
+        ("us-west-2", name): "ami-0000000000000west" for _, name in sandbox.ec2.account.parameters
+    }
+    project.set_up("--style", style, "--gpu", "A10G", "--region", "us-west-2")
+    before = project.changes, project.files
+    shown = project.set_up(action=None).stdout
+    assert shown.startswith("Init has nothing to do.")
+    assert "Wait for AWS" in shown
+    assert (project.changes, project.files) == before
+
+
+def test_yes_replaces_no_file_and_a_kept_list_gives_the_label(project):
+    mine = {"runners.yml": "- {runs-on: 'a: b', gpu: T4}\n", "workflows/gpu-reaper.yml": "mine"}
+    for name, text in mine.items():
+        project.write(name, text)
+    assert "is kept" in project.set_up("--style", "dispatcher", "--gpu", "L4").output
+    assert [project.files[name.split("/")[-1]] for name in mine] == list(mine.values())
+    label = project.parsed("gpu-tests.yml")["jobs"]["test"]["runs-on"]
+    assert label == "a: b-${{ github.run_id }}"
+
+
+def test_a_file_with_windows_line_endings_counts_as_the_same(project):
+    project.set_up()
+    project.write("workflows/gpu-tests.yml", project.files["gpu-tests.yml"].replace("\n", "\r\n"))
+    assert "differs" not in project.set_up().output
+
+
+@pytest.mark.parametrize(
+    ("typed", "gpu", "label"),
+    [
+        (" nvidia l4 ", "L4", "l4"),
+        ("A10G: 4", "A10G:4", "a10g-4"),
+        ("L4, a10g", ["L4", "A10G"], "l4-a10g"),
+        ("[L4, A10G]", ["L4", "A10G"], "l4-a10g"),
+    ],
+)
+def test_a_gpu_as_people_type_it_is_written_cleanly(project, typed, gpu, label):
+    project.set_up("--gpu", typed, "--style", "Dispatcher")
+    [entry] = project.parsed("runners.yml")
+    assert (entry["gpu"], entry["runs-on"]) == (gpu, label)
+
+
+@pytest.mark.parametrize(("branch", "written"), [("1.10", "1.10"), ("c++", r"c\+\+"), ("on", "on")])
+def test_the_default_branch_stays_text(project, sandbox, branch, written):
+    repository_with(sandbox, default_branch=branch)
+    project.set_up()
+    # YAML 1.1 reads the key "on" as true.
+    assert project.parsed("gpu-tests.yml")[True]["push"]["branches"] == [written]
+    assert project.stack.parameters["Subjects"].endswith(f":ref:refs/heads/{branch}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "present", "said"),
+    [
+        ("--gpu L4:x", None, "--gpu is 'L4:x'"),
+        ("--gpu none", None, "--gpu is 'none'"),
+        ("--gpu Z9000", None, "Z9000"),
+        ("--style fast", None, "Give start-stop or dispatcher"),
+        ("--region all", None, "--region is 'all'"),
+        ("--action acme/provisioner@v1", None, "A tag could be moved"),
+        ("--stack-name a_b", None, "--stack-name is 'a_b'"),
+        ("--trust main", None, "ref:refs/heads/BRANCH"),
+        ("--trust repo:*/*:*", None, "--trust is"),
+        ("", "- {gpu: L4, count: x}", ".github/runners.yml has a mistake. Entry 1: 'count'"),
+        ("", "[{", ".github/runners.yml has a mistake. It cannot be read"),
+        ("", "[{gpu: L4}, {gpu: H100}]", "would launch every one of its entries"),
+        ("--style dispatcher", "gpu: L4", "needs a 'runs-on'"),
+    ],
+)
+def test_bad_input_changes_nothing(project, flags, present, said):
+    if present:
+        project.write("runners.yml", present)
+    before = project.files
+    result = project.init("--yes", *flags.split())
+    assert said in result.stderr
+    assert (result.exit_code, project.changes, project.files) == (2, [], before)
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"GH_TOKEN": None}, "Run 'gh auth login', or set GH_TOKEN"),
+        ({"GH_TOKEN": "revoked-token"}, "GitHub would not show acme/kernels (401"),
+        ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "Log in to AWS"),
+        ({"GITHUB_API_URL": "http://127.0.0.1:9/api/v3"}, "trusts only github.com"),
+    ],
+)
+def test_a_missing_login_is_named_before_any_change(project, variables, said):
+    project.env |= variables
+    assert said in project.init("--yes").stderr
+    assert (project.changes, project.files) == ([], {})
+
+
+def test_it_needs_a_clone_and_a_terminal_or_yes(project, monkeypatch):
+    assert "Add --yes, or --dry-run" in project.init().stderr
+    (project.root / "src").mkdir()
+    monkeypatch.chdir(project.root / "src")
+    project.set_up()
+    assert project.files.keys() == FILES
+    shutil.rmtree(project.root / ".git")
+    assert "is not in one" in project.init("--yes").stderr
+
+
+def test_it_warns_of_an_action_that_github_lacks_and_of_a_login_that_is_no_admin(project, sandbox):
+    repository_with(sandbox, permissions={"admin": False, "push": False, "pull": True})
+    warned = project.init("--dry-run", action=f"acme/provisioner@{'b' * 40}").stderr
+    assert "GitHub shows no action at acme/provisioner@bbb" in warned
+    assert "If you mean your fork" in warned
+
+
+def test_after_a_failure_it_says_what_is_left_and_a_second_run_does_that(project, sandbox):
+    sandbox.github.fault("create_variable", github.refuse(403, "Resource not accessible"))
+    result = project.init("--yes", "--json")
+    assert result.exit_code == 1
+    assert "Variables (write) permission. Run init again" in result.stderr
+    found = states(result)
+    assert found["Create the stack provisioner-acme-kernels in us-east-1"] == "done"
+    assert found["Store the role as the variable PROVISIONER_ROLE"] == "to do"
+    project.set_up()
+    assert project.changes.count("CreateStack") == 1
+    assert (project.files.keys(), len(sandbox.github.settings.variables)) == (FILES, 1)
+
+
+def test_a_stack_whose_answer_was_lost_is_waited_for_by_the_next_run(project, sandbox):
+    sandbox.ec2.fault("CreateStack", lose_reply)
+    assert "  to do" in project.init("--yes").stdout
+    assert project.stack.status == "CREATE_IN_PROGRESS"
+    project.set_up()
+    assert project.changes.count("CreateStack") == 1
+    assert sandbox.github.settings.variables["PROVISIONER_ROLE"] == sandbox.ec2.account.role
+
+
+def test_a_file_that_appears_meanwhile_is_kept(project, sandbox):
+    sandbox.ec2.fault(
+        "CreateStack", lambda _, proceed: project.write("runners.yml", "new") or proceed()
+    )
+    assert "has changed since the plan was made" in project.init("--yes").stderr
+    assert project.files == {"runners.yml": "new"}
+
+
+def test_a_folder_in_a_files_place_is_found_before_any_change(project):
+    project.write("workflows/gpu-tests.yml/inside", "")
+    assert "gpu-tests.yml cannot be read: Is a directory" in project.init("--yes").stderr
+    assert project.changes == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "asked"),
+    [
+        ("--gpu L4", {G_ON_DEMAND: 8}),
+        ("--gpu L4:4 --style dispatcher", {G_ON_DEMAND: 48, G_SPOT: 48}),
+        ("--gpu H100:8", {"L-417A185B": 192}),
+    ],
+)
+def test_it_requests_each_quota_that_is_too_small(project, sandbox, flags, asked):
+    sandbox.ec2.account.quotas.default_factory = int
+    project.set_up(*flags.split())
+    requests = [request for _, request in sandbox.ec2.account.quota_requests]
+    assert {request["QuotaCode"]: request["DesiredValue"] for request in requests} == asked
+
+
+def test_a_quota_that_is_enough_or_unreadable_gets_no_request(project, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 4
+    assert '4 vCPUs of "Running On-Demand G and VT instances"' in project.set_up().output
+    sandbox.ec2.fault("GetServiceQuota", ec2.refuse("AccessDenied", status=403), times=None)
+    assert "could not be read" in project.set_up().stdout
+    assert sandbox.ec2.account.quota_requests == []
+
+
+def test_a_request_whose_answer_is_lost_is_made_once(project, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    sandbox.ec2.fault("RequestServiceQuotaIncrease", lose_reply)
+    project.set_up()
+    assert len(sandbox.ec2.account.quota_requests) == 1
+
+
+def test_a_list_for_other_back_ends_needs_no_quota(project):
+    project.write("runners.yml", yaml.safe_dump([{"runs-on": "rocm", "ssh-host": "gpu-1"}]))
+    assert "vCPUs" not in project.set_up("--style", "dispatcher").output

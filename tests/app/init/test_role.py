@@ -1,0 +1,146 @@
+"""The role that init makes: whom it trusts, and what becomes of a stack that is there already."""
+
+import json
+
+import pytest
+import yaml
+
+from provisioner.backends.ec2.replies import SET_UP_SHAPES, SHAPES
+from provisioner.backends.ec2.role_stack import TEMPLATE
+from provisioner.sandbox.service import Answer, reply
+from provisioner.sandbox.stacks import Stack
+from tests.rig import iam
+from tests.rig.needs import ROOT
+from tests.rig.project import G_ON_DEMAND
+from tests.rig.steps import entry, leftovers
+
+MAIN = "ref:refs/heads/main"
+NAME = ("us-east-1", "provisioner-acme-kernels")
+
+
+def with_the_role(steps, sandbox, mode="start"):
+    role = sandbox.github.settings.variables["PROVISIONER_ROLE"]
+    return steps.run(mode, [entry()], aws_role=role, aws_access_key="", aws_secret_key="")
+
+
+def test_the_packaged_template_is_the_published_one():
+    assert TEMPLATE.read_bytes() == (ROOT / "iam/github-oidc-role.yml").read_bytes()
+
+
+@pytest.mark.parametrize("prefix", ["repo:acme/kernels", "repo:acme@12/kernels@34"])
+def test_the_default_branch_can_start_and_stop_and_a_pull_request_cannot(
+    project, steps, sandbox, prefix
+):
+    sandbox.github.settings.subject_prefix = prefix
+    project.set_up()
+    role = iam.deployed_role(yaml.safe_load(project.stack.template), **project.stack.parameters)
+    iam.enforce(role["Policies"][0]["PolicyDocument"], sandbox)
+    assert [with_the_role(steps, sandbox, mode).status for mode in ("start", "stop")] == [0, 0]
+    assert (len(sandbox.ec2.instances), leftovers(sandbox)) == (1, [])
+    assert "EndOnlyThisRepositorysMachines" in json.dumps(role)
+    sandbox.github.settings.job_context = "pull_request"
+    assert "Not authorized" in with_the_role(steps, sandbox).error
+
+
+@pytest.mark.parametrize(
+    ("form", "subject"),
+    [
+        ({"use_default": True}, f"repo:acme/kernels:{MAIN}"),
+        ({"use_default": True, "use_immutable_subject": True}, f"repo:acme@1/kernels@1:{MAIN}"),
+        ({"use_default": False}, f"repo:acme/kernels:repository_owner_id:1:{MAIN}"),
+        (
+            {"use_default": False, "include_claim_keys": ["repo", "context", "repository_id"]},
+            f"repo:acme/kernels:{MAIN}:repository_id:1",
+        ),
+    ],
+)
+def test_the_subject_follows_the_repositorys_or_the_owners_form(project, sandbox, form, subject):
+    sandbox.github.settings.owners_claims = ["repo", "repository_owner_id", "context"]
+    sandbox.github.fault("subject", reply(Answer.json(200, form)))
+    project.set_up()
+    assert project.stack.parameters["Subjects"] == subject
+
+
+def test_a_subject_that_cannot_be_worked_out_must_be_given(project, sandbox):
+    claims = ["repo", "job_workflow_ref"]
+    sandbox.github.settings.subject_form = {"use_default": False, "include_claim_keys": claims}
+    assert "Give each whole subject with --trust" in project.init("--yes").stderr
+    project.set_up("--trust", whole := "repo:acme/kernels:job_workflow_ref:acme/kernels/*")
+    assert project.stack.parameters["Subjects"] == whole
+
+
+def test_trust_adds_a_subject_and_keeps_what_the_owner_changed(project, steps, sandbox):
+    project.set_up("--trust", "environment:gpu")
+    project.stack.parameters["Regions"] = "us-east-1"
+    project.stack.template += "# The owner's own change.\n"
+    project.set_up("--trust", "pull_request")
+    trusted = [s.split(":", 2)[2] for s in project.stack.parameters["Subjects"].split(",")]
+    assert trusted == [MAIN, "environment:gpu", "pull_request"]
+    assert project.stack.parameters["Regions"] == "us-east-1"
+    assert project.stack.template.endswith("own change.\n")
+    sandbox.github.settings.job_context = "pull_request"
+    assert with_the_role(steps, sandbox).status == 0
+
+
+@pytest.mark.parametrize(("audience", "is_left"), [("sts.amazonaws.com", False), ("other", True)])
+def test_an_accounts_own_provider_is_used(project, sandbox, audience, is_left):
+    sandbox.ec2.account.stacks.audiences = [audience]
+    assert ("add-client-id-to-open-id-connect-provider" in project.set_up().stdout) is is_left
+    assert project.stack.parameters["CreateProvider"] == "false"
+
+
+def test_whether_there_is_a_provider_is_never_guessed(project, sandbox):
+    body = b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+    sandbox.ec2.fault("GetOpenIDConnectProvider", reply(Answer(403, body)))
+    assert "Allow iam:GetOpenIDConnectProvider" in project.init("--yes").stderr
+    assert project.changes == []
+
+
+def test_a_stack_that_failed_says_why_and_is_made_anew_by_the_next_run(project, sandbox):
+    stacks = sandbox.ec2.account.stacks
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    stacks.role_fault = "You may not call iam:CreateRole"
+    said = project.init("--yes").stderr
+    assert "as ROLLBACK_COMPLETE. Role failed: You may not call iam:CreateRole." in said
+    assert (sandbox.github.settings.variables, project.files) == ({}, {})
+    stacks.role_fault = ""
+    project.set_up()
+    assert project.changes[:3] == ["CreateStack", "DeleteStack", "CreateStack"]
+    stacks.role_fault = "You may not call iam:UpdateAssumeRolePolicy"
+    assert "iam:UpdateAssumeRolePolicy" in project.init("--yes", "--trust", "pull_request").stderr
+
+    # A call that is in neither table would have no time limit, and take any reply.
+    def plain(names):
+        return {name.replace("_", "").lower() for name in names}
+
+    made = plain(call.operation for call in sandbox.ec2.log)
+    usual, own = (plain(n for names in t.values() for n in names) for t in (SHAPES, SET_UP_SHAPES))
+    assert made - usual == own
+
+
+@pytest.mark.parametrize(
+    ("parameters", "status", "said"),
+    [
+        ({"Bucket": "b"}, "ROLLBACK_COMPLETE", "was not made from provisioner's template"),
+        ({"Repository": "acme-kernels/x"}, "ROLLBACK_COMPLETE", "is for acme-kernels/x"),
+        ({}, "DELETE_FAILED", "is DELETE_FAILED"),
+        ({}, "REVIEW_IN_PROGRESS", "is REVIEW_IN_PROGRESS"),
+    ],
+)
+def test_a_stack_that_is_not_ours_to_change_is_left(project, sandbox, parameters, status, said):
+    ours = {} if "Bucket" in parameters else {"Subjects": "", "CreateProvider": "true"}
+    stack = Stack(template="", parameters=ours | parameters, status=status)
+    sandbox.ec2.account.stacks.stacks[NAME] = stack
+    assert f"which {said}. Give another --stack-name." in project.init("--yes").stderr
+    assert project.changes == []
+
+
+def test_a_role_that_the_user_set_up_is_kept(project, sandbox):
+    sandbox.github.settings.variables["PROVISIONER_ROLE"] = "arn:aws:iam::1:role/mine"
+    assert f"repo:acme@1/kernels@1:{MAIN}" in project.set_up().output
+    assert project.changes == []
+
+
+def test_a_stack_that_never_settles_ends_the_wait(project, sandbox):
+    sandbox.ec2.account.stacks.takes_s = 3600
+    assert "still busy with the stack" in project.init("--yes").stderr
