@@ -11,12 +11,14 @@ import pytest
 import yaml
 from jsonschema import ValidationError
 
+from provisioner import __version__
 from provisioner.inputs import keys
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, canonical
 from provisioner.sandbox.service import Answer
+from tests.inputs.test_schema import SCHEMA
 from tests.rig import needs, openapi
 from tests.rig.needs import ROOT
 from tests.rig.steps import entry, leftovers, tried
@@ -78,14 +80,29 @@ def test_the_contributing_pages_example_test_passes(steps, sandbox):
 
 
 @pytest.mark.usefixtures("default_image")
-def test_the_readmes_list_falls_back_from_spot_to_on_demand(steps, sandbox):
-    block = re.search(r"```yaml\n(runs-on-list.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+def test_the_manuals_list_falls_back_from_spot_to_on_demand(steps, sandbox):
+    page = (ROOT / "docs/workflows.md").read_text()
+    block = re.search(r"```yaml\n(runs-on-list.*?)```", page, re.S)[1]
     inputs = yaml.safe_load(block.replace("${{ github.run_id }}", "123"))
     sandbox.ec2.account.quotas["L-3819A6DF"] = 0
     assert steps.started(**inputs).outputs["label"] == "gpu-123"
     assert [market for _, market in tried(sandbox)] == ["spot", "on-demand"]
     assert steps.stop(**inputs).status == 0
     assert leftovers(sandbox) == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_runners_file_that_a_newcomer_sees_first_works(steps, sandbox, default_image, page):
+    [text] = re.findall(r"```yaml\n(# .github/runners.yml.*?)```", (ROOT / page).read_text(), re.S)
+    SCHEMA.validate(yaml.safe_load(text))
+    sandbox.ec2.account.prices["g5.xlarge"] = 1
+    sandbox.ec2.sell_out("g6.xlarge")
+    steps.started(runs_on_list=text)
+    assert [instance.record.instance_type for instance in sandbox.ec2.running] == ["g5.xlarge"]
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == __version__
 
 
 def test_the_two_action_files_are_equal():
@@ -133,7 +150,7 @@ def test_every_action_in_a_workflow_is_pinned_by_its_hash():
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

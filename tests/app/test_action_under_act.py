@@ -105,9 +105,9 @@ def without_ref(workflow):
 
 
 @pytest.mark.usefixtures("default_image")
-def test_the_readmes_workflow_runs(act, sandbox):
-    readme = (needs.ROOT / "README.md").read_text()
-    text = readme.partition("```yaml\n")[2].partition("```")[0]
+def test_the_manuals_first_workflow_runs(act, sandbox):
+    page = (needs.ROOT / "docs/workflows.md").read_text()
+    text = page.partition("```yaml\n")[2].partition("```")[0]
     # act must know each label beforehand.
     result = act(text.replace("gpu: A10G\n", "gpu: A10G\n          label: known\n"), "known")
     assert result.returncode == 0, result.stdout
