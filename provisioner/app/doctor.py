@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 
 from provisioner.app.evidence import summarizing
 from provisioner.app.prepare import Process, fail_on, is_dry_run, prepare_doctor
@@ -17,6 +18,7 @@ from provisioner.lifecycle.live import as_trial, prove
 from provisioner.lifecycle.quotes import Quote, quote
 from provisioner.lifecycle.start import plan
 from provisioner.model import Check, CheckStatus, Request
+from provisioner.model.lease import is_made_up
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.text.fields import Fields
 
@@ -50,7 +52,8 @@ class Doctor:
 
     def _examine(self) -> None:
         inputs, is_live = self.inputs, self.inputs.flag("live", False)
-        if is_live and not any(name in inputs for name in _SAY_WHAT_TO_LAUNCH):
+        has_a_file = Path(self.process.environ.get("GITHUB_WORKSPACE", ""), DEFAULT_LIST).is_file()
+        if (is_live or has_a_file) and not any(name in inputs for name in _SAY_WHAT_TO_LAUNCH):
             inputs = Fields(inputs.where, inputs.values | {"runs-on-list": DEFAULT_LIST})
         with self.working():
             context, area, entries = prepare_doctor(inputs, self.process)
@@ -68,14 +71,18 @@ class Doctor:
         trials = [as_trial(context, entry) for entry in entries]
         with self.working():
             quoted = context.interrupt.run("Doctor", lambda: _quotes(context, trials))
-        for entry, quotes in zip(entries, quoted, strict=True):
-            context.log.info(_plan_text(entry.name, quotes))
+        names = [
+            f"entry {number}" if is_made_up(entry.label) else entry.name
+            for number, entry in enumerate(entries, 1)
+        ]
+        for name, quotes in zip(names, quoted, strict=True):
+            context.log.info(_plan_text(name, quotes))
         if is_dry_run(self.inputs):
             context.log.info("This was a dry run: nothing was launched or registered.")
             return
         self.confirm()
-        for entry, trial in zip(entries, trials, strict=True):
-            self._add(partial(prove, context, entry.name, trial))
+        for name, trial in zip(names, trials, strict=True):
+            self._add(partial(prove, context, name, trial))
             context.interrupt.check("Doctor")
 
     def _add(self, find: Callable[[], list[Check]]) -> None:
@@ -109,9 +116,9 @@ def _quotes(context: Context, trials: Sequence[Request]) -> list[list[Quote]]:
 
 def _plan_text(name: str, quotes: Sequence[Quote]) -> str:
     if not quotes:
-        return f"For {name!r}, no offer is within the entry's limits."
+        return f"For {name}, no offer is within the entry's limits."
     first = quotes[0]
-    lines = [f"For {name!r}, the live check starts {first}."]
+    lines = [f"For {name}, the live check starts {first}."]
     dearest = max(quotes, key=lambda q: math.inf if q.usd_per_hour is None else q.usd_per_hour)
     if dearest.usd_per_hour != first.usd_per_hour:
         lines.append(f"  If that is refused it tries dearer ones, up to {dearest}.")

@@ -96,7 +96,8 @@ def _read_console(context: Context, machine: Machine) -> Console:
 def _stop(context: Context, machine: Machine) -> Check:
     selection = Selection(area=Area((machine.place,)), ids=frozenset([machine.id]), force=True)
     try:
-        stopped = stop(context, selection)
+        with context.log.muted():  # The check says the same.
+            stopped = stop(context, selection)
     except ProvisionerError as error:
         return Check.failed("stop", error)
     if not stopped.registrations:

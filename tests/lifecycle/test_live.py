@@ -1,6 +1,7 @@
 """doctor --live: it asks, starts the cheapest machine, reports, and leaves nothing."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -8,7 +9,7 @@ import yaml
 
 from provisioner.sandbox import Boot, ec2
 from tests.rig.needs import ROOT
-from tests.rig.steps import Hang, entry, google, leftovers
+from tests.rig.steps import BriskClock, Hang, entry, google, leftovers
 from tests.rig.terminal import in_terminal
 
 CONSOLE = """provisioner: step deadline at 10.0
@@ -121,6 +122,30 @@ def test_the_command_reads_the_runners_file_and_asks_first(
     ended, shown = in_terminal(env, "doctor", "--live", answers=[("[y/N]", answer)], cwd=tmp_path)
     assert "at $1.20 an hour" in shown.partition("Go ahead?")[0]
     assert (ended, len(sandbox.ec2.instances), leftovers(sandbox)) == (status, launched, [])
+
+
+def test_a_plain_doctor_reads_the_runners_file_too_and_an_entry_with_no_label_has_a_number(
+    cli, sandbox, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert "no entry" in cli("doctor").stdout
+    (tmp_path / ".github").mkdir()
+    (tmp_path / ".github/runners.yml").write_text(json.dumps([entry(runs_on="")]))
+    assert "EC2 would accept g5.xlarge" in cli("doctor").stdout
+    assert sandbox.ec2.instances == []
+    assert "entry 1, live: stop" in cli("doctor", "--live", "--yes").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clock", [BriskClock()])
+@pytest.mark.parametrize("listed", [{"ssh-host": "one"}, {"slurm-host": "login"}], ids=str)
+def test_a_host_and_a_cluster_are_proved_with_their_real_boot_steps(live, site, sandbox, listed):
+    site.cluster.start_slurm()
+    result = live(listed)
+    assert result.status == 0, result.log
+    assert re.search(r"(?m)^ok +entry 1, live: boot steps: .*download \d", result.log), result.log
+    assert "cost" not in result.log
+    assert site.leftovers() + leftovers(sandbox) == []
 
 
 def test_with_no_terminal_the_command_needs_yes_and_prints_one_json_list(cli, sandbox):

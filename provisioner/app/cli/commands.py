@@ -50,6 +50,7 @@ def main() -> None:
     \b
     Examples:
       provisioner demo
+      provisioner init
       provisioner list --region all
       eval "$(_PROVISIONER_COMPLETE=bash_source provisioner)"   # or zsh_source
     """
@@ -189,7 +190,7 @@ def serve(**options: Any) -> None:
 @flags.dry_run
 @flags.shared()
 def run_command(words: tuple[str, ...], **options: Any) -> None:
-    """Run a command on a Slurm cluster or an SSH host, and exit as it did.
+    """Run a command on a cluster or a host, and exit as it did.
 
     \b
     Examples:

@@ -25,8 +25,8 @@ from provisioner.errors import InputError
 def doctor(**options: Any) -> None:
     """Check a set-up. Without --live, this spends nothing.
 
-    --live asks first, and then starts each entry's cheapest machine, waits for its runner, and
-    stops it. It reads .github/runners.yml unless you give other entries.
+    The entries are in .github/runners.yml, unless you give others. --live asks first, and then
+    starts each entry's cheapest machine, waits for its runner, and stops it.
 
     \b
     Examples:

@@ -7,6 +7,7 @@ import click
 
 from provisioner.app.cli import flags
 from provisioner.app.cli.invocation import Invocation, invoked
+from provisioner.app.git import git
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.steps import State, Step, describe_step, steps_text
 from provisioner.app.prepare import is_dry_run
@@ -115,6 +116,7 @@ def _next_text(plan: "Plan") -> str:
     lines += [
         "To try a machine now, which costs a few minutes of its time:",
         f"  {login}provisioner doctor --live",
-        f"Commit .github/ and push it. Each push to {branch} then runs the GPU job.",
     ]
+    if git("status", "--porcelain", "--", ":/.github"):
+        lines.append(f"Commit .github/ and push it. Each push to {branch} then runs the GPU job.")
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from provisioner.app.init import action_ref, role, runners_file, workflows
 from provisioner.app.init.action_ref import ActionRef
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.files import Clone
-from provisioner.app.init.quota import QuotaNeed, quota_step, read_needs
+from provisioner.app.init.quota import QuotaNeed, quota_steps, read_needs
 from provisioner.app.init.runner_token import SECRET, RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
 from provisioner.app.init.steps import State, Step
@@ -99,7 +99,7 @@ class Planner:
             *workflows.workflow_steps(
                 self._clone, style, action, repository.default_branch, entries[0].label
             ),
-            *(quota_step(self._aws, need, dialogue) for need in needs),
+            *(step for need in needs for step in quota_steps(self._aws, need, dialogue)),
         ]
         return Plan(
             repository=repository,
@@ -188,6 +188,9 @@ class Planner:
         objection = None if is_settled else runners_file.why_unsuitable(entries, style)
         if not (objection or self._gpu):
             return Step(State.IN_PLACE, f"{DEFAULT_LIST}."), entries
+        unsuitable = f"{DEFAULT_LIST} does not suit --style {style.value}: {objection}."
+        if objection and present is not None and self._dialogue.can_ask:
+            self._process.log.info(f"{unsuitable} Init offers a new one.")
         if self._gpu is None and self._dialogue.can_ask:
             self._process.log.info(runners_file.GPUS_TEXT)
         gpu = self._gpu or self._dialogue.ask("Which GPU", _DEFAULT_GPU, GpuChoice.read)
@@ -197,7 +200,7 @@ class Planner:
             return step, self._entries_in(text)
         if objection:
             raise InputError(
-                f"{DEFAULT_LIST} does not suit --style {style.value}: {objection}.",
+                unsuitable,
                 "Change the file or the style, or run init in a terminal and let it replace the "
                 "file.",
             )

@@ -50,22 +50,23 @@ def read_needs(api: Ec2Api, planned: Sequence[tuple[Request, Sequence[Offer]]]) 
     return needs
 
 
-def quota_step(api: Ec2Api, need: QuotaNeed, dialogue: Dialogue) -> Step:
+def quota_steps(api: Ec2Api, need: QuotaNeed, dialogue: Dialogue) -> list[Step]:
     code, wanted = need.quota.code, max(need.vcpus, _LEAST_TO_REQUEST)
     page = f"https://{need.region}.console.aws.amazon.com/servicequotas/home/services/ec2/quotas"
     if need.limit is None or code is None:
         text = f"Check that {need} is {need.vcpus} or more,\nsince it could not be read:\n  {page}"
-        return Step(State.BY_HAND, text)
+        return [Step(State.BY_HAND, text)]
     if need.limit >= need.vcpus:
-        return Step(State.IN_PLACE, f"{need.limit} vCPUs of {need}.")
+        return [Step(State.IN_PLACE, f"{need.limit} vCPUs of {need}.")]
+    wait = Step(
+        State.BY_HAND,
+        f"Wait for AWS to grant {need.pending or wanted} vCPUs in {need.region}, which can take "
+        f"days.\nUntil then, no such {need.quota.market.value} machine can start there.",
+    )
     if need.pending is not None:
-        text = f"Wait for AWS to answer the request for {need.pending} vCPUs of\n{need}."
-        return Step(State.BY_HAND, text)
+        return [wait]
     short = f"The quota {need} is {need.limit} vCPUs, and {need.vcpus} are needed."
     if not dialogue.agrees(f"{short}\nAsk AWS for {wanted}? A quota is free.", default=True):
-        return Step(State.BY_HAND, f"Raise {need} to {need.vcpus} or more:\n  {page}/{code}")
-    text = (
-        f"Ask AWS for {wanted} vCPUs of {need}.\n"
-        "No such machine can start until AWS agrees, which can take days."
-    )
-    return Step(State.TO_DO, text, partial(request_limit, api, need.region, code, wanted))
+        return [Step(State.BY_HAND, f"Raise {need} to {need.vcpus} or more:\n  {page}/{code}")]
+    request = partial(request_limit, api, need.region, code, wanted)
+    return [Step(State.TO_DO, f"Ask AWS for {wanted} vCPUs of {need}.", request), wait]

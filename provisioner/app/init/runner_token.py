@@ -30,6 +30,8 @@ class RunnerToken:
         has_secret = self._github.has_secret(SECRET)
         if has_secret:
             self.step.state, self.step.text = State.IN_PLACE, f"The secret {SECRET}."
+            if self._style is Style.DISPATCHER:
+                self.step.text += "\nTo re-run a job, its token needs Actions: Read and write."
         elif has_secret is None or not self._gh.is_installed or not (given or can_ask):
             self._leave_to_the_user()
         elif given:

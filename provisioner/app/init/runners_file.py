@@ -15,7 +15,7 @@ from provisioner.model.gpu import Gpu
 from provisioner.model.lease import Run, is_made_up
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields, Warn
 
-GPUS_TEXT = "EC2 has T4, A10G, L4, L40S, A100, H100 and others. For several, write L4:4."
+GPUS_TEXT = "EC2 has T4, A10G, L4, L40S, A100, H100 and others. L4:4 is a machine with four."
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,9 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def offers(self, source: Ec2Source) -> Sequence[Offer[Ec2Source]]:
         menu = OfferBuilder(self._api, source, self._clock.now(), self._log.warn).menu()
+        is_news = self._images.get(source) != menu.images
         self._images[source] = menu.images
-        if not source.image or images.is_pattern(source.image):
+        if is_news and (not source.image or images.is_pattern(source.image)):
             for image in filter(None, menu.images.values()):
                 self._log.info(
                     f"Image in {source.place}: {image['ImageId']} ({image.get('Name')})."

@@ -243,7 +243,8 @@ class Checker:
                     names[key],
                     _grade(len(short), len(needs)) if key in short else CheckStatus.OK,
                     f"{limit} vCPUs" + (f", and {needs[key]} are needed" if needs[key] > 1 else ""),
-                    "Run: aws service-quotas request-service-quota-increase --service-code ec2"
+                    "Unless you have asked for more already, run: "
+                    "aws service-quotas request-service-quota-increase --service-code ec2"
                     f" --region {self._region} --quota-code {key.code}"
                     f" --desired-value {max(needs[key], 8)}",
                 )

@@ -33,6 +33,7 @@ def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
     assert project.parsed("runners.yml")[0]["gpu"] == "L4"
     assert f"uses: {ACTION}\n" in project.files["gpu-reaper.yml"]
     assert "g6.xlarge on-demand in us-east-1, at $0.80 an hour" in shown
+    assert "Commit .github/" in shown
     assert sandbox.ec2.instances == []
 
 
@@ -218,7 +219,7 @@ def test_a_folder_in_a_files_place_is_found_before_any_change(project):
 )
 def test_it_requests_each_quota_that_is_too_small(project, sandbox, flags, asked):
     sandbox.ec2.account.quotas.default_factory = int
-    project.set_up(*flags.split())
+    assert project.set_up(*flags.split()).stdout.count("Wait for AWS") == len(asked)
     requests = [request for _, request in sandbox.ec2.account.quota_requests]
     assert {request["QuotaCode"]: request["DesiredValue"] for request in requests} == asked
 
