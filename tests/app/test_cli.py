@@ -58,6 +58,7 @@ def test_bad_usage_exits_2_before_any_call(cli, sandbox, arguments, said):
     assert said in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "status", "running"), [(b"n\n", 1, 1), (b"y\n", 0, 0)])
 def test_in_a_terminal_stop_shows_the_machines_and_asks(cli, env, sandbox, answer, status, running):
     cli("start", "--runs-on-list", LIST)
@@ -130,6 +131,7 @@ def test_only_force_ends_a_runner_that_is_busy_for_another_run(cli, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.slow
 def test_a_machine_launched_while_the_question_stands_is_kept(env, steps, sandbox):
     steps.started(entry(runs_on="shown"))
 

@@ -37,6 +37,7 @@ def test_no_wait_outlives_them(steps, sandbox, clock):
         assert secret not in result.log
 
 
+@pytest.mark.slow
 def test_every_mode_takes_them(steps, sandbox):
     assert steps.run("doctor", [entry()]).status == 0
     for mode in ("stop", "reap"):

@@ -297,6 +297,7 @@ VALUES = st.recursive(
 ENTRIES = st.dictionaries(st.sampled_from(keys.ALL_KEYS), VALUES, max_size=2)
 
 
+@pytest.mark.slow
 @given(
     st.text("[]{}:,-&*!<|>?#'\"\\ \n\tax0")
     | st.text()

@@ -109,6 +109,7 @@ def test_stop_outlasts_minutes_of_throttling(steps, sandbox, clock, cloud, step)
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_for_the_whole_reply_and_not_for_each_read(sandbox, clock):
     sandbox.github.fault("*", trickle)
     transport = Transport(sandbox.github.url, clock, log=None)

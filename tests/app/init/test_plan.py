@@ -12,6 +12,8 @@ from provisioner.sandbox.service import Answer, lose_reply, reply
 from tests.inputs.test_schema import SCHEMA
 from tests.rig.project import ACTION, G_ON_DEMAND, G_SPOT
 
+pytestmark = pytest.mark.slow
+
 FILES = {"runners.yml", "gpu-tests.yml", "gpu-reaper.yml"}
 
 

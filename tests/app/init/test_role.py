@@ -14,6 +14,8 @@ from tests.rig.needs import ROOT
 from tests.rig.project import G_ON_DEMAND
 from tests.rig.steps import entry, leftovers
 
+pytestmark = pytest.mark.slow
+
 MAIN = "ref:refs/heads/main"
 NAME = ("us-east-1", "provisioner-acme-kernels")
 

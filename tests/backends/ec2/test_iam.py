@@ -150,7 +150,9 @@ def test_a_session_can_last_as_long_as_a_hosted_job():
 
 
 def test_the_template_takes_every_subject_that_the_manual_shows():
-    shown = re.findall(r"repo:acme[^`'\s,]*", (ROOT / "docs/setup.md").read_text())
+    page = (ROOT / "docs/setup.md").read_text()
+    prefixes, rests = re.findall("`(repo:acme[^`]*)`", page), re.findall("`PREFIX(:[^`]*)`", page)
+    shown = [prefix + rest for prefix in prefixes for rest in rests]
     assert any("@" in subject and ":environment:" in subject for subject in shown)
     [trust] = role(Subjects=",".join(shown))["AssumeRolePolicyDocument"]["Statement"]
     assert list(trust["Condition"]["StringLike"].values()) == [shown]

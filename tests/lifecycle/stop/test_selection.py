@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from provisioner.app.cli import main
 from provisioner.model.lease import Run
+from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Job
 from provisioner.sandbox.service import lose_request
@@ -215,6 +216,7 @@ def test_a_renamed_repository_keeps_its_machines_by_its_id(steps, sandbox, clock
 
 
 def test_the_workflows_id_is_not_lent_to_another_repository(steps, sandbox, monkeypatch):
+    monkeypatch.setattr(SystemClock, "sleep", lambda _, seconds: sandbox.clock.sleep(seconds))
     monkeypatch.setenv("GITHUB_REPOSITORY_ID", "41")
     steps.started(entry(), env={"GITHUB_REPOSITORY_ID": "41"})
     assert cli(sandbox, "stop", "--all", "--yes", "--repository", "acme/other").exit_code == 0
