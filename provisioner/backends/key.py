@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from provisioner.runtime.text.fields import Form
 
+# Every step loads these classes, and each method that a dataclass generates takes time.
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False, repr=False)
 class Key:
     meaning: str  # An editor shows this beside the key.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Text(Key):
     """The key takes one value."""
 
@@ -18,7 +20,7 @@ class Text(Key):
     form: Form | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Texts(Key):
     """The key takes one value or a list."""
 
@@ -26,35 +28,33 @@ class Texts(Key):
     form: Form | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Switch(Key):
     """The key takes true or false, and perhaps one more word."""
 
     also: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Choice(Key):
     words: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Number(Key):
     """The key takes a whole number from 1 up."""
 
     most: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Duration(Key):
     example: str
 
 
-@dataclass(frozen=True)
 class Tags(Key):
     """The key takes a mapping, or a list of Key and Value pairs."""
 
 
-@dataclass(frozen=True)
 class Items(Key):
     """The key takes mappings that have an entry's keys."""

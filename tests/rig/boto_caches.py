@@ -23,5 +23,4 @@ def _share(owner, name, key, copy=lambda result: result):
 def install():
     _share(ClientCreator, "_create_methods", lambda model: model.service_name, copy=dict)
     _share(EventAliaser, "_alias_event_name", lambda name: name)
-    _share(Loader, "list_available_services", lambda type_name: type_name)
     _share(Loader, "load_data_with_path", lambda name: name)

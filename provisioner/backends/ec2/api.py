@@ -1,26 +1,21 @@
-"""Makes boto3's clients, and turns their errors into ours."""
+"""Makes the clients of AWS's services, and turns their errors into ours."""
 
 from __future__ import annotations
 
-import gzip
-import json
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import boto3
 import botocore.session
 from botocore import exceptions as boto
 from botocore.config import Config
 from botocore.credentials import CredentialResolver
-from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 
 from provisioner.backends.ec2.replies import check_replies_of, unusable
 from provisioner.backends.ec2.role import RoleProvider, RoleRefused
+from provisioner.backends.ec2.sdk_models import ModelLoader
 from provisioner.errors import (
     Denied,
     Forbidden,
@@ -90,27 +85,13 @@ class _RegionClosed(Ec2Denied, Forbidden):
     """The region is not enabled, or it does not accept this kind of credentials."""
 
 
-class _ModelLoader(JSONFileLoader):
-    """This reads AWS's large models into plain dicts, which is quicker than botocore's way."""
-
-    def load_file(self, file_path: str) -> Any:
-        paths = (Path(file_path + ending) for ending in (".json", ".json.gz"))
-        return next((_model(path) for path in paths if path.is_file()), None)
-
-
-@cache
-def _model(path: Path) -> Any:
-    data = path.read_bytes()
-    return json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
-
-
 class Ec2Api:
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log | None = None) -> None:
         self._log = log or Log(sys.stderr)
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
-        self._session: boto3.Session | None = None
+        self._session: botocore.session.Session | None = None
         self._clients: dict[tuple[str, str], Any] = {}
         self.credentials_remedy = settings.front_end.choose(
             action=CREDENTIALS_REMEDY, command=_COMMANDS_CREDENTIALS_REMEDY
@@ -156,35 +137,37 @@ class Ec2Api:
         )
 
     def _client(self, service: str, region: str) -> Any:
-        settings = self._settings
         # Clients are safe to share between threads; the session that makes them is not.
         with self._lock:
-            if self._session is None:
-                core = botocore.session.get_session()
-                core.get_component("data_loader").file_loader = _ModelLoader()
-                if settings.role:
-                    provider = RoleProvider(
-                        settings.role, self._clock, self._log, self._regions, self._assume_role
-                    )
-                    core.register_component("credential_provider", CredentialResolver([provider]))
-                self._session = boto3.Session(
-                    settings.access_key,
-                    settings.secret_key,
-                    botocore_session=core,
-                    profile_name=settings.profile,
-                )
+            self._session = self._session or self._new_session()
             if (service, region) not in self._clients:
-                url = settings.endpoint_url if service == "ec2" else None
-                client = self._session.client(  # type: ignore[call-overload]
+                url = self._settings.endpoint_url if service == "ec2" else None
+                client = self._session.create_client(
                     service, region, endpoint_url=url, config=_CONFIG
                 )
                 check_replies_of(client, service, region)
                 self._clients[service, region] = client
             return self._clients[service, region]
 
+    def _new_session(self) -> botocore.session.Session:
+        """boto3's session would make the same clients, and loading it would delay each launch."""
+        settings, session = self._settings, botocore.session.Session(profile=self._settings.profile)
+        search_paths = session.get_component("data_loader").search_paths
+        session.register_component("data_loader", ModelLoader(search_paths))
+        if settings.role:
+            provider = RoleProvider(
+                settings.role, self._clock, self._log, self._regions, self._assume_role
+            )
+            session.register_component("credential_provider", CredentialResolver([provider]))
+        if settings.access_key and settings.secret_key:
+            session.set_credentials(settings.access_key, settings.secret_key)
+        return session
+
 
 def region_of_profile(profile: str | None) -> str | None:
     """Returns the region that AWS's config file gives for the named or the current profile."""
+    import boto3
+
     try:
         return boto3.Session(profile_name=profile).region_name
     except boto.BotoCoreError as error:
