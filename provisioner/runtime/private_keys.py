@@ -84,7 +84,8 @@ def _key_at(text: str, marker: re.Match[str]) -> _Key:
     if sure and not forwards:
         sure += [span for span in unsure if span[0] > sure[-1][0]]
     is_open = forwards and others <= _MOST_OTHER_LINES
-    return _Key([marker.span(), *sure] if sure else [], is_open)
+    # With no other marker, this one may be a mere mention above some other secret, so it stays.
+    return _Key(sure, is_open)
 
 
 def _lines_from(text: str, marker: re.Match[str], forwards: bool) -> Iterator[Span]:

@@ -109,6 +109,7 @@ def test_no_line_of_a_private_key_is_written(body, prefix, newline, around, cuts
 
 
 @given(PLAIN_LINES, PLAIN_LINES, FORMS, CUTS)
+@example([f"expected {BEGIN} here"], [], ("", "eyJ" + "a1B2" * 400), [])
 def test_lines_with_no_secret_and_no_command_are_unchanged(before, after, form, cuts):
     lines = [*before, "".join(form), "a hunter2", *after]
     env = "DB_PASS=hunter2\nTOKENIZERS_PARALLELISM=false"
