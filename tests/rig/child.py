@@ -1,6 +1,5 @@
 """Loaded once, by the process from which Steps.fork makes the others."""
 
-import boto3
 from google.cloud import compute_v1
 
 import provisioner.backends.ec2.backend
@@ -9,4 +8,4 @@ import provisioner.lifecycle.start
 import provisioner.lifecycle.stop
 import tests.rig.steps
 
-__all__ = ["boto3", "compute_v1", "provisioner", "tests"]
+__all__ = ["compute_v1", "provisioner", "tests"]

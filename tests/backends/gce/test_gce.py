@@ -359,7 +359,7 @@ def test_a_start_that_stays_on_ec2_loads_nothing_of_googles(steps, sandbox):
     imported = subprocess.run(
         command, env=env, cwd=ROOT, capture_output=True, text=True, check=True
     ).stderr
-    assert " boto3" in imported
+    assert " botocore" in imported
     assert " google" not in imported
 
 

@@ -41,7 +41,7 @@ def test_a_companion_on_compute_engine_deletes_what_has_powered_off(scene, sandb
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "where", [{"ssh-host": "one"}, {"slurm-host": "login", "slurm-gres": "gpu:2"}]
+    "where", [{"ssh-host": "one"}, {"slurm-host": "login", "slurm-gres": "gpu:4"}]
 )
 def test_two_shards_take_one_host_or_one_node_in_turn(site, scene, sandbox, where):
     if "slurm-host" in where:
