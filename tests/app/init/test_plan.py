@@ -11,6 +11,7 @@ from provisioner.sandbox import ec2, github, shapes
 from provisioner.sandbox.service import Answer, lose_reply, reply
 from tests.inputs.test_schema import SCHEMA
 from tests.rig.project import ACTION, G_ON_DEMAND, G_SPOT
+from tests.rig.steps import WEST, entry
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +48,18 @@ def test_without_gh_it_prints_the_pages_and_the_exact_permissions(project, style
     assert ("Actions: Read and write" in left) is more
     assert "/acme/kernels/settings/secrets/actions/new" in left
     SCHEMA.validate(project.parsed("runners.yml"))
+
+
+def test_the_stop_job_ends_the_machine_even_if_the_runners_file_cannot_be_read(
+    project, steps, sandbox, monkeypatch, tmp_path
+):
+    project.set_up()
+    steps.started(entry(runs_on="gpu-123-1", **WEST))
+    monkeypatch.chdir(tmp_path)
+    sandbox.github.fault("*", github.refuse(503, "Unavailable"), times=None)
+    [step] = project.parsed("gpu-tests.yml")["jobs"]["stop"]["steps"]
+    steps.stop(runs_on_list=step["with"]["runs-on-list"], label="gpu-123-1")
+    assert sandbox.ec2.running == []
 
 
 def test_a_dry_run_shows_the_plan_and_changes_nothing(project, sandbox):
@@ -103,8 +116,8 @@ def test_a_file_with_windows_line_endings_counts_as_the_same(project):
 )
 def test_a_gpu_as_people_type_it_is_written_cleanly(project, typed, gpu, label):
     project.set_up("--gpu", typed, "--style", "Dispatcher")
-    [entry] = project.parsed("runners.yml")
-    assert (entry["gpu"], entry["runs-on"]) == (gpu, label)
+    [written] = project.parsed("runners.yml")
+    assert (written["gpu"], written["runs-on"]) == (gpu, label)
 
 
 @pytest.mark.parametrize(("branch", "written"), [("1.10", "1.10"), ("c++", r"c\+\+"), ("on", "on")])
