@@ -68,8 +68,11 @@ class Doctor:
             self._prove(context, entries)
 
     def _prove(self, context: Context, entries: Sequence[Request]) -> None:
-        trials = [as_trial(context, entry) for entry in entries]
         with self.working():
+            with context.log.muted():  # Pricing the trials gives the same warnings.
+                trials = context.interrupt.run(
+                    "Doctor", lambda: [as_trial(context, entry) for entry in entries]
+                )
             quoted = context.interrupt.run("Doctor", lambda: _quotes(context, trials))
         names = [
             f"entry {number}" if is_made_up(entry.label) else entry.name

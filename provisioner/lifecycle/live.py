@@ -1,6 +1,7 @@
 """Proves an entry for real: starts its cheapest machine, waits for the runner, and stops it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from provisioner.boot.console import Console
@@ -16,6 +17,8 @@ from provisioner.runtime.clock import format_duration
 
 # If this process is killed, the machine powers off this long after its time to boot.
 _SPARE_LIFE_S = 300
+# Compute Engine sells flex-start for no less.
+_SHORTEST_LIFE_S = 600
 # A cloud shows a console some time after it was written.
 _CONSOLE_PAUSES_S = (0, 2, 4, 8, 16)
 _LAST_STEP = "runner"
@@ -31,14 +34,17 @@ def as_trial(context: Context, entry: Request) -> Request:
         common_labels=False,
         one_job=entry.one_job,
         cheapest_first=True,
-        sources=tuple(map(_short_lived, entry.sources)),
+        sources=tuple(_short_lived(context, source) for source in entry.sources),
     )
 
 
-def _short_lived(source: Source) -> Source:
-    limits = source.limits
-    boot_s = max(map(limits.boot_s_of, source.types), default=limits.boot_s)
-    lifetime_s = min(limits.lifetime_s, boot_s + _SPARE_LIFE_S)
+def _short_lived(context: Context, source: Source) -> Source:
+    limits, types = source.limits, source.types
+    # A type that is chosen for a GPU may be bare metal. Start reports whatever goes wrong here.
+    with suppress(ProvisionerError):
+        types = tuple(offer.machine_type for offer in context.backend(source.place).offers(source))
+    boot_s = max(map(limits.boot_s_of, types), default=limits.boot_s)
+    lifetime_s = min(limits.lifetime_s, max(boot_s + _SPARE_LIFE_S, _SHORTEST_LIFE_S))
     return replace(source, limits=replace(limits, lifetime_s=lifetime_s))
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from provisioner.sandbox import Boot, ec2
 from tests.rig.needs import ROOT
-from tests.rig.steps import BriskClock, Hang, entry, google, leftovers
+from tests.rig.steps import AMI, BriskClock, Hang, entry, google, leftovers
 from tests.rig.terminal import in_terminal
 
 CONSOLE = """provisioner: step deadline at 10.0
@@ -53,6 +53,21 @@ def test_no_job_can_ask_for_its_runner_and_it_would_not_outlive_a_kill_for_long(
     assert label.startswith("gpu-123-1-")
     [instance] = sandbox.ec2.instances
     assert f"DEADLINE={int(instance.launched_at) + 15 * 60}" in instance.script
+
+
+@pytest.mark.usefixtures("default_image")
+@pytest.mark.parametrize(
+    ("listed", "lifetime"),
+    [({"gpu": "T4:8"}, "35m"), (entry(boot_timeout="2m"), "10m"), (entry(max_lifetime="8m"), "8m")],
+)
+def test_its_life_allows_for_the_boot_and_is_within_the_entrys(live, listed, lifetime):
+    assert f"ends itself after {lifetime}." in live(listed, dry_run="true").log
+
+
+def test_a_runner_for_many_jobs_is_proved_and_removed_too(live, sandbox):
+    result = live(ec2_instance_type="g5.xlarge", ec2_image_id=AMI)
+    assert "is ended, and its runner is removed" in result.log
+    assert (len(sandbox.ec2.instances), leftovers(sandbox)) == (1, [])
 
 
 def test_each_entry_is_proved_in_turn_unless_a_label_picks_one(live, sandbox):
