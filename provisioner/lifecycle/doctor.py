@@ -11,7 +11,7 @@ from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.search import places_in, survey
+from provisioner.lifecycle.fleet.search import places_in, survey_places
 from provisioner.lifecycle.start import validate
 from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
 from provisioner.runtime.threads import gather
@@ -103,7 +103,7 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
         for message in problems
     ]
     if area.everywhere:
-        closed = survey(context, area).closed
+        closed = survey_places(context, area, places).closed
         places = [place for place in places if place not in closed]
     checks += [line for lines in gather(check, places) for line in lines]
     if not requests:

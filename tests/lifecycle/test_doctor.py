@@ -187,3 +187,10 @@ def test_a_subnet_needs_a_route_out(doctor, subnet_routed_to, target, public_ip,
 def test_the_default_vpc_is_cut_off_without_a_public_address(doctor):
     [line] = doctor(entry(aws_public_ip=False)).lines["warning"]
     assert "the default VPC: no NAT gateway" in line
+
+
+def test_every_region_is_checked_from_one_list_of_them(doctor, sandbox):
+    passed = "\n".join(doctor(aws_region="all").lines["ok"])
+    assert "us-east-1" in passed
+    assert "us-west-2" in passed
+    assert len(sandbox.ec2.calls("DescribeRegions")) == 1

@@ -1,6 +1,6 @@
 """Finds every leased machine in an area. A place that fails does not hide the others."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -87,13 +87,24 @@ def survey(
     """
     context.log.waiting("Looking for machines")
     places, problems = places_in(context, area)
+    result = survey_places(context, area, places, on_found)
+    return replace(result, problems=problems + result.problems)
+
+
+def survey_places(
+    context: Context,
+    area: Area,
+    places: Sequence[Place],
+    on_found: Callable[[list[Machine]], None] = lambda _: None,
+) -> Survey:
+    """Surveys an area whose places are already known."""
 
     def search(place: Place) -> Listing:
         listing = search_place(context, place)
         on_found(listing.machines)
         return listing
 
-    result = Survey(problems=problems)
+    result = Survey()
     errors: dict[Place, Exception] = {}
     for place, (found, error) in zip(places, gather(search, places), strict=True):
         result.machines.extend(found)
