@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 from xml.sax.saxutils import escape
 
 import yaml
@@ -105,9 +106,11 @@ class Stacks:
         self._begin(call, key, "CREATE", *fault)
         if fault[1]:
             stack.status = "ROLLBACK_IN_PROGRESS"
-        elif makes_provider:
-            provider = yaml.safe_load(template)["Resources"]["Provider"]
-            self.audiences = provider["Properties"]["ClientIdList"]
+        # The provider is made before the role, so a rollback finds it there.
+        if makes_provider and self.audiences is None:
+            self.audiences = _declared_provider(stack)["Properties"]["ClientIdList"]
+            if fault[1]:
+                self._remove_provider_of(stack)
         return _tag("StackId", name)
 
     def _update(self, call: Call, key: tuple[str, str]) -> str:
@@ -126,9 +129,15 @@ class Stacks:
         return _tag("StackId", key[1])
 
     def _delete(self, call: Call, key: tuple[str, str]) -> str:
-        if key in self.stacks:
+        if stack := self.stacks.get(key):
+            if _has_resources(stack) and stack.parameters.get("CreateProvider") == "true":
+                self._remove_provider_of(stack)
             self._begin(call, key, "DELETE")
         return ""
+
+    def _remove_provider_of(self, stack: Stack) -> None:
+        if _declared_provider(stack).get("DeletionPolicy", "Delete") != "Retain":
+            self.audiences = None
 
     def _begin(
         self, call: Call, key: tuple[str, str], verb: str, resource: str = "", fault: str = ""
@@ -163,6 +172,10 @@ class Stacks:
         if key not in self.stacks:
             raise _Refusal(f"Stack with id {key[1]} does not exist")
         return self.stacks[key]
+
+
+def _declared_provider(stack: Stack) -> Any:
+    return yaml.safe_load(stack.template)["Resources"]["Provider"]
 
 
 def _has_resources(stack: Stack) -> bool:

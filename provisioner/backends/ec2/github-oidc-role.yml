@@ -71,6 +71,9 @@ Resources:
   Provider:
     Type: AWS::IAM::OIDCProvider
     Condition: CreatesProvider
+    # Every role that trusts GitHub shares it, so it must outlive this stack.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
     Properties:
       Url: https://token.actions.githubusercontent.com
       ClientIdList: [sts.amazonaws.com]

@@ -2,6 +2,7 @@
 
 import json
 
+import boto3
 import pytest
 import yaml
 
@@ -88,6 +89,19 @@ def test_trust_adds_a_subject_and_keeps_what_the_owner_changed(project, steps, s
 def test_an_accounts_own_provider_is_used(project, sandbox, audience, is_left):
     sandbox.ec2.account.stacks.audiences = [audience]
     assert ("add-client-id-to-open-id-connect-provider" in project.set_up().stdout) is is_left
+    assert project.stack.parameters["CreateProvider"] == "false"
+
+
+def test_deleting_the_stack_leaves_the_provider_that_other_repositories_use(project, sandbox):
+    project.set_up()
+    assert project.stack.parameters["CreateProvider"] == "true"
+    stacks = boto3.Session("a", "b", region_name=NAME[0]).client(
+        "cloudformation", endpoint_url=sandbox.ec2.url
+    )
+    stacks.delete_stack(StackName=NAME[1])
+    assert sandbox.ec2.account.stacks.audiences == ["sts.amazonaws.com"]
+    sandbox.github.settings.variables.clear()
+    project.set_up()
     assert project.stack.parameters["CreateProvider"] == "false"
 
 
