@@ -10,6 +10,7 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.costs import await_prices
 from provisioner.lifecycle.journal import MachineHistory
 from provisioner.lifecycle.start import start
+from provisioner.lifecycle.start.limits import SHORTEST_LIFE_S
 from provisioner.lifecycle.stop import stop
 from provisioner.model import Area, Check, CheckStatus, Machine, Market, Request, Source
 from provisioner.model.selection import Selection
@@ -17,8 +18,6 @@ from provisioner.runtime.clock import format_duration
 
 # If this process is killed, the machine powers off this long after its time to boot.
 _SPARE_LIFE_S = 300
-# Compute Engine sells flex-start for no less.
-_SHORTEST_LIFE_S = 600
 # A cloud shows a console some time after it was written.
 _CONSOLE_PAUSES_S = (0, 2, 4, 8, 16)
 _LAST_STEP = "runner"
@@ -44,7 +43,7 @@ def _short_lived(context: Context, source: Source) -> Source:
     with suppress(ProvisionerError):
         types = tuple(offer.machine_type for offer in context.backend(source.place).offers(source))
     boot_s = max(map(limits.boot_s_of, types), default=limits.boot_s)
-    lifetime_s = min(limits.lifetime_s, max(boot_s + _SPARE_LIFE_S, _SHORTEST_LIFE_S))
+    lifetime_s = min(limits.lifetime_s, max(boot_s + _SPARE_LIFE_S, SHORTEST_LIFE_S))
     return replace(source, limits=replace(limits, lifetime_s=lifetime_s))
 
 

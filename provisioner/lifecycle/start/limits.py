@@ -7,7 +7,8 @@ from provisioner.lifecycle.context import Context
 from provisioner.model import Alike, Market, Offer, Refusal
 from provisioner.runtime.clock import format_duration
 
-# A machine with less time than this would be gone soon after its boot.
+# A machine with less time than this would be gone soon after its boot, and Compute Engine sells
+# flex-start for no less.
 SHORTEST_LIFE_S = 600
 # A spot price can rise during a job. Without this allowance, the smallest rise would interrupt it.
 SPOT_RISE = 1.1
