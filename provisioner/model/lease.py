@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timezone
 
 SCHEMA = "1"
@@ -128,8 +128,6 @@ class Lease:
     label: str
     runner: str
     expires: datetime
-    # GitHub ignores letter case in names, and so do we, unless a program sets this.
-    exact: bool = field(default=False, compare=False)
     # The rest are optional. The first release wrote none, and an entry's own tags can crowd them
     # out. They are in order of importance.
     one_job: bool | None = None  # This says whether its runner takes only one job.
@@ -150,11 +148,11 @@ class Lease:
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
         """Returns whether the lease is of this repository and run. None stands for any run."""
         same_run = run is None or self.run.id == run.id
-        return same_run and self._same(self.repository, repository)
+        return same_run and self.repository.lower() == repository.lower()
 
     def answers_to(self, label: str) -> bool:
         """Returns whether the label is that of the machine's entry, or of its own shard."""
-        if self._same(label, self.label):
+        if label.lower() == self.label.lower():
             return True
         shard = Shard.read(label)
         return bool(
@@ -163,9 +161,6 @@ class Lease:
             and shard.run == self.run
             and self.runner[-8:].startswith(shard.mark)
         )
-
-    def _same(self, one: str, other: str) -> bool:
-        return one == other if self.exact else one.lower() == other.lower()
 
     def fields(self) -> dict[str, str]:
         optional = {

@@ -21,7 +21,7 @@ from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.lifecycle.start.user_data import validate
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
-from provisioner.model import Machine, Offer, Refusal, Request, Source
+from provisioner.model import Machine, Offer, Refusal, Request
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import gather, side_by_side
 
@@ -56,17 +56,10 @@ def start(
     return _all_or_nothing(context, ledger, registrar, rounds.run, announce)
 
 
-def acquire(context: Context, request: Request) -> tuple[Machine, Source]:
-    """Gets one machine of a host or a cluster, with no runner on it."""
-    attempt = acquire_other_than(context, request, ())
-    assert attempt is not None
-    return attempt.machine, attempt.offer.source
-
-
 def acquire_other_than(
     context: Context, request: Request, tried: Sequence[Offer]
 ) -> Attempt | None:
-    """Does what acquire does, or returns None if every offer has been tried."""
+    """Gets a lent machine with no runner on it, or returns None if every offer has been tried."""
     ledger, slot = Ledger(), Slot(request, excluded=tuple(tried))
     walker = Walker(context, ledger, None, [slot])
 
