@@ -28,17 +28,23 @@ inputs:
   AWS_SECRET_KEY:
     description: The secret of AWS_ACCESS_KEY.
   aws-region:
-    description: The region of entries that name none. Other modes than start take a list, or all.
+    description: The region of entries that name none. Other modes take a list, or all, as reap does unasked.
   gpu:
     description: A model and perhaps a count, such as H100:2, or a list. Alone, it is a whole request.
   capacity-wait:
     description: How long to keep trying when every offer is sold out, such as 20m. 0 by default.
+  max-cost:
+    description: US dollars for one machine. Its life is shortened to fit.
   max-hourly-price:
     description: US dollars. Dearer offers, and those whose price is unknown, are not launched.
   label:
     description: For start, the label of entries with no runs-on. For stop, the labels to end.
   max-lifetime:
-    description: How long after launch a machine powers off, even in a job. 6h by default.
+    description: How long after launch a machine powers off, even in a job. 6h30m by default.
+  idle-timeout:
+    description: How long a runner waits for a job. 1h by default, and 6h with ec2-instance-type.
+  allow-forks:
+    description: true to let a fork's job of any run take a cloud machine's runner.
   pre-runner-script:
     description: Bash that root runs on the machine before the runner starts.
   organization:

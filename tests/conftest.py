@@ -48,7 +48,8 @@ def sandbox(clock, request, monkeypatch):
         sandbox.gce.images[DEFAULT_IMAGE] = 50
         yield sandbox
     for call in sandbox.github.log:
-        if call.answer and not call.faulted and call.operation not in ("archive", "oidc"):
+        is_described = not call.operation.startswith(("archive", "oidc", "program_"))
+        if call.answer and not call.faulted and is_described:
             openapi.check_call(call, sandbox.github.prefix)
 
 

@@ -64,7 +64,7 @@ def read_common(fields: Fields) -> Common:
         tags=read_tags(fields, "tags"),
         gpu=read_gpu(fields),
         size=read_size(fields),
-        max_cost=_read_cost(fields),
+        max_cost=read_cost(fields),
         max_hourly_price=read_price(fields),
     )
 
@@ -84,7 +84,7 @@ def read_price(fields: Fields) -> float | None:
     return None if text is None else float(text.lstrip("$"))
 
 
-def _read_cost(fields: Fields) -> float | None:
+def read_cost(fields: Fields) -> float | None:
     text = fields.text("max-cost", _COST)
     if text is not None and not float(text.lstrip("$")):
         raise fields.wrong("max-cost", text, "more than 0, or leave it out for no limit")

@@ -1,29 +1,46 @@
 #!/bin/bash
-# Keeps a fork's job off a served runner, to which GitHub may hand it although it was meant for
-# another. This is a part of work.sh.
-# shellcheck disable=SC2154 # work.sh sets the state folder.
+# Keeps a fork's job off a runner. GitHub hands a runner any job that asks for its labels, and anyone
+# can read those in a log. This is a part of work.sh, which copies these functions into the
+# job-started hook.
 
-# This prints the lines with which the job-started hook begins.
-fork_guard() {
-  local python
-  python=$(command -v python3) || return
-  printf '%s\n' 'import json,os' 'e=json.load(open(os.environ["GITHUB_EVENT_PATH"]))' \
-    'heads=[e[k].get("head_repository") or e[k]["head"]["repo"] for k in ("pull_request","workflow_run") if k in e]' \
-    'assert all(h["id"]==e["repository"]["id"] for h in heads)' >"$state/fork.py"
-  # An event that cannot be read counts as a fork's. A hook that only failed would let the job's
-  # always() steps run, so the worker is killed, after a moment in which it sends the error.
-  # shellcheck disable=SC2016
-  printf '%q -I %q 2>/dev/null || { echo "::error::%s"; sleep 2; kill -KILL $PPID; exit 1; }\n' \
-    "$python" "$state/fork.py" 'This runner takes no job of a fork. Its entry lacks allow-forks.'
+# This succeeds if the job's event has no commit of another repository. An image need not have a JSON
+# parser, so grep cuts the event into its keys, strings, brackets and numbers.
+is_own_event() {
+  local token key='' path='' own='' heads='' sources=0 is_whole=''
+  while read -r token; do
+    case $token in
+      *:) key=${token//[^a-z_]/} ;;
+      '{' | '[')
+        path+=/$key key=''
+        case $path in //pull_request | //workflow_run) ((++sources)) ;; esac
+        ;;
+      '}' | ']') path=${path%/*} && [[ $path ]] || is_whole=1 ;;
+      *)
+        case $path/$key in
+          //repository/id) own=$token ;;
+          //pull_request/head/repo/id | //workflow_run/head_repository/id) heads+=" $token " ;;
+        esac
+        ;;
+    esac
+  done < <(grep -aoE '"([^"\]|\\.)*"( *:)?|[][{}]|[0-9]+' "$GITHUB_EVENT_PATH" | grep -av '"$')
+  # A fork that has been deleted has no id, so each source must show ours.
+  while ((sources--)); do
+    [[ $heads == " $own "* ]] || return 1
+    heads=${heads#" $own "}
+  done
+  [[ $is_whole ]]
 }
 
-# The runner lays its .env file over the variables that we set, and would drop our hooks. The
-# image's own hooks are moved out of it, and still run after ours.
-take_hooks_from_image() {
-  local line
-  [[ -e .env ]] || return 0
-  while read -r line; do
-    export "${line?}"
-  done < <(grep -a '^ACTIONS_RUNNER_HOOK_JOB_[A-Z]*=' .env | tr -d '\r')
-  sed -i '/^ACTIONS_RUNNER_HOOK_JOB_/d' .env
+# The argument is the run whose jobs are exempt, if there is one.
+fork_guard() {
+  # A cancel must not end the hook before the hook has ended the job.
+  trap '' INT TERM
+  local -x LC_ALL=C PATH=$PATH:/usr/bin:/bin
+  if [[ $1 && $1 == "${GITHUB_RUN_ID-}" ]] || is_own_event; then trap - INT TERM && return; fi
+  echo "::error::This runner takes no job of a fork. Its entry lacks 'allow-forks: true'."
+  # A hook that only failed would let the job's always() steps run, so the worker is killed, after a
+  # moment in which it sends the error.
+  sleep 2 || true
+  kill -KILL $PPID
+  exit 1
 }

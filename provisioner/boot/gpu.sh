@@ -2,9 +2,16 @@
 # Succeeds once the GPUs that this user was given are usable. The last line says what was found.
 # Usage: gpu.sh COUNT LEAST_MIB WORD...   The words, in lower case, must all be in a GPU's name.
 # With no words, any NVIDIA GPU will do. Further choices follow in the same form, each after a "/".
+#    or: gpu.sh --installed|--loaded VENDOR...   Any GPU will do, and so will a fraction of one. The
+# first vendor whose driver is installed, or has also found a card, is checked. With none, this passes.
 set -uo pipefail
 export LC_ALL=C PATH=$PATH:/opt/rocm/bin
 IFS=/ read -ra choices <<<"$*"
+takes_any='' harmless_errors=''
+# part: host
+# Others may be using a host's cards. CUDA gives these errors for one that is full or is taken.
+harmless_errors='2 46 101'
+# end of part
 
 has() { command -v "$1" >/dev/null; }
 
@@ -23,8 +30,11 @@ nvidia_names() {
   # It also fails for a mere warning, such as a damaged infoROM. If it lists a GPU, CUDA decides.
   ask nvidia-smi --query-gpu=name,uuid,memory.total,driver_version --format=csv,noheader,nounits ||
     { grep -q ', *GPU-' <<<"$out" && trouble=''; } || return
+  # CUDA itself must say whether a slice works, since nvidia-smi lists only whole cards.
+  local ours=${CUDA_VISIBLE_DEVICES-all}
+  [[ $takes_any ]] && ours=all
   driver=$(awk -F ', *' 'NF > 3 { print $4; exit }' <<<"$out")
-  names=$(awk -F ', *' -v ours="${CUDA_VISIBLE_DEVICES-all}" -v least="$least_mib" '
+  names=$(awk -F ', *' -v ours="$ours" -v least="$least_mib" '
     BEGIN { split(ours, ids, ",") }
     /^WARNING/ || NF < 4 { next }
     { given = ours == "all" }
@@ -33,17 +43,29 @@ nvidia_names() {
     given { print $1 ($3 + 0 && $3 + 0 < least ? " (only " $3 " MiB)" : "") }' <<<"$out")
 }
 
-# nvidia-smi can pass while this fails, as it does until the fabric manager is up.
+# nvidia-smi can pass while CUDA fails, as it does until the fabric manager is up. CUDA in turn can
+# start while a card with damaged memory takes no context.
 cuda_starts() {
-  ask "$(command -v python3 || command -v python || echo python3)" -Ec '
+  local python
+  # Red Hat keeps cloud-init's Python off the path.
+  python=$(type -P python3 python /usr/libexec/platform-python)
+  [[ -z $python && $takes_any ]] && return
+  python=${python:-python3}
+  ask "${python%%$'\n'*}" -Ec '
 import ctypes, sys
 sys.tracebacklimit = 0
-cuda, found = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-error = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(found))
+cuda, ref = ctypes.CDLL("libcuda.so.1"), ctypes.byref
+found, card, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+error = cuda.cuInit(0) or cuda.cuDeviceGetCount(ref(found))
 hint = ": the fabric manager is not running" * (error == 802)
 if error: sys.exit("CUDA error %d%s" % (error, hint))
-if found.value < int(sys.argv[1]): sys.exit("CUDA sees %d" % found.value)' "$count" && return
+if found.value < int(sys.argv[1]): sys.exit("CUDA sees %d" % found.value)
+errors = [cuda.cuDeviceGet(ref(card), n) or cuda.cuCtxCreate_v2(ref(context), 0, card) or cuda.cuCtxDestroy_v2(context) for n in range(found.value)]
+faults = ["CUDA error %d on GPU %d%s" % (e, n, ": uncorrectable ECC error" * (e == 214)) for n, e in enumerate(errors) if e and str(e) not in sys.argv[2].split()]
+sys.exit(", ".join(faults) or 0)' "$count" "$harmless_errors" && return
   trouble="; CUDA does not start (${out##*$'\n'})"
+  # No wait mends a card's memory.
+  [[ $trouble != *ECC* ]] || return 2
   return 1
 }
 # end of part
@@ -90,6 +112,7 @@ amd_names() {
 # A slice such as L4-6Q is not a GPU, and nor is one with too little memory.
 matching() {
   local left word
+  [[ $takes_any ]] && { grep -c . <<<"$names"; return; }
   left=$(grep -Ev -e '-[0-9]+[ABCQ]$' -e ' \(only ' <<<"$names")
   # An SXM card need not say so in its name, but the other kinds do.
   [[ $model == *sxm ]] && left=$(grep -Eiv 'pcie|nvl' <<<"$left")
@@ -104,14 +127,14 @@ look() {
   has nvidia-smi || has amd-smi || has rocm-smi || has rocminfo ||
     trouble='; the image has none of nvidia-smi, amd-smi, rocm-smi and rocminfo'
   # part: host
-  if [[ ${CUDA_VISIBLE_DEVICES-} == MIG-* ]]; then
+  if [[ -z $takes_any && ${CUDA_VISIBLE_DEVICES-} == MIG-* ]]; then
     trouble='; the job was given a MIG slice, and a fraction of a GPU never counts'
     return 2
   fi
   # end of part
   # part: nvidia
-  if has nvidia-smi && nvidia_names; then
-    (($(matching) < count)) || { cuda_starts && return 0 || return 1; }
+  if [[ $takes_any != amd ]] && has nvidia-smi && nvidia_names; then
+    (($(matching) < count)) || { cuda_starts; return; }
     (($(matching))) && return 1
     seen=$names names=''
   fi
@@ -126,6 +149,25 @@ look() {
   [[ $names && -z $trouble ]] && (($(matching) == 0)) && return 2
   return 1
 }
+
+# part: any-gpu
+# Usage: has_driver --installed|--loaded VENDOR
+has_driver() {
+  if [[ $2 == nvidia ]]; then
+    # A job that has been given no card needs none.
+    [[ ${CUDA_VISIBLE_DEVICES-all} =~ ^[^-] ]] && has nvidia-smi &&
+      { [[ $1 == --installed || -d /proc/driver/nvidia ]] || ask nvidia-smi -L; }
+  else
+    { has amd-smi || has rocm-smi || has rocminfo; } && [[ $1 == --installed || -e /dev/kfd ]]
+  fi
+}
+
+if [[ $1 == --* ]]; then
+  for vendor in "${@:2}"; do has_driver "$1" "$vendor" && takes_any=$vendor && break; done
+  [[ $takes_any ]] || { echo 'no driver is in use, so no GPU was checked' && exit; }
+  choices=("1 0 ${takes_any#nvidia}")
+fi
+# end of part
 
 # The driver, and the fabric manager of an 8-GPU machine, can take minutes to start.
 for ((tries = ${GPU_TRIES:-36}; tries > 0 && SECONDS < 180; tries--)); do

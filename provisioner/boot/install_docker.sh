@@ -24,8 +24,9 @@ install_docker() {
   if ! has docker && [[ ! -e $settings ]]; then
     echo '{"exec-opts": ["native.cgroupdriver=cgroupfs"]}' | install -Dm 644 /dev/stdin $settings
   fi
-  if has nvidia-smi && ! has nvidia-ctk; then
-    if add_toolkit_repository && try_to_install "$PATH" nvidia-container-toolkit &&
+  # An image can have the toolkit and no Docker, and then nothing has registered it with Docker.
+  if has nvidia-smi && ! { has nvidia-ctk && has docker; }; then
+    if { has nvidia-ctk || { add_toolkit_repository && try_to_install "$PATH" nvidia-container-toolkit; }; } &&
       nvidia-ctk runtime configure --runtime=docker; then
       is_toolkit_new=yes
     else

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from provisioner.boot.extras import extras_of
 from provisioner.boot.report_program import report_program
-from provisioner.model import Download, Downloads, Source
-from provisioner.model.gpu import Gpu, Size
+from provisioner.model import Download, Downloads, RunnerFiles, Source
+from provisioner.model.gpu import AnyGpu, Gpu, Size
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover, RemoteCommand
 
@@ -20,10 +20,12 @@ _VM_FILES = {
     **dict.fromkeys(["steps.sh", "deadline.sh", "packages.sh", "job_user.sh", "docker.sh"]),
     "install_docker.sh": "install-docker",
     "local_disk.sh": "local-disk",
+    "idle.sh": "service",
     "vm.sh": None,
 }
 _WORK_FILES = {
     "steps.sh": None,
+    "idle.sh": None,
     "forks.sh": "forks",
     "spot.sh": "spot",
     "report.sh": "gpu-report",
@@ -35,16 +37,11 @@ _NO_DOWNLOAD = Download(url="", sha256="")
 
 @dataclass(frozen=True, kw_only=True)
 class Enrolment:
-    """A machine becomes a runner with a just-in-time config, or else with a registration token."""
+    """This makes a machine one particular runner, and says whose jobs it may take."""
 
-    name: str
-    labels: tuple[str, ...]
-    url: str
-    group: str = ""
-    jit_config: str = field(default="", repr=False)
-    token: str = field(default="", repr=False)
-    default_labels: bool = True  # With a token, the runner adds self-hosted and two more.
-    refuses_forks: bool = False  # The runner ends itself if it is given a fork's job.
+    files: RunnerFiles = field(repr=False)
+    allows_forks: bool = False
+    own_run: str = ""  # This run's jobs are taken even if a fork caused it.
 
 
 def boot_script(
@@ -52,6 +49,7 @@ def boot_script(
     enrolment: Enrolment,
     downloads: Downloads,
     *,
+    machine_type: str,
     deadline: float,
     grace_s: int,
     spot: bool = False,
@@ -63,19 +61,19 @@ def boot_script(
     With spot, the machine watches for its provider's notice. Without names extras to leave out.
     """
     setup = source.setup
-    choices = source.gpu.choices if source.gpu else ()
+    gate = source.gate_for(machine_type)
     extras = {extra.part for extra in extras_of(source, spot=spot)} - without
     is_needed = {
         "host": False,
-        "many-jobs": not enrolment.jit_config,
+        "service": setup.as_service,
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
-        "gpu": bool(source.gpu),
-        "amd": any(gpu.is_amds for gpu in choices),
-        "nvidia": not all(gpu.is_amds for gpu in choices),
+        "gpu": gate is not None,
+        "any-gpu": isinstance(gate, AnyGpu),
+        **{vendor: gate is not None and vendor in gate.vendors for vendor in ("nvidia", "amd")},
         "sudo": source.runner_sudo,
         "verbose": setup.verbose,
-        "forks": enrolment.refuses_forks,
+        "forks": not enrolment.allows_forks,
         "install-docker": source.may_lack_docker,
         "warnings": source.may_lack_docker or bool(extras & {"local-disk", "docker-pull"}),
         **{name: name in extras for name in ("spot", "local-disk", "docker-pull", "gpu-report")},
@@ -90,15 +88,16 @@ def boot_script(
         "RUNNER_DIR": setup.runner_dir,
         "PACKAGES": " ".join(setup.packages),
         "FOLLOW_CD": int(setup.follows_cd),
-        "SERVICE": int(setup.as_service),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "WORK_SETTINGS": _work_settings(source, enrolment, downloads, grace_s),
+        "WORK_SETTINGS": _work_settings(source, machine_type, enrolment, downloads, grace_s),
     }
     scripts = {
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
-        "GPU_SCRIPT": script_text("gpu.sh", unused) if source.gpu else "",
+        "GPU_SCRIPT": script_text("gpu.sh", unused) if gate else "",
         "WORK_SCRIPT": _joined(_WORK_FILES, unused),
     }
+    if setup.as_service:
+        values |= {"IDLE_S": source.limits.idle_s, "GRACE_S": grace_s}
     if "local-disk" in extras:
         values["LOCAL_DISK"] = int(bool(source.local_disk))
     if "docker-pull" in extras:
@@ -111,8 +110,9 @@ def boot_script(
 def runner_handover(
     source: Source, lease: Lease, enrolment: Enrolment, downloads: Downloads, grace_s: int
 ) -> Handover:
-    settings = _work_settings(source, enrolment, downloads, grace_s)
-    return Handover(lease=lease, settings=settings, files=_files(source, enrolment.refuses_forks))
+    settings = _work_settings(source, "", enrolment, downloads, grace_s)
+    files = _files(source, has_guard=not enrolment.allows_forks)
+    return Handover(lease=lease, settings=settings, files=files)
 
 
 def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Handover:
@@ -123,8 +123,8 @@ def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Hando
         ),
         "collect": "".join(f"{pattern}\n" for pattern in work.collect),
     }
-    settings = _assignments({"GPU": gate_arguments(source.gpu) if source.gpu else ""})
-    return Handover(lease=lease, settings=settings, files=_files(source) | files)
+    settings = _assignments({"GPU": gate_arguments(source.gate_for(""))})
+    return Handover(lease=lease, settings=settings, files=_files(source, has_guard=False) | files)
 
 
 def hold_script() -> str:
@@ -135,9 +135,9 @@ def _joined(files: Mapping[str, str | None], unused: frozenset[str]) -> str:
     return "".join(script_text(name, unused) for name, part in files.items() if part not in unused)
 
 
-def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
+def _files(source: Source, *, has_guard: bool) -> dict[str, str]:
     files = {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")}
-    unused = {"cloud", "spot", "warnings"}
+    unused = {"cloud", "spot", "warnings", "service"}
     files["pre-runner.sh"] = source.pre_runner_script
     if source.size and source.is_of_unknown_size:
         files["size.sh"] = size_script(source.size)
@@ -145,38 +145,36 @@ def _files(source: Source, refuses_forks: bool = False) -> dict[str, str]:
         files["report.py"] = report_program()
     else:
         unused.add("gpu-report")
-    if not refuses_forks:
+    if not has_guard:
         unused.add("forks")
     return files | {"work.sh": _joined(_WORK_FILES, frozenset(unused))}
 
 
-def _work_settings(source: Source, enrolment: Enrolment, downloads: Downloads, grace_s: int) -> str:
+def _work_settings(
+    source: Source, machine_type: str, enrolment: Enrolment, downloads: Downloads, grace_s: int
+) -> str:
     work: dict[str, str | int] = {
-        "GPU": gate_arguments(source.gpu) if source.gpu else "",
+        "GPU": gate_arguments(source.gate_for(machine_type)),
         "KEEP_RUNNER": int(bool(source.setup.runner_dir)),
-        "SERVICE": int(source.setup.as_service),
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,
-        "JIT_CONFIG": enrolment.jit_config,
+        "OWN_RUN": enrolment.own_run,
     }
-    if not enrolment.jit_config:
-        work |= {
-            "REGISTRATION_TOKEN": enrolment.token,
-            "REGISTRATION_URL": enrolment.url,
-            "REGISTRATION_NAME": enrolment.name,
-            "REGISTRATION_LABELS": ",".join(enrolment.labels),
-            "REGISTRATION_GROUP": enrolment.group,
-            "REGISTRATION_OPTION": "" if enrolment.default_labels else "--no-default-labels",
-        }
     for architecture in ("X64", "ARM64"):
         download = downloads.get(architecture.lower(), _NO_DOWNLOAD)
         work[f"{architecture}_URL"] = download.url
         work[f"{architecture}_SHA256"] = download.sha256
         work[f"{architecture}_TOKEN"] = download.token
-    return _assignments(work)
+    files = " ".join(f"[{name}]={quote(text)}" for name, text in enrolment.files.items())
+    return f"{_assignments(work)}declare -A RUNNER_FILES=({files})\n"
 
 
-def gate_arguments(gpu: Gpu) -> str:
+def gate_arguments(gpu: Gpu | AnyGpu | None) -> str:
+    if gpu is None:
+        return ""
+    if isinstance(gpu, AnyGpu):
+        return " ".join(["--loaded" if gpu.driver_may_be_unused else "--installed", *gpu.vendors])
+
     def arguments(choice: Gpu) -> str:
         words = (*choice.words, "sxm") if choice.is_sxm else choice.words
         return " ".join([str(choice.count), str(int(choice.least_gib * 1024)), *words])

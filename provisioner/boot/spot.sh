@@ -1,7 +1,7 @@
 #!/bin/bash
 # Fails the job as soon as the provider gives notice that it will take a spot machine back. GitHub
 # would otherwise take ten minutes to notice, and give no reason. This is a part of work.sh.
-# shellcheck disable=SC2154,SC2329 # work.sh sets the state folder, and calls one has_notice.
+# shellcheck disable=SC2154,SC2329 # work.sh sets the hooks' folder, and calls one has_notice.
 
 ask() { curl -fs -m 2 --noproxy '*' "$@"; }
 
@@ -24,7 +24,7 @@ has_notice() {
 give_way() {
   local worker=0 step target=-$1 why='the provider is taking this spot machine back'
   say "ended: $why"
-  if working && read -r _ worker <"$state/job"; then
+  if working && read -r _ worker <"$hooks/job"; then
     # The runner skips its hooks when it shuts down, so the error goes into the running step's output.
     step=$(grep -ls "^PPid:.$worker$" /proc/[0-9]*/status | head -n 1)
     printf '\n::error::The job failed because %s.\n' "$why" >"${step%status}fd/1"

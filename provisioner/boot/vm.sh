@@ -2,8 +2,8 @@
 # Runs as root on a cloud machine, which it always powers off in the end. The functions of
 # the other scripts that render.py lists come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
-# KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD and SERVICE as 0 or 1.
-# LOCAL_DISK, DOCKER_PULL and REPORT_SCRIPT come only with the parts that use them.
+# KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD as 0 or 1.
+# LOCAL_DISK, DOCKER_PULL, REPORT_SCRIPT, IDLE_S and GRACE_S come only with the parts that use them.
 #
 # It runs in up to three stages, each a process of its own, and its first argument names the stage:
 #   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
@@ -102,8 +102,6 @@ boot() {
   prepare_packages
   [[ -z $PRE_RUNNER_SCRIPT ]] || run_pre_runner_script
   [[ -e $state/resumed ]] || start_runner "$runner_dir"
-  # A service is systemd's from here, and only stop, reap or the deadline ends the machine.
-  if ((SERVICE)); then trap - EXIT; fi
 }
 
 # part: script
@@ -144,11 +142,14 @@ start_runner() {
   hand_over "$1"
   begin docker
   run_work "$job_umask" < <(prepare_docker)
-  # part: many-jobs
-  ((SERVICE)) || return 0
-  begin service
-  (cd "$runner_dir" && ./svc.sh install "$user" && ./svc.sh start)
+  # part: service
+  step=service
+  cd -P "$runner_dir"
+  ./svc.sh install "$user"
+  ./svc.sh start
   begin runner
+  local hooks=$PWD/.provisioner idle_until=$((SECONDS + IDLE_S + GRACE_S))
+  until has_idled_out; do sleep 1; done
   # end of part
 }
 

@@ -1,16 +1,16 @@
 #!/bin/bash
 # Checks the GPUs, then runs the runner, or else STATE_DIR/command.sh. Needs no privileges.
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
-# (gpu.sh's arguments), IDLE_S (0 for none), GRACE_S, KEEP_RUNNER, SERVICE, an archive for each
-# architecture, and either JIT_CONFIG or REGISTRATION_TOKEN with its URL, NAME, LABELS, GROUP and
-# OPTION, which is one more argument for config.sh. The functions of steps.sh come before it, and
-# those of forks.sh, spot.sh and report.sh where they are needed.
-# shellcheck disable=SC2034 # steps.sh reads the step.
+# (gpu.sh's arguments), IDLE_S, GRACE_S, KEEP_RUNNER, OWN_RUN, RUNNER_FILES, and an archive for each
+# architecture. The functions of steps.sh and idle.sh come before it, and those of forks.sh, spot.sh
+# and report.sh where they are needed.
+# shellcheck disable=SC2034,SC2317,SC2329 # The other scripts share its variables, and a part exits.
 set -euo pipefail
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
 job_environment=$(export -p)
 state=$1
 runner_dir=$2
+hooks=$state
 step=work
 polls=0
 # These are lines for the two hooks.
@@ -70,30 +70,36 @@ give_to_job() { job_environment+=$'\n'$(printf 'export %s=%q' "$1" "$2"); }
 # Call this only in a subshell, since it replaces the process.
 become() { eval "$job_environment" && exec "$@"; }
 
+# The runner lays its .env file over the variables that we set, and would drop our hooks. The
+# image's own hooks are moved out of it, and still run after ours.
+take_hooks_from_image() {
+  local line
+  grep -qs ^ACTIONS_RUNNER_HOOK_JOB_ .env || return 0
+  while read -r line; do
+    export "${line?}"
+  done < <(grep -a '^ACTIONS_RUNNER_HOOK_JOB_[A-Z]*=' .env | tr -d '\r')
+  sed -i /^ACTIONS_RUNNER_HOOK_JOB_/d .env
+}
+
 # The runner calls these around each job. A hook of the user's own still runs, after any lines that
 # are given as a third argument.
 add_hook() {
-  local own=${!1:-} hook=$state/$2.sh
+  local own=${!1:-} hook=$hooks/$2.sh
   # The hook's parent is the worker that runs the job.
   # shellcheck disable=SC2016
-  printf 'echo %s $PPID >%q\n' "$2" "$state/job" >"$hook"
+  printf 'echo %s $PPID >%q\n' "$2" "$hooks/job" >"$hook"
   printf '%s\n' "${3:-}" >>"$hook"
   [[ -z $own ]] || printf 'bash -e %q\n' "$own" >>"$hook"
   chmod +x "$hook"
   give_to_job "$1" "$hook"
-}
-
-# A worker that crashes never runs the second hook, so a job counts only while its worker lives.
-# A worker also counts with no hook, since an image's .env file can replace the hooks.
-working() {
-  local event worker
-  { read -r event worker <"$state/job"; } 2>/dev/null || event=''
-  [[ $event == started && -d /proc/$worker ]] ||
-    grep -qsaF "$PWD/bin/Runner.Worker" /proc/[0-9]*/cmdline
+  # part: service
+  # A service gets none of our variables.
+  printf '\n%s=%s\n' "$1" "$hook" >>.env
+  # end of part
 }
 
 supervise() {
-  local pid=$1 limit=$((IDLE_S + GRACE_S)) since=$SECONDS
+  local pid=$1 idle_until=$((SECONDS + IDLE_S + GRACE_S))
   while kill -0 "$pid" 2>/dev/null; do
     # part: spot
     if ((++polls % 5 == 0)) && has_notice; then
@@ -101,11 +107,7 @@ supervise() {
       return
     fi
     # end of part
-    if working || [[ $state/job -nt $state/seen ]]; then
-      touch "$state/seen"
-      since=$SECONDS limit=$IDLE_S
-    elif ((IDLE_S && SECONDS - since > limit)); then
-      say 'ended: no job came within idle-timeout'
+    if has_idled_out; then
       kill -TERM -- "-$pid" 2>/dev/null || true
       for _ in {1..10}; do kill -0 -- "-$pid" 2>/dev/null && sleep 1; done
       kill -KILL -- "-$pid" 2>/dev/null || true
@@ -114,7 +116,7 @@ supervise() {
     sleep 1
   done
   # run.sh exits 0 on fatal errors too, so only a job shows that all was well.
-  [[ -e $state/job || -e $state/seen ]] || fail 'the runner exited without taking a job'
+  [[ -e $hooks/job || -e $hooks/seen ]] || fail 'the runner exited without taking a job'
   say 'ended: the runner exited'
 }
 
@@ -205,26 +207,16 @@ await docker read -r
 exec </dev/null
 # end of part
 
-[[ -z $JIT_CONFIG ]] || give_to_job ACTIONS_RUNNER_INPUT_JITCONFIG "$JIT_CONFIG"
-
-# part: many-jobs
-if [[ -z $JIT_CONFIG ]]; then
-  begin register
-  (
-    give_to_job ACTIONS_RUNNER_INPUT_TOKEN "$REGISTRATION_TOKEN"
-    become ./config.sh --unattended \
-      --url "$REGISTRATION_URL" --name "$REGISTRATION_NAME" --labels "$REGISTRATION_LABELS" \
-      ${REGISTRATION_GROUP:+--runnergroup "$REGISTRATION_GROUP"} \
-      ${REGISTRATION_OPTION:+"$REGISTRATION_OPTION"}
-  )
-fi
-((SERVICE)) && exit 0
-# end of part
-
-# part: forks
 begin guard
+for name in "${!RUNNER_FILES[@]}"; do (umask 077 && printf '%s' "${RUNNER_FILES[$name]}" >"$name"); done
 take_hooks_from_image
-before_job=$(fork_guard) || fail "the image needs python3, to keep forks' jobs off this runner"
+# part: service
+# A service starts again after a reboot, which empties the state folder.
+hooks=$PWD/.provisioner
+mkdir -p "$hooks"
+# end of part
+# part: forks
+before_job="$(declare -f is_own_event fork_guard); fork_guard '$OWN_RUN'"
 # end of part
 
 # part: warnings
@@ -234,9 +226,17 @@ before_job+=$'\n'"cat ${state%/*}/warnings 2>/dev/null || true"
 report_in_hooks
 # end of part
 
-begin runner
 add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started "$before_job"
 add_hook ACTIONS_RUNNER_HOOK_JOB_COMPLETED completed "$after_job"
+
+# part: service
+# This makes the svc.sh with which vm.sh starts the service.
+begin service
+(become ./config.sh --generateServiceConfig)
+exit
+# end of part
+
+begin runner
 # The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m
 become ./run.sh &

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
 from provisioner.github.limiter import Meter
 from provisioner.github.records import Runner
+from provisioner.github.runner_files import files_in
 from provisioner.github.runs import Runs
 from provisioner.github.transport import (
     DENIAL_STATUSES,
@@ -19,6 +21,7 @@ from provisioner.github.transport import (
     Transport,
 )
 from provisioner.github.workflows import Workflows
+from provisioner.model import Download, RunnerFiles
 from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
@@ -67,10 +70,10 @@ class GitHub:
         settings = self.settings
         return f"{settings.server_url}/{settings.organization or settings.repository}"
 
-    def mint(self, name: str, labels: Sequence[str]) -> tuple[Runner, str]:
-        """Registers a just-in-time runner, and returns it with its config.
+    def mint(self, name: str, labels: Sequence[str]) -> tuple[int, RunnerFiles]:
+        """Registers a just-in-time runner, and returns its id and its files.
 
-        After NoAnswer the runner may exist, but it is of no use without its config.
+        After NoAnswer the runner may exist, but it is of no use without its files.
         """
         group = self.settings.runner_group_id
         body = {"name": name, "runner_group_id": group, "labels": list(labels)}
@@ -88,13 +91,18 @@ class GitHub:
             also = f"Also check that runner group {group} exists ({setting})."
             raise Denied(denied.cause, f"{denied.remedy} {also}")
         data = self._expect(reply, 201)
-        return Runner.read(data["runner"]), data["encoded_jit_config"]
+        return data["runner"]["id"], files_in(data["encoded_jit_config"])
 
     def registration_token(self, patience: RetryPolicy) -> str:
         reply = self._call(
             "POST", f"{self._runners}/registration-token", patience, success=replies.TOKEN
         )
-        return str(self._expect(reply, 201)["token"])
+        token = str(self._expect(reply, 201)["token"])
+        self._transport.log.hide(token)
+        return token
+
+    def download(self, download: Download, path: Path) -> None:
+        self._transport.download(download.url, download.token, path)
 
     def remove(self, runner_id: int, patience: RetryPolicy) -> None:
         """Removes the registration. A runner that is already gone is no error."""

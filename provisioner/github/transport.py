@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import ssl
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlencode
 from urllib.request import getproxies_environment, proxy_bypass
@@ -25,8 +27,9 @@ from provisioner.runtime.threads import MAX_THREADS, call_within
 
 PAGE_SIZE = 100
 DENIAL_STATUSES = (401, 403, 404)
+CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_WHOLE_DOWNLOAD_S = 600
 _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
     total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False
 )
@@ -61,7 +64,7 @@ class Transport:
     def __init__(self, api_url: str, clock: Clock, log: Log) -> None:
         self._api_url = api_url
         self._clock = clock
-        self._log = log
+        self.log = log
         self._limiter = Limiter(clock)
         self._cache: dict[tuple[str, str], tuple[str, Reply]] = {}
         # For a token that is renewed, this holds what stands in for it and a way to the current
@@ -133,6 +136,27 @@ class Transport:
             yield reply
             page, more = page + 1, reply.has_more
 
+    def download(self, url: str, token: str, path: Path) -> None:
+        """Fetches a large file, which need not be on the API's host."""
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        remedy = "Check that this computer can download from GitHub, then run again."
+
+        def fetch() -> None:
+            options: dict[str, Any] = {"timeout": FEW_TRIES.timeout_s, "preload_content": False}
+            try:
+                response = _pool_for(url).request(
+                    "GET", url, headers=headers, retries=_FOLLOW_REDIRECTS_ONLY, **options
+                )
+                if response.status != 200:
+                    raise NoAnswer(f"The download of {url} gave {response.status}.", remedy)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(response, file)
+            except urllib3.exceptions.HTTPError as error:
+                raise NoAnswer(f"The download of {url} failed ({error}).", remedy) from None
+
+        retry = retrying(self._clock, attempts=FEW_TRIES.attempts)
+        call_within(_WHOLE_DOWNLOAD_S, "GitHub", partial(retry, fetch))
+
     def _send(
         self,
         method: str,
@@ -196,7 +220,7 @@ class Transport:
         reply = Reply(response.status, body, 'rel="next"' in response.headers.get("Link", ""))
         if (hold_s := self._hold_s(reply, response.headers)) is not None:
             self._limiter.hold(token, hold_s)
-            self._log.info(f"GitHub's rate limit asks for a pause of {format_duration(hold_s)}.")
+            self.log.info(f"GitHub's rate limit asks for a pause of {format_duration(hold_s)}.")
             raise Throttled(f"GitHub is limiting this token ({reply.message}).", "Run again later.")
         is_garbled = body is None and response.data
         if is_garbled or not _is_githubs(reply, success):
@@ -250,7 +274,7 @@ def _pool_for(api_url: str) -> urllib3.PoolManager:
 
 def _trust() -> ssl.SSLContext:
     context = ssl.create_default_context()
-    for name in _CA_VARIABLES:
+    for name in CA_VARIABLES:
         if path := os.environ.get(name):
             try:
                 context.load_verify_locations(cafile=path)

@@ -44,8 +44,11 @@ INPUTS = (
     "gpu",
     "label",
     "capacity-wait",
+    "max-cost",
     "max-hourly-price",
     "max-lifetime",
+    "idle-timeout",
+    "allow-forks",
     "pre-runner-script",
     "organization",
     "runner-group-id",
@@ -94,7 +97,7 @@ _OF_A_WHOLE_ENTRY: dict[str, Key] = {
     "offer-order": Choice("Whether offers are tried as listed, or the cheapest first.", ORDERS),
     "fallback": Items("More sources, tried in order. Each inherits the entry's keys."),
     "max-machines": Number("For serve: the most machines at once. Default: 8.", MAX_RUNNERS),
-    "allow-forks": Switch("For serve: whether a fork's job may have a machine."),
+    "allow-forks": Switch("true lets a fork's job run on this entry's cloud machines."),
 }
 DECLARED: dict[str, Key] = {
     **_OF_A_WHOLE_ENTRY,

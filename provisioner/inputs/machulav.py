@@ -6,7 +6,7 @@ With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 import re
 from dataclasses import replace
 
-from provisioner.backends.common_keys import SIZE, read_price, read_tags
+from provisioner.backends.common_keys import SIZE, read_cost, read_price, read_tags
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
 from provisioner.backends.need_keys import read_gpu
@@ -17,7 +17,7 @@ from provisioner.model import Limits, Market, Place, Request, RunnerSetup
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim
 
-_LIFETIME_S = 24 * 3600
+_LIFETIME_S, _IDLE_S = 24 * 3600, 6 * 3600
 # machulav's timeout begins only once the instance runs and a pause of 30 s is over.
 _BEFORE_THE_TIMEOUT_S = 60
 # A wrapper action forwards one of these for an input that its own caller left out.
@@ -63,7 +63,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'", "Remove one")
     limits, setup = Limits(), replace(read_setup(inputs, warn), as_service=as_service)
     if types:
-        limits = Limits(lifetime_s=_LIFETIME_S, idle_s=0)
+        limits = Limits(lifetime_s=_LIFETIME_S, idle_s=_IDLE_S)
         setup = replace(setup, user=setup.user or "root", follows_cd=True)
     block_devices = read_block_devices(inputs, warn)
     spot = (inputs.text("market-type", _MARKET) or "").lower() == "spot"
@@ -73,11 +73,13 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         limits=replace(
             limits,
             lifetime_s=inputs.duration_s("max-lifetime", limits.lifetime_s),
+            idle_s=inputs.duration_s("idle-timeout", limits.idle_s),
             boot_s=boot_s or limits.boot_s,
             bare_metal_boot_s=boot_s or limits.bare_metal_boot_s,
         ),
         setup=setup,
         gpu=gpu,
+        max_cost=read_cost(inputs),
         max_hourly_price=read_price(inputs),
         pre_runner_script=inputs.verbatim("pre-runner-script"),
         tags=_tags(inputs, warn),
@@ -97,6 +99,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         one_job=one_job,
         wait_s=inputs.duration_s("capacity-wait", 0, least=0),
         common_labels=not one_job,
+        allow_forks=inputs.flag("allow-forks", False),
     )
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from provisioner.backends import KINDS
-from provisioner.backends.common_keys import read_price
+from provisioner.backends.common_keys import read_cost, read_price
 from provisioner.backends.need_keys import read_gpu
 from provisioner.inputs import blanks, keys, sources
 from provisioner.inputs.bad_settings import BadSettings
@@ -15,7 +15,10 @@ _INPUTS_AS_DEFAULTS = (
     "gpu",
     "max-lifetime",
     "capacity-wait",
+    "idle-timeout",
+    "max-cost",
     "max-hourly-price",
+    "allow-forks",
     "pre-runner-script",
 )
 # Each of these names a place, and is also enough to start a machine there.
@@ -32,7 +35,10 @@ def read_requests(
     inputs.duration_s("max-lifetime", 0)
     inputs.duration_s("capacity-wait", 0, least=0)
     read_gpu(inputs)
+    inputs.duration_s("idle-timeout", 0)
+    inputs.flag("allow-forks", False)
     read_price(inputs)
+    read_cost(inputs)
     defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
     labels = keys.read_labels(inputs, "label")
     requests = []

@@ -39,7 +39,7 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
     def token() -> Check:
         # Getting this token needs the same permission as registering a runner, and it expires
         # unused.
-        context.log.hide(github.registration_token(FEW_TRIES))
+        github.registration_token(FEW_TRIES)
         return Check("", CheckStatus.OK, f"may manage the runners of {github.registration_url}")
 
     def runs() -> Check:

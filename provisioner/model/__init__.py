@@ -1,7 +1,7 @@
 """The words that every other layer uses. Nothing here does any input or output."""
 
 from provisioner.model.checks import Check, CheckStatus
-from provisioner.model.github import CommitStatus, Download, Downloads
+from provisioner.model.github import CommitStatus, Download, Downloads, RunnerFiles
 from provisioner.model.machines import (
     WHOLE_HOST,
     EndingReason,
@@ -47,6 +47,7 @@ __all__ = [
     "Rate",
     "Refusal",
     "Request",
+    "RunnerFiles",
     "RunnerSetup",
     "ServeOptions",
     "ServedJob",

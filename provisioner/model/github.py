@@ -22,3 +22,5 @@ class Download:
 
 
 Downloads = Mapping[str, Download]  # The keys are architectures.
+# These files, by name, make a copy of the runner program one particular runner.
+RunnerFiles = Mapping[str, str]

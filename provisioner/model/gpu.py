@@ -68,6 +68,15 @@ class Size:
 
 
 @dataclass(frozen=True)
+class AnyGpu:
+    """Nobody asked for a GPU, but the machine's own must work if it has their driver."""
+
+    vendors: tuple[str, ...] = ("nvidia", "amd")
+    # An installed driver may be for other cards. If so, it counts only once it has found one.
+    driver_may_be_unused: bool = True
+
+
+@dataclass(frozen=True)
 class Gpu:
     # These are the words of the model, in lower case. With none, any of NVIDIA's will do.
     words: tuple[str, ...]
@@ -99,6 +108,10 @@ class Gpu:
     @property
     def is_amds(self) -> bool:
         return any(_AMDS.fullmatch(word) for word in self.words)
+
+    @property
+    def vendors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys("amd" if each.is_amds else "nvidia" for each in self.choices))
 
     @property
     def least_gib(self) -> float:

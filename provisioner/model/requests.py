@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from provisioner.model.gpu import Gpu, Size
+from provisioner.model.gpu import AnyGpu, Gpu, Size
 from provisioner.model.lease import SERVED_MARK, Run, Shard
 from provisioner.model.places import Place
 
@@ -21,7 +21,7 @@ class Limits:
     lifetime_s: int = 6 * 3600
     is_lifetime_chosen: bool = False  # Otherwise a cluster's own limit may lower it.
     boot_s: int = 600
-    idle_s: int = 3600  # Zero means that there is no limit.
+    idle_s: int = 3600
     bare_metal_boot_s: int = 1800  # Bare metal can take 20 minutes to reach our first boot step.
 
     def boot_s_of(self, machine_type: str) -> int:
@@ -113,6 +113,14 @@ class Source:
         """Returns the part of boot/spot.sh that asks this provider for a spot machine's notice."""
         return None
 
+    def gate_for(self, machine_type: str) -> Gpu | AnyGpu | None:
+        """Returns what a machine of this type must show before it gets any work."""
+        return self.gpu or self.cards_of(machine_type)
+
+    def cards_of(self, machine_type: str) -> AnyGpu | None:
+        """Returns None if the type is known to have no GPU."""
+        return None
+
     def way_out(self, offer: Offer[Any]) -> object | None:
         """Returns a value that is equal for offers that reach the internet in the same way.
 
@@ -159,14 +167,10 @@ class Request:
     common_labels: bool = True  # The runner also gets self-hosted, Linux and its architecture.
     shard: Shard | None = None  # A shard's own label is the only one that its runner gets.
     cheapest_first: bool = False  # Otherwise the offers are tried as they are listed.
+    allow_forks: bool = False
     # The rest are for serve.
     max_machines: int = 8
-    allow_forks: bool = False
     job: ServedJob | None = None
-
-    @property
-    def refuses_forks(self) -> bool:
-        return self.job is not None and not self.allow_forks
 
     def new_runner_name(self, run: Run) -> str:
         """Returns a name for one of its runners. The run is that of this process."""

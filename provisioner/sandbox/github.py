@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from provisioner.runtime.clock import Clock
-from provisioner.sandbox import github_settings, shapes
+from provisioner.sandbox import github_registration, github_settings, shapes
 from provisioner.sandbox.github_app import App
 from provisioner.sandbox.github_runs import RunCalls
 from provisioner.sandbox.github_runs import error as error
@@ -73,7 +73,7 @@ class GitHub(RunCalls):
         self.statuses: list[tuple[str, Json]] = []  # Each status is kept with its commit.
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # This maps each token to its scope.
-        self.archives = {"x64": b"x64 archive", "arm64": b"arm64 archive"}
+        self.archives = dict.fromkeys(("x64", "arm64"), github_registration.stand_in_archive())
         self.hourly_limit: int | None = None  # If this is set, each token is held to it.
         self._hours: dict[str, tuple[float, int]] = {}  # This has each token's reset and its use.
         self.checksums_in = {"digest"}  # The others, "downloads" and "notes", are optional.
@@ -106,6 +106,8 @@ class GitHub(RunCalls):
             return "archive"
         if call.path == "/_oidc":
             return "oidc"
+        if of_the_program := github_registration.operation_of(call):
+            return of_the_program
         return next((name for name in _ROUTES if self._match(name, call)), "unknown")
 
     def serve(self, call: Call) -> Answer:
@@ -115,6 +117,8 @@ class GitHub(RunCalls):
             return Answer(200, self.archives[call.path.split("/")[2]]) if allowed else Answer(403)
         if call.operation == "oidc":
             return self._oidc(call, token)
+        if call.operation.startswith("program_"):
+            return github_registration.serve(self, call)
         known = (self.token, self.login, self.workflow_token)
         if call.operation in ("installation", "app_token"):
             if not self.app.has_signed(token):

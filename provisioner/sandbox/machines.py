@@ -1,7 +1,6 @@
 """Simulated boots. A machine comes online only as the runner that its user data is for."""
 
 import math
-import re
 from dataclasses import dataclass
 
 from provisioner.runtime.clock import Clock
@@ -62,8 +61,9 @@ class Machines:
             if machine.runner is runner and machine.taken_back_at is None:
                 machine.powers_off_at = self._clock.now() + _POWER_OFF_S
 
-    def _refuses_forks(self, runner: Runner) -> bool:
-        return any(m.runner is runner and "fork_guard" in m.instance.script for m in self._machines)
+    def _refuses_forks(self, runner: Runner, run_id: int) -> bool:
+        scripts = [m.instance.script for m in self._machines if m.runner is runner]
+        return any("fork_guard" in text and f"OWN_RUN={run_id}\\n" not in text for text in scripts)
 
     def launched(self, instance: Instance | Vm) -> None:
         boot = self.next.pop(0) if self.next else self.default
@@ -100,21 +100,6 @@ class Machines:
         if machine.tried:
             return
         machine.tried = True
-        github, script = self._github, machine.instance.script
-        if config := _setting(script, "JIT_CONFIG"):
-            machine.runner = github.runners.get(shapes.runner_id_in(config))
-        elif scope := github.registration_tokens.get(_setting(script, "REGISTRATION_TOKEN")):
-            labels = _setting(script, "REGISTRATION_LABELS").split(",")
-            if _setting(script, "REGISTRATION_OPTION") != "--no-default-labels":
-                # config.sh adds these by itself. The sandbox takes every machine for x64.
-                labels = list(dict.fromkeys([*labels, "self-hosted", "Linux", "X64"]))
-            name = _setting(script, "REGISTRATION_NAME")
-            machine.runner = github.add_runner(name, scope, labels, ephemeral=False)
+        machine.runner = self._github.runners.get(shapes.runner_id_in(machine.instance.script))
         if machine.runner:
             machine.runner.online = True
-
-
-def _setting(script: str, name: str) -> str:
-    """Reads values that need no quoting, which these are unless a label is unusual."""
-    match = re.search(rf"\\n{name}=([\w+=/:,.-]*)", script)
-    return match[1] if match else ""

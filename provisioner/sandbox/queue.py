@@ -46,7 +46,7 @@ class Queue:
         self._lost_at: dict[int, float] = {}
         self.workflows: dict[str, int] = {}  # This maps each name to its id.
         # This says whether a runner's job-started hook would refuse a fork's job.
-        self.refuses_forks: Callable[[Runner], bool] = lambda runner: False
+        self.refuses_forks: Callable[[Runner, int], bool] = lambda runner, run_id: False
         self.on_finish: Callable[[Runner], None] = lambda runner: None
 
     def workflow_id(self, name: str) -> int:
@@ -161,7 +161,7 @@ class Queue:
         if runner:
             free.remove(runner)
             runner.busy, self._working[job.id] = True, runner
-            if run.is_fork and self.refuses_forks(runner):
+            if run.is_fork and self.refuses_forks(runner, job.run_id):
                 self.finish(job, "failure")
 
     def _advance(self, job: Job, spec: JobSpec) -> None:

@@ -78,14 +78,20 @@ class Service:
         self.latency_s = 0.0
         self.closed = threading.Event()
         self._tick = tick
-        self._server = _Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._servers: list[_Server] = []
+        self.url = f"http://127.0.0.1:{self.listen('127.0.0.1', 0)}"
+
+    def listen(self, host: str, port: int) -> int:
+        """Serves at this address too, and returns its port."""
+        self._servers.append(server := _Server(self, (host, port)))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server.server_port
 
     def close(self) -> None:
         self.closed.set()
-        self._server.shutdown()
-        self._server.server_close()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
 
     def fault(
         self,
@@ -135,8 +141,8 @@ class Service:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, service: Service) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, service: Service, address: tuple[str, int]) -> None:
+        super().__init__(address, _Handler)
         self.service = service
 
 

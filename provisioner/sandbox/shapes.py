@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import uuid
 from datetime import datetime, timezone
 from functools import cache
@@ -145,13 +146,14 @@ def jit_config(url: str, runner_id: int, name: str) -> str:
     return _encode({name: _encode(content) for name, content in files.items()})
 
 
-def runner_id_in(config: str) -> int:
-    settings = json.loads(base64.b64decode(config))[".runner"]
-    return int(json.loads(base64.b64decode(settings))["agentId"])
+def runner_id_in(text: str) -> int:
+    """Returns the id in a runner's file .runner, which the text is or quotes."""
+    found = re.search(r'"agentId": ?([0-9]+)', text)
+    return int(found[1]) if found else 0
 
 
 def _encode(data: object) -> str:
-    return base64.b64encode(json.dumps(data).encode()).decode()
+    return base64.b64encode(json.dumps(data, separators=(",", ":")).encode()).decode()
 
 
 @cache

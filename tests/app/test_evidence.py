@@ -10,7 +10,7 @@ import pytest
 from provisioner.lifecycle.fleet import consoles
 from provisioner.runtime.redaction import without_secrets
 from provisioner.sandbox import Boot, ec2
-from tests.rig.steps import AMI, Hang, entry, leftovers
+from tests.rig.steps import AMI, Hang, entry, key_of, leftovers
 
 
 @pytest.fixture
@@ -94,8 +94,7 @@ def test_a_failed_start_keeps_each_console_without_secrets(step, sandbox, folder
     texts = [(folder / machine["console"]).read_text() for machine in written["machines"]]
     assert ["FAILED docker" in text for text in texts] == [True] * 3
     for call in sandbox.github.calls("mint"):
-        config = json.loads(call.answer.body)["encoded_jit_config"]
-        assert config[100:160] not in "".join(texts) + result.summary
+        assert key_of(call)[0] not in "".join(texts) + result.summary
 
 
 @pytest.mark.parametrize(

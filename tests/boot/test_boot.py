@@ -6,10 +6,11 @@ import pytest
 
 from provisioner.boot.console import Console
 from tests.rig.steps import entry, until
-from tests.rig.vm import RUNS_A_JOB, archive, runner_with
+from tests.rig.vm import STARTS_A_JOB, archive, runner_with
 
 pytestmark = pytest.mark.slow
 
+FILES = ".credentials .credentials_rsaparams .runner bin config.sh run.sh"
 LINGER_THEN_OFF = ["sleep 90", "poweroff"]
 
 
@@ -21,7 +22,7 @@ def test_the_deadline_comes_first_and_the_power_off_last(boot, vm):
     steps = re.findall(r"provisioner: step (\S+)", vm.console)
     assert steps == [
         *("deadline", "user", "local-disk", "packages"),
-        *("work", "docker", "download", "runner"),
+        *("work", "docker", "gpu", "download", "guard", "runner"),
     ]
 
 
@@ -52,18 +53,12 @@ def test_an_idle_runner_is_ended(boot, vm):
     assert "no job came within idle-timeout" in Console(vm.console).progress
 
 
-def test_a_runner_for_many_jobs_registers_and_idles_out_after_its_job(boot, vm, sandbox):
-    config = 'printf "%s\\n" "$@" >/mnt/arguments; echo "$ACTIONS_RUNNER_INPUT_TOKEN" >/mnt/token'
-    run = """bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"; /usr/bin/sleep 3; echo done >>/mnt/events
+def test_a_runner_for_many_jobs_idles_out_after_its_job(boot, vm):
+    run = f"""{STARTS_A_JOB}; /usr/bin/sleep 3; echo done >>/mnt/events
         bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"; /usr/bin/sleep 600"""
-    boot(archive(run, config), one_job=False, idle_timeout="1s")
+    boot(archive(run), one_job=False, idle_timeout="1s")
     assert vm.wait() == 0, vm.console
     assert vm.events[-2:] == ["done", "poweroff"]
-    assert [vm.read("token").strip()] == list(sandbox.github.registration_tokens)
-    assert vm.read("arguments").splitlines() == [
-        *("--unattended", "--url", f"{sandbox.github.url}/acme/kernels"),
-        *("--name", sandbox.ec2.running[0].tags["Name"], "--labels", "gpu,self-hosted,Linux,X64"),
-    ]
 
 
 def test_the_pre_runner_script_arrives_unchanged_and_its_exports_reach_the_job(boot, vm):
@@ -157,7 +152,7 @@ def test_the_images_own_user_and_runner_are_used(boot, vm, sandbox):
         tar -xzf /mnt/baked.tar.gz; touch .runner .credentials"""
     boot()
     assert vm.wait() == 0, vm.console
-    assert vm.read("job") == "gh_runner /opt/actions-runner config.sh run.sh\n"
+    assert vm.read("job") == f"gh_runner /opt/actions-runner {FILES}\n"
     assert not sandbox.github.calls("archive")
 
 
@@ -240,10 +235,12 @@ def test_a_named_user_must_exist(boot_flat, vm):
 
 def test_the_runner_home_dir_is_used_without_its_old_registration(boot_flat, vm, sandbox):
     (vm.shared / "baked.tar.gz").write_bytes(runner_with('echo "$PWD" $(ls -A) >/mnt/job'))
-    vm.image = "mkdir '/opt/my runner'; cd /opt/my*; tar -xzf /mnt/baked.tar.gz; touch .runner"
+    vm.image = (
+        "mkdir '/opt/my runner'; cd /opt/my*; tar -xzf /mnt/baked.tar.gz; touch .runner_migrated"
+    )
     boot_flat(runner_home_dir="/opt/my runner", use_jit="true")
     assert vm.wait() == 0, vm.console
-    assert vm.read("job") == "/opt/my runner config.sh run.sh\n"
+    assert vm.read("job") == f"/opt/my runner {FILES}\n"
     assert not sandbox.github.calls("archive")
 
 
@@ -261,12 +258,13 @@ def test_packages_come_before_the_script(boot_flat, vm, manager, ending):
     assert any(e.startswith(manager) and e.endswith(f"install {ending}") for e in before)
 
 
-def test_a_service_is_left_to_systemd_and_the_deadline(boot_flat, vm):
+def test_a_service_is_left_to_systemd_until_it_idles_out(boot_flat, vm):
     config = """printf '#!/bin/sh\\necho "svc $*" >>/mnt/events' >svc.sh; chmod +x svc.sh"""
-    boot_flat(config=config, run_runner_as_service="true")
+    boot_flat(config=config, run_runner_as_service="true", idle_timeout="1s")
     assert vm.wait() == 0, vm.console
     assert re.fullmatch(r"shutdown -h \+144[01]", vm.events[0])
-    assert vm.events[-2:] == ["svc install root", "svc start"]
+    assert vm.events[-3:] == ["svc install root", "svc start", "poweroff"]
+    assert "no job came within idle-timeout" in vm.console
 
 
 @pytest.mark.parametrize(
@@ -300,15 +298,8 @@ def test_only_a_download_without_any_answer_blames_the_route(boot, vm, status, h
 
 
 def test_a_runner_whose_worker_crashed_still_idles_out(boot, vm):
-    worker = """bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"; /usr/bin/sleep 2.5
+    worker = f"""{STARTS_A_JOB}; /usr/bin/sleep 2.5
         echo crashing >>/mnt/events; kill -KILL $$"""
     boot(archive(f"bash -c '{worker}'; /usr/bin/sleep 600", "true"), one_job=False, idle_timeout=1)
     assert vm.wait() == 0, vm.console
     assert vm.events[-2:] == ["crashing", "poweroff"]
-
-
-def test_a_runner_for_many_jobs_can_do_without_the_common_labels(boot, vm):
-    config = 'echo "$*" >/mnt/arguments'
-    boot(archive(RUNS_A_JOB.format(job=""), config), one_job=False, common_labels=False)
-    assert vm.wait() == 0, vm.console
-    assert vm.read("arguments").endswith("--labels gpu --no-default-labels\n")

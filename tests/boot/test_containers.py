@@ -39,11 +39,12 @@ esac"""
 
 @pytest.fixture
 def boot_google(steps, sandbox, vm):
-    def boot_google(*, has_docker=False, apt=APT):
+    def boot_google(*, has_docker=False, has_toolkit=False, apt=APT):
         vm.path = f"{vm.path}:/usr/local/bin"
         vm.image = "rm -rf /usr/local/bin/* /etc/docker /etc/apt/sources.list.d/*"
         vm.fake("record", 'echo "${0##*/} $*" >>/mnt/events', log=False)
-        vm.fake("nvidia-smi")
+        vm.image += "; install /usr/local/sbin/record /usr/local/bin/nvidia-ctk" * has_toolkit
+        vm.fit_a_gpu()
         vm.fake("apt-get", apt)
         vm.fake("curl", '[[ $* == */gpgkey ]] || exec /usr/bin/curl "$@"', log=False)
         vm.hidden = ["docker", "dockerd", "nvidia-ctk"]
@@ -77,3 +78,8 @@ def test_a_failed_install_only_warns(boot_google, vm):
     toolkit, docker = Console(vm.console).warnings
     assert "toolkit could not be installed" in toolkit
     assert "Docker could not be installed" in docker
+
+
+def test_a_toolkit_that_is_there_is_registered_with_the_new_docker(boot_google, vm):
+    assert boot_google(has_toolkit=True) == ["docker.io"]
+    assert "nvidia-ctk runtime configure --runtime=docker" in vm.events

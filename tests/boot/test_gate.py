@@ -1,5 +1,6 @@
 """The GPU gate, against stand-ins that print what the real tools print."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -8,12 +9,12 @@ import pytest
 
 from provisioner.backends.need_keys import read_gpu
 from provisioner.boot.console import Console
-from provisioner.boot.render import gate_arguments
-from provisioner.model.gpu import Gpu
+from provisioner.boot.render import gate_arguments, script_text
+from provisioner.model.gpu import AnyGpu, Gpu
 from provisioner.runtime.text.fields import Fields
 from tests.rig import needs
 from tests.rig.gpus import build_libcuda
-from tests.rig.steps import entry
+from tests.rig.steps import entry, google
 from tests.rig.vm import runner_with
 
 TOOLS = ("bash", "awk", "grep", "sed", "sort", "uniq", "paste", "timeout", "cat", "cp")
@@ -64,16 +65,17 @@ def gate(tmp_path):
         (tmp_path / name).write_text(f"#!/bin/bash\ncd {tmp_path}\n{body}\n")
         (tmp_path / name).chmod(0o755)
 
-    def gate(wanted, *, cuda=None, meanwhile="", env=None, **outputs):
+    def gate(wanted, *, cuda=None, meanwhile="", env=None, in_a_cloud=False, **outputs):
         for tool, text in outputs.items():
             (tmp_path / f"{tool}.out").write_text(text)
             script(tool.replace("_", "-"), f"cat {tool}.out; ! grep -qE '{FAILS}' {tool}.out")
         if cuda is not None:
             build_libcuda(tmp_path / "libcuda.so.1", **cuda)
         script("sleep", f"echo >>waits; {meanwhile}")
-        gpu = wanted if isinstance(wanted, Gpu) else read_gpu(Fields("Input", {"gpu": wanted}))
-        text = (needs.ROOT / "provisioner/boot/gpu.sh").read_text()
-        text = text.replace(":/opt/rocm/bin", "")  # A real ROCm must stay out of reach.
+        gpu = read_gpu(Fields("Input", {"gpu": wanted})) if isinstance(wanted, str) else wanted
+        text = script_text("gpu.sh", frozenset(["host"] * in_a_cloud))
+        text = text.replace(":/opt/rocm/bin", "")  # A real driver must stay out of reach.
+        text = re.sub("/proc/driver/nvidia|/dev/kfd", f"{tmp_path}/loaded", text)
         result = subprocess.run(
             ["bash", "-c", text, "-", *gate_arguments(gpu).split()],
             env={
@@ -206,20 +208,21 @@ def test_amd_gpus(gate, wanted, machine, passes):
     assert status == (not passes), verdict
 
 
-@pytest.mark.parametrize("error", [0, 802])
+@pytest.mark.parametrize(("gpu", "error"), [("A10G", 0), ("A10G", 802), ("", 802)])
 @pytest.mark.slow
-def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, error):
+def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, gpu, error):
     build_libcuda(vm.shared / "libcuda.so.1", error)
     needs.system_python()
     vm.fake("nvidia-smi", f"echo '{nvidia_smi('NVIDIA A10G').strip()}'")
     sandbox.github.archives["x64"] = runner_with()
-    steps.started(entry(gpu="A10G", pre_runner_script="export LD_LIBRARY_PATH=/mnt"))
+    steps.started(entry(gpu=gpu, pre_runner_script="export LD_LIBRARY_PATH=/mnt"))
     vm.boot(sandbox.ec2.running[0].script)
     assert (vm.wait() == 0) == (not error)
     assert ("job 1001" in vm.events) == (not error)
     assert vm.events[-1] == "poweroff"
     if error:
-        assert "'gpu': wanted 1 x A10G, found 1 x NVIDIA A10G; CUDA" in Console(vm.console).failure
+        said = f"'gpu': wanted 1 x {gpu or 'NVIDIA'}, found 1 x NVIDIA A10G; CUDA"
+        assert said in Console(vm.console).failure
 
 
 def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
@@ -258,3 +261,78 @@ def test_a_mig_slice_is_named(gate):
 def test_any_gpu_means_nvidias(gate):
     status, verdict, _ = gate(Gpu((), least_memory_gb=24), rocminfo=rocminfo(MI300X))
     assert (status, verdict) == (1, "wanted 1 x NVIDIA, found no GPU")
+
+
+@pytest.mark.parametrize("in_a_cloud", [False, True])
+def test_a_card_that_takes_no_context_fails_at_once(gate, in_a_cloud):
+    cuda = {"seen": 2, "context_error": 214}
+    status, verdict, waits = gate("H100:2", nvidia_smi=H100S, cuda=cuda, in_a_cloud=in_a_cloud)
+    assert (status, waits) == (1, 0)
+    assert "CUDA error 214 on GPU 1: uncorrectable ECC error" in verdict
+
+
+@pytest.mark.parametrize("error", [2, 46])
+def test_a_full_or_busy_card_is_no_fault_only_on_a_host(gate, error):
+    machine = {"nvidia_smi": H100S, "cuda": {"seen": 2, "context_error": error}}
+    assert gate("H100:2", **machine)[0] == 0
+    assert gate("H100:2", **machine, in_a_cloud=True)[0] == 1
+
+
+NVIDIAS, AMDS = (AnyGpu((vendor,), driver_may_be_unused=False) for vendor in ("nvidia", "amd"))
+UNCHECKED = "no driver is in use"
+
+
+@pytest.mark.parametrize(
+    ("cards", "machine", "status", "said"),
+    [
+        (NVIDIAS, {"nvidia_smi": H100S, "cuda": {}}, 0, "found 2 x NVIDIA H100"),
+        (NVIDIAS, {"nvidia_smi": nvidia_smi("NVIDIA L4-6Q"), "cuda": {}}, 0, "found 1 x"),
+        (NVIDIAS, {"nvidia_smi": H100S, "cuda": {"error": 999}}, 1, "CUDA error 999"),
+        (NVIDIAS, {"nvidia_smi": NO_DRIVER}, 1, "nvidia-smi failed"),
+        (NVIDIAS, {}, 0, UNCHECKED),
+        (NVIDIAS, {"rocminfo": "Unable to open /dev/kfd"}, 0, UNCHECKED),
+        (AMDS, {"nvidia_smi": NO_DRIVER}, 0, UNCHECKED),
+        (AMDS, {"nvidia_smi": NO_DRIVER, "rocminfo": rocminfo(MI300X)}, 0, "found 1 x MI300X"),
+        (AMDS, {"rocminfo": "Unable to open /dev/kfd"}, 1, "rocminfo failed"),
+        (AnyGpu(), {"nvidia_smi": NO_DRIVER, "rocminfo": "Unable to open"}, 0, UNCHECKED),
+        (AnyGpu(), {"nvidia_smi": H100S, "cuda": {"error": 999}}, 1, "CUDA error 999"),
+        (AnyGpu(), {"nvidia_smi": H100S, "env": {"CUDA_VISIBLE_DEVICES": ""}}, 0, UNCHECKED),
+        (
+            AnyGpu(),
+            {"nvidia_smi": H100S, "cuda": {}, "env": {"CUDA_VISIBLE_DEVICES": "MIG-0a1b"}},
+            0,
+            "found 2 x",
+        ),
+    ],
+)
+def test_with_no_gpu_named_the_cards_must_work_if_they_have_a_driver(
+    gate, cards, machine, status, said
+):
+    found = gate(cards, **machine)
+    assert found[0] == status
+    assert said in found[1]
+
+
+def test_a_hosts_loaded_driver_must_match_its_tool(gate, tmp_path):
+    (tmp_path / "loaded").mkdir()
+    assert gate(AnyGpu(), nvidia_smi="NVML failed: Driver/library version mismatch")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("listed", "arguments"),
+    [
+        (entry(), "--installed nvidia"),
+        (entry(aws_type="p5.48xlarge"), "--installed nvidia"),
+        (entry(aws_type="g4ad.xlarge"), "--installed amd"),
+        (entry(aws_type="p3.2xlarge", aws_ami=None, pre_runner_script=":"), "--loaded nvidia"),
+        (entry(aws_type="m5.large"), ""),
+        (google(), "--installed nvidia"),
+        (google(gcp_type="n1-standard-4", gcp_accelerator="nvidia-tesla-t4"), "--installed nvidia"),
+        (google(gcp_type="n1-standard-4"), ""),
+    ],
+)
+def test_each_type_with_gpus_gets_the_gate(steps, sandbox, default_image, listed, arguments):
+    steps.started({key: value for key, value in listed.items() if value is not None})
+    [machine] = [*sandbox.ec2.running, *sandbox.gce.vms]
+    assert f"GPU=$\\'{arguments}\\'" in machine.script
+    assert ("has_driver" in machine.script) == bool(arguments)

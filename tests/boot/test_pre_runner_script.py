@@ -60,7 +60,7 @@ def test_the_scripts_own_trap_runs_before_the_job_and_its_tracing_ends(boot, vm,
     assert vm.wait() == 0, vm.console
     assert vm.events[-5:] == ["cleaned", "docker info", "job 1001", "yes", "poweroff"]
     assert "provisioner: step runner" in vm.console
-    assert "JIT_CONFIG" not in vm.console + vm.read("own-log")
+    assert "rsaparams" not in vm.console + vm.read("own-log")
 
 
 @pytest.mark.parametrize("script", ["exec true", "trap true EXIT; exit 0"])

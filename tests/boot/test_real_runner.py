@@ -7,7 +7,7 @@ from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
 from tests.rig.needs import ROOT
-from tests.rig.steps import REAL_LIST, entry, leftovers, until
+from tests.rig.steps import REAL_LIST, entry, key_of, leftovers, until
 from tests.rig.vm import real_runner
 
 pytestmark = pytest.mark.slow
@@ -39,10 +39,10 @@ def test_the_runner_takes_a_job_as_user_1001_and_the_machine_powers_off(steps, s
 
     assert job.conclusion == "succeeded"
     assert vm.events[-2:] == ["job 1001 runner /home/runner docker", "poweroff"]
-    config = sandbox.github.calls("mint")[0].answer.body.decode().split('"')[-2]
-    assert len(config) > 2000
+    key = key_of(sandbox.github.calls("mint")[0])[0]
+    assert key in sandbox.ec2.running[0].script
     assert "Runner.Worker" in vm.read("commands")
-    assert config[:80] not in vm.console + vm.read("env") + vm.read("commands")
+    assert key not in vm.console + vm.read("env") + vm.read("commands")
     assert steps.stop(runs_on_list=REAL_LIST).status == 0
     assert leftovers(sandbox) == []
 

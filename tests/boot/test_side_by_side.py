@@ -40,7 +40,9 @@ def test_each_step_can_wait_for_the_other_two(boot, vm, script_steps, steps, san
     sandbox.machines.default = Boot(console=vm.console)
     started = steps.started(entry(), env={"GITHUB_STEP_SUMMARY": str(steps.summary)})
     times = ", ".join(rf"{step} \d+\.\ds" for step in ("work", *STEPS))
-    assert re.search(rf"\| 1 x NVIDIA A10G \| 570.86.15 \| deadline .*{times} \|", started.summary)
+    assert re.search(
+        rf"\| 1 x NVIDIA A10G \| 570.86.15 \| deadline .*{times}, guard \S+ \|", started.summary
+    )
 
 
 @pytest.mark.slow

@@ -39,7 +39,8 @@ CALLS = {
 MOST_KILLS = {"allocation": 2, "get_runner": 2, "list": 2, "runs": 1, "jobs": 1}
 # A kill just after any other call leaves the same things behind as a kill just before it.
 WRITES = {
-    *("mint", "registration_token", "delete_runner", "RunInstances", "TerminateInstances"),
+    *("mint", "registration_token", "program_register", "delete_runner"),
+    *("RunInstances", "TerminateInstances"),
     *("insert", "wait", "delete", "reserve", "hand_over", "end"),
 }
 # Just after one call is just before the next, so each back end gets both clean-ups.
@@ -161,9 +162,9 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
         for nth in range(1, min(made.count(operation), MOST_KILLS.get(operation, 99)) + 1)
         if play(operation, nth).fired
     }
-    registering = "registration_token list_runners" if name == "machulav" else "mint get_runner"
+    registering = "registration_token program_register" if name == "machulav" else "mint"
     expected = {
-        "start": f"downloads release {registering}",
+        "start": f"downloads release {registering} get_runner",
         "stop": "jobs runs list_runners delete_runner",
     }[victim].split() + CALLS[clouds[0] if clouds else "ssh"][victim].split()
     # With several runners, whether start reads them by list depends on the order of its threads.

@@ -6,11 +6,13 @@ logs and summaries that a runner uploads.
 
 import base64
 import json
+import os
 import time
 import uuid
 from dataclasses import dataclass, field
 
 from provisioner.sandbox.service import Answer
+from tests.rig import needs
 from tests.rig.job_message import job_message
 
 _NO_SUCH_RUNNER = {
@@ -39,6 +41,8 @@ class QueuedJob:
     secrets: dict
     container: dict | None
     event: dict  # This is what the event's payload has besides the repository, whose id is 1.
+    run_id: int
+    env: dict
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     listed: object = (
         None  # The REST API's record. It is made when a runner takes the job, if need be.
@@ -64,6 +68,7 @@ class QueuedJob:
 class Broker:
     def __init__(self, sandbox):
         self.actions = {}  # The archive of each action, by its repository's name.
+        self.server_url = sandbox.github.url
         self._sandbox = sandbox
         self._jobs = {}
         for prefix, serve in (
@@ -80,17 +85,24 @@ class Broker:
                 when=lambda call, prefix=prefix: call.path.startswith(prefix),
             )
 
-    def queue(self, runs_on, *steps, outputs=None, secrets=None, container=None, event=None):
+    def queue(self, runs_on, *steps, container=None, run_id=None, **mappings):
+        """The mappings are the job's outputs, secrets, event and env."""
         job = QueuedJob(
             runs_on=runs_on,
             steps=steps,
-            outputs=outputs or {},
-            secrets=secrets or {},
             container=container,
-            event=event or {},
+            run_id=run_id or self._sandbox.run_id,
+            **{name: {} for name in ("outputs", "secrets", "event", "env")} | mappings,
         )
         self._jobs[job.id] = job
         return job
+
+    def listen_on_port_80(self):
+        """Gives the server a URL with no port, since the runner drops one when it registers."""
+        needs.real_root()
+        worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        self._sandbox.github.listen(host := f"127.0.80.{worker + 1}", 80)
+        self.server_url = f"http://{host}"
 
     def _serve_runner(self, call):
         github = self._sandbox.github
@@ -98,7 +110,8 @@ class Broker:
         runner, url = github.runners.get(int(number)), f"{github.url}/_runner/{number}/"
         if runner is None:
             return Answer.json(404, _NO_SUCH_RUNNER)
-        job = next((job for job in self._jobs.values() if job.runner_id == runner.id), None)
+        own = [job for job in self._jobs.values() if job.runner_id == runner.id]
+        job = next((job for job in own if job.conclusion is None), None)
         if action == "token":
             token = {"access_token": jwt(), "token_type": "bearer", "expires_in": 3600}
             return Answer.json(200, token)
@@ -108,10 +121,10 @@ class Broker:
         if action == "message":
             return self._next_message(runner, job, url)
         if action == "acquirejob":
-            return Answer.json(200, job_message(job, self._sandbox, url, jwt()))
+            return Answer.json(200, job_message(job, self._sandbox, url, jwt(), self.server_url))
         if action == "renewjob":
             return Answer.json(200, {"lockedUntil": "2099-01-01T00:00:00Z"})
-        if action == "completejob":
+        if action == "completejob" and job:
             report = json.loads(call.body)
             job.results = {name: v["value"] for name, v in report.get("outputs", {}).items()}
             job.conclusion = report["conclusion"]
@@ -134,7 +147,7 @@ class Broker:
     def _begin(self, job, runner):
         github = self._sandbox.github
         if job.listed is None:
-            return github.begin_job(runner, self._sandbox.run_id)
+            return github.begin_job(runner, job.run_id)
         job.listed.status, job.listed.runner_name, runner.busy = "in_progress", runner.name, True
         return job.listed
 

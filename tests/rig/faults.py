@@ -60,7 +60,14 @@ CALLS = {
     "start": {
         "ec2": ["RunInstances", "DescribeInstances", "TerminateInstances"],
         "gce": ["insert", "wait", "list", "delete"],
-        "github": ["mint", "registration_token", "get_runner", "list_runners", "jobs"],
+        "github": [
+            "mint",
+            "registration_token",
+            "program_register",
+            "get_runner",
+            "list_runners",
+            "jobs",
+        ],
     },
     "stop": {
         "ec2": ["DescribeInstances", "TerminateInstances", "DescribeRegions"],

@@ -7,7 +7,7 @@ import uuid
 _MAPPING, _EXPRESSION = 2, 3
 
 
-def job_message(job, sandbox, url, access_token):
+def job_message(job, sandbox, url, access_token, server_url):
     github = sandbox.github
     connection = {
         "name": "SystemVssConnection",
@@ -22,10 +22,10 @@ def job_message(job, sandbox, url, access_token):
     secrets = {"system.github.token": github.workflow_token, **job.secrets}
     about_the_run = {
         "repository": sandbox.repository,
-        "run_id": str(sandbox.run_id),
+        "run_id": str(job.run_id),
         "run_attempt": "1",
         "api_url": github.url,
-        "server_url": github.url,
+        "server_url": server_url,
         "event": {"repository": {"id": 1}, **job.event},
     }
     empty = {name: _context({}) for name in ("strategy", "matrix", "needs", "inputs", "vars")}
@@ -43,6 +43,7 @@ def job_message(job, sandbox, url, access_token):
         "contextData": {"github": _context(about_the_run), **empty},
         "resources": {"endpoints": [connection]},
         "steps": [_step(step, number) for number, step in enumerate(job.steps)],
+        "environmentVariables": [_mapping(job.env)],
         "jobOutputs": _mapping(job.outputs),
         "jobContainer": job.container and _mapping(job.container),
     }

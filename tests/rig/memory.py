@@ -135,7 +135,7 @@ class _DirectPool:
         self._service = service
 
     def request(self, method, url, *, headers, **options):
-        address, body = urlsplit(url), options["json"]
+        address, body = urlsplit(url), options.get("json")
         call = Call(
             method=method,
             path=address.path,
@@ -146,7 +146,10 @@ class _DirectPool:
         )
         if (answer := self._service.handle(call)) is None:
             raise urllib3.exceptions.ProtocolError("The connection was dropped.")
-        return urllib3.HTTPResponse(io.BytesIO(answer.body), dict(answer.headers), answer.status)
+        body, whole = io.BytesIO(answer.body), options.get("preload_content", True)
+        return urllib3.HTTPResponse(
+            body, dict(answer.headers), answer.status, preload_content=whole
+        )
 
 
 def move_into_memory(sandbox, monkeypatch):

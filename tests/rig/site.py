@@ -85,7 +85,8 @@ exit $status
 """
 # Comes online, and then waits for the file that stands for a job.
 RUNNER = """
-tell() {{ curl -fs --data-binary @- {url}/$1 <<<"$ACTIONS_RUNNER_INPUT_JITCONFIG"; }}
+tell() {{ curl -fs --data-binary @- {url}/$1 <<<"$settings"; }}
+settings=$(<.runner)
 trap 'tell offline' EXIT
 tell online
 until [[ -e ~/job ]]; do sleep 0.1; done

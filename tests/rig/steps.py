@@ -1,5 +1,6 @@
 """Runs a workflow step against the sandbox, in this process or in one of its own."""
 
+import base64
 import io
 import json
 import multiprocessing
@@ -61,6 +62,13 @@ def leftovers(sandbox):
 def runner_of(sandbox, instance):
     name = instance.tags["provisioner:runner"]
     return next(runner for runner in sandbox.github.runners.values() if runner.name == name)
+
+
+def key_of(mint):
+    """Returns the private numbers of the key that GitHub gave in its answer to this call."""
+    files = json.loads(base64.b64decode(json.loads(mint.answer.body)["encoded_jit_config"]))
+    key = json.loads(base64.b64decode(files[".credentials_rsaparams"]))
+    return [key[name] for name in ("d", "dp", "dq", "inverseQ", "p", "q")]
 
 
 def until(condition):

@@ -6,7 +6,9 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from provisioner.sandbox.github_registration import STAND_IN, archive_of
 from tests.rig import needs
+from tests.rig.gpus import build_libcuda
 
 CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
 PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
@@ -22,24 +24,22 @@ while [[ -d /run/provisioner/claimed ]] && ! grep -q '^poweroff' /mnt/events; do
   /usr/bin/sleep 0.1
 done
 """
-# Stands in for the runner program where a test is about the scripts around it.
-RUNS_A_JOB = """
-bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"
+# These stand in for the runner program where a test is about the scripts around it. The job's event
+# is an empty object, in octal because these texts are templates.
+STARTS_A_JOB = (
+    'printf "\\173\\175" | GITHUB_EVENT_PATH=/dev/stdin bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"'
+)
+RUNS_A_JOB = f"""
+{STARTS_A_JOB} || exit
 echo "job $(id -u)" >>/mnt/events
-{job}
+{{job}}
 bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
 """
 
 
 def archive(run="", config="exit 1"):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-        for name, text in (("run.sh", run), ("config.sh", config)):
-            content = f"#!/bin/bash\n{text}\n".encode()
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(content), 0o755
-            tar.addfile(member, io.BytesIO(content))
-    return packed.getvalue()
+    scripts = {"run.sh": f"#!/bin/bash\n{run}\n", "config.sh": f"#!/bin/bash\n{config}\n"}
+    return archive_of(scripts | STAND_IN)
 
 
 def runner_with(job=""):
@@ -95,6 +95,13 @@ class Vm:
         record = f'echo "{name} $*" >>/mnt/events' if log else ""
         (self._fakes / name).write_text(f"#!/bin/bash\n# fake\n{record}\n{body}\n")
         (self._fakes / name).chmod(0o755)
+
+    def fit_a_gpu(self):
+        """Gives the image a driver, which nothing in the entry has to point to."""
+        needs.system_python()
+        build_libcuda(self.shared / "libcuda.so.1", seen=1)
+        self.fake("nvidia-smi", "echo 'NVIDIA A10G, GPU-0a1b2c3d, 23028, 570.86.15'", log=False)
+        self.image += "\necho /mnt >/etc/ld.so.conf.d/cuda.conf; ldconfig -X"
 
     def remove_fakes(self, *names):
         for name in names:

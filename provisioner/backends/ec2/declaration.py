@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass, replace
 
 from provisioner.backends.common_keys import SIZE, read_common, read_markets
+from provisioner.backends.ec2 import instance_types
 from provisioner.backends.interface import Backend
 from provisioner.backends.key import Switch, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
+from provisioner.model.gpu import AnyGpu
 from provisioner.runtime.text.fields import Fields, Form
 
 EC2 = "ec2"
@@ -68,6 +70,12 @@ class Ec2Source(Source):
     @property
     def spot_notice(self) -> str:
         return "ec2"
+
+    def cards_of(self, machine_type: str) -> AnyGpu | None:
+        if (vendor := instance_types.gpu_vendor(machine_type)) is None:
+            return None
+        is_undriven = not self.image and instance_types.default_lacks_driver(machine_type)
+        return AnyGpu((vendor,), driver_may_be_unused=is_undriven)
 
     def way_out(self, offer: Offer) -> object:
         # The script counts, since it may set a proxy.

@@ -15,16 +15,10 @@ DEFAULT_PARAMETER = (
 )
 ARCHITECTURES = {"x64": "x86_64", "arm64": "arm64"}
 _BY_PARAMETER = "resolve:ssm:"
-# The default image has NVIDIA's open driver, which needs a whole GPU of Turing's age or newer.
-_NOT_DRIVEN_BY_DEFAULT = ("g2", "g3", "g3s", "g4ad", "g6f", "gr6f", "p2", "p3", "p3dn")
 
 
 def reference(source: Ec2Source, architecture: str) -> str:
     return source.image or _BY_PARAMETER + DEFAULT_PARAMETER.format(ARCHITECTURES[architecture])
-
-
-def default_lacks_driver(machine_type: str) -> bool:
-    return machine_type.partition(".")[0] in _NOT_DRIVEN_BY_DEFAULT
 
 
 def unusable(image: ImageTypeDef) -> tuple[str, str] | None:

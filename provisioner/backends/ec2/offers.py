@@ -114,13 +114,15 @@ class OfferBuilder:
 
     def _is_ordinary(self, kind: MachineType) -> bool:
         """Whoever asks for any GPU does not expect an Arm processor, or a GPU with no driver."""
-        has_driver = bool(self._source.image) or not images.default_lacks_driver(kind.name)
+        has_driver = bool(self._source.image) or not instance_types.default_lacks_driver(kind.name)
         return has_driver and instance_types.architecture(kind.name) == "x64"
 
     def _without_driver(self, offers: Sequence[Offer[Ec2Source]]) -> set[str]:
         """Returns the types to leave out because the default image cannot drive their GPUs."""
         source = self._source
-        names = sorted(set(filter(images.default_lacks_driver, (o.machine_type for o in offers))))
+        names = sorted(
+            set(filter(instance_types.default_lacks_driver, (o.machine_type for o in offers)))
+        )
         if source.image or not names:
             return set()
         reason = f"The default image has no driver for the GPUs of {', '.join(names)}."

@@ -47,11 +47,11 @@ def user_data(script: str) -> bytes:
 def _compress(data: bytes) -> bytes:
     """Compresses with gzip, and puts each long stretch of base64 in a block of its own.
 
-    A block has one table of codes. Sharing it between the runner's config and our scripts would
+    A block has one table of codes. Sharing it between the runner's key and our scripts would
     waste most of a kilobyte of the little room that there is.
     """
     packer = zlib.compressobj(level=9, wbits=16 + zlib.MAX_WBITS)
-    pieces = re.split(rb"([A-Za-z0-9+/]{1000,})", data)
+    pieces = re.split(rb'([A-Za-z0-9+/=":, \\]{1000,})', data)
     blocks = [packer.compress(piece) + packer.flush(zlib.Z_BLOCK) for piece in pieces]
     return b"".join(blocks) + packer.flush()
 

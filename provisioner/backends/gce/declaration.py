@@ -9,12 +9,16 @@ from provisioner.backends.key import Switch, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.need_keys import read_gpu
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
+from provisioner.model.gpu import AnyGpu
 from provisioner.runtime import extras
 from provisioner.runtime.text.fields import Fields, Form, truth_of
 
 GCE = "gce"
 # This stands for a project that nothing names, as happens when the login step has failed.
 NO_PROJECT = "(no project)"
+
+# The default image's driver is not known to support these.
+OLDER_THAN_TURING = ("-v100", "-p100", "-p4")
 
 _DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
 _NAME = "[a-z][a-z0-9-]{0,62}"
@@ -73,6 +77,15 @@ class GceSource(Source):
     @property
     def spot_notice(self) -> str:
         return "google"
+
+    def cards_of(self, machine_type: str) -> AnyGpu | None:
+        # The series whose names begin with a or g have GPUs built in.
+        if re.match("[ag][0-9]", machine_type):
+            return AnyGpu(("nvidia",), driver_may_be_unused=False)
+        if self.accelerator is None:
+            return None
+        is_old = self.accelerator[0].endswith(OLDER_THAN_TURING)
+        return AnyGpu(("nvidia",), driver_may_be_unused=is_old and not self.image)
 
     def way_out(self, offer: Offer) -> object:
         # Each region has a subnet of that name, and its own Cloud NAT.

@@ -5,14 +5,13 @@ from dataclasses import replace
 from itertools import groupby
 
 from provisioner.backends.gce import machine_types
-from provisioner.backends.gce.declaration import GceSource
+from provisioner.backends.gce.declaration import OLDER_THAN_TURING, GceSource
 from provisioner.backends.gce.parameters import region_of
 from provisioner.errors import InputError, NoOffers
 from provisioner.model import Market, Offer
 from provisioner.model.choosing import check_fit, smallest_fitting
 from provisioner.model.gpu import MachineType
 
-_OLDER_THAN_TURING = ("-v100", "-p100", "-p4")
 _RETIRED = ("-p100", "-k80")
 
 
@@ -104,7 +103,7 @@ def _warn_of_old_gpus(
     for model in (kind.model for kind in kinds):
         if model.endswith(_RETIRED):
             warn(f"Google has retired {model}, so there may be none. Ask for a T4 or an L4.")
-        if model.endswith(_OLDER_THAN_TURING) and not source.image:
+        if model.endswith(OLDER_THAN_TURING) and not source.image:
             warn(
                 f"The default image's driver may not support {model}, which is older than Turing. "
                 "Give 'gcp-image' an image whose driver does, unless your script installs one."
@@ -126,7 +125,7 @@ def _types(source: GceSource, warn: Callable[[str], None]) -> list[tuple[str, Ma
         kinds = [
             kind
             for kind in kinds
-            if not kind.model.endswith(_OLDER_THAN_TURING)
+            if not kind.model.endswith(OLDER_THAN_TURING)
             and any(_is_sold(kind.name, kind, market) for market in source.markets)
         ]
     fitting = smallest_fitting(source.gpu, kinds, "Compute Engine", warn, source.size)

@@ -7,8 +7,9 @@ from provisioner.backends.common_keys import KEPT_NAME, read_common
 from provisioner.backends.interface import Backend
 from provisioner.backends.key import Duration, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
-from provisioner.backends.remote.sbatch_options import read_options
+from provisioner.backends.remote.sbatch_options import chooses_gpus, read_options
 from provisioner.model import DefaultPlaces, Place, Source
+from provisioner.model.gpu import AnyGpu
 from provisioner.runtime.text.fields import Fields, Form, truth_of
 
 SLURM = "slurm"
@@ -36,6 +37,9 @@ class RemoteSource(Source):
     def is_of_unknown_size(self) -> bool:
         return True
 
+    def cards_of(self, machine_type: str) -> AnyGpu | None:
+        return AnyGpu()
+
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmSource(RemoteSource):
@@ -51,6 +55,10 @@ class SlurmSource(RemoteSource):
     @property
     def is_of_unknown_size(self) -> bool:
         return False  # Slurm grants what is asked for.
+
+    def cards_of(self, machine_type: str) -> AnyGpu | None:
+        # A node's GPUs are the job's only if it asks for some.
+        return AnyGpu() if "gpu" in (self.gres or "") or chooses_gpus(self.options) else None
 
     @property
     def longest_queueing_s(self) -> int:

@@ -49,9 +49,9 @@ class HostBackend(RemoteBackend[RemoteSource]):
 
     def _check_offers(self, source: RemoteSource) -> list[Check]:
         checks = []
-        if source.gpu:
+        if gate := source.gate_for(WHOLE_HOST):
             given = f"GPU_SCRIPT={quote(script_text('gpu.sh'))}"
-            words = gate_arguments(source.gpu).split()
+            words = gate_arguments(gate).split()
             answer = self._text(source.place, "gate", *words, given=given)
             checks.append(_check_of("GPUs", answer, "Correct 'gpu', or the host's driver."))
         if source.size:

@@ -64,6 +64,10 @@ def chooses_cpus(words: Sequence[str]) -> bool:
     return any(_among(words, _OF_CPUS))
 
 
+def chooses_gpus(words: Sequence[str]) -> bool:
+    return any(re.match(r"--gpus|-G|(--gres=)?([\w:]+,)*gpu\b(:|$)", word) for word in words)
+
+
 def chooses_memory(words: Sequence[str]) -> bool:
     return any(_among(words, _OF_MEMORY))
 

@@ -2,7 +2,6 @@
 
 from concurrent.futures import wait
 from contextlib import suppress
-from dataclasses import replace
 
 from provisioner.errors import ProvisionerError, Transient, explain
 from provisioner.github.transport import FEW_TRIES, QUICK_READ
@@ -12,8 +11,7 @@ from provisioner.lifecycle.serve.rounds import Rounds
 from provisioner.lifecycle.serve.served import Served
 from provisioner.lifecycle.start.rollback import Rollback
 from provisioner.lifecycle.start.user_data import validate
-from provisioner.model import ServedJob, ServeOptions
-from provisioner.model.lease import Run
+from provisioner.model import ServeOptions
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import spawn, spawn_each
@@ -31,8 +29,7 @@ _BACKGROUND_WITHIN_S = 1
 
 def serve(context: Context, options: ServeOptions) -> None:
     """Serves the queued jobs until nothing needs it, or until it is time to hand over."""
-    examples = [replace(entry, job=ServedJob(run=Run(), labels=())) for entry in options.entries]
-    validate(context, examples)
+    validate(context, options.entries)
     rounds = context.interrupt.run("Serve", lambda: _begin(context, options))
     loop = _Loop(context, options, rounds)
     failure: Exception | None = None

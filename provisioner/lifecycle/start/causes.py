@@ -8,15 +8,15 @@ _NEEDS_A_ROUTE = (
     "address (on EC2, the key 'aws-public-ip'). Their firewall must let HTTPS out."
 )
 _BY_FAILED_STEP = {
-    "gpu": "Check that 'gpu' is what these machines have, and that the image's driver supports it.",
+    "gpu": "Check that the image's driver works on these GPUs, and that any 'gpu' names them.",
     "size": "Lower 'min-cpus' or 'min-memory', or list a larger host.",
     "pre-runner-script": "Correct 'pre-runner-script'. Its last output is in the consoles above.",
     "packages": "Check the names in 'packages', and that the machines reach a package mirror.",
     "user": "Check that the image, or 'pre-runner-script', makes the user who runs the jobs.",
     "docker": "Repair the image's Docker daemon. Its complaint is in the consoles above.",
-    "guard": "Put python3 in the image, and let the job's user write the runner's .env file.",
+    "guard": "Let the job's user write the runner's folder and its .env file.",
     "download": "Check that the machines can download from GitHub, or put the runner in the image.",
-    "register": "Check that the machines reach GitHub. The runner's complaint is in the consoles.",
+    "service": "Check that the image has systemd. The runner's complaint is in the consoles.",
     "runner": "Check that GitHub still accepts this runner's version, and that it can be reached.",
 }
 _UNKNOWN_CAUSE = (

@@ -10,6 +10,8 @@ from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
+from provisioner.github.runner_files import secrets_in
+from provisioner.github.runner_program import RunnerProgram
 from provisioner.github.transport import MANY_TRIES, ONE_TRY, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.claim import Claim
@@ -17,7 +19,7 @@ from provisioner.lifecycle.start.ledger import Ledger
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
 from provisioner.lifecycle.start.user_data import with_what_fits
 from provisioner.model import Downloads, Market, Offer, Payload, Request
-from provisioner.model.lease import Lease
+from provisioner.model.lease import MANUAL, Lease
 from provisioner.model.remote import Handover
 from provisioner.runtime.retry import retrying
 
@@ -29,6 +31,7 @@ _DOWNLOADS_LAST_S = 3600
 @dataclass(frozen=True)
 class Registration:
     claim: Claim
+    labels: tuple[str, ...]
     enrolment: Enrolment
     minted_at: float
 
@@ -41,6 +44,7 @@ class Registrar:
         self._read_at = 0.0
         self._group = ""
         self._requests = requests
+        self._program = RunnerProgram(context.github)
         self._grace_s = _longest_wait_s(requests, [])
         places = {source.place for request in requests for source in request.sources}
         self._regions = tuple(sorted(p.name for p in places if kind_of(p).can_list_places))
@@ -53,6 +57,12 @@ class Registrar:
         github, log = self._context.github, self._context.log
         self._group = check_group(github, log.warn) or ""
         self._read_downloads()
+        if not all(request.one_job for request in self._requests):
+            log.waiting("Fetching the runner program")
+            self._program.fetch(self._downloads)
+
+    def close(self) -> None:
+        self._program.close()
 
     def confirm(self, kept: Registration) -> None:
         """Checks the kept registrations, since GitHub can drop an unused one within minutes."""
@@ -72,7 +82,7 @@ class Registrar:
         labels = _labels(request, offer)
         if kept is not None:
             fresh = self._is_fresh(kept.minted_at)
-            if fresh and kept.claim.wanted and kept.enrolment.labels == labels:
+            if fresh and kept.claim.wanted and kept.labels == labels:
                 return kept
             kept.claim.give_up()
         retry = retrying(
@@ -91,6 +101,7 @@ class Registrar:
                 replace(offer.source, limits=limits),
                 registration.enrolment,
                 self._downloads,
+                machine_type=offer.machine_type,
                 deadline=lease.expires.timestamp(),
                 grace_s=self._idle_grace_s(request),
                 spot=is_spot,
@@ -168,30 +179,27 @@ class Registrar:
             pass
         claim = self._ledger.claim(name)
         claim.give_up()  # If no answer comes, whatever GitHub made under this name is removed.
-        enrolment = Enrolment(
-            name=claim.name,
-            labels=labels,
-            url=context.github.registration_url,
-            group=self._group,
-            default_labels=request.common_labels,
-            refuses_forks=request.refuses_forks,
-        )
         try:
             with self._ledger.calling(claim):
                 if request.one_job:
-                    runner, config = context.github.mint(claim.name, labels)
-                    claim.learn_runner_id(runner.id)
-                    enrolment = replace(enrolment, jit_config=config)
+                    runner_id, files = context.github.mint(name, labels)
                 else:
-                    enrolment = replace(
-                        enrolment, token=context.github.registration_token(MANY_TRIES)
-                    )
+                    runner_id, files = self._program.register(name, labels, self._group)
+                claim.learn_runner_id(runner_id)
         except (Denied, Throttled):
             claim.mark_unregistered()
             raise
-        context.log.hide(enrolment.jit_config or enrolment.token)
+        for secret in secrets_in(files):
+            context.log.hide(secret)
         claim.put_to_use()
-        return Registration(claim, enrolment, context.clock.now())
+        run_id = context.settings.run.id
+        enrolment = Enrolment(
+            files=files,
+            allows_forks=request.allow_forks,
+            # Serve's own run did not choose the job, as a start's has.
+            own_run="" if request.job or run_id == MANUAL else run_id,
+        )
+        return Registration(claim, labels, enrolment, context.clock.now())
 
 
 def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int:
@@ -214,7 +222,7 @@ def _queueing_s(request: Request) -> int:
 
 
 def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
-    """Returns all the runner's labels, since GitHub gives a just-in-time runner no default ones."""
+    """Returns all the runner's labels, since it is registered with no default ones."""
     if request.job:
         return request.job.labels
     if request.shard:

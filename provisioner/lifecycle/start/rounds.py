@@ -1,7 +1,7 @@
 """The rounds of a start, and the rollback that guards them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -53,7 +53,8 @@ def start(
     ledger = Ledger()
     registrar = Registrar(context, ledger, requests)
     rounds = _Rounds(context, ledger, registrar, requests)
-    return _all_or_nothing(context, ledger, registrar, rounds.run, announce)
+    with closing(registrar):
+        return _all_or_nothing(context, ledger, registrar, rounds.run, announce)
 
 
 def acquire_other_than(

@@ -11,25 +11,26 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.start.messages import about_entry
 from provisioner.model import Request, Source
 
+# A runner's key has 1,152 random bytes. The rest is for its addresses and the downloads.
+_FILLER_BYTES = 2200
+
 
 def validate(context: Context, requests: Sequence[Request]) -> None:
-    """Checks that each boot script will fit, with room for a config and links of a real size."""
-    filler = base64.b64encode(hashlib.shake_128().digest(3600)).decode()
+    """Checks that each boot script will fit, with room for a registration and the downloads."""
+    filler = base64.b64encode(hashlib.shake_128().digest(_FILLER_BYTES)).decode()
     for request in requests:
-        enrolment = Enrolment(
-            name="",
-            labels=request.labels,
-            url="",
-            jit_config=filler,
-            refuses_forks=request.refuses_forks,
-        )
+        enrolment = Enrolment(files={".runner": filler}, allows_forks=request.allow_forks)
         for source in request.sources:
             without = parts_that_may_give_way(source)
-            script = boot_script(source, enrolment, {}, deadline=0, grace_s=0, without=without)
-            try:
-                context.backend(source.place).validate(source, script)
-            except InputError as error:
-                raise about_entry(request, error) from None
+            # Only the gate differs between types, so one of each kind stands for the rest.
+            for name in {source.gate_for(name): name for name in source.types or [""]}.values():
+                script = boot_script(
+                    source, enrolment, {}, machine_type=name, deadline=0, grace_s=0, without=without
+                )
+                try:
+                    context.backend(source.place).validate(source, script)
+                except InputError as error:
+                    raise about_entry(request, error) from None
 
 
 def with_what_fits(

@@ -33,7 +33,7 @@ class Traces:
         groups = self._groups()
         if groups and not any(groups):
             return True
-        # The replacement of a runner for many jobs has no registration that would give it away.
+        # An earlier release registered a runner for many jobs only once its machine had booted.
         return any(
             not _any_live(group) and any(m.lease and m.lease.one_job is False for m in group)
             for group in groups

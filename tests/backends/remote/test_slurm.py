@@ -7,7 +7,7 @@ import pytest
 
 from tests.boot.test_gate import nvidia_smi
 from tests.rig.gpus import build_libcuda
-from tests.rig.steps import BriskClock, entry, until
+from tests.rig.steps import BriskClock, entry, key_of, until
 
 pytestmark = pytest.mark.slow
 
@@ -48,10 +48,10 @@ def test_the_job_is_as_asked_and_shows_others_no_secret(steps, site, sandbox, mo
     [runner] = sandbox.github.runners.values()
     assert f"repository=acme/kernels&run=123/1&label=gpu&runner={runner.name}" in shown
 
-    config = json.loads(sandbox.github.calls("mint")[0].answer.body)["encoded_jit_config"]
+    key = key_of(sandbox.github.calls("mint")[0])[0]
     script = site.cluster.slurm("scontrol", "write", "batch_script", job, "-")
     assert "hold.sh" in script
-    assert config[50:90] not in shown + script + "".join(site.processes())
+    assert key not in shown + script + "".join(site.processes())
     [folder] = site.home.glob(".provisioner/provisioner-*")
     assert folder.stat().st_mode & 0o077 == 0
 

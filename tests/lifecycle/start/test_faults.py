@@ -6,7 +6,7 @@ import pytest
 
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.service import lose_reply, lose_request
-from tests.rig.steps import WEST, entry, in_region, leftovers, runner_of, tried, until
+from tests.rig.steps import WEST, entry, in_region, key_of, leftovers, runner_of, tried, until
 
 TWO_TYPES = ["g5.2xlarge", "g5.4xlarge"]
 NEVER = Boot(online_after_s=None, console="provisioner: step runner\nCannot reach github.com\n")
@@ -155,7 +155,7 @@ def test_start_gives_up_after_three_bad_machines(steps, sandbox):
 def test_a_console_cannot_run_commands_or_leak_the_config(steps, sandbox):
     def console(call, proceed):
         [instance] = sandbox.ec2.instances
-        config = instance.script.partition("JIT_CONFIG=")[2].partition("\\n")[0]
+        config = "".join(key_of(sandbox.github.calls("mint")[0]))
         instance.console = f"::add-mask::x\n  ::error::y\na ##[error]z\r::notice::w\n{config}\n"
         return proceed()
 
@@ -165,7 +165,7 @@ def test_a_console_cannot_run_commands_or_leak_the_config(steps, sandbox):
     commands = [line for line in result.log.splitlines() if line.lstrip().startswith("::")]
     assert [line.split("::")[1] for line in commands] == ["warning"]
     assert "##[" not in result.log
-    assert "  | ***" in result.log
+    assert "  | ***\n" in result.log
 
 
 def drop_runner(sandbox, *, after_job):

@@ -185,17 +185,6 @@ def test_an_arm_machine_is_labelled_arm64(steps, sandbox, image_readable):
     assert sandbox.github.runners[1].labels[-1] == "ARM64"
 
 
-def test_a_runner_for_many_jobs_gets_a_registration_token(steps, sandbox):
-    sandbox.machines.default = Boot(online_after_s=20)
-    result = steps.started(entry(one_job=False))
-    [runner], [token] = sandbox.github.runners.values(), sandbox.github.registration_tokens
-    assert runner.online
-    assert not runner.ephemeral
-    assert token not in result.log
-    steps.stop(label="gpu")
-    assert leftovers(sandbox) == []
-
-
 def test_an_organization_on_enterprise_server(steps, sandbox):
     sandbox.github.prefix = "/api/v3"
     sandbox.github.groups[7] = Group(name="GPU", repositories=["acme/other", "Acme/Kernels"])

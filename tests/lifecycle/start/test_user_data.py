@@ -85,7 +85,7 @@ EVERYTHING = {"gpu": "A10G", "aws_spot": True, "local_disk": True, "docker_pull"
     [
         (1000, {"disk", "pull", "spot", "report"}, ""),
         (5000, {"disk", "pull", "spot"}, "so there is no GPU report. Shorten 'pre-runner-script'"),
-        (7 * 1024, {"pull", "spot"}, "so the local disk is not used"),
+        (7 * 1024, {"pull", "disk"}, "without the spot notice as its reason"),
     ],
 )
 def test_extras_give_way_to_the_promised_room(steps, sandbox, size, parts, said):
@@ -112,9 +112,16 @@ def test_the_room_is_there_with_every_part_that_cannot_give_way(model):
         pre_runner_script=noise(7 * 1024),
         runner_sudo=True,
     )
-    config = base64.b64encode(random.Random(1).randbytes(3600)).decode()
-    enrolment = Enrolment(name="", labels=(), url="", jit_config=config, refuses_forks=True)
+    enrolment = Enrolment(
+        files={".runner": base64.b64encode(random.Random(1).randbytes(2200)).decode()}
+    )
     script = boot_script(
-        source, enrolment, {}, deadline=0, grace_s=0, without=frozenset(["gpu-report"])
+        source,
+        enrolment,
+        {},
+        machine_type="",
+        deadline=0,
+        grace_s=0,
+        without=frozenset(["gpu-report"]),
     )
     assert len(user_data(script)) <= 16384
