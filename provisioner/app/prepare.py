@@ -15,12 +15,14 @@ from provisioner.inputs import list_file
 from provisioner.inputs.account import read_home, read_settings, without_github
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.credentials import UNSET_SECRET_HINT
+from provisioner.inputs.event import is_caused_by_a_fork
 from provisioner.inputs.order import read_order
 from provisioner.inputs.secrets import hide_secrets
 from provisioner.inputs.selectors import read_area, read_selection
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
 from provisioner.model import Area, Place, Request, ServeOptions, StartRequests
+from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
 from provisioner.model.settings import APP_TOKEN
@@ -68,6 +70,8 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
     order = read_order(inputs, context.settings.run, home, process.log.warn)
     if order.requests and not is_dry_run(inputs):
         _need_a_token(context)
+    if process.environ.get("GITHUB_EVENT_NAME") == MERGE_QUEUE_EVENT:
+        order = replace(order, requests=[replace(r, avoids_spot=True) for r in order.requests])
     return context, order
 
 
@@ -85,11 +89,13 @@ def _need_a_token(context: Context) -> None:
 
 
 def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, RemoteCommand]:
-    from provisioner.inputs.work import only_request, read_work
+    from provisioner.inputs.work import only_request, read_work, without_kept_workspaces
 
     context, inputs = connect_and_read(inputs, process)
     order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
     request = only_request(order, inputs.front_end)
+    if is_caused_by_a_fork(process.environ):
+        request = without_kept_workspaces(request, process.log.info)
     return context, request, read_work(inputs, process.environ, process.log.warn)
 
 

@@ -25,7 +25,7 @@ COMMON_KEYS: dict[str, Key] = {
     **NEED_KEYS,
     "max-cost": Text("US dollars for one machine. Its life is shortened to fit.", "20", _COST),
     "max-hourly-price": Text("US dollars an hour. Dearer offers are passed over.", "2.50", _PRICE),
-    "max-lifetime": Duration("From launch to power-off, even in the middle of a job.", "6h"),
+    "max-lifetime": Duration("From launch to power-off, even in the middle of a job.", "6h30m"),
     "aws-timebomb": Duration("Another name for max-lifetime.", "6h"),
     "boot-timeout": Duration("From launch to online; then the machine is replaced.", "10m"),
     "idle-timeout": Duration("How long the runner waits for a job.", "1h"),
@@ -53,9 +53,9 @@ class Common(TypedDict):
     max_hourly_price: float | None
 
 
-def read_common(fields: Fields) -> Common:
+def read_common(fields: Fields, lifetime_s: int = Limits.lifetime_s) -> Common:
     return Common(
-        limits=_limits(fields),
+        limits=_limits(fields, Limits(lifetime_s=lifetime_s)),
         pre_runner_script=fields.verbatim("pre-runner-script"),
         runner_sudo=fields.flag("runner-sudo", False),
         local_disk=_choice_or_auto(fields, "local-disk"),
@@ -104,8 +104,7 @@ def _images(fields: Fields) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _limits(fields: Fields) -> Limits:
-    default = Limits()
+def _limits(fields: Fields, default: Limits) -> Limits:
     lifetimes = {fields.duration_s(key, 0) for key in LIFETIME_KEYS} - {0}
     if len(lifetimes) > 1:
         raise fields.error("aws-timebomb", "is another name for 'max-lifetime'", "Remove one")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.runtime.clock import parse_timestamp
 
 
@@ -84,6 +85,7 @@ class RunState:
     branch: str | None = None
     head_id: int | None = None  # This is the id of the repository that its commit comes from.
     is_fork: bool = False
+    is_in_merge_queue: bool = False
     updated_at: float | None = None
 
     @property
@@ -102,6 +104,7 @@ class RunState:
             branch=data.get("head_branch"),
             head_id=head_id,
             is_fork=head_id != own_id,
+            is_in_merge_queue=data.get("event") == MERGE_QUEUE_EVENT,
             updated_at=parse_timestamp(data.get("updated_at")),
             attempt=data.get("run_attempt") or 1,
             knows_attempt=bool(data.get("run_attempt")),

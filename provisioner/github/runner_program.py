@@ -32,8 +32,8 @@ _AT_ONCE = 4
 _PASSED_ON = re.compile(r"(?i)PATH|(https?|no)_proxy|SSL_CERT_(FILE|DIR)|GITHUB_ACTIONS_RUNNER_\w+")
 _REFUSED = re.compile(r"code: (Unauthorized|Forbidden|NotFound|Unprocessable)|runner group")
 _INSTEAD = (
-    "Or give each job a runner of its own, which needs no such program, with 'one-job: true' or, "
-    "beside 'ec2-instance-type', with 'use-jit: true'."
+    "Or give each job a runner of its own, which needs no such program, with "
+    "'one-job: true' in an entry or 'use-jit: true' among machulav's inputs."
 )
 
 

@@ -1,69 +1,75 @@
-"""Warns of empty values that are probably unset secrets or variables.
+"""Refuses the empty values that would change what is bought.
 
-GitHub turns a misspelled secret into nothing, and an empty value means "use the default". The
-machine would then start in the default VPC or from the default image, without a word.
+GitHub turns a secret or a variable that is not set into nothing. If that meant "use the default", a
+job for a cluster would buy a cloud machine, or start in the default VPC, or have no limit.
 """
 
 from collections.abc import Sequence
 
+from provisioner.backends.common_keys import LIFETIME_KEYS
+from provisioner.errors import InputError
 from provisioner.inputs.credentials import UNSET_SECRET_HINT
-from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
+from provisioner.runtime.text.fields import NONE, Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
+# Without one of these, an entry for a cluster or a host would be for EC2, or for no machine at all.
+HOST_KEYS = ("slurm-host", "ssh-host")
 # People keep these in secrets or variables, because they belong to one account.
-_ACCOUNT_KEYS = (
-    "aws-ami",
-    "aws-region",
-    "aws-subnet",
-    "aws-security-group",
-    "aws-instance-profile",
-    "gcp-project",
-    "gcp-image",
-    "gcp-subnet",
-    "gcp-service-account",
-    "slurm-host",
-    "slurm-account",
-    "ssh-host",
+NEVER_EMPTY = (
+    *("aws-ami", "aws-region", "aws-subnet", "aws-security-group", "aws-instance-profile"),
+    *("gcp-project", "gcp-image", "gcp-subnet", "gcp-service-account", "slurm-account"),
+    *HOST_KEYS,
+    *("max-cost", "max-hourly-price", *LIFETIME_KEYS),
 )
 # machulav's action demands all three, as inputs or in each zone.
 _INPUT_IDS = ("ec2-image-id", "subnet-id", "security-group-id")
-_ZONE_IDS = {"imageid": "imageId", "subnetid": "subnetId", "securitygroupid": "securityGroupId"}
+ZONE_KEYS = {
+    "imageid": "imageId",
+    "subnetid": "subnetId",
+    "securitygroupid": "securityGroupId",
+    "region": "region",
+}
 
 
-def warn_of_entry(entry: Fields, items: Sequence[Fields], warn: Warn) -> None:
-    for key in _ACCOUNT_KEYS:
-        if key in entry.cleared:
-            _warn(entry, key, "is empty, so its default is used", warn)
-        # A fallback item drops an inherited key by leaving it empty, so that alone is no sign.
-        if any(key in item for item in items):
-            for item in (item for item in items if key in item.cleared):
-                _warn(item, key, "is empty, though another item has a value for it", warn)
-        for fields in (entry, *items):
-            _warn_of_gap(fields, key, key, warn)
+def check_entry(fields: Fields, warn: Warn, keys: Sequence[str] = NEVER_EMPTY) -> None:
+    """Checks an entry or a fallback item."""
+    for key in keys:
+        _check(fields, key, key, warn)
 
 
-def warn_of_machulavs(inputs: Fields, zones: Sequence[Fields], warn: Warn) -> None:
+def check_machulavs(inputs: Fields, zones: Sequence[Fields], warn: Warn) -> None:
     # A runner passes every input that was left out as empty, so only a single gap is a sign.
     empty = [key for key in _INPUT_IDS if key not in inputs]
-    if not zones and len(empty) == 1 and empty[0] in inputs.cleared:
+    if not zones and len(empty) == 1 and empty[0] in inputs.empty:
         _warn(inputs, empty[0], "is empty, so its default is used", warn)
     for key in _INPUT_IDS:
-        _warn_of_gap(inputs, key, key, warn)
+        if not all(_items(inputs, key)):
+            _warn(inputs, key, "has an empty item, which is left out", warn)
     for zone in zones:
-        for key, name in (_ZONE_IDS | {"region": "region"}).items():
-            has_neighbours = key in _ZONE_IDS or any(key in other for other in zones)
-            if key in zone.cleared and has_neighbours:
-                _warn(zone, name, "is empty, so the input or the default is used", warn)
-            _warn_of_gap(zone, key, name, warn)
+        for key, name in ZONE_KEYS.items():
+            # A wrapper may leave the region of every zone empty, which machulav's action allows.
+            if key != "region" or any(key in other for other in zones):
+                _check(zone, key, name, warn)
 
 
-def _warn_of_gap(fields: Fields, key: str, name: str, warn: Warn) -> None:
+def _check(fields: Fields, key: str, name: str, warn: Warn) -> None:
+    items = _items(fields, key)
+    if key in fields.empty or (key in fields and not any(items)):
+        raise InputError(
+            f"{fields.where} '{name}' is empty. {UNSET_SECRET_HINT}.",
+            f"Give it a value. To do without one on purpose, write '{name}: {NONE}'.",
+        )
+    if not all(items):
+        _warn(fields, name, "has an empty item, which is left out", warn)
+
+
+def _items(fields: Fields, key: str) -> list[bool]:
+    """Returns, for each item of the key's list, whether it holds anything."""
     value = fields.values.get(key)
     if isinstance(value, str) and is_collection(trim(value)):
         value = fields.tree(key)
-    texts = [item or "" for item in as_list(value) if not isinstance(item, list | dict)]
-    if any(not trim(part) for text in texts for part in text.split(",")):
-        _warn(fields, name, "has an empty item, which is left out", warn)
+    texts = (str(item or "") for item in as_list(value))
+    return [bool(trim(part)) for text in texts for part in text.split(",")]
 
 
 def _warn(fields: Fields, key: str, problem: str, warn: Warn) -> None:

@@ -1,7 +1,8 @@
 """Checks the two inputs that are EC2's own JSON, so that a launch is not the first to object."""
 
+import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.runtime.text.fields import Fields, Form, Warn
@@ -33,7 +34,7 @@ def read_block_devices(inputs: Fields, warn: Warn) -> str:
         mapping = _read(item, _MAPPING, warn)
         if "DeviceName" not in mapping:
             raise item.error("DeviceName", "is missing", f"Give {ec2.DEVICE.described}")
-        if "nodevice" in item or "nodevice" in item.cleared:
+        if "nodevice" in item or "nodevice" in item.empty:
             mapping["NoDevice"] = ""
         for volume in item.mappings("ebs", f"{item.where} Ebs", '{"VolumeSize": 64}'):
             ebs = mapping["Ebs"] = {"DeleteOnTermination": True} | _read(volume, _VOLUME, warn)
@@ -52,13 +53,21 @@ def read_metadata_options(inputs: Fields, warn: Warn) -> str:
     return json.dumps(options)
 
 
+def object_to_unknown_key(given: Fields, key: str, known: Collection[str], warn: Warn) -> None:
+    """Refuses a misspelling, which could leave a disk unencrypted or a machine elsewhere."""
+    names, bare = {name.lower(): name for name in known}, key[:64].replace("-", "")
+    for close in difflib.get_close_matches(bare, names, n=1, cutoff=0.8):
+        raise given.error(key, "is unknown", f"Write it as '{names[close]}'")
+    warn(f"{given.where} {key!r} is unknown and ignored. The keys are {', '.join(known)}.")
+
+
 def _read(given: Fields, kinds: _Kinds, warn: Warn) -> dict[str, object]:
     names = {name.lower(): name for name in kinds}
     read: dict[str, object] = {}
     for key in given.values:
         name = names.get(key.replace("-", ""))
         if name is None:
-            warn(f"{given.where} {key!r} is unknown and ignored. The keys are {', '.join(kinds)}.")
+            object_to_unknown_key(given, key, kinds, warn)
         elif isinstance(kind := kinds[name], Form):
             read[name] = given.text(key, kind)
         elif kind is bool:

@@ -1,11 +1,10 @@
 """Every name that a user can type."""
 
-import difflib
-
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import COMMON_KEYS
 from provisioner.backends.key import Choice, Duration, Items, Key, Number, Switch, Texts
-from provisioner.runtime.text.fields import Fields, Form, Warn
+from provisioner.runtime.text.fields import Fields, Form
+from provisioner.runtime.text.parse import is_collection
 
 # These inputs come from machulav/ec2-github-runner. They say what to launch, as an entry does.
 MACHINE_INPUTS = (
@@ -121,36 +120,16 @@ MACHULAV_NAMES = {
     "boot-timeout": "startup-timeout-minutes",
     "fallback": "availability-zones-config",
 }
-_OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
-    "instance-type": "aws-type",
-    "aws-instance-type": "aws-type",
-    "aws-image": "aws-ami",
-    "ami": "aws-ami",
-    "spot": "aws-spot",
-    "sudo": "runner-sudo",
-    **dict.fromkeys(("memory", "ram"), "min-memory"),
-    **dict.fromkeys(("cpu", "cpus", "vcpus"), "min-cpus"),
-    **dict.fromkeys(("gpu-memory", "vram"), "min-gpu-memory"),
-    "budget": "max-cost",
-}
 
 
 def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
     labels = fields.texts(key, LABEL)
     if len(labels) > _MAX_LABELS:
         raise fields.error(key, f"has {len(labels)} labels", f"Give at most {_MAX_LABELS}")
+    # Stop is given the output 'label', and would read such a label as a list of others.
+    for label in filter(is_collection, labels):
+        plain = label.strip("[]{} ") or "gpu"
+        raise fields.error(
+            key, f"has the label {label!r}, which reads as a list", f"Write '{key}: {plain}'"
+        )
     return labels
-
-
-def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
-    """Warns of likely typos. Other foreign keys are fine, since people pass whole matrix rows."""
-    for key in fields.values:
-        looks_like_ours = key.startswith(("aws-", "gcp-", "slurm-", "ssh-"))
-        if key not in ALL_KEYS and (meant := nearest_key(key, loosely=looks_like_ours)):
-            warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {meant!r}?")
-
-
-def nearest_key(key: str, *, loosely: bool = False) -> str | None:
-    """Returns the key of ours that was probably meant."""
-    close = difflib.get_close_matches(key[:64], ALL_KEYS, n=1, cutoff=0.6 if loosely else 0.85)
-    return _OTHER_WORDS.get(key) or next(iter(close), None)

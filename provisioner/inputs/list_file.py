@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from provisioner.errors import Denied, InputError, ProvisionerError
+from provisioner.inputs.event import is_caused_by_a_fork
 from provisioner.model.lease import REPOSITORY
 from provisioner.model.settings import Settings
 from provisioner.runtime.text.fields import Fields
@@ -17,6 +18,14 @@ _KEY = "runs-on-list"
 # A list's own text always has a bracket, or a colon and a space.
 _PATH = r"(?i:[^\x00-\x1f{\[]+\.(?:ya?ml|json))"
 _SHARED = re.compile(rf"({REPOSITORY})/({_PATH})@([\w./+-]+)")
+
+
+class FileText(str):
+    """This is a list that was read from a file, and so holds no matrix's rows."""
+
+
+def is_from_a_file(inputs: Fields) -> bool:
+    return isinstance(inputs.values.get(_KEY), FileText)
 
 
 def path_in(inputs: Fields) -> str | None:
@@ -37,7 +46,7 @@ def with_the_list_read(
     )
     if not text.strip():
         raise inputs.error(_KEY, f"names {path}, which is empty", "Write the entries in it")
-    return with_list(inputs, text)
+    return with_list(inputs, FileText(text))
 
 
 def with_list(inputs: Fields, text: str) -> Fields:
@@ -54,7 +63,12 @@ def _read(
     else:
         workspace = Path(environ.get("GITHUB_WORKSPACE") or ".").absolute()
         try:
-            return (workspace / Path(path).expanduser()).read_bytes()
+            local = workspace / Path(path).expanduser()
+            # An earlier step may have checked out a fork's commit, whose file must not be used.
+            if not (local.is_relative_to(workspace) and is_caused_by_a_fork(environ)):
+                return local.read_bytes()
+            path = str(local.relative_to(workspace))
+            trouble = f"{named} must come from the repository in a fork's run, and cannot."
         except FileNotFoundError:
             trouble = f"{named} is not in {workspace}, and cannot be read from the repository."
         except (OSError, RuntimeError) as error:

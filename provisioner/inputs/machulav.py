@@ -12,10 +12,14 @@ from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
 from provisioner.backends.need_keys import read_gpu
 from provisioner.inputs import blanks, keys
 from provisioner.inputs.credentials import UNSET_SECRET_HINT
-from provisioner.inputs.ec2_json import read_block_devices, read_metadata_options
+from provisioner.inputs.ec2_json import (
+    object_to_unknown_key,
+    read_block_devices,
+    read_metadata_options,
+)
 from provisioner.model import Limits, Market, Place, Request, RunnerSetup
 from provisioner.model.lease import Run
-from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim
+from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim, truth_of
 
 _LIFETIME_S, _IDLE_S = 24 * 3600, 6 * 3600
 # machulav's timeout begins only once the instance runs and a pause of 30 s is over.
@@ -27,7 +31,6 @@ _VOLUME_TYPE = Form("(?ai)standard|[a-z]{2}[0-9]", "an EBS volume type such as g
 _USER = Form(r"(?a)\w[\w.@-]{0,63}", "the name of a user of the image")
 _FOLDER = Form(r"[^\x00-\x1f]{1,1000}", "a path on the machine")
 _PACKAGE = Form(r"(?a)[\w@][\w.+:=~/@*-]{0,200}", "the name of a package")
-_ZONE_KEYS = {"imageid": "imageId", "subnetid": "subnetId", "securitygroupid": "securityGroupId"}
 
 
 def machine_inputs(inputs: Fields) -> list[str]:
@@ -91,7 +94,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         metadata_options=read_metadata_options(inputs, warn),
     )
     listed_zones = _zones(inputs)
-    blanks.warn_of_machulavs(inputs, listed_zones, warn)
+    blanks.check_machulavs(inputs, listed_zones, warn)
     zones = listed_zones or [Fields(inputs.where, {})]
     return Request(
         labels=keys.read_labels(inputs, "label") or (run.new_label(),),
@@ -122,37 +125,36 @@ def _zones(inputs: Fields) -> list[Fields]:
     return [
         Fields(
             item.where,
-            {key.replace("-", ""): item.values.get(key) for key in [*item.values, *item.cleared]},
-        )
+            {key.replace("-", ""): item.values.get(key) for key in [*item.values, *item.empty]},
+        ).clearing_none()
         for item in items
     ]
 
 
 def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2Source:
-    """Applies one zone's item.
-
-    What it leaves out comes from the inputs, except another region's ids.
-    """
-    for key in zone.values.keys() - {*_ZONE_KEYS, "region"}:
-        warn(
-            f"{zone.where} {key!r} is unknown and ignored. "
-            f"The keys are {', '.join(_ZONE_KEYS.values())} and region."
-        )
+    """Applies one zone's item. What it leaves out comes from the inputs."""
+    for key in zone.values.keys() - blanks.ZONE_KEYS.keys():
+        object_to_unknown_key(zone, key, blanks.ZONE_KEYS.values(), warn)
     region = zone.text("region", ec2.REGION) or source.place.name
-    at_home = region == source.place.name
 
     def ids(key: str, name: str, form: Form) -> tuple[str, ...]:
-        return zone.texts(key, form) or (inputs.texts(name, form) if at_home else ())
+        takes_default_group = key == "securitygroupid" and "subnetid" in zone.none
+        if key in zone or key in zone.none or takes_default_group:
+            return zone.texts(key, form)
+        inherited = inputs.texts(name, form)
+        if inherited and region != source.place.name:
+            raise ec2.lacks_own_id(zone, blanks.ZONE_KEYS[key], source.place.name, region)
+        return inherited
 
     image = zone.text("imageid", ec2.IMAGE)
-    if image is None:
-        image = inputs.text("ec2-image-id", ec2.IMAGE) or ""
-        if image.startswith("ami-") and not at_home:
-            raise zone.error("imageId", "is missing", f"Give the id of the image in {region}")
+    if image is None and "imageid" not in zone.none:
+        image = inputs.text("ec2-image-id", ec2.IMAGE)
+        if image and image.startswith("ami-") and region != source.place.name:
+            raise ec2.lacks_own_id(zone, "imageId", source.place.name, region)
     return replace(
         source,
         place=Place(EC2, region),
-        image=image,
+        image=image or "",
         subnets=ids("subnetid", "subnet-id", ec2.SUBNET),
         security_groups=ids("securitygroupid", "security-group-id", ec2.GROUP),
     )
@@ -161,6 +163,10 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
 def _flag(inputs: Fields, key: str, warn: Warn) -> bool:
     """Reads a flag as machulav's action does, which takes anything but true as off."""
     value = (inputs.text(key) or "false").lower()
+    # Whoever writes yes here counts on a machine that no second job gets.
+    if key == "use-jit" and value != "true" and (truth_of(value) or value == "1"):
+        remedy = "Write 'use-jit: true' for a runner that takes one job, or else 'use-jit: false'"
+        raise inputs.error(key, f"is {quote_value(value)}, which would count as off", remedy)
     if value not in ("true", "false"):
         warn(
             f"{inputs.where} '{key}' is {quote_value(value)}, which counts as off. "

@@ -1,15 +1,17 @@
 """Reads the entries of runs-on-list."""
 
+import json
 from functools import partial
 
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import read_cost, read_price
 from provisioner.backends.need_keys import read_gpu
-from provisioner.inputs import blanks, keys, sources
+from provisioner.errors import InputError
+from provisioner.inputs import blanks, foreign_keys, keys, list_file, sources
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces, Place, Request
 from provisioner.model.lease import COMMON_LABELS, Run
-from provisioner.runtime.text.fields import Fields, Form, Warn
+from provisioner.runtime.text.fields import Fields, Form, Warn, as_list
 
 _INPUTS_AS_DEFAULTS = (
     "gpu",
@@ -41,20 +43,68 @@ def read_requests(
     read_cost(inputs)
     defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
     labels = keys.read_labels(inputs, "label")
-    requests = []
+    requests, is_file = [], list_file.is_from_a_file(inputs)
     for entry in entries(inputs):
-        keys.warn_of_near_misses(entry, warn)
         whole = sources.inherit(entry, defaults)
-        if checking and names_only_places(whole) and not _PLACES_TO_CHECK & whole.values.keys():
+        items = _fallback_items(entry)
+        _refuse_nested_entries(entry)
+        for fields in (entry, *items) if is_file else ():
+            _check_as_in_a_file(fields)
+        blanks.check_entry(entry, lambda _: None, blanks.HOST_KEYS)
+        if checking and _only_says_where_to_look(whole, is_file):
             continue
         if _names_a_machine(whole):
-            blanks.warn_of_entry(entry, _fallback_items(entry), warn)
+            for fields in (entry, *items):
+                blanks.check_entry(fields, warn)
             own = keys.read_labels(entry, "runs-on") or labels or (run.new_label(),)
-            requests.append(_request(whole, own, home, warn))
+            requests.append(_request(whole, items, own, home, warn))
         else:
             lacks = "'runs-on'" if "min-gpu-memory" in entry else "'aws-type'"
-            warn(f"{entry.where} has no 'gpu' and no {lacks}, so no machine is started for it.")
+            problem = f"{entry.where} has no 'gpu' and no {lacks}, so no machine is started for it."
+            if is_file:
+                remedy = "Add a line such as 'gpu: L4' or 'aws-type: m7i.2xlarge', or remove it."
+                raise InputError(problem, remedy)
+            warn(problem)
+        for fields in (entry, *items):
+            foreign_keys.warn_of_near_misses(fields, warn)
     return requests
+
+
+def _refuse_nested_entries(entry: Fields) -> None:
+    """Other tools' files have their entries under a key such as 'runners'."""
+    for key, value in entry.values.items():
+        holds_mappings = isinstance(value, dict) or any(isinstance(x, dict) for x in as_list(value))
+        if (
+            key in ("runners", "entries", "runs-on-list")
+            and holds_mappings
+            and "runs-on" not in entry
+        ):
+            raise entry.error(
+                key,
+                "holds the entries, which belong at the top",
+                f"Remove the line '{key}:', and begin each entry with '- runs-on: LABEL'",
+            )
+
+
+def _check_as_in_a_file(fields: Fields) -> None:
+    foreign_keys.check_file(fields, sources.first_backend(fields))
+    for key, value in fields.without("pre-runner-script", "fallback").values.items():
+        if "${{" in json.dumps(value):
+            remedy = "Write the value itself"
+            if key == "runs-on":
+                remedy = (
+                    "Write a plain label. Serve matches a job that adds '-${{ github.run_id }}' to "
+                    "it, and start takes such a label as an input"
+                )
+            raise fields.error(key, "holds an expression, which a file cannot have", remedy)
+
+
+def _only_says_where_to_look(entry: Fields, is_file: bool) -> bool:
+    """Doctor takes stop's kind of list too. But it must pass no file that start would refuse."""
+    if is_file and entry.without(*sources.PLACE_KEYS, "fallback").values:
+        return False
+    is_a_place = bool(sources.backends_named(entry)) or "fallback" in entry
+    return is_a_place and names_only_places(entry) and not _PLACES_TO_CHECK & entry.values.keys()
 
 
 def places(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None) -> list[Place]:
@@ -77,11 +127,13 @@ def names_only_places(entry: Fields) -> bool:
 
 def entries(inputs: Fields) -> list[Fields]:
     kind = inputs.front_end.choose(action="runs-on-list entry", command="Entry")
-    return inputs.mappings("runs-on-list", kind, _EXAMPLE)
+    found = inputs.mappings("runs-on-list", kind, _EXAMPLE)
+    return [entry.clearing_none(but_for="runs-on") for entry in found]
 
 
 def _fallback_items(entry: Fields) -> list[Fields]:
-    return entry.mappings("fallback", f"{entry.where.rstrip(':')}, fallback", _EXAMPLE)
+    found = entry.mappings("fallback", f"{entry.where.rstrip(':')}, fallback", _EXAMPLE)
+    return [item.clearing_none() for item in found]
 
 
 def _names_a_machine(entry: Fields) -> bool:
@@ -92,15 +144,15 @@ def _names_a_machine(entry: Fields) -> bool:
     return bool(read_gpu(entry if "runs-on" in entry else entry.without("min-gpu-memory")))
 
 
-def _request(entry: Fields, labels: tuple[str, ...], home: DefaultPlaces, warn: Warn) -> Request:
+def _request(
+    entry: Fields, items: list[Fields], labels: tuple[str, ...], home: DefaultPlaces, warn: Warn
+) -> Request:
     if labels[0].lower() in COMMON_LABELS:
         warn(
             f"{entry.where} stop selects machines by their first label, and {labels[0]!r} fits "
             "every runner. Put a label of this job's own first."
         )
-    items = _fallback_items(entry)
     for item in items:
-        keys.warn_of_near_misses(item, warn)
         for key in keys.ENTRY_KEYS:
             if key in item:
                 raise item.error(key, "applies to a whole entry", "Move it there")

@@ -1,15 +1,15 @@
 """Makes the JSON Schema of a runners file from the keys' declarations.
 
-The schema describes the clean way to write a list. The reader also takes other spellings, and
-ignores foreign keys, which in a file of our own are more likely to be typos.
+The schema describes the clean way to write a list. The reader also takes other spellings.
 """
 
 import json
 import re
 
 from provisioner.backends import key as kinds
+from provisioner.inputs.blanks import NEVER_EMPTY
 from provisioner.inputs.keys import DECLARED, ENTRY_KEYS
-from provisioner.runtime.text.fields import DURATION_PART, TRUTH, Form
+from provisioner.runtime.text.fields import DURATION_PART, NONE, TRUTH, Form
 
 Schema = dict[str, object]
 
@@ -29,10 +29,17 @@ def schema_text() -> str:
         "definitions": {
             "entry": _mapping(list(DECLARED)),
             "item": _mapping(of_an_item),
-            **{name: {"description": key.meaning, **_of(key)} for name, key in DECLARED.items()},
+            **{name: _definition(name, key) for name, key in DECLARED.items()},
         },
     }
     return json.dumps(schema, indent=2) + "\n"
+
+
+def _definition(name: str, key: kinds.Key) -> Schema:
+    own = _of(key)
+    examples = {"examples": own.pop("examples")} if "examples" in own else {}
+    not_empty = {"not": {"enum": [None, ""]}} if name in NEVER_EMPTY else {}
+    return {"description": key.meaning, "anyOf": [own, {"const": NONE}], **not_empty, **examples}
 
 
 def _mapping(names: list[str]) -> Schema:
@@ -49,7 +56,6 @@ def _one_or_several(name: str, *others: Schema) -> Schema:
 
 
 def _of(key: kinds.Key) -> Schema:
-    """Every key may be null or empty, which means that it is not set."""
     match key:
         case kinds.Text():
             return {**_value(key.form), "examples": [key.example]}

@@ -8,32 +8,38 @@ from provisioner.backends.ec2.declaration import EC2
 from provisioner.backends.kind import BackendKind
 from provisioner.backends.need_keys import GPU_KEYS, read_gpu
 from provisioner.inputs.bad_settings import BadSettings
-from provisioner.inputs.keys import ALL_KEYS, nearest_key
+from provisioner.inputs.foreign_keys import check_row, nearest_key
+from provisioner.inputs.keys import ALL_KEYS
 from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.runtime.text.fields import Fields
 
 # An entry that has only a gpu is for this back end.
 _DEFAULT_BACKEND = EC2
+PLACE_KEYS = [key for kind in KINDS.values() for key in (kind.place_key, kind.zone_key) if key]
 
 
 def backends_named(fields: Fields) -> list[str]:
     return [name for name, kind in KINDS.items() if _keys_of(kind, fields)]
 
 
+def first_backend(fields: Fields) -> str:
+    return next(iter(backends_named(fields)), _DEFAULT_BACKEND)
+
+
 def names_only_places(fields: Fields) -> bool:
-    where = (key for kind in KINDS.values() for key in (kind.place_key, kind.zone_key) if key)
-    rest = fields.without(*where)
+    rest = fields.without(*PLACE_KEYS)
     return not _wants_a_gpu(rest) and not backends_named(rest)
 
 
 def read_sources(entry: Fields, items: list[Fields], home: DefaultPlaces) -> list[Source]:
     own = _backend_of(entry) or _DEFAULT_BACKEND
+    check_row(entry, own, _keys_given(entry))
     sources = KINDS[own].read_sources(entry, home)
     for item in items:
         kind = KINDS[_backend_of(item) or own]
-        # An empty value drops an inherited key, except for the key that names the place.
-        dropped = item.cleared.difference(other.place_key for other in KINDS.values())
-        dropped |= kind.not_inherited(item, entry, home)
+        check_row(item, kind.name, _keys_given(item))
+        check_row(entry, kind.name, _keys_given(entry) | _keys_given(item))
+        dropped = item.empty | kind.not_inherited(item, entry, home)
         if _wants_a_gpu(item):
             dropped.update(GPU_KEYS, *(other.gpu_keys for other in KINDS.values()))
         inherited = entry.without(*dropped)
@@ -48,20 +54,35 @@ def read_places(
     entry: Fields, items: list[Fields], home: DefaultPlaces, bad: BadSettings | None = None
 ) -> list[Place]:
     """Returns the places of every back end that is named, even if start would refuse the entry."""
-    own = backends_named(entry) or ([_DEFAULT_BACKEND] if _wants_a_gpu(entry) else [])
+    own = backends_named(entry) or (
+        (_clouds_cleared(entry) or [_DEFAULT_BACKEND]) if _wants_a_gpu(entry) else []
+    )
     named = [(name, entry) for name in own]
-    named += [(name, inherit(item, entry)) for item in items for name in backends_named(item)]
+    for item in items:
+        theirs = backends_named(item) or _clouds_cleared(item)
+        named += [(name, inherit(item, entry)) for name in theirs]
     bad, places = bad or BadSettings(), []
     for name, fields in named:
-        places += bad.read_list(partial(KINDS[name].read_places, fields, home))
+        kind = KINDS[name]
+        # Start refuses an empty host, so nothing can have been started on one.
+        is_blank = any(kind.place_key in each.empty for each in (entry, *items))
+        if kind.place_key in fields or not (is_blank and kind.lends_machines):
+            places += bad.read_list(partial(kind.read_places, fields, home))
     return places
 
 
 def inherit(child: Fields, parent: Fields) -> Fields:
-    """Returns the child's keys, together with those of the parent that it does not set."""
-    if any(key in child for key in LIFETIME_KEYS):
-        parent = parent.without(*LIFETIME_KEYS)
-    return Fields(child.where, parent.values | child.values)
+    """Returns the child's keys, together with those of the parent that it leaves alone."""
+    own = _keys_given(child)
+    if own.intersection(LIFETIME_KEYS):
+        own.update(LIFETIME_KEYS)
+    whole = Fields(child.where, parent.without(*own).values | child.values)
+    whole.empty, whole.none = child.empty, child.none
+    return whole
+
+
+def _keys_given(fields: Fields) -> set[str]:
+    return {*fields.values, *fields.none}
 
 
 def _wants_a_gpu(fields: Fields) -> bool:
@@ -82,6 +103,12 @@ def _keys_of(kind: BackendKind, fields: Fields) -> list[str]:
     return [key for key in fields.values if key in kind.keys or is_misspelled(key)]
 
 
+def _clouds_cleared(fields: Fields) -> list[str]:
+    """Whoever writes 'gcp-project: none' asks for Google's default project, and not for EC2."""
+    clouds = (kind for kind in KINDS.values() if not kind.lends_machines)
+    return [kind.name for kind in clouds if fields.none & kind.keys.keys()][:1]
+
+
 def _backend_of(fields: Fields) -> str | None:
     """An entry can also hold another back end's keys, for its fallback items to inherit."""
     named = backends_named(fields)
@@ -92,4 +119,4 @@ def _backend_of(fields: Fields) -> str | None:
         raise fields.error(
             first, f"and {second!r} are for different back ends", "Move one to a 'fallback' item"
         )
-    return next(iter(launching or named), None)
+    return next(iter(launching or named or _clouds_cleared(fields)), None)

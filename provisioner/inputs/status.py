@@ -1,10 +1,9 @@
 """The inputs of mode: status."""
 
-import json
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
+from provisioner.inputs.event import read_event
 from provisioner.model import CommitStatus
 from provisioner.runtime.text.fields import Fields, Form
 
@@ -50,13 +49,13 @@ def _commit_of_event(environ: Mapping[str, str]) -> str:
 
     GITHUB_SHA would be the default branch's for workflow_run, and a merge's for a pull request.
     """
+    event = read_event(environ)
     try:
-        event = json.loads(Path(environ.get("GITHUB_EVENT_PATH", "")).read_bytes())
         if "workflow_run" in event:
             return str(event["workflow_run"]["head_sha"])
         if "pull_request" in event:
             return str(event["pull_request"]["head"]["sha"])
-    except (OSError, ValueError, LookupError, TypeError):
+    except (LookupError, TypeError):
         pass
     misleading = environ.get("GITHUB_EVENT_NAME", "").startswith(("workflow_run", "pull_request"))
     return "" if misleading else environ.get("GITHUB_SHA", "")

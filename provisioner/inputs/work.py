@@ -1,10 +1,12 @@
 """The inputs of mode: run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
+from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.errors import InputError
 from provisioner.front_end import FrontEnd
 from provisioner.inputs import globs
@@ -40,6 +42,17 @@ def only_request(order: StartRequests, front_end: FrontEnd = FrontEnd.ACTION) ->
             "Remove it, or use start and stop.",
         )
     return request
+
+
+def without_kept_workspaces(request: Request, say: Callable[[str], None]) -> Request:
+    """A fork's build would leave its files there for the runs that you trust."""
+    sources = [
+        replace(source, kept_workspace="") if isinstance(source, RemoteSource) else source
+        for source in request.sources
+    ]
+    if tuple(sources) != request.sources:
+        say("A fork caused this run, so it gets a fresh folder in place of 'keep-workspace'.")
+    return replace(request, sources=tuple(sources))
 
 
 def read_work(

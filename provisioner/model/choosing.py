@@ -5,38 +5,57 @@ from difflib import SequenceMatcher
 
 from provisioner.errors import InputError, NoOffers
 from provisioner.model.gpu import Gpu, MachineType, Size
+from provisioner.model.requests import Source
 
 _NEAREST = 3
 _ANY_SIZE = Size()
 
 
 def smallest_fitting(
-    gpu: Gpu,
+    source: Source,
     kinds: Sequence[MachineType],
     where: str,
+    type_key: str,
     warn: Callable[[str], None],
-    size: Size = _ANY_SIZE,
 ) -> list[MachineType]:
     """Returns, for each acceptable GPU in turn, the types that have just enough of it."""
+    gpu, size = source.gpu, source.size
+    assert gpu is not None
     chosen: list[MachineType] = []
     lacks: list[NoOffers] = []
+    is_only_too_large = True
     for choice in gpu.choices:
-        if fitting := _with_fewest_gpus(choice, size, kinds):
-            chosen += fitting
-            if fitting[0].gpus > choice.count:
-                larger = f" and {size}" if size else ""
-                warn(
-                    f"'gpu' asks for {choice}, but the smallest machine in {where} that has "
-                    f"them{larger}, {fitting[0].name}, has {fitting[0].gpus}, and all are paid for."
-                )
-        else:
+        if not (fitting := _with_fewest_gpus(choice, size, kinds)):
             lacks.append(_lack(choice, size, kinds, where))
+            is_only_too_large = False
+            continue
+        smallest, larger = fitting[0], f" and {size}" if size else ""
+        spare = (
+            f"'gpu' asks for {choice}, but the smallest machine in {where} that has them{larger}, "
+            f"{smallest.name}, has {smallest.gpus}, and all are paid for."
+        )
+        if is_far_too_large(smallest, choice) and not source.accepts_spare_gpus:
+            remedy = (
+                f"To buy it all the same, write '{type_key}: {smallest.name}' in an entry, or "
+                "set 'max-hourly-price' or 'max-cost'."
+            )
+            lacks.append(NoOffers(spare, remedy))
+            continue
+        chosen += fitting
+        if smallest.gpus > choice.count:
+            warn(spare)
     if not chosen:
         reason = " ".join(lack.cause for lack in lacks)
-        raise NoOffers(reason + _nearest(gpu, size, kinds), lacks[0].remedy)
+        nearest = "" if is_only_too_large else _nearest(gpu, size, kinds)
+        raise NoOffers(reason + nearest, lacks[0].remedy)
     for lack in lacks:
         warn(f"{lack.cause} The other models are tried.")
     return list(dict.fromkeys(chosen))
+
+
+def is_far_too_large(kind: MachineType, gpu: Gpu) -> bool:
+    """Returns whether the type has so many spare GPUs that its price would be a surprise."""
+    return kind.gpus > 4 * gpu.count
 
 
 def check_fit(

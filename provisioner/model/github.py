@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+# A job that fails in a run of this event ejects its pull request from the merge queue.
+MERGE_QUEUE_EVENT = "merge_group"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommitStatus:

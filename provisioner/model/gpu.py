@@ -8,6 +8,12 @@ _NOISE = re.compile(
     r"\b(nvidia|amd|tesla|quadro|geforce|instinct|radeon\W+pro|radeon|server|mega"
     r"|blackwell|edition|generation|hbm[0-9]*e?|sxm[0-9]*|oam|vf)\b"
 )
+# People leave the spaces out of a name, as in rtxpro6000 or a10080gb. These parts stand alone.
+_JOINED = re.compile(
+    r"nvidia|tesla|quadro|geforce|instinct|radeon|blackwell|edition|generation|server|mega|rtx|pcie"
+    r"|nvl|\bamd|sxm[2-6]?(?![0-9]gb)|(?<=rtx)pro|(?<=radeon)pro|\bpro(?=[0-9v])|(?<=[0-9])(ada|ti|super)"
+    r"|((?<=[ahv]100)|(?<=[hb]200))[0-9]{2,3}gi?b"
+)
 _MEMORY = re.compile(r"\b([0-9]{1,4}) ?gi?b\b")
 # These are Instinct, Radeon Pro and Radeon models, and ROCm's targets. V100 is NVIDIA's.
 _AMDS = re.compile(r"mi[0-9]+[a-z]?|v[3-7][0-9]0|[wr][0-9]{4}|rx[0-9]*|gfx[0-9a-f]+")
@@ -88,7 +94,7 @@ class Gpu:
 
     @classmethod
     def named(cls, name: str, count: int = 1) -> "Gpu":
-        text = re.sub(r"\brtx(?=[0-9]|a[0-9])", "rtx ", name.lower().replace("_", " "))
+        text = _JOINED.sub(r" \g<0> ", name.lower().replace("_", " "))
         memory = _MEMORY.search(text)
         words = re.findall("[a-z0-9]+", _NOISE.sub(" ", _MEMORY.sub(" ", text)))
         # The size in a Grace superchip's name is that of its processor's memory.

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 class Limits:
     """These say how long a machine may live, take to boot, and wait for a job."""
 
-    lifetime_s: int = 6 * 3600
+    # GitHub gives a job 6 hours by default, and the boot must not come out of those.
+    lifetime_s: int = 6 * 3600 + 1800
     is_lifetime_chosen: bool = False  # Otherwise a cluster's own limit may lower it.
     boot_s: int = 600
     idle_s: int = 3600
@@ -63,6 +64,7 @@ class Source:
     max_cost: float | None = None  # One machine may cost this many US dollars in its whole life.
     types: tuple[str, ...] = ()  # If this is empty, the types that have the GPU are chosen.
     queue_wait_s: int = 0  # Where there is a queue, each offer may wait in it for this long.
+    is_only_priced: bool = False  # Its offers are shown to a person, and none is launched.
     # Each pair is one of our keys, and the input by which this user sets the same thing.
     input_names: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
 
@@ -70,6 +72,16 @@ class Source:
     def names_gpu_and_types(self) -> bool:
         """Returns whether the user gave types and a need, which can contradict each other."""
         return bool(self.types and (self.gpu or self.size))
+
+    @property
+    def accepts_spare_gpus(self) -> bool:
+        """Returns whether a machine with many more GPUs than were asked for may be chosen."""
+        return self.is_only_priced or self.max_hourly_price is not None or self.max_cost is not None
+
+    @property
+    def identity_key(self) -> str | None:
+        """Returns the key that gives its machines cloud credentials, if that is set."""
+        return None
 
     @property
     def may_install_a_driver(self) -> bool:
@@ -168,6 +180,7 @@ class Request:
     shard: Shard | None = None  # A shard's own label is the only one that its runner gets.
     cheapest_first: bool = False  # Otherwise the offers are tried as they are listed.
     allow_forks: bool = False
+    avoids_spot: bool = False  # Spot is tried last, since a loss would cost more than it saves.
     # The rest are for serve.
     max_machines: int = 8
     job: ServedJob | None = None

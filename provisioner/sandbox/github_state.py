@@ -77,6 +77,7 @@ class Run:
     workflow_id: int = 1
     is_fork: bool = False
     branch: str = "main"
+    event: str = "push"
     conclusion: str = "success"
     updated_at: float | None = None
 
@@ -91,7 +92,7 @@ class Run:
             "created_at": shapes.EPOCH,
             "updated_at": shapes.timestamp(self.updated_at) if self.updated_at else shapes.EPOCH,
             "pull_requests": [],
-            "event": "push",
+            "event": self.event,
             "path": "ci.yml",
             "display_title": "CI",
             "workflow_id": self.workflow_id,

@@ -169,7 +169,7 @@ def test_machulavs_defaults(start, sandbox, jit, labels):
     for setting in (
         "\nLIFETIME_S=86400\n",
         "\nRUNNER_USER=root\n",
-        "IDLE_S=0\\n",
+        "IDLE_S=21600\\n",
         "\nBOOT_S=960\n",
     ):
         assert setting in instance.script
@@ -177,7 +177,9 @@ def test_machulavs_defaults(start, sandbox, jit, labels):
 
 def test_zones_fall_back_across_regions_and_spot_stays_spot(start, steps, sandbox):
     sandbox.ec2.sell_out(region="us-east-1")
-    config = json.dumps([{"subnet_id": "<b>"}, {"ImageId": WEST_AMI, "region": "us-west-2"}])
+    config = json.dumps(
+        [{"subnet_id": "<b>"}, {"ImageId": WEST_AMI, "region": "us-west-2", "subnetId": "none"}]
+    )
     types = "g5.xlarge, g6.xlarge"
     result = start(availability_zones_config=config, ec2_instance_type=types, market_type="spot")
     assert tried(sandbox) == [("g5.xlarge", "spot"), ("g6.xlarge", "spot"), ("g5.xlarge", "spot")]
@@ -210,8 +212,8 @@ def test_runner_debug_prints_each_console_line_once(start, sandbox):
         ({"runner_debug": "1"}, "'runner-debug' is '1', which counts as off"),
         ({"startup_timeout_minutes": "soon"}, "so the default is used"),
         ({"aws_resource_tags": pairs(Label="mine")}, "gets the runner's label instead"),
-        ({"metadata_options": '{"HttpToken": "required"}'}, "'httptoken' is unknown"),
-        ({"availability_zones_config": '[{"subnet": "<b>"}]'}, "'subnet' is unknown"),
+        ({"metadata_options": '{"Comment": "ours"}'}, "'comment' is unknown"),
+        ({"availability_zones_config": '[{"name": "b"}]'}, "'name' is unknown"),
     ],
 )
 def test_what_the_original_passed_over_warns(start, inputs, said):
@@ -251,10 +253,12 @@ def test_bad_input_is_named_before_any_call(start, sandbox, inputs, said):
 
 
 def test_beside_a_list_only_the_inputs_about_the_runner_apply(steps, sandbox):
-    result = steps.started(entry(), subnet_id="subnet-1", packages="git, jq", use_jit="false")
+    result = steps.started(
+        entry(), ec2_device_name="/dev/sda1", packages="git, jq", use_jit="false"
+    )
     assert "PACKAGES=$'git jq'" in sandbox.ec2.running[0].script
     assert result.warnings == (
-        "Input 'subnet-id' has no effect beside 'runs-on-list'. Set 'aws-subnet' in the entries."
+        "Input 'ec2-device-name' has no effect beside 'runs-on-list'. Remove it."
     )
 
 

@@ -44,7 +44,7 @@ def test_the_real_input():
     assert only.types == ("g5.2xlarge", "g5.4xlarge")
     assert only.markets == (Market.ON_DEMAND,)
     assert only.disk == Disk(64, "/dev/sda1")
-    assert only.limits == Limits(lifetime_s=21600, boot_s=600, idle_s=3600)
+    assert only.limits == Limits(lifetime_s=23400, boot_s=600, idle_s=3600)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_the_real_input():
         REAL_LIST.replace("}]", ",},]"),
         REAL_LIST.replace('["g5.2xlarge","g5.4xlarge"]', '"g5.2xlarge, g5.4xlarge"'),
         f"- runs-on: aws_cuda-123-1\n  aws-ami: {AMI}\n  aws-type: [g5.2xlarge, g5.4xlarge]\n"
-        "  aws-disk: /dev/sda1:64\n  aws-spot: false\n  aws-subnet:\n  cmake_args: {a: [b]}\n",
+        "  aws-disk: /dev/sda1:64\n  aws-spot: false\n  aws-subnet: none\n  cmake_args: {a: [b]}\n",
     ],
 )
 def test_other_spellings_give_the_same_request(text):
@@ -152,22 +152,20 @@ def test_a_fallback_inherits_all_but_the_ids_of_another_region():
     assert same.types == ("g6.xlarge",)
     assert same.image == AMI
     assert same.subnets == ("subnet-1",)
-    moved = source(base | {"fallback": WEST})
+    moved = source(base | {"fallback": WEST | {"aws-subnet": "none"}})
     assert moved.subnets == ()
     assert moved.security_groups == ()
     assert moved.disk == Disk(64)
     assert moved.tags == (("a", "b"),)
     assert moved.types == ("g5.xlarge",)
-    assert source(base | {"fallback": [{"aws-subnet": ""}]}).subnets == ()
+    assert source(base | {"fallback": [{"aws-subnet": "none"}]}).subnets == ()
 
 
 def test_foreign_keys_are_ignored_and_near_misses_warn():
     warnings = []
-    read(
-        entry(image="x", name="y", targets="z", aws_subnets="subnet-1", boot_timout="1m"), warnings
-    )
+    read(entry(image="x", name="y", targets="z", docker_pul="a", boot_timout="1m"), warnings)
     assert [warning.rpartition(" ")[2] for warning in warnings] == [
-        "'aws-subnet'?",
+        "'docker-pull'?",
         "'boot-timeout'?",
     ]
 
@@ -214,7 +212,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         (entry(pre_runner_script="a\0b"), "NUL"),
         (
             entry(fallback=[{"aws-region": "us-west-2"}]),
-            "fallback 1: 'aws-ami' is missing: the entry's",
+            "fallback 1: 'aws-ami' is missing: the one for us-east-1",
         ),
         (entry(fallback=[{"count": 2}]), "applies to a whole entry"),
         (entry(fallback=[{"gcp-type": "g2-standard-4"}]), "1: 'gcp-project' is missing"),

@@ -9,6 +9,7 @@ from jsonschema import Draft7Validator
 
 from provisioner.backends import key as kinds
 from provisioner.errors import InputError
+from provisioner.inputs.blanks import NEVER_EMPTY
 from provisioner.inputs.keys import DECLARED, ENTRY_KEYS
 from provisioner.inputs.order import read_order
 from provisioner.inputs.schema import FILE_NAME, schema_text
@@ -80,7 +81,8 @@ def test_the_schema_and_the_reader_agree_on_each_key(name):
         listed = with_key(name, value)
         is_good = any(value is other for other in good)
         assert (value, SCHEMA.is_valid(listed), is_read(listed)) == (value, is_good, is_good)
-    assert SCHEMA.is_valid(with_key(name, None))
+    assert SCHEMA.is_valid(with_key(name, None)) == (name not in NEVER_EMPTY)
+    assert SCHEMA.is_valid(with_key(name, "none"))
 
 
 def test_each_key_is_read_with_the_form_that_it_declares(monkeypatch):

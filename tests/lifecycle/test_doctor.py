@@ -34,7 +34,10 @@ def doctor(steps, sandbox):
 
 def test_a_good_set_up_passes_every_check(doctor, sandbox):
     subnet = sandbox.ec2.subnet("us-east-1a")
-    result = doctor(entry(aws_subnet=subnet, aws_spot=True, fallback=[WEST]), organization="acme")
+    result = doctor(
+        entry(aws_subnet=subnet, aws_spot=True, fallback=[WEST | {"aws-subnet": "none"}]),
+        organization="acme",
+    )
     assert list(result.lines) == ["ok"]
     for name in (
         "GitHub token",

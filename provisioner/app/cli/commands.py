@@ -78,6 +78,9 @@ def _show_plan(call: Invocation, context: Context, mode: str, requests: Sequence
 @click.option("--max-hourly-price", metavar="USD", help="Launch nothing dearer.")
 @flags.label
 @flags.lifetime
+@flags.idle_timeout
+@flags.max_cost
+@flags.allow_forks
 def start(**options: Any) -> None:
     """Launch machines and wait until their runners are online.
 
@@ -145,6 +148,9 @@ def stop(**options: Any) -> None:
 @flags.evidence
 @click.option("--capacity-wait", metavar="DURATION", help="Then cancel the run. [default: 30m]")
 @flags.lifetime
+@flags.idle_timeout
+@flags.max_cost
+@flags.allow_forks
 @flags.shared(region="For entries that name none.")
 def serve(**options: Any) -> None:
     """Give each queued job a machine.

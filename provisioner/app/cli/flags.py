@@ -23,8 +23,13 @@ capacity_wait = click.option(
 )
 label = click.option("--label", metavar="LABEL", help="For entries with no runs-on.")
 lifetime = click.option(
-    "--max-lifetime", metavar="DURATION", help="End after this long. [default: 6h]"
+    "--max-lifetime", metavar="DURATION", help="End after this long. [default: 6h30m in a cloud]"
 )
+idle_timeout = click.option(
+    "--idle-timeout", metavar="DURATION", help="End if no job comes for this long. [default: 1h]"
+)
+max_cost = click.option("--max-cost", metavar="USD", help="End a machine before it costs more.")
+allow_forks = click.option("--allow-forks", is_flag=True, help="Let a fork's job take a runner.")
 repository = click.option(
     "--repository", metavar="OWNER/NAME", help="[default: GITHUB_REPOSITORY, or the git remote]"
 )

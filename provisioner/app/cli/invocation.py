@@ -17,6 +17,7 @@ from provisioner.backends.ec2.declaration import EC2
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.inputs.account import for_repository
 from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.list_file import FileText
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
 from provisioner.runtime.text.parse import decode
@@ -113,7 +114,8 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     if path := values.pop("file", None):
         if values["runs_on_list"]:
             raise InputError("Both --file and --runs-on-list were given.", "Give one.")
-        values["runs_on_list"] = _read("--file", path)
+        # What comes through a pipe may be the rows of a matrix.
+        values["runs_on_list"] = (str if path == "-" else FileText)(_read("--file", path))
         if not values["runs_on_list"].strip():
             raise InputError(f"--file {path!r} is empty.", "Write the entries in it.")
     if "PRIVATE KEY" in (values.get("github_app_key") or ""):

@@ -82,4 +82,4 @@ def _sources_of_the_flags(
         for problem in problems:
             context.log.warn(problem)
         sources += [replace(source, place=place) for place in places]
-    return dict.fromkeys(sources, 1)
+    return {replace(source, is_only_priced=True): 1 for source in sources}

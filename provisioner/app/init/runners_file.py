@@ -8,6 +8,7 @@ from provisioner.app.init.files import as_yaml, render
 from provisioner.app.init.workflows import Style
 from provisioner.backends.need_keys import read_gpu
 from provisioner.errors import InputError
+from provisioner.inputs.list_file import FileText
 from provisioner.inputs.order import read_order
 from provisioner.inputs.serving import DEFAULT_LIST
 from provisioner.model import DefaultPlaces, Request
@@ -57,7 +58,9 @@ def new_text(style: Style, action: ActionRef, gpu: GpuChoice, region: str) -> st
 
 def entries_in(text: str, home: DefaultPlaces, warn: Warn) -> list[Request]:
     try:
-        return read_order(Fields(COMMAND_LINE, {"runs-on-list": text}), Run(), home, warn).requests
+        return read_order(
+            Fields(COMMAND_LINE, {"runs-on-list": FileText(text)}), Run(), home, warn
+        ).requests
     except InputError as error:
         cause = error.cause.replace("--file (or --runs-on-list)", "It")
         raise InputError(f"{DEFAULT_LIST} has a mistake. {cause}", error.remedy) from None

@@ -9,9 +9,10 @@ from provisioner.backends.interface import Backend
 from provisioner.backends.key import Switch, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
 from provisioner.backends.need_keys import read_gpu
+from provisioner.errors import InputError
 from provisioner.model import DefaultPlaces, Market, Offer, Place, Source
 from provisioner.model.gpu import AnyGpu
-from provisioner.runtime.text.fields import Fields, Form
+from provisioner.runtime.text.fields import NONE, Fields, Form
 
 EC2 = "ec2"
 
@@ -66,6 +67,10 @@ class Ec2Source(Source):
     @property
     def has_own_disk(self) -> bool:
         return self.disk is not None or self.block_devices != "[]"
+
+    @property
+    def identity_key(self) -> str | None:
+        return "aws-instance-profile" if self.instance_profile else None
 
     @property
     def spot_notice(self) -> str:
@@ -158,17 +163,27 @@ def _within(fields: Fields, key: str, form: Form, least: int, most: int) -> int 
 def not_inherited(item: Fields, entry: Fields, home: DefaultPlaces) -> set[str]:
     """Returns the keys that an item in another region cannot inherit, since ids are regional."""
     own = ", ".join(entry.texts("aws-region", REGION)) or home.region
-    region = ", ".join(item.texts("aws-region", REGION)) or own
+    inherited = home.region if "aws-region" in item.none else own
+    region = ", ".join(item.texts("aws-region", REGION)) or inherited
     if region == own:
         return set()
     has_an_id = (entry.text("aws-ami") or "").startswith("ami-")
-    if has_an_id and "aws-ami" not in {*item.values, *item.cleared}:
-        raise item.error(
-            "aws-ami",
-            f"is missing: the entry's image is in {own}, and image ids differ between regions",
-            f"Give the id of the image in {region}",
-        )
+    # An item that takes the default network on purpose takes that network's group too.
+    needed = ["aws-ami"] * has_an_id + ["aws-subnet", "aws-security-group"] * (
+        "aws-subnet" not in item.none
+    )
+    for key in needed:
+        if key in entry and key not in {*item.values, *item.none}:
+            raise lacks_own_id(item, key, own, region)
     return set(_REGIONAL_KEYS)
+
+
+def lacks_own_id(item: Fields, key: str, home_region: str, region: str) -> InputError:
+    return item.error(
+        key,
+        f"is missing: the one for {home_region} does not exist in {region}",
+        f"Give its id in {region}, or write '{key}: {NONE}' for that region's default",
+    )
 
 
 def _open(wiring: Wiring) -> Backend:

@@ -102,7 +102,8 @@ class OfferBuilder:
         if named or gpu is None:
             return named
         candidates = [kind for kind in kinds.values() if gpu.words or self._is_ordinary(kind)]
-        return [k.name for k in smallest_fitting(gpu, candidates, self._region, self._warn, size)]
+        fitting = smallest_fitting(self._source, candidates, self._region, "aws-type", self._warn)
+        return [kind.name for kind in fitting]
 
     def _by_model(self, types: Sequence[str]) -> list[list[str]]:
         """Groups chosen types, so that each model is tried in every market before the next."""

@@ -75,6 +75,10 @@ class GceSource(Source):
         return not self.image
 
     @property
+    def identity_key(self) -> str | None:
+        return "gcp-service-account" if self.service_account else None
+
+    @property
     def spot_notice(self) -> str:
         return "google"
 

@@ -128,5 +128,5 @@ def _types(source: GceSource, warn: Callable[[str], None]) -> list[tuple[str, Ma
             if not kind.model.endswith(OLDER_THAN_TURING)
             and any(_is_sold(kind.name, kind, market) for market in source.markets)
         ]
-    fitting = smallest_fitting(source.gpu, kinds, "Compute Engine", warn, source.size)
+    fitting = smallest_fitting(source, kinds, "Compute Engine", "gcp-type", warn)
     return [(kind.name, kind) for kind in fitting]

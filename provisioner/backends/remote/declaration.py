@@ -16,6 +16,8 @@ SLURM = "slurm"
 HOST = "host"
 
 _QUEUE_WAIT_S = 1800
+# Nothing boots here, and partitions often allow no more than this.
+_LIFETIME_S = 6 * 3600
 _HOST = Form(
     r"(?a)(\w[\w.-]{0,63}@)?\w[\w.-]{0,200}(:[0-9]{1,5})?",
     "a host as ssh knows it, such as gpu-1 or ci@gpu-1.example.com:2222",
@@ -77,7 +79,7 @@ def slurm_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     return [
         SlurmSource(
             place=place,
-            **read_common(fields),
+            **read_common(fields, _LIFETIME_S),
             folder=fields.text("slurm-dir", _FOLDER) or RemoteSource.folder,
             kept_workspace=_kept_workspace(fields),
             partitions=fields.texts("slurm-partition", _NAME),
@@ -95,7 +97,7 @@ def host_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
     return [
         RemoteSource(
             place=place,
-            **read_common(fields),
+            **read_common(fields, _LIFETIME_S),
             folder=folder,
             kept_workspace=_kept_workspace(fields),
         )

@@ -135,7 +135,7 @@ class Wants:
     def _new(self, job: Job, run: WatchedRun, entry: Request) -> Want:
         self.newest_at = self._context.clock.now()
         served = ServedJob(run=Run(run.id), labels=job.labels, workflow=job.workflow)
-        request = replace(entry, job=served)
+        request = replace(entry, job=served, avoids_spot=run.state.is_in_merge_queue)
         labels = frozenset(map(str.lower, job.labels))
         want = Want(job=job, run=run, entry=entry, slot=Slot(request), labels=labels)
         if want.is_refused_fork:

@@ -101,21 +101,15 @@ class OfferWalk:
         or if a served job is being re-run, as it may be after a spot loss.
         """
         suspects = Counter([*slot.reclaimed, *(offer for offer, _ in slot.bad)])
-        avoids_spot = len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND
-        job = slot.request.job
-        avoids_spot |= job is not None and job.run.attempt > 1
+        request, job = slot.request, slot.request.job
+        if len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND or (job and job.run.attempt > 1):
+            request = replace(request, avoids_spot=True)
         wanted = job and job.architecture
-        later: list[Offer] = []
-        for offer in self._order.of(slot.request):
+        for offer in self._order.of(request):
             # A lent machine's architecture is not known beforehand.
             is_misfit = wanted not in (None, offer.architecture) and offer.market is not Market.OWN
-            if is_misfit or offer in suspects or offer in slot.excluded:
-                continue
-            if avoids_spot and offer.market is Market.SPOT:
-                later.append(offer)
-            else:
+            if not (is_misfit or offer in suspects or offer in slot.excluded):
                 yield offer
-        yield from later
         # The price may have changed since one of these had its lifetime shortened.
         for offer in sorted(suspects, key=suspects.__getitem__):
             yield replace(offer, shortened_to_s=None)

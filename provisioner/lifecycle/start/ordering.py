@@ -26,6 +26,15 @@ class OfferOrder:
 
     def of(self, request: Request) -> Iterator[Offer]:
         """Yields the offers one by one, so that nothing is read before it is needed."""
+        later: list[Offer] = []
+        for offer in self._arranged(request):
+            if request.avoids_spot and offer.market is Market.SPOT:
+                later.append(offer)
+            else:
+                yield offer
+        yield from later
+
+    def _arranged(self, request: Request) -> Iterator[Offer]:
         if request.cheapest_first:
             listed = [o for own in gather(self._catalogue.offers, request.sources) for o in own]
             yield from self._once(listed, self._cheapest_first)

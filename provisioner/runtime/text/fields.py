@@ -13,6 +13,8 @@ Warn = Callable[[str], None]
 
 # Fields that are said to be here come from a command line, so their errors name flags.
 COMMAND_LINE = "Command line"
+# In an entry, this value clears a key on purpose.
+NONE = "none"
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
@@ -59,11 +61,12 @@ class Fields:
     def __init__(self, where: str, values: Mapping[str, Tree]) -> None:
         self.where = where
         self.values: dict[str, Tree] = {}
-        self.cleared: set[str] = set()
+        self.empty: set[str] = set()
+        self.none: set[str] = set()
         for written, value in values.items():
             key = canonical(written)
             if not (trim(value) if isinstance(value, str) else value):
-                self.cleared.add(key)
+                self.empty.add(key)
             elif self.values.setdefault(key, value) != value:
                 raise self.error(key, "is given twice, with different values", "Remove one")
 
@@ -81,6 +84,17 @@ class Fields:
 
     def without(self, *keys: str) -> "Fields":
         return Fields(self.where, {k: value for k, value in self.values.items() if k not in keys})
+
+    def clearing_none(self, *, but_for: str = "") -> "Fields":
+        """Returns these fields without the keys whose value is none, and notes which those were."""
+        none = {
+            key
+            for key, value in self.values.items()
+            if isinstance(value, str) and trim(value).lower() == NONE and key != but_for
+        }
+        fields = self.without(*none)
+        fields.empty, fields.none = self.empty, none
+        return fields
 
     def error(self, key: str, problem: str, remedy: str = "") -> InputError:
         """Returns an error about the key.

@@ -16,7 +16,11 @@ def asked(sandbox, *names):
 
 @pytest.mark.parametrize(
     ("keys", "size"),
-    [({"aws_ami": ""}, "200"), ({"aws_ami": "", "aws_disk": 90}, "90"), ({"aws_ami": AMI}, "15")],
+    [
+        ({"aws_ami": "none"}, "200"),
+        ({"aws_ami": "none", "aws_disk": 90}, "90"),
+        ({"aws_ami": AMI}, "15"),
+    ],
 )
 def test_only_the_default_image_gets_200_gib_unasked(steps, sandbox, keys, size):
     steps.started(entry(**keys))
@@ -41,16 +45,19 @@ def test_a_policy_against_large_disks_leaves_the_images_size(steps, sandbox):
         return int(call.parameters.get(SIZE, 0)) > 100
 
     sandbox.ec2.fault("RunInstances", refuse("UnauthorizedOperation"), times=None, when=is_large)
-    for result in (steps.run("doctor", [entry(aws_ami="")]), steps.start(entry(aws_ami=""))):
+    for result in (
+        steps.run("doctor", [entry(aws_ami="none")]),
+        steps.start(entry(aws_ami="none")),
+    ):
         assert result.status == 0, result.log
         assert "A policy denies a root disk of 200 GiB" in result.log
     assert len(sandbox.ec2.instances) == 1
-    assert steps.start(entry(aws_ami="", aws_disk=200)).status == 1
+    assert steps.start(entry(aws_ami="none", aws_disk=200)).status == 1
 
 
 def test_a_denial_for_another_reason_does_not_blame_the_disk(steps, sandbox):
     sandbox.ec2.fault("RunInstances", refuse("UnauthorizedOperation"), times=None)
-    result = steps.start(entry(aws_ami=""))
+    result = steps.start(entry(aws_ami="none"))
     assert (result.status, leftovers(sandbox)) == (1, [])
     assert "root disk" not in result.log
 
@@ -64,7 +71,7 @@ def test_a_denial_for_another_reason_does_not_blame_the_disk(steps, sandbox):
     ],
 )
 def test_a_faster_disk_is_gp3_with_the_iops_that_it_needs(steps, sandbox, keys, sent):
-    steps.started(entry(aws_ami="", **keys))
+    steps.started(entry(aws_ami="none", **keys))
     assert asked(sandbox, "Throughput", "Iops", "VolumeType", "VolumeSize") == [*sent, "gp3", "200"]
 
 

@@ -37,7 +37,7 @@ def test_the_gpu_input_alone_is_a_whole_request(steps, sandbox):
         "GPU=$\\'1 0 a10g\\'",
         "\nRUNNER_USER=$''\n",
         "IDLE_S=3600",
-        "LIFETIME_S=21600",
+        "LIFETIME_S=23400",
     ):
         assert setting in instance.script
     assert steps.stop(label=result.outputs["label"]).status == 0

@@ -196,7 +196,7 @@ def test_an_image_that_cannot_work_is_refused_before_any_launch(
 
 
 @pytest.mark.usefixtures("default_image")
-@pytest.mark.parametrize("keys", [{"gpu": "V100"}, {"aws-type": "g6f.large"}])
+@pytest.mark.parametrize("keys", [{"gpu": "V100:8"}, {"aws-type": "g6f.large"}])
 def test_a_gpu_that_the_default_image_cannot_drive_needs_another_image(steps, sandbox, keys):
     result = steps.start(keys)
     assert "Give 'aws-ami' an image that has one" in result.error

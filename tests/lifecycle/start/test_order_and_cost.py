@@ -103,7 +103,7 @@ def test_a_spot_machine_is_budgeted_for_its_dearest_zone_and_capped(steps, sandb
 
 
 @pytest.mark.parametrize(
-    ("keys", "lasts_s"), [({"max_cost": 99}, 21600), ({"max_cost": 0.1, "max_lifetime": "5m"}, 300)]
+    ("keys", "lasts_s"), [({"max_cost": 99}, 23400), ({"max_cost": 0.1, "max_lifetime": "5m"}, 300)]
 )
 def test_a_life_that_the_sum_covers_is_left(steps, sandbox, keys, lasts_s):
     assert "max-cost" not in steps.started(entry(**keys)).log
@@ -123,9 +123,9 @@ def test_a_dry_run_gives_the_most_that_the_start_could_cost(steps, sandbox):
     lines = [
         " ".join(line.split()) for line in steps.started(*listed, dry_run="true").log.splitlines()
     ]
-    assert "1. g5.xlarge 1 x A10G 4 16 GB us-east-1 spot 0.40 no: 4 of 8 vCPUs 6h" in lines
+    assert "1. g5.xlarge 1 x A10G 4 16 GB us-east-1 spot 0.40 no: 4 of 8 vCPUs 6h30m" in lines
     assert "1. g6e.12xlarge 4 x L40S 48 384 GB us-east-1 on-demand 10.00 yes 2h" in lines
-    assert lines[-2].startswith("This start could cost at most $32.00 ")
+    assert lines[-2].startswith("This start could cost at most $33.00 ")
     unpriced = steps.started(entry(aws_type="g5.xlarge,g4dn.xlarge"), dry_run="true")
     assert "The most that this start could cost is unknown" in unpriced.log
 

@@ -46,7 +46,7 @@ def test_the_launch_call_writes_the_lease_on_the_instance_and_its_volumes(steps,
     tags = instance.tags
     assert {tag["key"]: tag["value"] for tag in volume.get_tags()} == tags
     expires = datetime.strptime(tags.pop("provisioner:expires"), "%Y-%m-%dT%H:%M:%S%z")
-    assert expires.timestamp() == pytest.approx(instance.launched_at + 6 * 3600, abs=2)
+    assert expires.timestamp() == pytest.approx(instance.launched_at + 6.5 * 3600, abs=2)
     assert runner.name.startswith("provisioner-123-2-")
     assert tags == {
         "provisioner:schema": "1",
@@ -125,7 +125,14 @@ def test_offers_go_by_market_then_type_then_subnet_then_region(steps, sandbox):
     a, b = sandbox.ec2.subnet("us-east-1a"), sandbox.ec2.subnet("us-east-1b")
     sandbox.ec2.sell_out(region="us-east-1")
     types = ["g5.4xlarge", "g5.2xlarge"]
-    result = steps.started(entry(aws_type=types, aws_spot=True, aws_subnet=[b, a], fallback=[WEST]))
+    result = steps.started(
+        entry(
+            aws_type=types,
+            aws_spot=True,
+            aws_subnet=[b, a],
+            fallback=[WEST | {"aws-subnet": "none"}],
+        )
+    )
 
     calls = sandbox.ec2.calls("RunInstances")
     subnets = [call.parameters.get("SubnetId") for call in calls]

@@ -5,4 +5,4 @@
   aws-region: __REGION__ # a list of regions is tried in order
   aws-spot: true # spot, then on-demand; a job that loses its spot machine is run again
   max-machines: 8 # further jobs wait their turn
-  max-lifetime: 6h # a machine powers off then, even during a job
+  max-lifetime: 6h30m # a machine powers off then, even during a job

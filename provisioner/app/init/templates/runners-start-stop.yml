@@ -4,5 +4,5 @@
   aws-region: __REGION__ # a list of regions is tried in order
   aws-spot: false # true tries spot first, which is cheaper and can be taken back during a job
   capacity-wait: 10m # how long to keep trying while everything is sold out
-  max-lifetime: 6h # the machine powers off then, even during a job
+  max-lifetime: 6h30m # the machine powers off then, even during a job
   common-labels: false # so that a job for any "self-hosted" runner cannot take it
