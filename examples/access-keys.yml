@@ -48,3 +48,12 @@ jobs:
           github-token: ${{ secrets.RUNNER_PAT }}
           AWS_ACCESS_KEY: ${{ secrets.AWS_ACCESS_KEY }}
           AWS_SECRET_KEY: ${{ secrets.AWS_SECRET_KEY }}
+  # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
+  result:
+    needs: [start, test, stop]
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success success success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

@@ -61,3 +61,12 @@ jobs:
           runs-on-list: ${{ env.RUNNERS }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
+  # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
+  result:
+    needs: [start, test, stop]
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success success success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

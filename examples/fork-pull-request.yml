@@ -1,10 +1,11 @@
 # Tests a pull request, a fork's too, on a GPU once a maintainer has approved that very commit.
 #
 # First make two environments under Settings > Environments:
-#   gpu-approval  Give it required reviewers. If it is missing, GitHub makes one that has none, and
-#                 every pull request runs unreviewed.
+#   gpu-approval  Give it required reviewers. Until it has some, every run fails.
 #   gpu           Give it no reviewers, since stop must not wait. Add its subject to the AWS role:
 #                 repo:OWNER/REPO:environment:gpu
+# In a public repository, the Actions event policy must also allow pull_request_target. GitHub starts
+# no run otherwise.
 name: GPU tests of a pull request
 
 on: # zizmor: ignore[dangerous-triggers] only the GPU job, which has no secret, runs the fork's code
@@ -21,10 +22,19 @@ jobs:
   approve:
     environment: gpu-approval
     runs-on: ubuntu-slim
+    permissions: { actions: read }
     steps:
-      - run: echo "Approved $COMMIT"
+      # GitHub makes a missing environment by itself, with no reviewers, and lets the job through.
+      - run: |
+          approvers=$(gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals" --jq \
+            '.[] | select(.state == "approved" and any(.environments[]; .name == "gpu-approval")) | .user.login')
+          if [[ -z $approvers ]]; then
+            echo "::error::Nobody approved this run. Give the environment gpu-approval required reviewers."
+            exit 1
+          fi
+          echo "Approved by $approvers"
         env:
-          COMMIT: ${{ github.event.pull_request.head.sha }}
+          GH_TOKEN: ${{ github.token }}
   start:
     needs: approve
     environment: gpu
@@ -51,6 +61,7 @@ jobs:
     timeout-minutes: 45
     steps:
       # The commit is named by its hash, because the branch may have moved since the approval.
+      # From version 7 of this action, it also needs "allow-unsafe-pr-checkout: true".
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false, ref: "${{ github.event.pull_request.head.sha }}" }
       - run: ./run-tests.sh
@@ -69,3 +80,12 @@ jobs:
           label: ${{ needs.start.outputs.label }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
+  # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
+  result:
+    needs: [start, test, stop]
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success success success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

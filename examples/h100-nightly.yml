@@ -75,3 +75,12 @@ jobs:
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()
         with: { name: "stop-${{ github.run_attempt }}", path: evidence }
+  # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
+  result:
+    needs: [start, test, stop]
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success success success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

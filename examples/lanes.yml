@@ -21,3 +21,12 @@ jobs:
       gpu: ${{ matrix.gpu }}
     secrets:
       RUNNER_PAT: ${{ secrets.RUNNER_PAT }}
+  # Require this check. A lane's own test is skipped if its start fails, and that counts as passed.
+  result:
+    needs: lane
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

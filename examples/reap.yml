@@ -17,7 +17,7 @@ jobs:
     timeout-minutes: 14
     permissions:
       actions: read # shows which runs are over
-      contents: read
+      contents: read # also for the places in .github/runners.yml
       id-token: write # for the role of iam/github-oidc-role.yml
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
@@ -25,7 +25,6 @@ jobs:
       - uses: ./provisioner
         with:
           mode: reap
-          aws-region: all
           # true re-runs a run whose GPU job waits for a lost machine, and needs "actions: write".
           # It repeats the jobs that had succeeded, a deploy included.
           rescue: false

@@ -32,3 +32,12 @@ jobs:
         with: { persist-credentials: false }
       - run: ./run-tests.sh "$SHARD"
         env: { SHARD: "${{ matrix.shard }}" }
+  # Require this check. It stands for every shard, however many there are.
+  result:
+    needs: test
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

@@ -51,3 +51,12 @@ jobs:
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()
         with: { name: "build-log-${{ github.run_attempt }}", path: evidence }
+  # Require this check. Without the label, build is skipped, and that would count as passed.
+  result:
+    needs: build
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}

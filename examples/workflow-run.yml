@@ -1,4 +1,5 @@
 # CUDA end-to-end tests in a container, after the build, with a status on the commit that was built.
+# Require that status. It fails if start does, and stays missing for a fork.
 name: CUDA end-to-end
 
 on: # zizmor: ignore[dangerous-triggers] only the GPU job, which has no secret, runs the built commit

@@ -56,6 +56,14 @@ class Forbidden(Denied):
     """The credentials have not expired, but they may not make this call in this place."""
 
 
+class NoLogin(Denied):
+    """There are no credentials at all for this service."""
+
+
+class NotFound(Denied):
+    """GitHub says that there is no such thing, as it also does of one that it keeps secret."""
+
+
 class Transient(ProvisionerError):
     """The same call may succeed later."""
 

@@ -16,6 +16,12 @@ RUNNER_OPERATIONS = {
     "/registration-token": ["post"],
     "/{runner_id}": ["get", "delete"],
 }
+ENVIRONMENT_OPERATIONS = {
+    "": ["get", "put"],
+    "/deployment-branch-policies": ["get", "post"],
+    "/secrets/public-key": ["get"],
+    "/secrets/{secret_name}": ["get", "put"],
+}
 OPERATIONS = {
     **{
         f"{scope}/actions/runners{rest}": methods
@@ -43,6 +49,11 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/runs": ["get"],
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/dispatches": ["post"],
     "/repos/{owner}/{repo}/contents/{path}": ["get"],
+    "/repos/{owner}/{repo}/rulesets": ["get"],
+    **{
+        f"/repos/{{owner}}/{{repo}}/environments/{{environment_name}}{rest}": methods
+        for rest, methods in ENVIRONMENT_OPERATIONS.items()
+    },
     "/repos/{owner}/{repo}/installation": ["get"],
     "/app/installations/{installation_id}/access_tokens": ["post"],
     "/repos/{owner}/{repo}/statuses/{sha}": ["post"],

@@ -19,7 +19,7 @@ PROGRAMS = (
     "shellcheck=0.11",
 )
 # What `pip install` of the package needs beyond the action's lock.
-UNLOCKED = ("hatchling", "rich")
+UNLOCKED = ("awscrt", "hatchling", "rich")
 LOCKS = [
     Path(__file__).parent.parent / f"provisioner/requirements/{name}.txt"
     for name in ("action", "gcp", "app")

@@ -98,7 +98,7 @@ def test_googles_libraries_are_installed_only_for_a_list_that_names_them(tmp_pat
         assert result.returncode == 0, result.stdout
         return bool(list(tmp_path.glob("*/*/google")))
 
-    assert not step("start", entry(name="not gcp-type"))
+    assert not step("start", entry(tags={"note": "not gcp-type"}))
     assert step("start", google())
     assert len(leftovers(sandbox)) == 4
     step("stop", [entry(), google()])

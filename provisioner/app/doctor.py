@@ -11,7 +11,7 @@ from provisioner.app.prepare import Process, fail_on, is_dry_run, prepare_doctor
 from provisioner.app.report import checks_text, failed_checks
 from provisioner.errors import InputError
 from provisioner.inputs import keys, machulav
-from provisioner.inputs.serving import DEFAULT_LIST
+from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.live import as_trial, prove

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from provisioner.backends import Backends
+from provisioner.backends.ec2.declaration import EC2
 from provisioner.backends.interface import Backend
-from provisioner.errors import InputError, ProvisionerError
+from provisioner.errors import InputError, NotFound, ProvisionerError
 from provisioner.github.app import AppToken
 from provisioner.github.client import GitHub
 from provisioner.github.transport import FEW_TRIES, Transport
@@ -16,9 +17,15 @@ from provisioner.inputs.account import read_home, read_settings, without_github
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.event import is_caused_by_a_fork
+from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
-from provisioner.inputs.secrets import hide_secrets
-from provisioner.inputs.selectors import read_area, read_selection
+from provisioner.inputs.secrets import hidden_variables, hide_secrets
+from provisioner.inputs.selectors import read_area, read_regions, read_selection
+from provisioner.inputs.unasked_places import (
+    with_every_region,
+    with_logins_project,
+    with_places_of_file,
+)
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
 from provisioner.model import Area, Place, Request, ServeOptions, StartRequests
@@ -30,6 +37,7 @@ from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import Interrupt
 from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.parse import decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +89,7 @@ def _need_a_token(context: Context) -> None:
         raise InputError(
             choose(
                 action="'github-token' (or GH_PERSONAL_ACCESS_TOKEN) is empty.",
-                command="GH_TOKEN is not set.",
+                command="GH_TOKEN is not set, and gh has no login.",
             ),
             "Give a token that may manage runners, or a GitHub App."
             + choose(action=f" {UNSET_SECRET_HINT}.", command=""),
@@ -121,7 +129,8 @@ def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     bad = process.bad_settings
     every = bad.read(lambda: spans_repositories(inputs), False)
     context, inputs = connect_and_read(inputs, process, any_repository=every)
-    return context, read_area(inputs, read_home(process.environ, bad), bad)
+    home = read_home(process.environ, bad)
+    return context, with_logins_project(read_area(inputs, home, bad), inputs, home)
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
@@ -133,6 +142,14 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
     bad = process.bad_settings
+    home = read_home(process.environ, bad)
+    # A broken login to AWS counts as none, if the list has no use for one.
+    if not (bad.has_closed(EC2) and area.is_from_list):
+        area = with_every_region(area, inputs, home)
+    if "runs-on-list" not in inputs and (file := _runners_file_of_default_branch(context)):
+        regions = [name for name in read_regions(inputs, bad) if name != "all"]
+        defaults = replace(home, region=next(iter(regions), home.region))
+        area = with_places_of_file(area, inputs, file, defaults, process.log.warn)
     # The labels in a file may be serve's, whose jobs are not reap's to rescue.
     if list_file.path_in(inputs):
         inputs = inputs.without("runs-on-list")
@@ -141,8 +158,28 @@ def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions
         all_repositories=bad.read(lambda: spans_repositories(inputs), False),
         dry_run=is_dry_run(inputs),
         rescue=bad.read(lambda: inputs.flag("rescue", False), False),
-        labels=read_selection(inputs, read_home(process.environ, bad), bad).labels,
+        labels=read_selection(inputs, home, bad).labels,
     )
+
+
+def _runners_file_of_default_branch(context: Context) -> Fields | None:
+    """A repository need not have one. One that cannot be read must not hold up the rest."""
+    repository = context.settings.repository
+    if not repository:
+        return None
+    try:
+        data = _read_remote(context, repository, DEFAULT_LIST, "") or b""
+        return Fields("Input", {"runs-on-list": decode(DEFAULT_LIST, data)})
+    except NotFound:
+        return None
+    except ProvisionerError as error:
+        context.log.warn(f"The places in {DEFAULT_LIST} are not searched. {error}")
+        return None
+
+
+def _read_remote(context: Context, repository: str, path: str, ref: str) -> bytes | None:
+    read = partial(context.github.runs.read_file, repository, path, ref, FEW_TRIES)
+    return context.interrupt.run("Reading the list", read)
 
 
 def is_dry_run(inputs: Fields) -> bool:
@@ -163,14 +200,9 @@ def connect_and_read(
 ) -> tuple[Context, Fields]:
     """Returns the context, and the inputs with the list in place of any path to it."""
     context = connect(inputs, process, any_repository=any_repository)
-
-    def read_remote(repository: str, path: str, ref: str) -> bytes | None:
-        read = partial(context.github.runs.read_file, repository, path, ref, FEW_TRIES)
-        return context.interrupt.run("Reading the list", read)
-
     try:
         inputs = list_file.with_the_list_read(
-            inputs, process.environ, context.settings, read_remote
+            inputs, process.environ, context.settings, partial(_read_remote, context)
         )
     except ProvisionerError as error:
         if not process.bad_settings.put_off:
@@ -180,12 +212,18 @@ def connect_and_read(
     return context, inputs
 
 
+def _tell_of_expiry(process: Process, notice: str) -> None:
+    process.log.warn(notice)
+    process.journal.remarks.append(notice)
+
+
 def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -> Context:
     log, clock = process.log, process.clock
     hide_secrets(inputs, process.environ, log)
     bad = process.bad_settings
     settings = read_settings(inputs, process.environ, any_repository=any_repository, bad=bad)
-    transport = Transport(settings.api_url, clock, log)
+    settings = replace(settings, hidden_variables=hidden_variables(inputs))
+    transport = Transport(settings.api_url, clock, log, partial(_tell_of_expiry, process))
     try:
         transport.open()
     except InputError as error:

@@ -101,6 +101,10 @@ class Backend(Protocol[OwnSource]):
         """Returns why a runner's machine ended, where that is recorded outside the listing."""
         return None
 
+    def left_behind(self, place: Place, *, try_again: bool) -> list[str]:
+        """Returns a warning for each thing of an ended machine that could not be removed."""
+        return []
+
     def all_places(self, near: Place) -> list[Place]:
         """Returns every place that the account can use. The given place is the one to ask."""
         return [near]

@@ -38,6 +38,10 @@ class Console:
         return match[1] if match else None
 
     @property
+    def failed_the_gate(self) -> bool:
+        return self.failed_step == "gpu"
+
+    @property
     def has_no_route(self) -> bool:
         """Returns whether the runner's download failed without any answer."""
         return self._failure_reason == _NO_ROUTE_REASON

@@ -1,6 +1,8 @@
 """A GitHub App's token, which lasts an hour and is made again whenever it is about to run out."""
 
 import threading
+from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 
 from provisioner.errors import Denied, InputError
 from provisioner.github import replies
@@ -29,6 +31,7 @@ class AppToken:
         self._lock = threading.Lock()
         self._installation: int | None = None
         self._token, self._made_at = "", 0.0
+        self._behind_s = 0.0  # Our clock is this far behind GitHub's.
         extras.install("app")
         self._sign()
 
@@ -43,9 +46,12 @@ class AppToken:
 
     def _make(self, patience: RetryPolicy) -> str:
         def ask(method: str, path: str, success: replies.Success) -> Reply:
-            reply = self._transport.request(
-                method, path, token=self._sign(), patience=patience, success=success
+            send = partial(
+                self._transport.request, method, path, patience=patience, success=success
             )
+            reply = send(token=self._sign())
+            if reply.status == 401 and self._adopt_githubs_time(reply):
+                reply = send(token=self._sign())
             if reply.status != success.status:
                 raise self._denied(reply)
             return reply
@@ -56,6 +62,13 @@ class AppToken:
         path = f"/app/installations/{self._installation}/access_tokens"
         return str(ask("POST", path, replies.TOKEN).body["token"])
 
+    def _adopt_githubs_time(self, reply: Reply) -> bool:
+        """GitHub judges a signature's times by its own clock. Returns whether ours was far off."""
+        if (parts := parsedate_tz(reply.date)) is None:
+            return False
+        before_s, self._behind_s = self._behind_s, mktime_tz(parts) - self._clock.now()
+        return abs(self._behind_s - before_s) > _EARLIER_JWT_S / 2
+
     def _sign(self) -> str:
         key_name = self._app.front_end.name_of("github-app-key")
         try:
@@ -65,7 +78,7 @@ class AppToken:
                 f"{key_name} needs PyJWT, which is missing.",
                 "In a clone of the project, run: pip install '.[app]'",
             ) from None
-        now = int(self._clock.now())
+        now = int(self._clock.now() + self._behind_s)
         claims = {"iss": self._app.id, "iat": now - _EARLIER_JWT_S, "exp": now + _LATER_JWT_S}
         try:
             return jwt.encode(claims, self._app.key, algorithm="RS256")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
@@ -66,6 +65,11 @@ class GitHub:
         return Runs(settings, self._transport), self._transport.meters[token]
 
     @property
+    def expiry_notice(self) -> str:
+        """Returns a warning if a reply has shown that the token expires soon."""
+        return self._transport.expiry.notice
+
+    @property
     def registration_url(self) -> str:
         settings = self.settings
         return f"{settings.server_url}/{settings.organization or settings.repository}"
@@ -101,8 +105,8 @@ class GitHub:
         self._transport.log.hide(token)
         return token
 
-    def download(self, download: Download, path: Path) -> None:
-        self._transport.download(download.url, download.token, path)
+    def download(self, download: Download) -> bytes:
+        return self._transport.download(download.url, download.token, download.sha256)
 
     def remove(self, runner_id: int, patience: RetryPolicy) -> None:
         """Removes the registration. A runner that is already gone is no error."""

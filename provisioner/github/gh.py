@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from urllib.parse import urlsplit
 
 from provisioner.errors import ProvisionerError
 
@@ -11,19 +10,27 @@ _TIMEOUT_S = 60
 
 class Gh:
     def __init__(self, server_url: str) -> None:
-        self._host = urlsplit(server_url).netloc
+        self._host = server_url.partition("://")[2].partition("/")[0]
         self.is_installed = shutil.which("gh") is not None
 
     def token(self) -> str | None:
         """Returns the token of gh's login, if it has one."""
         if not self.is_installed:
             return None
-        done = _run("auth", "token", "--hostname", self._host)
+        try:
+            done = _run("auth", "token", "--hostname", self._host)
+        except ProvisionerError:  # Machines can be ended without a token.
+            return None
         return done.stdout.strip() if done.returncode == 0 else None
 
-    def set_secret(self, repository: str, name: str, value: str) -> None:
+    def set_secret(self, repository: str, name: str, value: str, environment: str | None) -> None:
         # The value goes through standard input, since others can read a command line.
-        done = _run("secret", "set", name, "--repo", f"{self._host}/{repository}", given=value)
+        where = [
+            "--repo",
+            f"{self._host}/{repository}",
+            *(["--env", environment] if environment else []),
+        ]
+        done = _run("secret", "set", name, *where, given=value)
         if done.returncode:
             why = done.stderr.strip().partition("\n")[0].rstrip(".")
             raise ProvisionerError(

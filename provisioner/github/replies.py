@@ -87,3 +87,9 @@ VARIABLE = Success(200, {"value": str})
 SECRET = Success(200, {"name": str})
 CREATED = Success(201, _NOTHING)
 CHANGED = Success(204, None)
+RULESETS = Success(200, [{"id": int}])
+ENVIRONMENT = Success(
+    200, {"name": str, "deployment_branch_policy": ({"custom_branch_policies": bool}, None)}
+)
+BRANCH_RULE = Success(200, {"name": str})
+BRANCH_RULES = Success(200, {"branch_policies": [{"name": str}]})

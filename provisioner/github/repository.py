@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from provisioner.errors import Denied, ProvisionerError
+from provisioner.errors import Denied, NotFound, ProvisionerError
 from provisioner.github import replies
 from provisioner.github.transport import DENIAL_STATUSES, Reply, RetryPolicy, Transport
 from provisioner.model.settings import Settings
@@ -104,6 +104,7 @@ class RepositoryCalls:
         workflow_token_last: bool = False,
     ) -> list[Any]:
         tokens, message = [self._settings.workflow_token, self._settings.token], "no token"
+        kind = Denied
         if workflow_token_last:
             tokens.reverse()
         for token in dict.fromkeys(filter(None, tokens)):
@@ -113,4 +114,5 @@ class RepositoryCalls:
                 return [page.body for page in pages]
             if pages[-1].status not in DENIAL_STATUSES:
                 raise ProvisionerError(f"GitHub rejected a request: {message}.")
-        raise Denied(*denial(message))
+            kind = NotFound if pages[-1].status == 404 else kind
+        raise kind(*denial(message))

@@ -5,7 +5,7 @@ number of them for an hour, and a job could read that token if it went to the ma
 here, and the machine gets only the files that the program writes.
 """
 
-import hashlib
+import io
 import json
 import os
 import platform
@@ -30,7 +30,6 @@ _TIMEOUT_S = 120
 _AT_ONCE = 4
 # The program gets only the variables that say how to reach GitHub, and so none of our secrets.
 _PASSED_ON = re.compile(r"(?i)PATH|(https?|no)_proxy|SSL_CERT_(FILE|DIR)|GITHUB_ACTIONS_RUNNER_\w+")
-_REFUSED = re.compile(r"code: (Unauthorized|Forbidden|NotFound|Unprocessable)|runner group")
 _INSTEAD = (
     "Or give each job a runner of its own, which needs no such program, with "
     "'one-job: true' in an entry or 'use-jit: true' among machulav's inputs."
@@ -54,12 +53,7 @@ class RunnerProgram:
         try:
             temp = os.environ.get("RUNNER_TEMP") or None
             self._folder = Path(tempfile.mkdtemp(prefix="provisioner-runner-", dir=temp))
-            archive = self._folder / "runner.tar.gz"
-            self._github.download(download, archive)
-            if hashlib.sha256(archive.read_bytes()).hexdigest() != download.sha256:
-                raise _cannot("its download does not match the checksum", "Run again.")
-            _unpack_programs(archive, self._folder)
-            archive.unlink()
+            _unpack_programs(self._github.download(download), self._folder)
         except (OSError, tarfile.TarError) as error:
             why = f"it could not be unpacked ({error})"
             raise _cannot(why, "Check that the temp folder has 500 MB free.") from None
@@ -89,9 +83,9 @@ class RunnerProgram:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _unpack_programs(archive: Path, folder: Path) -> None:
+def _unpack_programs(archive: bytes, folder: Path) -> None:
     """Unpacks only bin/. The rest, which is most of the archive, is for running jobs."""
-    with tarfile.open(archive, "r|gz") as tar:
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r|gz") as tar:
         for member in tar:
             parts = Path(member.name).parts
             is_wanted = member.isfile() and parts[0] == "bin" and ".." not in parts
@@ -135,8 +129,8 @@ def _configure(home: Path, given: dict[str, str]) -> None:
         raise NoAnswer(cause, "Check GitHub's status and any proxy, then run again.") from None
     if done.returncode:
         said = " ".join(re.findall(r"(?m)^\w.*", done.stdout)[-3:])  # This leaves out its banner.
-        kind = ProvisionerError if _REFUSED.search(said) else NoAnswer
-        raise kind(
+        # GitHub has just given us the token, so even what looks like a refusal may pass.
+        raise NoAnswer(
             f"GitHub's runner program could not register the runner ({said[-600:]}).",
             f"Check GitHub's status, GITHUB_SERVER_URL and any proxy. {_INSTEAD}",
         )

@@ -78,6 +78,13 @@ class Runs(RepositoryCalls):
             if job.runner_name and not job.finished
         }
 
+    def jobs_of_failed_runs(self, patience: RetryPolicy) -> list[Job]:
+        """Returns the jobs of the newest runs that have failed."""
+        query = {"status": "failure", "per_page": str(_MOST_OTHER_RUNS)}
+        [body] = self._read("/runs", replies.RUNS, patience, query)
+        runs = [Run(str(run["id"])) for run in body["workflow_runs"]]
+        return [job for jobs in gather(lambda run: self.jobs(run, patience), runs) for job in jobs]
+
     def check_readable(self, patience: RetryPolicy) -> None:
         self._read("/runs", replies.RUNS, patience, {"per_page": "1"})
 

@@ -1,7 +1,9 @@
 """The calls with which init reads and changes a repository's settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
@@ -9,6 +11,7 @@ from provisioner.github.subjects import USUAL_CLAIMS, SubjectForm
 from provisioner.github.transport import DENIAL_STATUSES, FEW_TRIES, Reply, Transport
 
 _FOR_VARIABLES = "the Variables (write) permission"
+_FOR_ENVIRONMENTS = "the Actions (read) and Administration (write) permissions"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,14 @@ class Repository:
     default_branch: str
     is_private: bool
     is_admin: bool
+
+
+@dataclass(frozen=True)
+class BranchRule:
+    """Jobs of the branches or the tags that match this name may use an environment."""
+
+    name: str
+    kind: str
 
 
 class RepositorySettings:
@@ -78,9 +89,47 @@ class RepositorySettings:
             reply = self._call("POST", path, replies.CREATED, body)
         self._body(reply, f"store the variable {name}", _FOR_VARIABLES)
 
-    def has_secret(self, name: str) -> bool | None:
+    def plan_has_environments(self) -> bool:
+        """Rulesets come with the same plans, and only of those does GitHub say so when asked."""
+        if not self.repository.is_private:
+            return True
+        reply = self._call("GET", f"/repos/{self.repository.name}/rulesets", replies.RULESETS)
+        return not (reply.status == 403 and "upgrade" in reply.message.lower())
+
+    def branch_rules(self, environment: str) -> list[BranchRule] | None:
+        """Returns None if the environment is missing, or is not limited to named branches."""
+        policy = (self._read_environment(environment) or {}).get("deployment_branch_policy")
+        if not (policy and policy["custom_branch_policies"]):
+            return None
+        path = f"{self._environment(environment)}/deployment-branch-policies?per_page=100"
+        reply = self._call("GET", path, replies.BRANCH_RULES)
+        rules = self._body(reply, "read an environment", _FOR_ENVIRONMENTS)["branch_policies"]
+        return [BranchRule(rule["name"], rule.get("type", "branch")) for rule in rules]
+
+    def limit_environment(
+        self, name: str, rules: Sequence[BranchRule], *, is_limited: bool
+    ) -> None:
+        """Makes the environment if need be. Between the two calls, no branch at all may use it."""
+        path, action = self._environment(name), f"limit the environment {name}"
+        if not is_limited:
+            policy = {"protected_branches": False, "custom_branch_policies": True}
+            body = _protections_of(self._read_environment(name)) | {
+                "deployment_branch_policy": policy
+            }
+            self._body(
+                self._call("PUT", path, replies.ENVIRONMENT, body), action, _FOR_ENVIRONMENTS
+            )
+        for rule in rules:
+            asked = {"name": rule.name, "type": rule.kind}
+            reply = self._call(
+                "POST", f"{path}/deployment-branch-policies", replies.BRANCH_RULE, asked
+            )
+            self._body(reply, action, _FOR_ENVIRONMENTS)
+
+    def has_secret(self, name: str, environment: str | None = None) -> bool | None:
         """Returns None if the login may not see secrets, and so may not store one either."""
-        reply = self._call("GET", f"{self._actions}/secrets/{name}", replies.SECRET)
+        owner = self._environment(environment) if environment else self._actions
+        reply = self._call("GET", f"{owner}/secrets/{name}", replies.SECRET)
         return {200: True, 404: False}.get(reply.status)
 
     def why_not_for_runners(self, token: str) -> str | None:
@@ -91,6 +140,14 @@ class RepositorySettings:
             "POST", path, token=token, patience=FEW_TRIES, success=replies.TOKEN
         )
         return None if reply.status == replies.TOKEN.status else reply.message
+
+    def _environment(self, name: str) -> str:
+        return f"/repos/{self.repository.name}/environments/{quote(name, safe='')}"
+
+    def _read_environment(self, name: str) -> Any:
+        reply = self._call("GET", self._environment(name), replies.ENVIRONMENT)
+        is_missing = reply.status == 404
+        return None if is_missing else self._body(reply, "read an environment", _FOR_ENVIRONMENTS)
 
     def _call(self, method: str, path: str, success: replies.Success, body: object = None) -> Reply:
         return self._transport.request(
@@ -104,3 +161,13 @@ class RepositorySettings:
         if reply.status in DENIAL_STATUSES:
             raise Denied(cause, f"Log in as an admin of it. A token in GH_TOKEN needs {needed}.")
         raise ProvisionerError(cause)
+
+
+def _protections_of(environment: Any) -> dict[str, object]:
+    """Returns the rules that an update must repeat. Some plans refuse even their default values."""
+    kept: dict[str, object] = {}
+    for rule in (environment or {}).get("protection_rules", []):
+        kept |= {key: rule[key] for key in ("wait_timer", "prevent_self_review") if rule.get(key)}
+        if people := rule.get("reviewers"):
+            kept["reviewers"] = [{"type": p["type"], "id": p["reviewer"]["id"]} for p in people]
+    return kept

@@ -1,14 +1,13 @@
 """HTTP to GitHub: proxies, certificates, conditional reads, rate limits and retries."""
 
+import hashlib
 import json
 import os
-import shutil
 import ssl
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlencode
 from urllib.request import getproxies_environment, proxy_bypass
@@ -17,6 +16,7 @@ import urllib3
 
 from provisioner import __version__
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
+from provisioner.github.expiry import ExpiryWatch
 from provisioner.github.limiter import Limiter, Meter
 from provisioner.github.replies import ERROR, Success
 from provisioner.runtime.clock import Clock, format_duration
@@ -29,7 +29,7 @@ PAGE_SIZE = 100
 DENIAL_STATUSES = (401, 403, 404)
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
-_WHOLE_DOWNLOAD_S = 600
+_DOWNLOAD_S = 300
 _FOLLOW_REDIRECTS_ONLY = urllib3.Retry(
     total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False
 )
@@ -53,6 +53,7 @@ class Reply:
     status: int
     body: Any
     has_more: bool = False
+    date: str = ""  # This is GitHub's own time, as its header gives it.
 
     @property
     def message(self) -> str:
@@ -61,7 +62,14 @@ class Reply:
 
 
 class Transport:
-    def __init__(self, api_url: str, clock: Clock, log: Log) -> None:
+    def __init__(
+        self,
+        api_url: str,
+        clock: Clock,
+        log: Log,
+        tell_of_expiry: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.expiry = ExpiryWatch(tell_of_expiry)
         self._api_url = api_url
         self._clock = clock
         self.log = log
@@ -136,26 +144,30 @@ class Transport:
             yield reply
             page, more = page + 1, reply.has_more
 
-    def download(self, url: str, token: str, path: Path) -> None:
+    def download(self, url: str, token: str, sha256: str) -> bytes:
         """Fetches a large file, which need not be on the API's host."""
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
         remedy = "Check that this computer can download from GitHub, then run again."
+        get = partial(
+            _pool_for(url).request,
+            "GET",
+            url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=FEW_TRIES.timeout_s,
+            retries=_FOLLOW_REDIRECTS_ONLY,
+        )
 
-        def fetch() -> None:
-            options: dict[str, Any] = {"timeout": FEW_TRIES.timeout_s, "preload_content": False}
+        def fetch() -> bytes:
             try:
-                response = _pool_for(url).request(
-                    "GET", url, headers=headers, retries=_FOLLOW_REDIRECTS_ONLY, **options
-                )
-                if response.status != 200:
-                    raise NoAnswer(f"The download of {url} gave {response.status}.", remedy)
-                with path.open("wb") as file:
-                    shutil.copyfileobj(response, file)
+                response = call_within(_DOWNLOAD_S, "GitHub", get)
             except urllib3.exceptions.HTTPError as error:
                 raise NoAnswer(f"The download of {url} failed ({error}).", remedy) from None
+            if response.status != 200:
+                raise NoAnswer(f"The download of {url} gave {response.status}.", remedy)
+            if hashlib.sha256(response.data).hexdigest() != sha256:
+                raise NoAnswer(f"The download of {url} does not match its checksum.", remedy)
+            return response.data
 
-        retry = retrying(self._clock, attempts=FEW_TRIES.attempts)
-        call_within(_WHOLE_DOWNLOAD_S, "GitHub", partial(retry, fetch))
+        return retrying(self._clock, attempts=FEW_TRIES.attempts)(fetch)
 
     def _send(
         self,
@@ -192,6 +204,7 @@ class Transport:
             raise self._silence(getattr(error, "reason", None) or error) from None
         is_counted_read = method == "GET" and response.status != 304
         self.meters[token].note(response.headers, is_counted_read=is_counted_read)
+        self.expiry.note(bearer, response.headers, self._clock.now())
         if cached and response.status == 304:
             return cached[1]
         reply = self._read(response, token, success)
@@ -217,7 +230,8 @@ class Transport:
             body = json.loads(response.data)
         except (ValueError, RecursionError):
             body = None
-        reply = Reply(response.status, body, 'rel="next"' in response.headers.get("Link", ""))
+        has_more = 'rel="next"' in response.headers.get("Link", "")
+        reply = Reply(response.status, body, has_more, response.headers.get("Date", ""))
         if (hold_s := self._hold_s(reply, response.headers)) is not None:
             self._limiter.hold(token, hold_s)
             self.log.info(f"GitHub's rate limit asks for a pause of {format_duration(hold_s)}.")

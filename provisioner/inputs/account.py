@@ -80,6 +80,14 @@ def for_repository(environ: Mapping[str, str], repository: str) -> dict[str, str
     return {**environ, "GITHUB_REPOSITORY": repository, "GITHUB_REPOSITORY_ID": own_id}
 
 
+def server_of(environ: Mapping[str, str]) -> str:
+    """Returns the server whose API a token would be sent to, so that no other's login is used."""
+    api_url, server_url = (
+        trim(environ.get(f"GITHUB_{name}_URL", "")) for name in ("API", "SERVER")
+    )
+    return server_url or re.sub(r"(?<=://)api\.", "", api_url) or _GITHUB
+
+
 def without_github(settings: Settings, error: InputError) -> Settings:
     return replace(settings, token=None, workflow_token=None, why_no_token=error.cause)
 

@@ -70,6 +70,9 @@ class BadSettings:
         for name in backends:
             self._by_backend.setdefault(name, error)
 
+    def has_closed(self, backend: str) -> bool:
+        return backend in self._by_backend
+
     def check(self, backend: str) -> None:
         """Raises InputError if a setting that the back end needs is bad."""
         if error := self._by_backend.get(backend):

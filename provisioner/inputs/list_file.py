@@ -14,6 +14,8 @@ from provisioner.runtime.text.parse import decode
 # Given a repository, a path and a ref, this returns the file, or None for anything else.
 ReadRemote = Callable[[str, str, str], bytes | None]
 
+DEFAULT_LIST = ".github/runners.yml"
+
 _KEY = "runs-on-list"
 # A list's own text always has a bracket, or a colon and a space.
 _PATH = r"(?i:[^\x00-\x1f{\[]+\.(?:ya?ml|json))"

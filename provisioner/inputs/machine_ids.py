@@ -41,6 +41,9 @@ def places_of(
         if host and host not in (name for _, name in known):
             named.append((SLURM if job.isdecimal() else HOST, host))
         elif not host and not is_on_ec2(machine_id) and GCE not in dict(known):
+            if home.project and "runs-on-list" not in inputs:
+                named.append((GCE, home.project))
+                continue
             bad.add(
                 inputs.error(
                     _KEY,

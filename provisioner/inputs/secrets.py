@@ -1,7 +1,7 @@
 """Finds the secrets among a step's inputs, so that the log can hide them before any is parsed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from provisioner.inputs.account import SECRET_INPUTS
 from provisioner.runtime.log import Log
@@ -26,13 +26,25 @@ def hide_secrets(inputs: Fields, environ: Mapping[str, str], log: Log) -> None:
             for line in secret.replace("\\n", "\n").splitlines():
                 log.hide(trim(line))
     # Every mode hides these, since stop may fetch the log of a command that was killed.
+    for _, value in _secrets_of_env(inputs):
+        log.hide(value, shortest=_SHORTEST_VALUE)
+
+
+def hidden_variables(inputs: Fields) -> frozenset[str]:
+    """Returns the names in 'env' whose values this step hides."""
+    return frozenset(name for name, _ in _secrets_of_env(inputs) if name)
+
+
+def _secrets_of_env(inputs: Fields) -> Iterator[tuple[str, str]]:
     for line in str(inputs.values.get("env", "")).split("\n"):
         name, equals, value = line.partition("=")
-        if not trim(line).startswith("#") and is_secret_value(value if equals else name):
-            log.hide(trim(value if equals else name), shortest=_SHORTEST_VALUE)
+        if not equals:  # Such a line may be a part of the value before it.
+            name, value = "", line
+        if not trim(line).startswith("#") and _is_secret_value(value):
+            yield trim(name), trim(value)
 
 
-def is_secret_value(value: str) -> bool:
+def _is_secret_value(value: str) -> bool:
     """Returns whether a value of 'env' is hidden. Its name says too little to go by."""
     bare = trim(value)
     is_setting = truth_of(bare.strip("\"'")) is not None or _SHORT_NUMBER.fullmatch(

@@ -9,6 +9,7 @@ from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.inputs import keys, machine_ids, machulav, runs_on_list
 from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.unasked_places import with_logins_project
 from provisioner.model import Area, DefaultPlaces, Place
 from provisioner.model.lease import is_made_up
 from provisioner.model.selection import Selection, UnnamedMachines
@@ -33,7 +34,7 @@ def read_selection(
             labelled.add(own[0])
         else:
             unlabelled.append(entry)
-    area = read_area(inputs, home, bad)
+    area = with_logins_project(read_area(inputs, home, bad), inputs, home)
     if "runs-on-list" in inputs:
         others = [label for label in given if label.lower() not in map(str.lower, labelled)]
         unknown = mistakes.read(lambda: _has_unknown_labels(unlabelled, others, inputs), False)
@@ -90,7 +91,9 @@ def read_area(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = Non
     on_ec2 = any(place.backend == EC2 for place in places)
     on_ec2 |= any(map(machine_ids.is_on_ec2, machine_ids.read_ids(inputs, bad)))
     is_assumed = home.region_is_assumed and not regions and not on_ec2
-    if on_ec2 or not places or "aws-region" in inputs:
+    is_searched = on_ec2 or not places or "aws-region" in inputs
+    if is_searched:
         places = [Place(EC2, name) for name in regions or [home.region]] + places
     assumed = (Place(EC2, home.region),) if everywhere and is_assumed else ()
-    return Area(tuple(dict.fromkeys(places)), everywhere, assumed, is_from_list=bool(listed))
+    guessed = (Place(EC2, home.region),) if is_searched and not (regions or on_ec2) else ()
+    return Area(tuple(dict.fromkeys(places)), everywhere, assumed, bool(listed), guessed)

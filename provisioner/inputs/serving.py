@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from provisioner.errors import InputError
+from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces, Request, ServeOptions
 from provisioner.model.lease import MANUAL, Run, is_made_up
 from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
-DEFAULT_LIST = ".github/runners.yml"
 _CAPACITY_WAIT = "30m"
 
 

@@ -10,7 +10,6 @@ from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.errors import InputError
 from provisioner.front_end import FrontEnd
 from provisioner.inputs import globs
-from provisioner.inputs.secrets import is_secret_value
 from provisioner.model import Request, StartRequests
 from provisioner.model.remote import RemoteCommand, left_outside
 from provisioner.runtime.text.fields import Fields, Warn, trim
@@ -88,10 +87,6 @@ def read_work(
         sync=tuple(dict.fromkeys(sync)),
         collect=tuple(collect),
     )
-
-
-def secrets_in(work: RemoteCommand) -> list[str]:
-    return [value for _, value in work.env if is_secret_value(value)]
 
 
 def _patterns(inputs: Fields, key: str) -> list[str]:

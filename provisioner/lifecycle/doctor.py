@@ -40,6 +40,8 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
         # Getting this token needs the same permission as registering a runner, and it expires
         # unused.
         github.registration_token(FEW_TRIES)
+        if notice := github.expiry_notice:
+            return Check("", CheckStatus.WARNING, "it expires within two weeks", notice)
         return Check("", CheckStatus.OK, f"may manage the runners of {github.registration_url}")
 
     def runs() -> Check:
@@ -68,7 +70,7 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
         return Check("", CheckStatus.WARNING, "GitHub lists none with a checksum", fix)
 
     checks = [_attempt("GitHub token", token)]
-    if checks[0].status is CheckStatus.OK:
+    if checks[0].status is not CheckStatus.FAILED:
         checks.append(_attempt("reading runs", runs))
         if settings.organization:
             checks.append(_attempt("runner group", group))

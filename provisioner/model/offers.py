@@ -35,6 +35,7 @@ class Offer(Generic[SourceType]):
     subnet: str | None = None
     reservation: str | None = None
     placement_group: str | None = None  # The reservation is in this group.
+    not_on: tuple[str, ...] = ()  # The GPUs of these nodes of a cluster have failed the gate.
     # This is what the type has, where that was read to choose or to check it.
     hardware: MachineType | None = field(default=None, compare=False)
     # A limit on the machine's cost can shorten its life to this.

@@ -69,5 +69,6 @@ class Settings:
     workflow: str = ""  # In a workflow, this is its name.
     aws: AwsSettings = AwsSettings()
     ssh: SshSettings = SshSettings()
+    hidden_variables: frozenset[str] = frozenset()  # The values of these names in 'env' are hidden.
     gce_endpoint: str | None = None  # This is the address of a stand-in for Compute Engine.
     front_end: FrontEnd = FrontEnd.ACTION

@@ -13,6 +13,21 @@ from provisioner.sandbox import shapes
 from provisioner.sandbox.service import Answer, Call
 from provisioner.sandbox.stacks import Stacks
 
+QUOTA_NAMES = {
+    "L-DB2E81BA": "Running On-Demand G and VT instances",
+    "L-3819A6DF": "All G and VT Spot Instance Requests",
+    "L-417A185B": "Running On-Demand P instances",
+    "L-7212CCBC": "All P Spot Instance Requests",
+    "L-1216C47A": "Running On-Demand Standard (A, C, D, H, I, M, R, T, Z) instances",
+    "L-34B43A08": "All Standard (A, C, D, H, I, M, R, T, Z) Spot Instance Requests",
+}
+# An older account has these too, or instead.
+OLDER_QUOTA_NAMES = {
+    "L-7212CCBC": "All P4, P3 and P2 Spot Instance Requests",
+    "L-C4BD4855": "All P5 Spot Instance Requests",
+}
+_OPEN = ("PENDING", "CASE_OPENED")
+
 
 class AwsAccount:
     def __init__(self, number: str, regions: Sequence[str] = ()) -> None:
@@ -20,6 +35,8 @@ class AwsAccount:
         self.regions = list(regions)  # These are enabled.
         # These are vCPUs, by the quota's code.
         self.quotas: dict[str, int] = defaultdict(lambda: 2048)
+        self.quota_names = dict(QUOTA_NAMES)
+        self.is_on_free_plan = False
         self.parameters: dict[tuple[str, str], str] = {}  # The key is the region and the name.
         self.prices: dict[str, float] = {}  # These are on-demand prices, by type.
         self.regional_prices: dict[tuple[str, str], float] = {}  # The key is the region and type.
@@ -66,12 +83,17 @@ class AwsAccount:
             return Answer(200, f"<Response>{result}</Response>".encode())
         if call.operation == "GetServiceQuota":
             code = json.loads(call.body)["QuotaCode"]
-            return Answer.json(200, {"Quota": {"QuotaCode": code, "Value": self.quotas[code]}})
+            if code not in self.quota_names:
+                return Answer.json(400, {"__type": "NoSuchResourceException"})
+            quota = {"QuotaCode": code, "QuotaName": self.quota_names[code]}
+            return Answer.json(200, {"Quota": quota | {"Value": self.quotas[code]}})
+        if call.operation == "GetAccountPlanState":
+            plan = {"accountPlanType": "FREE" if self.is_on_free_plan else "PAID"}
+            return Answer.json(200, plan | {"accountId": self.id, "accountPlanStatus": "ACTIVE"})
         if call.operation == "RequestServiceQuotaIncrease":
             return self._request_quota(json.loads(call.body), region)
-        if call.operation == "ListRequestedServiceQuotaChangeHistoryByQuota":
-            code = json.loads(call.body)["QuotaCode"]
-            return Answer.json(200, {"RequestedQuotas": self._requests_for(region, code)})
+        if call.operation == "ListRequestedServiceQuotaChangeHistory":
+            return Answer.json(200, {"RequestedQuotas": self._requests_in(region)})
         if call.operation == "GetParameters":
             found = [
                 {"Name": name, "Value": self.parameters[region, name]}
@@ -84,13 +106,17 @@ class AwsAccount:
             return Answer.json(200, {"PriceList": self._products(asked)})
         return self.stacks.serve(call, region)
 
-    def _requests_for(self, region: str, code: str) -> list[dict[str, object]]:
-        return [r for at, r in self.quota_requests if (at, r["QuotaCode"]) == (region, code)]
+    def _requests_in(self, region: str) -> list[dict[str, object]]:
+        return [request for at, request in self.quota_requests if at == region]
 
     def _request_quota(self, asked: dict[str, Any], region: str) -> Answer:
-        earlier = self._requests_for(region, asked["QuotaCode"])
-        if any(request["Status"] in ("PENDING", "CASE_OPENED") for request in earlier):
+        waiting = [r["QuotaCode"] for r in self._requests_in(region) if r["Status"] in _OPEN]
+        if asked["QuotaCode"] not in self.quota_names:
+            return Answer.json(400, {"__type": "NoSuchResourceException"})
+        if asked["QuotaCode"] in waiting:
             return Answer.json(400, {"__type": "ResourceAlreadyExistsException"})
+        if len(waiting) >= 2:
+            return Answer.json(400, {"__type": "QuotaExceededException"})
         if asked["DesiredValue"] <= self.quotas[asked["QuotaCode"]]:
             return Answer.json(400, {"__type": "IllegalArgumentException"})
         request = asked | {"Status": "PENDING"}

@@ -219,12 +219,15 @@ class Ec2(Service):
         architecture = self.moto(region).amis[image_id].architecture
         if objection := ec2_rules.form_objection(launch, architecture):
             return objection
+        if self.account.is_on_free_plan:
+            said = "The specified instance type is not eligible for Free Tier."
+            return "InvalidParameterCombination", said
         holders = [i.parameters for i in self.instances if i.region == region and i.holds_quota]
         if code := self.market.objection(launch, holders):
             return code, "The reservation cannot take this instance."
         if launch.get("DryRun") == "true":
             return None  # A dry run does not count vCPUs.
-        return ec2_rules.quota_objection(launch, holders, self.account.quotas)
+        return ec2_rules.quota_objection(launch, holders, self.account)
 
     def _connect_default_vpc(self, region: str) -> None:
         """A real default VPC has a route to an internet gateway, which moto's lacks."""

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Mapping
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
+from provisioner.sandbox.account import AwsAccount
+
 Parameters = Mapping[str, str]
 Objection = tuple[str, str]  # This is an error code and its message.
 
 # Each row has the families that share a vCPU quota, and its codes on demand and for spot.
 _QUOTAS = (
     ("g|vt", "L-DB2E81BA", "L-3819A6DF"),
-    ("p[234]", "L-417A185B", "L-7212CCBC"),
-    ("p", "L-417A185B", "L-C4BD4855"),
+    ("p", "L-417A185B", "L-7212CCBC"),
     ("[acdhimrtz]", "L-1216C47A", "L-34B43A08"),
 )
+_OLDER_SPOT_P5 = "L-C4BD4855"
 
 
 def subnet_in(launch: Parameters) -> str | None:
@@ -35,27 +37,30 @@ def form_objection(launch: Parameters, image_architecture: str) -> Objection | N
 
 
 def quota_objection(
-    launch: Parameters, holders: Iterable[Parameters], limits: Mapping[str, int]
+    launch: Parameters, holders: Iterable[Parameters], account: AwsAccount
 ) -> Objection | None:
     """The holders are the launches of the region's instances that have not yet terminated."""
-    code = _quota_code(launch)
+    code = _quota_code(launch, account)
     if code is None:
         return None
-    in_use = sum(_vcpus(other) for other in holders if _quota_code(other) == code)
-    if in_use + _vcpus(launch) <= limits[code]:
+    in_use = sum(_vcpus(other) for other in holders if _quota_code(other, account) == code)
+    if in_use + _vcpus(launch) <= (limit := account.quotas[code]):
         return None
     if _is_spot(launch):
         return "MaxSpotInstanceCountExceeded", "Max spot instance count exceeded"
-    return "VcpuLimitExceeded", f"That is more than your current vCPU limit of {limits[code]}."
+    return "VcpuLimitExceeded", f"That is more than your current vCPU limit of {limit}."
 
 
 def _is_spot(launch: Parameters) -> bool:
     return launch.get("InstanceMarketOptions.MarketType") == "spot"
 
 
-def _quota_code(launch: Parameters) -> str | None:
+def _quota_code(launch: Parameters, account: AwsAccount) -> str | None:
     if any(key.endswith(".CapacityReservationId") for key in launch):
         return None  # The reservation itself has taken its share of the quota.
+    is_spot_p5 = _is_spot(launch) and launch["InstanceType"].startswith("p5")
+    if is_spot_p5 and _OLDER_SPOT_P5 in account.quota_names:
+        return _OLDER_SPOT_P5
     for families, on_demand, spot in _QUOTAS:
         if re.match(families, launch["InstanceType"]):
             return spot if _is_spot(launch) else on_demand

@@ -7,6 +7,7 @@ import json
 import re
 import secrets
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -66,6 +67,7 @@ class GitHub(RunCalls):
     def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
         super().__init__(clock, lock, tick)
         self.token = f"ghp_{secrets.token_hex(18)}"
+        self.token_expires_at: float | None = None
         self.login = f"gho_{secrets.token_hex(18)}"  # This is an admin's own token, as gh has.
         self.settings = github_settings.RepositorySettings()
         self.prefix = ""  # This is /api/v3 on Enterprise Server.
@@ -130,7 +132,12 @@ class GitHub(RunCalls):
             return error(404, "Not Found")
         if token == self.workflow_token and call.operation not in _OPEN_TO_WORKFLOWS:
             return error(403, "Resource not accessible by integration")
-        return self._within_the_limit(token, lambda: self._answer(call, match))
+        answer = self._within_the_limit(token, lambda: self._answer(call, match))
+        if token == self.token and self.token_expires_at:
+            stamp = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.token_expires_at))
+            expiry = {"github-authentication-token-expiration": stamp}
+            return replace(answer, headers={**answer.headers, **expiry})
+        return answer
 
     def _within_the_limit(self, token: str, answer: Callable[[], Answer]) -> Answer:
         if self.hourly_limit is None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from provisioner.sandbox.github import GitHub
 
 _SCHEME = "RemoteAuth "
+# With this id, from Sdk/WebApi/WebApi/Constants.cs, the program looks for no other server.
+_OWNS_EVERY_SERVICE = "87966eaa-cb2a-443f-be3c-47bd3b5bf3cb"
 _OPERATIONS = {
     "program_login": "/actions/runner-registration",
     "program_groups": "/actions/runner-groups",
@@ -51,7 +53,7 @@ def stand_in_archive() -> bytes:
 
 def operation_of(call: Call) -> str | None:
     """Returns None for a call that is not the program's."""
-    if call.path == "/_apis/connectionData":
+    if call.path.endswith("/_apis/connectionData"):
         return "program_connect"
     if not call.headers.get("authorization", "").startswith(_SCHEME):
         return None
@@ -60,14 +62,14 @@ def operation_of(call: Call) -> str | None:
 
 def serve(github: "GitHub", call: Call) -> Answer:
     if call.operation == "program_connect":  # Anyone may make this test of the connection.
-        located = {"serviceOwner": str(uuid.uuid4()), "serviceDefinitions": []}
+        located = {"serviceOwner": _OWNS_EVERY_SERVICE, "serviceDefinitions": []}
         return Answer.json(200, {"instanceId": str(uuid.uuid4()), "locationServiceData": located})
     scope = github.registration_tokens.get(call.headers["authorization"].removeprefix(_SCHEME))
     if scope is None:
         return error(401, "Bad credentials")
     if call.operation == "program_login":
-        # The program insists that this is on the host that it was given.
-        url = re.sub("(?<=[^/])/[^/].*", "", json.loads(call.body)["url"])
+        # The program insists that this is on the host that it was given, and has a path.
+        url = re.sub("(?<=[^/])/[^/].*", "/_services/pipelines/", json.loads(call.body)["url"])
         flow = {"use_v2_flow": True, "use_runner_admin_flow": True}
         return Answer.json(
             200, {"url": url, "token_schema": "OAuthAccessToken", "token": "-"} | flow

@@ -76,7 +76,9 @@ class RunCalls(Service):
         own = {
             number: run
             for number, run in self.runs.items()
-            if run.repository == repository and call.parameters.get("status") in (None, run.status)
+            if run.repository == repository
+            and call.parameters.get("status")
+            in (None, run.status, run.status == "completed" and run.conclusion)
         }
         return self._page(call, "workflow_runs", [self._run_json(run, n) for n, run in own.items()])
 

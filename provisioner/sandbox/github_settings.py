@@ -1,8 +1,9 @@
-"""The GitHub stand-in's settings of a repository: its OIDC subject, variables and secrets."""
+"""The GitHub stand-in's settings of a repository: its subject, environments and secrets."""
 
 import base64
 import json
 import secrets
+from dataclasses import dataclass, field
 
 from provisioner.sandbox import shapes
 from provisioner.sandbox.github_runs import error
@@ -10,6 +11,7 @@ from provisioner.sandbox.service import Answer, Call
 from provisioner.sandbox.shapes import Json
 
 _ACTIONS = "/repos/[^/]+/[^/]+/actions"
+_ENVIRONMENT = "/repos/[^/]+/[^/]+/environments/([^/]+)"
 ROUTES = {
     "subject": ("GET", f"{_ACTIONS}/oidc/customization/sub"),
     "owners_subject": ("GET", "/orgs/[^/]+/actions/oidc/customization/sub"),
@@ -19,8 +21,36 @@ ROUTES = {
     "public_key": ("GET", f"{_ACTIONS}/secrets/public-key"),
     "get_secret": ("GET", rf"{_ACTIONS}/secrets/(\w+)"),
     "put_secret": ("PUT", rf"{_ACTIONS}/secrets/(\w+)"),
+    "rulesets": ("GET", "/repos/[^/]+/[^/]+/rulesets"),
+    "get_environment": ("GET", _ENVIRONMENT),
+    "put_environment": ("PUT", _ENVIRONMENT),
+    "branch_rules": ("GET", f"{_ENVIRONMENT}/deployment-branch-policies"),
+    "add_branch_rule": ("POST", f"{_ENVIRONMENT}/deployment-branch-policies"),
+    "environments_key": ("GET", f"{_ENVIRONMENT}/secrets/public-key"),
+    "get_environments_secret": ("GET", rf"{_ENVIRONMENT}/secrets/(\w+)"),
+    "put_environments_secret": ("PUT", rf"{_ENVIRONMENT}/secrets/(\w+)"),
 }
 _TIMES = dict.fromkeys(("created_at", "updated_at"), shapes.EPOCH)
+
+
+@dataclass
+class Environment:
+    settings: Json = field(default_factory=dict)  # An update replaces all of these.
+    rules: list[Json] = field(default_factory=list)
+    secrets: dict[str, bytes] = field(default_factory=dict)
+
+    def json(self, name: str) -> Json:
+        timer = [
+            {"id": 1, "node_id": "1", "type": "wait_timer", "wait_timer": minutes}
+            for minutes in filter(None, [self.settings.get("wait_timer")])
+        ]
+        return {
+            **shapes.resource("https://github.test/environment", "html"),
+            **_TIMES,
+            "name": name,
+            "protection_rules": timer,
+            "deployment_branch_policy": self.settings.get("deployment_branch_policy"),
+        }
 
 
 class RepositorySettings:
@@ -32,6 +62,8 @@ class RepositorySettings:
         self.job_context = "ref:refs/heads/main"
         self.variables: dict[str, str] = {}
         self.secrets: dict[str, bytes] = {}  # Each is sealed, as the client sent it.
+        self.environments: dict[str, Environment] = {}
+        self.is_private_and_free = False  # Such a repository has no rulesets or environments.
         self._key = base64.b64encode(secrets.token_bytes(32)).decode()
 
     @property
@@ -66,11 +98,53 @@ class RepositorySettings:
         return Answer.json(200, {"key_id": "1", "key": self._key})
 
     def _get_secret(self, call: Call, name: str) -> Answer:
-        if name not in self.secrets:
-            return error(404, "Not Found")
-        return Answer.json(200, {"name": name, **_TIMES})
+        return _secret_among(self.secrets, name)
 
     def _put_secret(self, call: Call, name: str) -> Answer:
-        is_new = name not in self.secrets
-        self.secrets[name] = base64.b64decode(json.loads(call.body)["encrypted_value"])
-        return Answer.json(201, {}) if is_new else Answer(204)
+        return _store_among(self.secrets, name, call)
+
+    def _rulesets(self, call: Call) -> Answer:
+        if self.is_private_and_free:
+            return error(
+                403, "Upgrade to GitHub Pro or make this repository public to enable this feature."
+            )
+        return Answer.json(200, [])
+
+    def _get_environment(self, call: Call, name: str) -> Answer:
+        found = self.environments.get(name)
+        return Answer.json(200, found.json(name)) if found else error(404, "Not Found")
+
+    def _put_environment(self, call: Call, name: str) -> Answer:
+        self.environments.setdefault(name, Environment()).settings = json.loads(call.body)
+        return self._get_environment(call, name)
+
+    def _branch_rules(self, call: Call, name: str) -> Answer:
+        rules = self.environments[name].rules
+        return Answer.json(200, {"total_count": len(rules), "branch_policies": rules})
+
+    def _add_branch_rule(self, call: Call, name: str) -> Answer:
+        found = self.environments.get(name, Environment())
+        policy = found.settings.get("deployment_branch_policy")
+        if not (isinstance(policy, dict) and policy["custom_branch_policies"]):
+            return error(404, "Not Found")
+        found.rules.append(json.loads(call.body))
+        return Answer.json(200, found.rules[-1])
+
+    def _environments_key(self, call: Call, name: str) -> Answer:
+        return self._public_key(call) if name in self.environments else error(404, "Not Found")
+
+    def _get_environments_secret(self, call: Call, environment: str, name: str) -> Answer:
+        return _secret_among(self.environments.get(environment, Environment()).secrets, name)
+
+    def _put_environments_secret(self, call: Call, environment: str, name: str) -> Answer:
+        return _store_among(self.environments[environment].secrets, name, call)
+
+
+def _secret_among(stored: dict[str, bytes], name: str) -> Answer:
+    return Answer.json(200, {"name": name, **_TIMES}) if name in stored else error(404, "Not Found")
+
+
+def _store_among(stored: dict[str, bytes], name: str, call: Call) -> Answer:
+    is_new = name not in stored
+    stored[name] = base64.b64decode(json.loads(call.body)["encrypted_value"])
+    return Answer.json(201, {}) if is_new else Answer(204)

@@ -170,8 +170,10 @@ class _Handler(BaseHTTPRequestHandler):
         if answer is None:
             self.close_connection = True
             return
-        self.send_response(answer.status)
-        for name, value in {**answer.headers, "Content-Length": str(len(answer.body))}.items():
+        self.send_response_only(answer.status)
+        date = self.date_time_string(service.clock.now())
+        sent = {"Date": date, **answer.headers, "Content-Length": str(len(answer.body))}
+        for name, value in sent.items():
             self.send_header(name, value)
         self.end_headers()
         if not answer.seconds_a_byte:

@@ -165,20 +165,20 @@ def test_a_lane_that_is_sold_out_does_not_take_the_others_with_it(act, sandbox):
 
 
 @pytest.mark.usefixtures("default_image")
-def test_the_fork_example_runs_the_forks_code_only_after_the_approval(act, sandbox):
+def test_the_fork_example_runs_the_forks_code_only_after_the_approval(act, sandbox, tmp_path):
     text = example("fork-pull-request.yml")
     jobs = yaml.safe_load(text)["jobs"]
-    assert [name for name, job in jobs.items() if "head.sha" in str(job.get("steps"))] == [
-        "approve",
-        "test",
-    ]
+    assert [name for name, job in jobs.items() if "head.sha" in str(job.get("steps"))] == ["test"]
     assert "secrets." not in str(jobs["test"])
     payload = {"pull_request": {"number": 7, "head": {"sha": "b" * 40}}}
     text = without_ref(text).replace("gpu: L4\n", "gpu: L4\n          label: known\n")
+    # What the step asks of gh is tested with the real gh, in test_examples.py.
+    (tmp_path / "home/gh").write_text("#!/bin/sh\necho admin\n")
+    (tmp_path / "home/gh").chmod(0o755)
     result = act(text, "known", event="pull_request_target", payload=payload)
     assert result.returncode == 0, result.stdout
-    order = re.findall(r"\| (Approved b{40}|known: launched|the job ran)", result.stdout)
-    assert order == [f"Approved {'b' * 40}", "known: launched", "the job ran"]
+    order = re.findall(r"\| (Approved by admin|known: launched|the job ran)", result.stdout)
+    assert order == ["Approved by admin", "known: launched", "the job ran"]
     assert leftovers(sandbox) == []
 
 

@@ -92,18 +92,15 @@ def test_machulavs_inputs_give_a_runner_for_two_jobs_and_no_token(sandbox, broke
 
     # The job is root, and copies out all that the boot wrote and that any process was given.
     search = """cat /proc/[0-9]*/{environ,cmdline} >/mnt/found || true
-        find /run /tmp /var/log /actions-runner -type f ! -path '*/bin/*' ! -path '*/externals/*' \\
-          -exec cat {} + >>/mnt/found"""
+        find /run /tmp /var/log "$RUNNER_TEMP/../.." -type f \\
+          ! -path '*/bin/*' ! -path '*/externals/*' -exec cat {} + >>/mnt/found"""
     label = start.results["label"]
     first = broker.queue(label, {"run": search})
     forks = broker.queue(label, *STEPS, event=FORKS, run_id=9)
     second = broker.queue(label, {"run": 'echo "The second job ran as $(id -u)."'})
     until(lambda: second.conclusion)
-    assert [job.conclusion for job in (first, forks, second)] == [
-        "succeeded",
-        "failed",
-        "succeeded",
-    ]
+    assert first.conclusion == "succeeded", first.log
+    assert (forks.conclusion, second.conclusion) == ("failed", "succeeded")
     assert first.runner_id == second.runner_id
     assert "The second job ran as 0." in second.log
     assert not {"first", "last"} & set(vm.events)

@@ -53,7 +53,7 @@ def test_no_message_that_the_command_can_print_has_only_the_actions_words():
     [
         ("start --gpu L4:x", {}, "error: --gpu is 'L4:x'."),
         ("start --gpu L4 --region mars", {}, "error: --region is 'mars'."),
-        ("start --gpu L4", {"GH_TOKEN": ""}, "error: GH_TOKEN is not set."),
+        ("start --gpu L4", {"GH_TOKEN": ""}, "error: GH_TOKEN is not set,"),
         ("start --gpu L4", {"GH_TOKEN": "a b"}, "error: GH_TOKEN holds a space"),
         ("start --gpu L4 --github-app-id 1", {}, "error: --github-app-key is empty"),
         ("start --runs-on-list [1]", {}, "error: Entry 1 is '1'"),

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from provisioner.sandbox import ec2, github
+from provisioner.sandbox.account import OLDER_QUOTA_NAMES
 from provisioner.sandbox.github_state import Group
 from provisioner.sandbox.service import Answer, reply
 from tests.rig.steps import WEST, entry
@@ -98,7 +99,7 @@ def test_no_spot_quota_only_warns_where_on_demand_follows(doctor, sandbox):
 def test_without_entries_a_new_accounts_quota_is_still_found(doctor, sandbox):
     sandbox.ec2.account.quotas.default_factory = int
     result = doctor({"aws-region": "us-west-2"})
-    assert sum("us-west-2" in line and ": 0 vCPUs" in line for line in result.lines["failed"]) == 5
+    assert sum("us-west-2" in line and ": 0 vCPUs" in line for line in result.lines["failed"]) == 4
     assert "the same 'runs-on-list'" in result.lines["not checked"][0]
 
 
@@ -141,7 +142,8 @@ def test_a_closed_runner_group_fails(doctor, sandbox):
     assert "Allow them" in doctor(entry(), organization="acme").lines["failed"][0]
 
 
-def test_p5_has_a_spot_quota_of_its_own(doctor, sandbox):
+def test_in_an_older_account_p5_has_a_spot_quota_of_its_own(doctor, sandbox):
+    sandbox.ec2.account.quota_names |= OLDER_QUOTA_NAMES
     sandbox.ec2.account.quotas["L-C4BD4855"] = 0
     [line] = doctor(entry(aws_type="p5.48xlarge", aws_spot="only")).lines["failed"]
     assert "--quota-code L-C4BD4855 --desired-value 192" in line

@@ -90,8 +90,11 @@ class Fleet(RuleBasedStateMachine):
         self.working = {}  # This maps a machine's id to its runner, which has another run's job.
         self.shared_a_runner = False
         self.on_launch = lambda: None
+        self.dying = set()  # Start hands such a machine over if GitHub wrongly calls it online.
 
         def check_each_launch(machine):
+            if any(boot.dies_after_s for boot in sandbox.machines.next):
+                self.dying.add(machine.id)
             sandbox.machines.launched(machine)
             names = Counter(lease_of(other).get("runner") for other in self.running())
             self.shared_a_runner |= max(names.values()) > 1
@@ -245,7 +248,7 @@ class Fleet(RuleBasedStateMachine):
         for machine in (*self.sandbox.ec2.instances, *self.sandbox.gce.vms):
             is_in_use = machine.id in self.needed or machine.id in self.working
             if is_in_use and self.sandbox.clock.now() < expiry(machine):
-                assert machine.running, machine.id
+                assert machine.running or machine.id in self.dying, machine.id
 
     def teardown(self):
         with self.stack:

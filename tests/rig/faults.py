@@ -5,6 +5,7 @@ import time
 from concurrent.futures import wait
 from dataclasses import dataclass
 
+from provisioner.github import runner_program
 from provisioner.runtime import threads
 from provisioner.sandbox import ec2, gce, github
 from provisioner.sandbox.service import Answer, lose_reply, lose_request, reply, trickle
@@ -40,6 +41,7 @@ class Trickle:
 
         monkeypatch.setattr(threads, "spawn", spawn_with_its_time)
         monkeypatch.setattr(threads, "_finishes", self._finishes)
+        monkeypatch.setattr(runner_program, "_TIMEOUT_S", 3)
 
     def __call__(self, call, proceed):
         answer = trickle(call, proceed)

@@ -37,6 +37,8 @@ def questions(call, sandbox):
         quota = "{ServiceCode}/{QuotaCode}".format(**json.loads(call.body))
         arn = f"arn:aws:servicequotas:{region}:{ACCOUNT}:{quota}"
         yield Question("servicequotas:GetServiceQuota", arn)
+    elif call.operation == "GetAccountPlanState":
+        yield Question("freetier:GetAccountPlanState", "*")
     elif call.operation == "GetProducts":
         yield Question("pricing:GetProducts", "*")
     elif call.operation.startswith("Describe"):
@@ -71,8 +73,8 @@ def launch_questions(given, region):
             yield on(f"capacity-reservation/{value}")
         if key == "Placement.GroupName":
             yield on(f"placement-group/{value}")
-        if key.endswith("SnapshotId"):  # The tests name only the account's own snapshots.
-            yield on(f"snapshot/{value}", {"ec2:Owner": ACCOUNT})
+        if key.endswith("SnapshotId"):  # The tests' snapshots stand for Amazon's public ones.
+            yield on(f"snapshot/{value}", {"ec2:Owner": "amazon"})
     if given["ImageId"].startswith("resolve:ssm:"):
         yield parameter_question(given["ImageId"].removeprefix("resolve:ssm:"), region)
     # The profile is taken to hold the role of the same name.

@@ -28,13 +28,12 @@ SLURM = """
 ClusterName=t
 SlurmctldHost=localhost
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 SlurmUser=root
 AuthInfo=socket={top}/munge.sock
 StateSaveLocation={top}/state
-SlurmdSpoolDir={top}/spool
+SlurmdSpoolDir={top}/spool/%n
 SlurmctldPidFile={top}/c.pid
-SlurmdPidFile={top}/d.pid
+SlurmdPidFile={top}/%n.pid
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
@@ -44,11 +43,14 @@ PreemptMode=CANCEL
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000 Gres=gpu:l4:2,gpu:a100-40gb:1,gpu:a100-80gb:1
+NodeName=DEFAULT CPUs=8 RealMemory=8000
+NodeName=n1 NodeAddr=127.0.0.1 Port={ports[1]} Gres=gpu:l4:2,gpu:a100-40gb:1,gpu:a100-80gb:1
+NodeName=n2 NodeAddr=127.0.0.1 Port={ports[2]} Gres=gpu:l4:2,gpu:a100-40gb:1,gpu:a100-80gb:1
 PartitionName=a Nodes=n1 Default=YES PriorityTier=2
 PartitionName=b Nodes=n1 State=DOWN
 PartitionName=short Nodes=n1 MaxTime=4:00:00 PriorityTier=2
 PartitionName=scavenge Nodes=n1 PriorityTier=1
+PartitionName=pair Nodes=n[1-2] PriorityTier=2
 """
 GRES = """
 Name=gpu Type=l4 File={top}/g[0-1]
@@ -146,12 +148,12 @@ class Cluster(ExitStack):
     def start_slurm(self):
         if self._slurm_is_up:
             return
-        top, ports = self.top, (free_port(), free_port())
+        top, ports = self.top, (free_port(), free_port(), free_port())
         (top / "slurm.conf").write_text(SLURM.format(top=top, ports=ports))
         (top / "gres.conf").write_text(GRES.format(top=top))
         for number in range(4):
             os.mknod(top / f"g{number}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-        for name in ("state", "spool"):
+        for name in ("state", "spool", "spool/n1", "spool/n2"):
             (top / name).mkdir()
         subprocess.run([needs.program("mungekey"), "-ck", top / "munge.key"], check=True)
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
@@ -161,8 +163,9 @@ class Cluster(ExitStack):
         until((top / "munge.sock").exists)
         self.daemon(self, "slurmctld", "slurmctld", "-D")
         until(lambda: is_listening(ports[0]))
-        self.daemon(self, "slurmd", "slurmd", "-D", "-N", "n1")
-        until(lambda: "idle\n" in self.slurm("sinfo", "-hp", "a", "-o", "%T"))
+        for node in ("n1", "n2"):
+            self.daemon(self, f"slurmd-{node}", "slurmd", "-D", "-N", node)
+        until(lambda: self.slurm("sinfo", "-hp", "pair", "-o", "%T") == "idle\n")
         self._slurm_is_up = True
 
     def slurm(self, *command):

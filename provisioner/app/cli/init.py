@@ -41,10 +41,10 @@ if TYPE_CHECKING:
 def init(**options: Any) -> None:
     """Set a repository up for GPU jobs on EC2.
 
-    Run it in a clone. It shows its plan and asks, then makes the AWS role, stores the role and a
-    token on GitHub, writes the workflows, and requests any quota that is lacking. You can run it
-    again. It uses your AWS login, and that of gh or GH_TOKEN. It takes the token to store from
-    RUNNER_PAT, or asks for it.
+    Run it in a clone. It shows its plan and asks. It then makes an environment on GitHub and a role
+    on AWS, stores a token, writes the workflows, and requests any quota that is lacking. You can
+    run it again. It uses your AWS login, and that of gh or GH_TOKEN. It takes the token to store
+    from RUNNER_PAT, or asks for it.
 
     \b
     Examples:
@@ -99,8 +99,10 @@ def _carry_out(call: Invocation, plan: "Plan") -> None:
             for step in _in(plan, State.TO_DO):
                 process.interrupt.check("Init")
                 process.log.waiting(step.text.partition(". ")[0].partition("\n")[0])
-                process.interrupt.run("Init", step.do)
+                instead = process.interrupt.run("Init", step.do)
                 step.state = State.DONE
+                if isinstance(instead, Step):
+                    step.state, step.text = instead.state, instead.text
     except Exception as error:
         _show(call, plan, f"Init stopped. This is where it stands:\n{steps_text(plan.steps)}")
         raise ProvisionerError(explain(error), "Run init again to do the rest.") from None
@@ -109,13 +111,12 @@ def _carry_out(call: Invocation, plan: "Plan") -> None:
 def _next_text(plan: "Plan") -> str:
     done, left = len(_in(plan, State.DONE)), _in(plan, State.BY_HAND)
     branch = plan.repository.default_branch
-    login = "GH_TOKEN=$(gh auth token) " if plan.uses_gh else ""
     lines = [f"Done: {done} {'step' if done == 1 else 'steps'}."]
     if left:
         lines += ["These are left:", steps_text(left)]
     lines += [
         "To try a machine now, which costs a few minutes of its time:",
-        f"  {login}provisioner doctor --live",
+        "  provisioner doctor --live",
     ]
     if git("status", "--porcelain", "--", ":/.github"):
         lines.append(f"Commit .github/ and push it. Each push to {branch} then runs the GPU job.")

@@ -15,7 +15,8 @@ from provisioner.app.git import repository_of_clone
 from provisioner.app.prepare import Process
 from provisioner.backends.ec2.declaration import EC2
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
-from provisioner.inputs.account import for_repository
+from provisioner.github.gh import Gh
+from provisioner.inputs.account import for_repository, server_of
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.list_file import FileText
 from provisioner.runtime.log import Log
@@ -111,6 +112,8 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     }
     # The token is never a flag, because other users can read a command line.
     values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
+    if not (values["github-token"] or values.get("github_app_id")):
+        values["github-token"] = Gh(server_of(environ)).token()
     if path := values.pop("file", None):
         if values["runs_on_list"]:
             raise InputError("Both --file and --runs-on-list were given.", "Give one.")

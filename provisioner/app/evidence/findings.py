@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from provisioner.app.evidence.markdown import add_to_the_summary, opening, table
+from provisioner.app.evidence.markdown import add_to_the_summary, message, opening, table
 from provisioner.app.prepare import Process
 from provisioner.errors import explain
 from provisioner.model import Check, Machine
@@ -58,6 +58,7 @@ def summarizing(mode: str, process: Process) -> Iterator[Findings]:
         raise
     finally:
         parts = [*opening(mode, process.clock.now() - began_at, error), *findings.parts]
+        parts += map(message, process.journal.remarks)
         try:
             add_to_the_summary(process.environ, "\n\n".join(parts) + "\n\n")
         except OSError as failure:  # A summary must not change the step's result.

@@ -1,32 +1,36 @@
 """Finds out what a repository has, asks for the rest, and makes the plan. It changes nothing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from provisioner.app.init import action_ref, role, runners_file, workflows
+from provisioner.app.init import action_ref, environment, role, runners_file, workflows
 from provisioner.app.init.action_ref import ActionRef
 from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.environment import SECRET
 from provisioner.app.init.files import Clone
 from provisioner.app.init.quota import QuotaNeed, quota_steps, read_needs
-from provisioner.app.init.runner_token import SECRET, RunnerToken
+from provisioner.app.init.runner_token import RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
 from provisioner.app.init.steps import State, Step
 from provisioner.app.init.workflows import Style
 from provisioner.app.prepare import Process, connect
+from provisioner.backends.ec2 import free_plan
 from provisioner.backends.ec2.api import Ec2Api
 from provisioner.backends.ec2.declaration import EC2, REGION
 from provisioner.backends.ec2.role_stack import RoleStack
-from provisioner.errors import Denied, InputError
+from provisioner.errors import Denied, InputError, ProvisionerError
 from provisioner.github.gh import Gh
 from provisioner.github.repository import RepositoryCalls
 from provisioner.github.set_up import Repository, RepositorySettings
 from provisioner.github.transport import FEW_TRIES, Transport
 from provisioner.inputs.account import read_home
-from provisioner.inputs.serving import DEFAULT_LIST
+from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.lifecycle.quotes import quote
 from provisioner.lifecycle.start import plan as offers_for
 from provisioner.model import Request
+from provisioner.model.choosing import is_far_too_large
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
 
 T = TypeVar("T")
@@ -41,7 +45,6 @@ class Plan:
     steps: list[Step]
     token: RunnerToken
     first_machine: str  # This says what a job will get, and its price.
-    uses_gh: bool  # The login is gh's, which the other commands do not read.
 
 
 class Planner:
@@ -80,26 +83,37 @@ class Planner:
                 f"Only an admin of {repository.name} can add runners, and this login is none. "
                 "If you mean your fork, give --repository."
             )
-        subjects = self._finding("GitHub", lambda: role.subjects_of(github, self._trusted))
         present = self._clone.read(DEFAULT_LIST)
         entries = self._entries_in(present) if present is not None else []
         region = self._choose_region(entries)
         name = self._stack_name or role.default_stack_name(repository.name)
         stack = RoleStack(self._aws, self._process.clock, region, name)
-        its_role = self._finding("AWS", lambda: role.Role(stack, github, subjects))
+        its_role = self._finding("AWS", lambda: role.Role(stack, github))
+        why_none = self._finding(
+            "GitHub", lambda: environment.why_none(github, [*self._trusted, *its_role.trusted])
+        )
+        own = f"ref:refs/heads/{repository.default_branch}" if why_none else environment.CONTEXT
+        subjects = self._finding("GitHub", lambda: role.subjects_of(github, self._trusted, own))
 
         action, style = self._choose_action(login), self._choose_style()
         runners, entries = self._choose_entries(present, entries, style, action, region)
         needs, first_machine = self._finding("AWS", lambda: self._read_offers(entries))
-        token = RunnerToken(github, self._gh, self._settings.server_url, style)
+        token = RunnerToken(github, self._gh, self._settings.server_url, style, why_none)
         steps = [
-            *its_role.steps(dialogue),
+            *self._finding("AWS", self._plan_steps),
+            *([] if why_none else environment.environment_steps(github, self._trusted)),
+            *its_role.steps(subjects, dialogue),
             token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask),
             runners,
             *workflows.workflow_steps(
-                self._clone, style, action, repository.default_branch, entries[0].label
+                self._clone,
+                style,
+                action,
+                repository.default_branch,
+                entries[0].label,
+                has_environment=not why_none,
             ),
-            *(step for need in needs for step in quota_steps(self._aws, need, dialogue)),
+            *quota_steps(self._aws, needs, dialogue),
         ]
         return Plan(
             repository=repository,
@@ -107,7 +121,6 @@ class Planner:
             steps=steps,
             token=token,
             first_machine=first_machine,
-            uses_gh=self._settings.token is None,
         )
 
     def _finding(self, where: str, find: Callable[[], T]) -> T:
@@ -115,13 +128,24 @@ class Planner:
         with self._process.log.showing_progress():
             return find()
 
+    def _plan_steps(self) -> list[Step]:
+        # Most accounts are older than the plans, and have none.
+        with suppress(ProvisionerError):
+            if free_plan.is_on_it(self._aws):
+                return [
+                    Step(
+                        State.BY_HAND, f"{free_plan.REMEDY}\nUntil then, no GPU machine can start."
+                    )
+                ]
+        return []
+
     def _login(self) -> str:
-        token = self._settings.token or self._gh.token()
+        token = self._settings.token
         if not token:
             raise InputError(
                 "Init needs your GitHub login, and found none.",
                 "Run 'gh auth login', or set GH_TOKEN to a token with the permissions Actions "
-                "(read) and Variables (write).",
+                "(read), Administration, Environments and Variables (write).",
             )
         self._process.log.hide(token)
         return token
@@ -183,11 +207,18 @@ class Planner:
         region: str,
     ) -> tuple[Step, list[Request]]:
         """Returns the step for the runners file, and the entries that it will then have."""
-        # A workflow that is there already is taken to work with the file that is there.
-        is_settled = bool(entries) and style is workflows.present_style(self._clone)
+        # A start job that is there already may be meant for several entries.
+        is_settled = bool(entries) and style is Style.START_STOP is workflows.present_style(
+            self._clone
+        )
         objection = None if is_settled else runners_file.why_unsuitable(entries, style)
-        if not (objection or self._gpu):
-            return Step(State.IN_PLACE, f"{DEFAULT_LIST}."), entries
+        asked_for = [entry for entry in entries if not self._gpu or self._gpu.is_in(entry)]
+        # The file may have that GPU on another back end. Its entry is then the first job's.
+        is_elsewhere = all(s.place.backend != EC2 for entry in asked_for for s in entry.sources)
+        if asked_for and not objection and (is_elsewhere or not self._gpu):
+            return Step(State.IN_PLACE, f"{DEFAULT_LIST}."), list(
+                dict.fromkeys(asked_for + entries)
+            )
         unsuitable = f"{DEFAULT_LIST} does not suit --style {style.value}: {objection}."
         if objection and present is not None and self._dialogue.can_ask:
             self._process.log.info(f"{unsuitable} Init offers a new one.")
@@ -195,6 +226,8 @@ class Planner:
             self._process.log.info(runners_file.GPUS_TEXT)
         gpu = self._gpu or self._dialogue.ask("Which GPU", _DEFAULT_GPU, GpuChoice.read)
         text = runners_file.new_text(style, action, gpu, region)
+        if types := self._finding("AWS", lambda: self._types_to_write(text)):
+            text = runners_file.new_text(style, action, gpu, region, types)
         step = self._clone.step_for(DEFAULT_LIST, text)
         if step.state is State.TO_DO or text == present:
             return step, self._entries_in(text)
@@ -204,7 +237,23 @@ class Planner:
                 "Change the file or the style, or run init in a terminal and let it replace the "
                 "file.",
             )
-        return step, entries
+        if not asked_for:
+            raise InputError(
+                f"--gpu is {gpu.yaml}, but {DEFAULT_LIST} is kept, and has no entry for that.",
+                f"Add an entry with 'gpu: {gpu.yaml}' to it, or leave --gpu out.",
+            )
+        return step, list(dict.fromkeys(asked_for + entries))
+
+    def _types_to_write(self, text: str) -> list[str]:
+        """Returns the types of a new file's entry, if start would refuse one of them unnamed."""
+        [entry] = self._entries_in(text)
+        sources = tuple(replace(source, is_only_priced=True) for source in entry.sources)
+        with self._process.log.muted():
+            [(_, offers)] = offers_for(self._context, [replace(entry, sources=sources)])
+        kinds, gpu = list(dict.fromkeys(o.hardware for o in offers if o.hardware)), sources[0].gpu
+        assert gpu is not None
+        is_needed = any(is_far_too_large(kind, gpu.choice_in(kind) or gpu) for kind in kinds)
+        return [kind.name for kind in kinds] if is_needed else []
 
     def _read_offers(self, entries: list[Request]) -> tuple[list[QuotaNeed], str]:
         """This also finds out, before anything is changed, if the region lacks the GPU."""
@@ -219,6 +268,8 @@ class Planner:
         ]
         needs = read_needs(self._aws, [(e, [q.offer for q in quotes]) for e, quotes in quoted])
         first = next((item for _, quotes in quoted for item in quotes), None)
+        if first and (kind := first.offer.hardware) and kind.gpus > 1:
+            return needs, f"{first}. It has {kind.gpus_text}"
         return needs, str(first) if first else ""
 
 

@@ -22,43 +22,50 @@ def default_stack_name(repository: str) -> str:
     return f"provisioner-{re.sub('[^a-z0-9]+', '-', repository.lower())}"[:128]
 
 
-def subjects_of(github: RepositorySettings, trusted: Sequence[str]) -> list[str]:
-    """Returns the subjects that the role must trust. Init's workflows run on the default branch."""
-    form, branch = github.subject_form(), github.repository.default_branch
+def subjects_of(github: RepositorySettings, trusted: Sequence[str], own: str) -> list[str]:
+    """Returns the subjects that the role must trust. Own is the context of init's workflows."""
+    form = github.subject_form()
     whole = [text for text in trusted if text.startswith("repo:")]
-    contexts = [text for text in (f"ref:refs/heads/{branch}", *trusted) if text not in whole]
+    contexts = [text for text in (own, *trusted) if text not in whole]
     made = [form.of(context) for context in contexts]
     if None in made and (not whole or len(contexts) > 1):
         raise InputError(
             f"The repository has an OIDC subject of its own design ({', '.join(form.claims)}).",
             "Give each whole subject with --trust. The role takes those that begin with 'repo:'.",
         )
-    if "," in branch:
+    if "," in own:
         raise InputError(
-            f"The default branch {branch!r} has a comma, which the role's template cannot take.",
+            f"The default branch {github.repository.default_branch!r} has a comma, which the "
+            "role's template cannot take.",
             "Rename the branch.",
         )
     return list(dict.fromkeys([*filter(None, made), *whole]))
 
 
 class Role:
-    def __init__(self, stack: RoleStack, github: RepositorySettings, subjects: list[str]) -> None:
+    def __init__(self, stack: RoleStack, github: RepositorySettings) -> None:
         """This reads what exists, and changes nothing."""
         self._stack = stack
         self._github = github
-        self._subjects = subjects
+        self._subjects: list[str] = []
         self.identity = stack.identity()
         self._stored = github.variable(VARIABLE)
         self._found = stack.read()
         self._refuse_an_unusable_stack()
         self._arn = self._found.role if self._found and self._found.is_working else None
 
-    def steps(self, dialogue: Dialogue) -> list[Step]:
+    @property
+    def trusted(self) -> list[str]:
+        """Returns the subjects that it trusts already."""
+        return self._found.subjects if self._found and self._found.is_working else []
+
+    def steps(self, subjects: list[str], dialogue: Dialogue) -> list[Step]:
+        self._subjects = subjects
         if self._stored and self._stored != self._arn:
             question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
             if not dialogue.agrees(question, default=False):
-                kept = f"The variable {VARIABLE}, whose role is not from\n{self._stack}."
-                return [Step(State.IN_PLACE, f"{kept}\nCheck that it trusts{self._listed()}")]
+                kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
+                return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         steps = self._stack_steps()
         if self._stored and self._stored == self._arn:
             return [*steps, Step(State.IN_PLACE, f"The variable {VARIABLE}.")]

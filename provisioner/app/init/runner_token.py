@@ -4,8 +4,10 @@ The person's own login is never stored, since it can reach every one of their re
 """
 
 import re
+from urllib.parse import urlencode
 
 from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.environment import NAME, SECRET
 from provisioner.app.init.steps import State, Step
 from provisioner.app.init.workflows import Style
 from provisioner.errors import InputError
@@ -13,23 +15,41 @@ from provisioner.github.gh import Gh
 from provisioner.github.set_up import RepositorySettings
 from provisioner.runtime.text.fields import trim
 
-SECRET = "RUNNER_PAT"
+_TOKEN_DAYS = 365  # The page's own default is 30.
+_LONGEST_NAME = 40
 
 
 class RunnerToken:
-    def __init__(self, github: RepositorySettings, gh: Gh, server_url: str, style: Style) -> None:
+    def __init__(
+        self,
+        github: RepositorySettings,
+        gh: Gh,
+        server_url: str,
+        style: Style,
+        why_no_environment: str | None,
+    ) -> None:
         self._github = github
         self._gh = gh
         self._server_url = server_url
         self._style = style
+        self._environment = None if why_no_environment else NAME
+        self._secret, self._remark = f"secret {SECRET} of the environment {NAME}", ""
+        if why_no_environment:
+            self._secret = f"secret {SECRET}"
+            self._remark = (
+                "\nIt is the repository's, which anyone who can push a branch can read, because"
+                f"\n{why_no_environment}."
+            )
         self._token = ""
-        self.step = Step(State.TO_DO, f"Store a token as the secret {SECRET}.", self._store)
+        self.step = Step(
+            State.TO_DO, f"Store a token as the {self._secret}.{self._remark}", self._store
+        )
 
     def plan(self, given: str, *, can_ask: bool) -> Step:
         """Given is the value of the variable of the secret's name, if the user set one."""
-        has_secret = self._github.has_secret(SECRET)
+        has_secret = self._github.has_secret(SECRET, self._environment)
         if has_secret:
-            self.step.state, self.step.text = State.IN_PLACE, f"The secret {SECRET}."
+            self.step.state, self.step.text = State.IN_PLACE, f"The {self._secret}.{self._remark}"
             if self._style is Style.DISPATCHER:
                 self.step.text += "\nTo re-run a job, its token needs Actions: Read and write."
         elif has_secret is None or not self._gh.is_installed or not (given or can_ask):
@@ -65,19 +85,25 @@ class RunnerToken:
         return token
 
     def _store(self) -> None:
-        self._gh.set_secret(self._github.repository.name, SECRET, self._token)
+        self._gh.set_secret(self._github.repository.name, SECRET, self._token, self._environment)
 
     def _leave_to_the_user(self) -> None:
-        page = f"{self._server_url}/{self._github.repository.name}/settings/secrets/actions/new"
+        page = f"{self._server_url}/{self._github.repository.name}/settings/"
+        page += "environments" if self._environment else "secrets/actions/new"
         self.step.state = State.BY_HAND
-        self.step.text = f"{self._how_to_make_one()}\nStore it as the secret {SECRET} at\n  {page}"
+        self.step.text = (
+            f"{self._how_to_make_one()}\nStore it as the {self._secret} at\n  {page}{self._remark}"
+        )
 
     def _how_to_make_one(self) -> str:
         name = self._github.repository.name
+        owner, _, short_name = name.partition("/")
+        filled = {"name": f"provisioner-{short_name}"[:_LONGEST_NAME], "target_name": owner}
+        query = urlencode(filled | {"expires_in": str(_TOKEN_DAYS)})
         lines = [
             "Make a token for the workflows at",
-            f"  {self._server_url}/settings/personal-access-tokens/new",
-            f"  Resource owner: {name.partition('/')[0]}",
+            f"  {self._server_url}/settings/personal-access-tokens/new?{query}",
+            f"  Resource owner: {owner}",
             f"  Only select repositories: {name}",
             "  Administration: Read and write",
         ]

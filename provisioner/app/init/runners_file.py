@@ -1,6 +1,7 @@
 """Decides whether the runners file is kept or written, and reads the entries that it will have."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provisioner.app.init.action_ref import ActionRef
@@ -8,9 +9,8 @@ from provisioner.app.init.files import as_yaml, render
 from provisioner.app.init.workflows import Style
 from provisioner.backends.need_keys import read_gpu
 from provisioner.errors import InputError
-from provisioner.inputs.list_file import FileText
+from provisioner.inputs.list_file import DEFAULT_LIST, FileText
 from provisioner.inputs.order import read_order
-from provisioner.inputs.serving import DEFAULT_LIST
 from provisioner.model import DefaultPlaces, Request
 from provisioner.model.gpu import Gpu
 from provisioner.model.lease import Run, is_made_up
@@ -31,6 +31,10 @@ class GpuChoice:
             raise fields.wrong("gpu", text, "a model and perhaps a count, such as L4 or H100:2")
         return cls(tuple(map(_written, (gpu, *gpu.others))))
 
+    def is_in(self, entry: Request) -> bool:
+        wanted = read_gpu(Fields(COMMAND_LINE, {"gpu": ",".join(self.typed)}))
+        return any(source.gpu == wanted for source in entry.sources)
+
     @property
     def label(self) -> str:
         return re.sub("[^a-z0-9]+", "-", " ".join(self.typed).lower())
@@ -45,13 +49,18 @@ def _written(gpu: Gpu) -> str:
     return gpu.model + (" SXM" if gpu.is_sxm else "") + (f":{gpu.count}" if gpu.count > 1 else "")
 
 
-def new_text(style: Style, action: ActionRef, gpu: GpuChoice, region: str) -> str:
+def new_text(
+    style: Style, action: ActionRef, gpu: GpuChoice, region: str, types: Sequence[str] = ()
+) -> str:
+    """Types are given where 'gpu' alone would be refused, since its machine has many more."""
+    note = "every GPU of a machine is paid for, used or not"
     return render(
         f"runners-{style.value}.yml",
         repository=action.repository,
         commit=action.commit,
         label=as_yaml(gpu.label),
         gpu=gpu.yaml,
+        types=f"\n  aws-type: [{', '.join(types)}] # {note}" if types else "",
         region=region,
     )
 

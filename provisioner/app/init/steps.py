@@ -20,6 +20,7 @@ class Step:
 
     state: State
     text: str
+    # This may return the step that is left for the user, if that turns out to be needed.
     do: Callable[[], object] = lambda: None
 
 

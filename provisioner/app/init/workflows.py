@@ -3,6 +3,7 @@
 import re
 from enum import Enum
 
+from provisioner.app.init import environment
 from provisioner.app.init.action_ref import ActionRef, read_ref
 from provisioner.app.init.files import Clone, as_yaml, render
 from provisioner.app.init.steps import State, Step
@@ -47,10 +48,14 @@ def present_ref(clone: Clone) -> ActionRef | None:
 
 
 def workflow_steps(
-    clone: Clone, style: Style, action: ActionRef, branch: str, label: str
+    clone: Clone, style: Style, action: ActionRef, branch: str, label: str, *, has_environment: bool
 ) -> list[Step]:
     # In a filter of branches, these two characters are patterns unless they are escaped.
     values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
+    line = f"environment: {environment.NAME}"
+    values["environment"] = (
+        f"\n    {line} # holds the token, and admits only its branches" * has_environment
+    )
     reaper = render("reaper.yml", **values)
     if style is Style.START_STOP:
         texts = {TESTS: render("start-stop.yml", **values), _REAPER: reaper}
@@ -62,6 +67,16 @@ def workflow_steps(
             _REAPER: reaper + render("wake-dispatcher.yml"),
         }
     steps = [clone.step_for(name, text) for name, text in texts.items()]
+    for name, step in zip(texts, list(steps), strict=True):
+        is_kept = step.state is State.IN_PLACE and line in texts[name]
+        if is_kept and not re.search(
+            rf"(?m)^ *(environment|name): .?{environment.NAME}\b", clone.read(name) or ""
+        ):
+            steps.append(
+                Step(
+                    State.BY_HAND, f"In {name}, add this to each job that has the token:\n  {line}"
+                )
+            )
     if _DISPATCHER not in texts and clone.read(_DISPATCHER) is not None:
         steps.append(Step(State.BY_HAND, f"Delete {_DISPATCHER}, unless other jobs need it."))
     return steps

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import botocore.session
@@ -14,13 +15,14 @@ from botocore.credentials import CredentialResolver
 from botocore.parsers import ResponseParserError
 
 from provisioner.backends.ec2.replies import check_replies_of, unusable
-from provisioner.backends.ec2.role import RoleProvider, RoleRefused
+from provisioner.backends.ec2.role import LoginFailedForNow, RoleProvider, RoleRefused, is_passing
 from provisioner.backends.ec2.sdk_models import ModelLoader
 from provisioner.errors import (
     Denied,
     Forbidden,
     InputError,
     NoAnswer,
+    NoLogin,
     ProvisionerError,
     Rejected,
     Throttled,
@@ -44,7 +46,12 @@ _CONFIG = Config(
     read_timeout=20,
     max_pool_connections=MAX_THREADS,
 )
-_THROTTLES = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled")
+_THROTTLES = (
+    *("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled"),
+    "TooManyRequestsException",
+)
+# With these pauses, a login's passing fault is outlasted for about a quarter of a minute.
+_LOGIN_ATTEMPTS = 6
 _BAD_CREDENTIALS = (
     "ExpiredToken",
     "InvalidClientTokenId",
@@ -67,6 +74,7 @@ _COMMANDS_CREDENTIALS_REMEDY = (
     "Log in to AWS: give --profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Check that "
     "the login has not expired and that the region is enabled."
 )
+_LOGIN_REMEDY = "Check the status of GitHub Actions and of AWS, then run again."
 
 
 class Ec2Error(Rejected):
@@ -79,6 +87,10 @@ class Ec2Denied(Ec2Error, Denied):
 
 class NotPermitted(Ec2Denied, Forbidden):
     """The credentials are valid, but they lack a permission."""
+
+
+class _NoLogin(Ec2Denied, NoLogin):
+    pass
 
 
 class _RegionClosed(Ec2Denied, Forbidden):
@@ -104,7 +116,11 @@ class Ec2Api:
         self, service: str, region: str, operation: Callable[[Any], T], *, attempts: int = 3
     ) -> T:
         retry = retrying(self._clock, attempts=attempts)
-        return retry(lambda: self._call_once(service, region, operation))
+        # A call that may be sent only once can still wait for its login.
+        log_in = retrying(self._clock, attempts=_LOGIN_ATTEMPTS, on=LoginFailedForNow)
+        send = partial(self._call_once, service, region, operation)
+        reply: T = retry(log_in, send)
+        return reply
 
     def _call_once(self, service: str, region: str, operation: Callable[[Any], T]) -> T:
         try:
@@ -124,6 +140,8 @@ class Ec2Api:
             raise Ec2Denied("NoCredentials", error.cause, error.remedy) from None
         except boto.ParamValidationError:
             raise
+        except boto.NoCredentialsError as error:
+            raise _NoLogin("NoCredentials", f"{error}.", self.credentials_remedy) from None
         except boto.BotoCoreError as error:
             raise Ec2Denied("NoCredentials", f"{error}.", self.credentials_remedy) from None
 
@@ -184,6 +202,10 @@ def _sort(
     # The encoded part is hundreds of characters that only STS can read.
     detail = (details.get("Message") or "").partition(" Encoded authorization failure message")[0]
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    if error.operation_name == "AssumeRoleWithWebIdentity" and is_passing(code, detail):
+        return LoginFailedForNow(
+            f"AWS could not check the job's OIDC token ({code}: {detail}).", _LOGIN_REMEDY
+        )
     if code in _THROTTLES or status == 429:
         return Throttled(f"AWS in {region} is throttling this account ({code}).")
     # Where the reply has no code of AWS's, botocore gives none, or else the HTTP status.

@@ -12,7 +12,7 @@ from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.prices import Prices
-from provisioner.backends.ec2.quotas import KnownLimits, VcpuQuota
+from provisioner.backends.ec2.quotas import KnownQuotas
 from provisioner.backends.ec2.replies import unusable
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
@@ -55,7 +55,7 @@ class Ec2Backend(Cloud[Ec2Source]):
         self._api = Ec2Api(settings, clock, log)
         self._clock = clock
         self._log = log
-        self._limits = KnownLimits(self._api)
+        self._quotas = KnownQuotas(self._api)
         self._prices = Prices(self._api, clock)
         self._images: dict[Ec2Source, Mapping[str, ImageTypeDef]] = {}
 
@@ -90,8 +90,7 @@ class Ec2Backend(Cloud[Ec2Source]):
         return [offer.hardware or kinds.get(offer.machine_type) for offer in offers]
 
     def quota_limit(self, offer: Offer[Ec2Source], count: int) -> QuotaLimit | None:
-        quota = VcpuQuota.of(offer.machine_type, offer.market)
-        limit = self._limits.of(offer.place.name, quota)
+        limit = self._quotas.of(offer.place.name, offer.machine_type, offer.market).limit
         if limit is None or offer.hardware is None:
             return None
         return QuotaLimit("vCPUs", limit, count * offer.hardware.vcpus)
@@ -107,7 +106,7 @@ class Ec2Backend(Cloud[Ec2Source]):
         try:
             reply = parameters.send_launch(send, offer, image, sent, self._log.warn)
         except Ec2Error as error:
-            refusal = refusals.refusal_for(offer, error.code, error.detail, self._limits.of)
+            refusal = refusals.refusal_for(offer, error.code, error.detail, self._quotas.of)
             refusal = replace(
                 refusal, of_credentials=isinstance(error, Denied) and error.code != "OptInRequired"
             )

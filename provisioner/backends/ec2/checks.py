@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from provisioner.backends.ec2 import images, instance_types, lookups, routes
+from provisioner.backends.ec2 import free_plan, images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
 from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.parameters import send_launch
-from provisioner.backends.ec2.quotas import GPU_QUOTAS, VcpuQuota, read_limit
+from provisioner.backends.ec2.quotas import GPU_TYPES, VcpuQuota, read_quota
 from provisioner.backends.ec2.refusals import refusal_for
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
 from provisioner.model import Check, CheckStatus, Market, Offer, Payload, Place
@@ -47,8 +48,10 @@ class Checker:
     def run(self, wanted: Mapping[Ec2Source, int] | None, sample: Payload) -> list[Check]:
         if self._check_identity():
             self._check_listing()
+            self._check_plan()
             if wanted is None:
-                self._check_quotas(dict.fromkeys(GPU_QUOTAS, 1))
+                markets = (Market.ON_DEMAND, Market.SPOT)
+                self._check_quotas({(name, market): 1 for name in GPU_TYPES for market in markets})
             for source, count in (wanted or {}).items():
                 self._check_source(source, count, sample)
         return list(dict.fromkeys(self._checks))
@@ -84,6 +87,13 @@ class Checker:
             self._add("AWS identity", CheckStatus.OK, identity["Arn"])
         return self._checks[-1].status is not CheckStatus.FAILED
 
+    def _check_plan(self) -> None:
+        # Most accounts are older than the plans and have none, and older roles may not ask.
+        with suppress(ProvisionerError):
+            if free_plan.is_on_it(self._api):
+                detail = "it allows no GPU machine"
+                self._add("AWS plan", CheckStatus.FAILED, detail, free_plan.REMEDY)
+
     def _check_listing(self) -> None:
         """Checks the listing. A denial fails, because stop and reap need this very call."""
         try:
@@ -116,14 +126,13 @@ class Checker:
             offers = [offer for offer in offers if offer.subnet in (None, *zones)]
         self._check_routes(source)
         offers = self._check_offerings(source, offers)
-        needs: dict[VcpuQuota, int] = {}
+        needs: dict[tuple[str, Market], int] = {}
         for offer in (offer for offer in offers if not offer.reservation):
             cores = (
                 (types or {}).get(offer.machine_type, {}).get("VCpuInfo", {}).get("DefaultVCpus")
             )
             need = count * (cores or instance_types.size(offer.machine_type) or 1)
-            key = VcpuQuota.of(offer.machine_type, offer.market)
-            needs[key] = min(need, needs.get(key, need))
+            needs[offer.machine_type, offer.market] = need
         self._check_quotas(needs)
         self._check_launches(offers, menu.images, sample)
 
@@ -233,32 +242,33 @@ class Checker:
             else:
                 self._add(name, CheckStatus.OK, f"{where}: there is a route to the internet")
 
-    def _check_quotas(self, needs: Mapping[VcpuQuota, int]) -> None:
-        names = {key: f"{key.market.value} vCPU quota for {key.group}" for key in needs}
-        limits = {key: self._quota(names[key], key.code) for key in needs}
-        short = [key for key, limit in limits.items() if limit is not None and limit < needs[key]]
-        for key, limit in limits.items():
-            if limit is not None:
+    def _check_quotas(self, of_types: Mapping[tuple[str, Market], int]) -> None:
+        """Checks each quota against the smallest of the types that draw on it."""
+        needs: dict[VcpuQuota, int] = {}
+        for kind, need in sorted(of_types.items(), key=lambda item: item[1]):
+            if not any(quota.covers(*kind) for quota in needs):
+                needs[self._quota(*kind)] = need
+        short = [q for q, need in needs.items() if q.limit is not None and q.limit < need]
+        for quota, need in needs.items():
+            if quota.limit is not None:
                 self._add(
-                    names[key],
-                    _grade(len(short), len(needs)) if key in short else CheckStatus.OK,
-                    f"{limit} vCPUs" + (f", and {needs[key]} are needed" if needs[key] > 1 else ""),
+                    _title(quota),
+                    _grade(len(short), len(needs)) if quota in short else CheckStatus.OK,
+                    f"{quota.limit} vCPUs" + (f", and {need} are needed" if need > 1 else ""),
                     "Unless you have asked for more already, run: "
                     "aws service-quotas request-service-quota-increase --service-code ec2"
-                    f" --region {self._region} --quota-code {key.code}"
-                    f" --desired-value {max(needs[key], 8)}",
+                    f" --region {self._region} --quota-code {quota.code}"
+                    f" --desired-value {max(need, 8)}",
                 )
 
-    def _quota(self, name: str, code: str | None) -> int | None:
-        if code is None:
-            self._add(name, CheckStatus.NOT_CHECKED, "its code is not known", "See Service Quotas.")
-            return None
-        return self._ask(
-            name,
-            lambda: read_limit(self._api, self._region, code),
-            "Look the quota up under Service Quotas > Amazon EC2.",
-            lack=CheckStatus.NOT_CHECKED,
-        )
+    def _quota(self, machine_type: str, market: Market) -> VcpuQuota:
+        usual = VcpuQuota.of(machine_type, market)
+        fix = "Look the quota up under Service Quotas > Amazon EC2."
+        read = partial(read_quota, self._api, self._region, machine_type, market, attempts=3)
+        found = self._ask(_title(usual), read, fix, lack=CheckStatus.NOT_CHECKED)
+        if found and found.code is None:
+            self._add(_title(usual), CheckStatus.NOT_CHECKED, "its code is not known", fix)
+        return found or usual
 
     def _check_launches(
         self, offers: Sequence[Offer[Ec2Source]], found: Mapping[str, ImageTypeDef], sample: Payload
@@ -298,6 +308,10 @@ class Checker:
         except Ec2Error as error:
             if error.code != "DryRunOperation":
                 raise
+
+
+def _title(quota: VcpuQuota) -> str:
+    return f"{quota.market.value} vCPU quota for {quota.group}"
 
 
 def _only(source: Ec2Source) -> FilterTypeDef:

@@ -45,6 +45,13 @@ Parameters:
     Default: ""
     Description: >-
       The ids of the subnets in which the role may launch. Any if empty.
+  OwnSnapshots:
+    Type: String
+    AllowedValues: ["true", "false"]
+    Default: "false"
+    Description: >-
+      true lets block-device-mappings attach this account's snapshots. Any workflow that has the
+      role can then read every one of them.
   Repository:
     Type: String
     AllowedPattern: '([\w.-]+/[\w.-]+)?'
@@ -58,6 +65,8 @@ Conditions:
     Fn::Equals: [{ Ref: CreateProvider }, "true"]
   PassesRole:
     Fn::Not: [{ Fn::Equals: [{ Ref: RunnerRoleName }, ""] }]
+  AttachesOwnSnapshots:
+    Fn::Equals: [{ Ref: OwnSnapshots }, "true"]
   LimitsRegions:
     Fn::Not: [{ Fn::Equals: [{ Fn::Join: ["", { Ref: Regions }] }, ""] }]
   LimitsInstanceTypes:
@@ -116,6 +125,7 @@ Resources:
                   - ec2:DescribeRouteTables
                   - ec2:DescribeSpotPriceHistory
                   - ec2:DescribeSubnets
+                  - freetier:GetAccountPlanState
                   - pricing:GetProducts
                 Resource:
                   - "*"
@@ -157,7 +167,7 @@ Resources:
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:placement-group/*
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:security-group/*
                   - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:subnet/*
-              - Sid: LaunchFromOurOrAmazonsSnapshots
+              - Sid: LaunchFromSnapshots
                 Effect: Allow
                 Action:
                   - ec2:RunInstances
@@ -166,8 +176,8 @@ Resources:
                 Condition:
                   StringEquals:
                     ec2:Owner:
-                      - Ref: AWS::AccountId
                       - amazon
+                      - Fn::If: [AttachesOwnSnapshots, { Ref: AWS::AccountId }, { Ref: AWS::NoValue }]
               - Sid: TagOnlyAtLaunch
                 Effect: Allow
                 Action:

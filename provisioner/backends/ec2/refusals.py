@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from provisioner.backends.ec2 import instance_types
+from provisioner.backends.ec2 import free_plan, instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
 from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.quotas import VcpuQuota
 from provisioner.model import Alike, Machine, Market, Offer, Quota, Refusal
 
-_ReadLimit = Callable[[str, VcpuQuota], int | None]
+# Given a region, a type and a market, this returns the quota that such a machine draws on.
+_FindQuota = Callable[[str, str, Market], VcpuQuota]
 
 _QUOTAS = ("VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded")
 _MORE_CHOICE = "List more types in 'aws-type', subnets in other zones, or 'fallback' regions."
@@ -63,7 +64,10 @@ _PASSING: dict[str, tuple[tuple[str, ...], str]] = {
 
 
 def refusal_for(
-    offer: Offer[Ec2Source], code: str, detail: str, read_limit: _ReadLimit = lambda *_: None
+    offer: Offer[Ec2Source],
+    code: str,
+    detail: str,
+    find_quota: _FindQuota = lambda _, name, market: VcpuQuota.of(name, market),
 ) -> Refusal:
     def refusal(rules_out: Callable[[Offer], bool], remedy: str, permanent: bool = True) -> Refusal:
         return Refusal(
@@ -75,10 +79,18 @@ def refusal_for(
         )
 
     if code in _QUOTAS:
-        quota = _over_quota(offer, detail, read_limit)
+        # The message for spot gives no number.
+        stated = re.search(r"vCPU limit of ([0-9]+)", detail)
+        if stated:
+            kind = replace(VcpuQuota.of(offer.machine_type, offer.market), limit=int(stated[1]))
+        else:
+            kind = find_quota(offer.place.name, offer.machine_type, offer.market)
+        quota = _over_quota(offer, kind)
         # A quota that is only used up may free itself. One below a single machine will not.
         too_low = quota.limit is not None and quota.limit < quota.need
-        refused = refusal(lambda other: _same_quota(offer, other), _quota_remedy(offer), too_low)
+        refused = refusal(
+            lambda other: _same_quota(offer, other, kind), _quota_remedy(offer, kind), too_low
+        )
         return replace(refused, vcpus=instance_types.size(offer.machine_type) or 0, quota=quota)
     if code == "UnauthorizedOperation":
         # A policy can allow some types, markets or subnets and not others.
@@ -99,6 +111,8 @@ def refusal_for(
         )
     if code == "NoCredentials":
         return refusal(_is_on_ec2, CREDENTIALS_REMEDY)
+    if free_plan.REFUSAL in detail:
+        return refusal(_is_on_ec2, free_plan.REMEDY)
     if code == "Blocked":
         return refusal(_is_on_ec2, "AWS has blocked this account: contact its support.")
     for table in (_PASSING, _PERMANENT):
@@ -139,27 +153,20 @@ def _is_on_ec2(offer: Offer) -> bool:
     return offer.place.backend == EC2
 
 
-def _over_quota(offer: Offer, detail: str, read_limit: _ReadLimit) -> Quota:
-    kind = VcpuQuota.of(offer.machine_type, offer.market)
-    # The message for spot gives no number.
-    stated = re.search(r"vCPU limit of ([0-9]+)", detail)
-
+def _over_quota(offer: Offer, kind: VcpuQuota) -> Quota:
     def used_by(machine: Machine) -> int:
-        is_same = VcpuQuota.of(machine.machine_type, machine.market) == kind
+        is_same = kind.covers(machine.machine_type, machine.market)
         return (instance_types.size(machine.machine_type) or 1) if is_same else 0
 
-    return Quota(
-        used_by=used_by,
-        need=instance_types.size(offer.machine_type) or 1,
-        limit=int(stated[1]) if stated else read_limit(offer.place.name, kind),
-    )
+    need = instance_types.size(offer.machine_type) or 1
+    return Quota(used_by=used_by, need=need, limit=kind.limit)
 
 
-def _same_quota(offer: Offer, other: Offer) -> bool:
+def _same_quota(offer: Offer, other: Offer, kind: VcpuQuota) -> bool:
     # A reservation has taken its share of the quota already.
     if not Alike(offer, "reservation")(other):
         return False
-    if len({VcpuQuota.of(each.machine_type, each.market) for each in (offer, other)}) > 1:
+    if not kind.covers(other.machine_type, other.market):
         return False
     refused, asked = (instance_types.size(each.machine_type) for each in (offer, other))
     if refused is None or asked is None:
@@ -167,10 +174,9 @@ def _same_quota(offer: Offer, other: Offer) -> bool:
     return asked >= refused
 
 
-def _quota_remedy(offer: Offer) -> str:
-    name = VcpuQuota.of(offer.machine_type, offer.market).name
+def _quota_remedy(offer: Offer, kind: VcpuQuota) -> str:
     return (
-        f'Raise the vCPU quota "{name}" in {offer.place} (Service Quotas > Amazon EC2); a new '
+        f'Raise the vCPU quota "{kind.name}" in {offer.place} (Service Quotas > Amazon EC2); a new '
         "account's GPU quota is 0."
     )
 
@@ -184,5 +190,5 @@ def _permission_remedy(offer: Offer[Ec2Source]) -> str:
     if offer.placement_group:
         remedy += ", ec2:RunInstances on placement-group/* for the reservation's group"
     if '"SnapshotId"' in source.block_devices:
-        remedy += ", ec2:RunInstances on snapshot/* for the snapshot's owner"
+        remedy += ", ec2:RunInstances on snapshot/* (OwnSnapshots=true in the role's stack)"
     return f"{remedy}. If the role limits regions, types, subnets or repositories, check those."

@@ -50,8 +50,9 @@ SHAPES: dict[str, dict[str, object]] = {
         "get_caller_identity": {"Arn": str},
         "assume_role_with_web_identity": {"Credentials": _CREDENTIALS},
     },
+    "freetier": {"get_account_plan_state": {"accountPlanType": str}},
     "pricing": {"get_products": {"PriceList": [str]}},
-    "service-quotas": {"get_service_quota": {"Quota": {"Value": (float, int)}}},
+    "service-quotas": {"get_service_quota": {"Quota": {"Value": (float, int), "QuotaName": str}}},
 }
 # Only init makes these calls, with a person's own login, so the role's policy lacks them.
 _STACK_ID = {"StackId": str}
@@ -65,8 +66,11 @@ SET_UP_SHAPES: dict[str, dict[str, object]] = {
     },
     "iam": {"get_open_id_connect_provider": {"Url": str}},
     "service-quotas": {
-        "list_requested_service_quota_change_history_by_quota": {
-            "RequestedQuotas": ([{"Status": str, "DesiredValue": (float, int)}], None)
+        "list_requested_service_quota_change_history": {
+            "RequestedQuotas": (
+                [{"Status": str, "QuotaCode": str, "DesiredValue": (float, int)}],
+                None,
+            )
         },
         "request_service_quota_increase": {"RequestedQuota": {"Status": str}},
     },

@@ -6,15 +6,29 @@ from typing import Any
 
 from botocore.credentials import CredentialProvider, DeferredRefreshableCredentials
 
-from provisioner.errors import Denied, Rejected, Transient, Unreachable
+from provisioner.errors import Denied, Rejected, Throttled, Transient, Unreachable
 from provisioner.github.oidc import identity_token
 from provisioner.model.settings import RoleSettings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 
+# With these words, InvalidIdentityToken is a fault of the account's set-up.
+_OF_THE_PROVIDER = ("No OpenIDConnect provider", "Incorrect token audience")
+
 
 class RoleRefused(Denied):
     """The role could not be assumed, so no call was sent."""
+
+
+class LoginFailedForNow(Unreachable):
+    """The login failed in a way that may pass, so the call that needed it was not sent."""
+
+
+def is_passing(code: str, detail: str) -> bool:
+    """STS gives these codes when it could not reach GitHub, or the token was slow to arrive."""
+    if code == "InvalidIdentityToken":
+        return not any(words in detail for words in _OF_THE_PROVIDER)
+    return code in ("IDPCommunicationError", "ExpiredTokenException")
 
 
 class RoleProvider(CredentialProvider):
@@ -68,14 +82,21 @@ class RoleProvider(CredentialProvider):
         for region in self._regions():
             try:
                 return self._assume(region, asked)
+            except LoginFailedForNow:  # Every region would have the same trouble with GitHub.
+                raise
             except (Rejected, Transient) as error:
                 errors.append(error)
-        # STS gives these codes when it could not reach GitHub, or the token was slow to arrive.
-        passing = ("IDPCommunicationError", "ExpiredTokenException")
         for failure in errors:
-            if isinstance(failure, Rejected) and failure.code not in passing:
+            if isinstance(failure, Rejected):
+                remedy = "Check 'aws-role', and that the role trusts this job's OIDC subject."
+                if failure.code == "InvalidIdentityToken":
+                    remedy = (
+                        "Give the AWS account an OIDC provider for GitHub, with the audience "
+                        "sts.amazonaws.com. 'provisioner init' does that."
+                    )
                 raise RoleRefused(
-                    f"The role {self._role.arn} could not be assumed ({failure.cause}).",
-                    "Check 'aws-role', and that the role trusts this job's OIDC subject.",
+                    f"The role {self._role.arn} could not be assumed ({failure.cause}).", remedy
                 )
-        raise Unreachable(f"The role could not be assumed just now: {errors[0].cause}")
+        first = errors[0]
+        kind = LoginFailedForNow if isinstance(first, Throttled) else Unreachable
+        raise kind(f"The role could not be assumed just now: {first.cause}", first.remedy)

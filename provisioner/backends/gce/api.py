@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from provisioner.backends.gce.billing import BillingClient
-from provisioner.errors import Denied, NoAnswer, ProvisionerError, Rejected, Throttled, Unreachable
+from provisioner.errors import (
+    Denied,
+    Forbidden,
+    NoAnswer,
+    NoLogin,
+    ProvisionerError,
+    Rejected,
+    Throttled,
+    Unreachable,
+)
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
 from provisioner.runtime.shape import fits
@@ -44,6 +53,18 @@ class BadCredentials(GceDenied):
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(code, detail, CREDENTIALS_REMEDY)
+
+
+class _NotPermitted(GceDenied, Forbidden):
+    pass
+
+
+class _NotInstalled(GceDenied, NoLogin):
+    pass
+
+
+class _NoLogin(BadCredentials, NoLogin):
+    pass
 
 
 class GceApi:
@@ -92,7 +113,7 @@ class GceApi:
 
             client = self._client(service)
         except ImportError as error:
-            raise GceDenied("NotInstalled", f"{error}.", INSTALL_REMEDY) from None
+            raise _NotInstalled("NotInstalled", f"{error}.", INSTALL_REMEDY) from None
         try:
             reply = call_within(limit_s, "Compute Engine", lambda: operation(client))
         except GoogleAPICallError as error:
@@ -144,7 +165,7 @@ class GceApi:
             return google.auth.default([f"https://www.googleapis.com/auth/{scope}"])[0]
         except GoogleAuthError as error:
             message = str(error).partition(" To set up")[0]
-            raise BadCredentials("NoCredentials", message) from None
+            raise _NoLogin("NoCredentials", message) from None
 
 
 def failure_of(operation: Operation) -> ProvisionerError | None:
@@ -196,5 +217,5 @@ def _sort(error: GoogleAPICallError) -> ProvisionerError:
     if status == 401:
         return BadCredentials(code, detail)
     if status == 403 and "quota" not in code.lower():
-        return GceDenied(code, detail, "Grant the role of iam/gcp-role.yml in this project.")
+        return _NotPermitted(code, detail, "Grant the role of iam/gcp-role.yml in this project.")
     return GceError(code, detail)

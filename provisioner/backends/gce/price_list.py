@@ -15,6 +15,8 @@ _DESCRIPTION = re.compile(
     r"(?:Spot Preemptible |DWS Defined Duration )?(.+?)"
     r"(?: attached to (?:Spot Preemptible|DWS Defined Duration) VMs)?(?: (?:running )?in .+)?"
 )
+# The list has had all three of these names for one card.
+_MEGA = re.compile("H100 (80GB Plus|Mega 80GB|80GB Mega)")
 _SERIES = {
     "n1": "N1 Predefined",
     "n2d": "N2D AMD",
@@ -46,7 +48,7 @@ class PriceList:
                 for tier in info.get("pricingExpression", {}).get("tieredRates", [])
             ]
             if described and market and tiers:
-                part = described[1].replace(" Instance ", " ").replace(" Plus GPU", " Mega GPU")
+                part = _MEGA.sub("H100 80GB Mega", described[1].replace(" Instance ", " "))
                 for region in sku.get("serviceRegions", []):
                     self._rates[part, market, region] = max(map(dollars, tiers))
 
@@ -69,8 +71,12 @@ def dollars(money: Mapping[str, Any]) -> float:
 
 
 def _market_of(sku: Mapping[str, Any]) -> Market | None:
-    if "DWS Defined Duration" in sku.get("description", ""):
+    """The description decides, since some spot items are in the category OnDemand."""
+    description = sku.get("description", "")
+    if "DWS Defined Duration" in description:
         return Market.FLEX_START
+    if "Spot Preemptible" in description:
+        return Market.SPOT
     usage = sku.get("category", {}).get("usageType")
     return {"OnDemand": Market.ON_DEMAND, "Preemptible": Market.SPOT}.get(usage)
 

@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+import shlex
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from provisioner.backends.interface import Remote
+from provisioner.backends.kind import Wiring
 from provisioner.backends.remote import records, workspace
 from provisioner.backends.remote.declaration import RemoteSource
 from provisioner.backends.remote.ssh import Ssh, SshDenied, last_error_line
@@ -30,9 +32,7 @@ from provisioner.model import (
 )
 from provisioner.model.lease import Lease, Run
 from provisioner.model.remote import CommandProgress, Handover, left_outside
-from provisioner.runtime.clock import Clock
 from provisioner.runtime.lines import from_a_whole_line
-from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
 
 T = TypeVar("T")
@@ -66,10 +66,11 @@ class RemoteBackend(Remote[OwnSource]):
     folder_key: str
     looks_for_work_every_s: float = 0  # While the log is quiet, this shows whether the work died.
 
-    def __init__(self, ssh: Ssh, clock: Clock, log: Log) -> None:
+    def __init__(self, ssh: Ssh, wiring: Wiring) -> None:
         self._ssh = ssh
-        self._clock = clock
-        self._log = log
+        self._clock = wiring.clock
+        self._log = wiring.log
+        self._hidden = "".join(f"{name}\n" for name in sorted(wiring.settings.hidden_variables))
         self._remembered: dict[Place, str] = {}  # Each call gives this back to the place's scripts.
         self._looks_due: dict[str, float] = {}
         self._kept: set[str] = set()  # These leases' work folders are kept workspaces.
@@ -91,13 +92,19 @@ class RemoteBackend(Remote[OwnSource]):
     def terminate(self, machines: Sequence[Machine]) -> list[TerminationFailure]:
         return self._end("remove", machines)
 
+    def left_behind(self, place: Place, *, try_again: bool) -> list[str]:
+        folders = self._text(place, "left", str(int(try_again))).splitlines()
+        return [_left(place, folder) for folder in folders]
+
     def diagnostics(self, machine: Machine) -> str:
         most = _LOG_BYTES if machine.holds_results else _CONSOLE_BYTES
-        tail = self._text(machine.place, "tail", machine.handle, str(most), attempts=2)
+        given = f"HIDDEN={quote(self._hidden)}"
+        tail = self._text(machine.place, "tail", machine.handle, str(most), given=given, attempts=2)
         return from_a_whole_line(tail, most)
 
     def hand_over(self, machine: Machine, handover: Handover) -> Machine:
-        files = " ".join(f"[{name}]={quote(text)}" for name, text in handover.files.items())
+        texts = {**handover.files, "hidden": self._hidden * machine.holds_results}
+        files = " ".join(f"[{name}]={quote(text)}" for name, text in texts.items())
         given = f"declare -A FILES=({files})\nSETTINGS={quote(handover.settings)}"
         lease = records.encode(handover.lease)
         self._call(machine.place, "hand_over", machine.handle, lease, given=given)
@@ -165,6 +172,8 @@ class RemoteBackend(Remote[OwnSource]):
         try:
             self.find(place)
             checks = [Check("access", CheckStatus.OK, "stop and reap can find its leases")]
+            for left in self.left_behind(place, try_again=False):
+                checks.append(Check("folders", CheckStatus.WARNING, "one is left", left))
             for source in wanted or {}:
                 checks += [*self._check_folder(source), *self._check_offers(source)]
         except ProvisionerError as error:
@@ -278,7 +287,7 @@ class RemoteBackend(Remote[OwnSource]):
         except ProvisionerError as error:
             return [TerminationFailure(machine, str(error)) for machine in machines]
         for folder in (line for line in left if line.startswith("/")):
-            self._log.warn(f"{folder} on {place} holds files of another user, and is left.")
+            self._log.warn(_left(place, folder))
         return [
             TerminationFailure(m, "it could not be made to end")
             for m in machines
@@ -337,6 +346,13 @@ class RemoteBackend(Remote[OwnSource]):
             return output
 
         return self._again(once, attempts)
+
+
+def _left(place: Place, folder: str) -> str:
+    return (
+        f"{folder} on {place} holds files of another user, and is left. To remove it, run there: "
+        f"sudo rm -rf {shlex.quote(folder)}"
+    )
 
 
 def _cause_and_remedy(error: ProvisionerError) -> tuple[str, str]:

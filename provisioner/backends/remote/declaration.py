@@ -132,13 +132,13 @@ def _shared_ssh(wiring: Wiring) -> Any:
 def _open_slurm(wiring: Wiring) -> Backend:
     from provisioner.backends.remote.slurm import SlurmBackend
 
-    return SlurmBackend(_shared_ssh(wiring), wiring.clock, wiring.log)
+    return SlurmBackend(_shared_ssh(wiring), wiring)
 
 
 def _open_host(wiring: Wiring) -> Backend:
     from provisioner.backends.remote.host import HostBackend
 
-    return HostBackend(_shared_ssh(wiring), wiring.clock, wiring.log)
+    return HostBackend(_shared_ssh(wiring), wiring)
 
 
 SLURM_KIND = BackendKind(

@@ -57,13 +57,29 @@ make_folder() {
   fi
 }
 
-remove() {
+remove_folder() {
   # Whatever a record says, only a folder that bears the lease's own name is ours.
-  if [[ $folder == /*/"$1" && -e $folder ]] && ! rm -rf "$folder" 2>/dev/null; then
-    chmod -R u+rwX "$folder" 2>/dev/null
-    rm -rf "$folder" 2>/dev/null || echo "$folder"
+  [[ $folder != /*/"$1" || ! -e $folder ]] || rm -rf "$folder" ||
+    { chmod -R u+rwX "$folder"; rm -rf "$folder"; }
+} 2>/dev/null
+
+# A folder that cannot be removed is printed, and noted apart from the leases until it has gone.
+remove() {
+  if ! remove_folder "$1"; then
+    echo "$folder"
+    mkdir -p "$records/left" && echo "$folder" >"$records/left/$1"
   fi
   rm -f "$records/$1"
+}
+
+# This prints each folder that is still left. The argument says whether to try to remove it again.
+do_left() {
+  local note
+  for note in "$records"/left/provisioner-*; do
+    { IFS= read -r folder <"$note"; } 2>/dev/null || continue
+    if (($1)) && remove_folder "${note##*/}"; then rm -f "$note"; fi
+    [[ ! -e $folder ]] || echo "$folder"
+  done
 }
 
 # This prints yes or no, and nothing until hold.sh has begun.
@@ -112,7 +128,17 @@ do_follow() {
   return 0
 }
 
-do_tail() { read_record "$1" && tail -c "$2" "$state/log" 2>/dev/null || true; }
+# The file "hidden" names a command's secret variables. Its log goes only to a step that hides them
+# all too, and so lists them in HIDDEN.
+do_tail() {
+  local unknown
+  read_record "$1" || return 0
+  if unknown=$(grep -svxF -e "$HIDDEN" "$state/hidden"); then
+    echo "This log is withheld, as it may hold the value of ${unknown//$'\n'/, }. Give stop run's 'env'."
+  else
+    tail -c "$2" "$state/log" 2>/dev/null || true
+  fi
+}
 
 # This prints each name that may still be running. With "remove", it also prints each folder that
 # had to be left.

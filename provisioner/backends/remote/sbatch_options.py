@@ -72,6 +72,15 @@ def chooses_memory(words: Sequence[str]) -> bool:
     return any(_among(words, _OF_MEMORY))
 
 
+def excluding(words: Sequence[str], nodes: Sequence[str]) -> list[str]:
+    """Adds nodes to those that the words exclude. sbatch would keep only the last such option."""
+    own = re.findall(r"(?:^|\0)(?:--exclude?[=\0]|-x\0?)([^\0]+)", "\0".join(words))[-1:]
+    # With a slash, the value names a file of nodes, to which nothing can be added.
+    if not nodes or "/" in "".join(own):
+        return list(words)
+    return [*words, f"--exclude={','.join([*own, *nodes])}"]
+
+
 def _among(words: Sequence[str], options: Mapping[str, str]) -> Iterator[str]:
     """Yields each of these options that the words give, as the user wrote it."""
     for word in words:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from provisioner.backends.kind import Wiring
 from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.cluster import Cluster, read_cluster
 from provisioner.backends.remote.declaration import SlurmSource
+from provisioner.backends.remote.sbatch_options import excluding
 from provisioner.backends.remote.slurm_offers import DEFAULT_PARTITION, offers_in, plain_offer
 from provisioner.backends.remote.ssh import Ssh, SshDenied, ssh_command
 from provisioner.boot.render import quote
@@ -16,8 +18,6 @@ from provisioner.errors import NoOffers, ProvisionerError
 from provisioner.model import Alike, Check, CheckStatus, Machine, Offer, Refusal
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
-from provisioner.runtime.clock import Clock
-from provisioner.runtime.log import Log
 
 _CHECK = "Check 'slurm-partition', 'slurm-gres', 'slurm-account' and 'slurm-options'."
 _LOWER_THE_TIME = "Lower 'max-lifetime' to the partition's limit."
@@ -43,8 +43,8 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
     folder_key = "slurm-dir"
     looks_for_work_every_s = 60  # Each look is a call to the cluster's controller.
 
-    def __init__(self, ssh: Ssh, clock: Clock, log: Log) -> None:
-        super().__init__(ssh, clock, log)
+    def __init__(self, ssh: Ssh, wiring: Wiring) -> None:
+        super().__init__(ssh, wiring)
         self._sent: dict[Offer[SlurmSource], Offer[SlurmSource]] = {}  # These replace the offers.
 
     def offers(self, source: SlurmSource) -> Sequence[Offer[SlurmSource]]:
@@ -71,7 +71,7 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         return offers
 
     def as_sent(self, offer: Offer[SlurmSource]) -> Offer[SlurmSource]:
-        return self._sent.get(offer, offer)
+        return self._sent.get(replace(offer, not_on=()), offer)
 
     def reserve(
         self, offer: Offer[SlurmSource], lease: Lease, *, for_command: bool
@@ -79,9 +79,11 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         try:
             if not self.as_sent(offer).source.is_planned:
                 cluster, name = self._describe(offer.source), offer.machine_type
-                self._sent[offer] = offers_in(cluster, offer.source, name, self._log.warn)[0]
+                planned = offers_in(cluster, offer.source, name, self._log.warn)[0]
+                self._sent[replace(offer, not_on=())] = planned
             sent = self.as_sent(offer)
-            return self._reserve(sent, lease, for_command, *_options(sent))[1]
+            options = excluding(_options(sent), offer.not_on)
+            return self._reserve(sent, lease, for_command, *options)[1]
         except NoOffers as lack:
             return self._refusal(offer, lack.cause, lack.remedy, permanent=True)
         except SshDenied as error:
@@ -119,7 +121,13 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
         self, offer: Offer[SlurmSource], reason: str, remedy: str, *, permanent: bool
     ) -> Refusal:
         sent = self.as_sent(offer)
-        is_of_the_share = permanent and _may_be_of_the_share(sent, reason)
+        # The same job was accepted before, so now it is the other nodes that are lacking.
+        if offer.not_on:
+            reason = (
+                f"It has no node to use but {', '.join(offer.not_on)}, whose GPUs failed. {reason}"
+            )
+            remedy = "Check 'gpu', and tell the cluster's administrator of that failure."
+        is_of_the_share = permanent and not offer.not_on and _may_be_of_the_share(sent, reason)
         if is_of_the_share:
             self._sent[offer] = _without_share(sent)
             self._log.warn(

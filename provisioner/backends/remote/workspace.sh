@@ -22,6 +22,16 @@ do_collected() {
     # shellcheck disable=SC2206 # The pattern is meant to be expanded.
     if [[ -e $pattern ]]; then paths=("$pattern"); else paths=($pattern); fi
     [[ -e ${paths[0]:-} || ${#paths[@]} -gt 1 ]] || { printf '!%s\0' "$pattern" && continue; }
+    # A kept workspace also holds earlier runs' results, which must not pass for this one's. The
+    # file holds-until is as old as this lease's hold on it.
+    if [[ -e $state/holds-until ]]; then
+      # shellcheck disable=SC2016
+      printf '%s\0' "${paths[@]/#/./}" | xargs -0 sh -c 'find "$@" ! -type d -cnewer "$0" -print0' \
+        "$state/holds-until" >"$state/written" 2>/dev/null
+      paths=()
+      while read -rd '' path; do paths+=("${path#./}"); done <"$state/written"
+      ((${#paths[@]})) || { printf '!%s\0' "$pattern" && continue; }
+    fi
     for path in "${paths[@]}"; do
       # Most paths share their folder with the one before, which saves a process for each.
       parent=./${path%/} parent=${parent%/*}

@@ -21,7 +21,10 @@ def fetch_results(context: Context, machines: Sequence[Machine], folder: Path) -
     def pull(machine: Machine) -> bool:
         try:
             for pattern in backend.pull(machine, folder):
-                context.log.warn(f"Nothing on {machine.place} matches {pattern!r} of {collect}.")
+                context.log.warn(
+                    f"This run left nothing on {machine.place} that matches {pattern!r}"
+                    f" of {collect}."
+                )
         except ProvisionerError as error:
             context.journal.note(machine, "was ended, and its folder kept")
             context.log.warn(

@@ -74,8 +74,14 @@ def places_in(context: Context, area: Area) -> tuple[list[Place], list[str]]:
         try:
             return list(dict.fromkeys([*area.places, *all_places(context, near)])), []
         except ProvisionerError as error:
+            # The search of that one place then tells of it.
+            if area.is_out_of_reach(near, error):
+                return list(area.places), []
             message = str(error)
-    return list(area.places), [f"The other regions could not be listed: {message}"]
+    narrow = (
+        f"To search only some, name them in {context.settings.front_end.name_of('aws-region')}."
+    )
+    return list(area.places), [f"The other regions could not be listed: {message} {narrow}"]
 
 
 def survey(
@@ -132,7 +138,9 @@ def by_error(errors: Mapping[Place, Exception]) -> dict[str, list[Place]]:
 
 
 def left_out(closed: Iterable[Place]) -> str:
-    return f"Left out {', '.join(map(str, closed))}, where these credentials may not list machines."
+    return (
+        f"Left out {', '.join(map(str, closed))}, where there is no login that may list machines."
+    )
 
 
 def live_machines(found: Survey, repository: str | None) -> list[Machine]:

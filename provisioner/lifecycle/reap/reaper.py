@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 
-from provisioner.errors import Interrupted
+from provisioner.errors import Interrupted, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running
@@ -70,6 +70,7 @@ class _Reaper:
         found = survey(context, area, self._judge_by_lease)
         self.result.problems += found.problems
         self._judge_strangers()
+        gather(self._name_what_is_left, found.searched)
         if context.settings.token is None:
             lack = "Without GitHub" if context.settings.why_no_token else "With no GitHub token"
             context.log.warn(f"{lack}, machines are reaped by expiry only.")
@@ -116,6 +117,14 @@ class _Reaper:
             rescuing=rescue,
             dry_run=self._dry_run,
         )
+
+    def _name_what_is_left(self, place: Place) -> None:
+        try:
+            left = self._context.backend(place).left_behind(place, try_again=not self._dry_run)
+        except ProvisionerError as error:
+            left = [f"{place} could not be checked for folders that are left. {error}"]
+        for warning in left:
+            self._context.log.warn(warning)
 
     def _in_reach(self, lease: Lease) -> bool:
         is_ours = lease.belongs_to(self._context.settings.repository)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job, Runner, RunState
@@ -47,14 +48,34 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
     )
     traced = {lease.run.id for lease in supply.leases}
 
-    def examine(item: tuple[str, RunState]) -> StrandedRun | None:
-        run_id, state = item
-        run = Run(run_id)
+    def read_jobs(run_id: str) -> list[Job]:
         try:
-            jobs = runs.jobs(run, FEW_TRIES)
+            return runs.jobs(Run(run_id), FEW_TRIES)
         except ProvisionerError as error:
             context.log.warn(f"Not every run was checked for queued jobs. {error}")
-            return None
+            return []
+
+    @cache
+    def jobs_of_other_runs() -> list[Job]:
+        try:
+            failed = runs.jobs_of_failed_runs(FEW_TRIES)
+        except ProvisionerError as error:
+            context.log.warn(f"Not every run was checked for queued jobs. {error}")
+            failed = []
+        return [*failed, *(job for jobs in jobs_of.values() for job in jobs)]
+
+    def lost_its_runner(job: Job, run: Run) -> bool:
+        """A fork's job that is refused uses up a one-job runner, and may be its only trace."""
+        has_run_id = any(re.search(rf"(?<![0-9]){run.id}(?![0-9])", x) for x in job.labels)
+        return any(
+            has_run_id or set(job.labels).difference(COMMON_LABELS).intersection(taker.labels)
+            for taker in jobs_of_other_runs()
+            if run.owns(name := taker.runner_name or "") and not looks_served(name)
+            if taker not in jobs_of[run.id]
+        )
+
+    def examine(run_id: str) -> StrandedRun | None:
+        run, jobs = Run(run_id), jobs_of[run_id]
         # A re-run can come days later, when only the earlier attempt shows whose label it is.
         served = [label for job in jobs if run.owns(job.runner_name or "") for label in job.labels]
         known = {_any_attempt(label, run) for label in [*labels, *served]}.difference(COMMON_LABELS)
@@ -62,19 +83,22 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
         known -= {
             _any_attempt(x, run) for x in [*of_serve, *(x for j in by_serve for x in j.labels)]
         }
+
+        def is_ours(job: Job) -> bool:
+            is_known = any(_any_attempt(x, run) in known or run.made(x) for x in job.labels)
+            return is_known or lost_its_runner(job, run)
+
         stranded = [
             job
             for job in jobs
             if job.status == "queued"
             and now - (job.created_at or now) > QUEUED_TOO_LONG_S
-            and any(_any_attempt(label, run) in known or run.made(label) for label in job.labels)
             and not _can_be_served(job, supply)
+            and is_ours(job)
         ]
-        return (
-            StrandedRun(run_id=run_id, run=state, jobs=stranded, all_jobs=jobs)
-            if stranded
-            else None
-        )
+        if not stranded:
+            return None
+        return StrandedRun(run_id=run_id, run=unfinished[run_id], jobs=stranded, all_jobs=jobs)
 
     try:
         unfinished = runs.unfinished(FEW_TRIES)
@@ -87,7 +111,9 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
     )
     if len(likeliest) > _MOST_RUNS:
         context.log.info(f"Checking {_MOST_RUNS} of {len(likeliest)} runs for queued jobs.")
-    return list(filter(None, gather(examine, likeliest[:_MOST_RUNS])))
+    ids = [run_id for run_id, _ in likeliest[:_MOST_RUNS]]
+    jobs_of = dict(zip(ids, gather(read_jobs, ids), strict=True))
+    return list(filter(None, map(examine, ids)))
 
 
 def describe(job: Job, stranded: StrandedRun, context: Context) -> str:

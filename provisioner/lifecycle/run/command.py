@@ -13,9 +13,9 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.leftovers import may_still_be_running
 from provisioner.lifecycle.fleet.termination import terminate
 from provisioner.lifecycle.run.remote_log import RemoteLog
-from provisioner.lifecycle.start.rounds import acquire_other_than
+from provisioner.lifecycle.start.rounds import acquire
 from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
-from provisioner.model import EndingReason, Machine, Offer, Request, Source
+from provisioner.model import EndingReason, Machine, Offer, Place, Request, Source
 from provisioner.model.remote import CommandProgress, RemoteCommand
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
@@ -31,14 +31,19 @@ _SLURMS_REASON = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ DUE TO ([A-
 class _BadMachine(ProvisionerError):
     """The machine failed before the command began, so another may do."""
 
+    def __init__(self, machine: Machine, console: Console) -> None:
+        super().__init__(f"The command was not run on {machine}: {console.failure}.")
+        self.failed_the_gate = console.failed_the_gate
+
 
 def run(context: Context, request: Request, work: RemoteCommand) -> None:
     """Runs the command, and raises unless it succeeded."""
     tried: list[Offer] = []
     failures: list[str] = []
-    while len(tried) < MOST_BAD_MACHINES:
+    bad_nodes: list[tuple[Place, str]] = []
+    while len(failures) < MOST_BAD_MACHINES:
         try:
-            attempt = acquire_other_than(context, request, tried)
+            attempt = acquire(context, request, tried, bad_nodes)
         except ProvisionerError as error:
             if not failures:
                 raise
@@ -47,12 +52,15 @@ def run(context: Context, request: Request, work: RemoteCommand) -> None:
             break
         if failures:
             context.log.warn(f"{failures[-1]} It is run on {attempt.machine} instead.")
-        tried.append(attempt.offer)
         try:
             source = context.remote(attempt.machine.place).as_sent(attempt.offer).source
             return _run_on(context, attempt.machine, source, work)
         except _BadMachine as failure:
             failures.append(str(failure))
+            if attempt.node and failure.failed_the_gate:
+                bad_nodes.append((attempt.machine.place, attempt.node))
+            else:
+                tried.append(attempt.offer)
     raise ProvisionerError("\n".join(failures))
 
 
@@ -170,6 +178,6 @@ class _Task:
             )
         if was_cut_short:
             return CommandFailed(f"The work on {self._machine} was cancelled there.", status)
-        if not self.stream.has_command_begun and (failure := Console(text).failure):
-            return _BadMachine(f"The command was not run on {self._machine}: {failure}.")
+        if not self.stream.has_command_begun and Console(text).failure:
+            return _BadMachine(self._machine, Console(text))
         return CommandFailed(f"The command exited with status {status}.", status)

@@ -77,6 +77,8 @@ class BadMachines:
             self._walk.note(slot.request, offer, refusal)
         else:
             slot.bad.append((offer, story))
+            if attempt.node and attempt.console and attempt.console.failed_the_gate:
+                slot.bad_nodes.append((offer.place, attempt.node))
             advice = causes.advice_for(machine, ending, attempt.console)
             slot.advice.append(offer.source.in_users_words(advice))
             if len(slot.bad) >= MOST_BAD_MACHINES:

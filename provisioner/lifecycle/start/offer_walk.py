@@ -51,7 +51,7 @@ class OfferWalk:
         """Does the work of try_offers, and pauses whenever a machine waits in a queue."""
         request = slot.request
         self._context.log.waiting("Launching")
-        for offer in self._in_order(slot):
+        for offer in self._offers_of(slot):
             if self._refusals.of(offer):
                 continue
             allowed = within_limits(self._context, offer)
@@ -66,7 +66,7 @@ class OfferWalk:
 
     def answers(self, slot: Slot) -> Iterator[tuple[Offer, Refusal | None]]:
         """Yields each of the slot's offers, with the refusal that rules it out in this round."""
-        return ((offer, self._refusals.of(offer)) for offer in self._in_order(slot))
+        return ((offer, self._refusals.of(offer)) for offer in self._offers_of(slot))
 
     def lacks(self, request: Request) -> list[NoOffers]:
         return [lack for s in request.sources if (lack := self.catalogue.lacks.get(s))]
@@ -92,6 +92,12 @@ class OfferWalk:
     def abandon(self, slot: Slot) -> None:
         if kept := self._kept.pop(slot, None):
             kept.claim.give_up()
+
+    def _offers_of(self, slot: Slot) -> Iterator[Offer]:
+        """A cluster would otherwise hand out the same idle node again, dead GPU and all."""
+        for offer in self._in_order(slot):
+            nodes = tuple(node for place, node in slot.bad_nodes if place == offer.place)
+            yield replace(offer, not_on=nodes) if nodes else offer
 
     def _in_order(self, slot: Slot) -> Iterator[Offer]:
         """Yields the offers one by one, so that a fallback costs nothing until it is reached.
@@ -132,7 +138,11 @@ class OfferWalk:
             raise
         if isinstance(outcome, Machine):
             slot.attempt = Attempt(
-                claim=launch.claim, offer=offer, machine=outcome, launched_at=outcome.launched_at
+                claim=launch.claim,
+                offer=replace(offer, not_on=()),
+                machine=outcome,
+                launched_at=outcome.launched_at,
+                node=launch.node if isinstance(launch, RemoteLaunch) else "",
             )
             trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
             context.log.info(f"{request.name}: launched {outcome}.")

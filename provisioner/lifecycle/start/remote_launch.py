@@ -45,6 +45,7 @@ class RemoteLaunch:
         self._backend = context.remote(offer.place)
         self.registration = kept
         self.in_doubt = False
+        self.node = ""
         # The machine bears this name until it has a runner's.
         self.claim: Claim = ledger.claim(request.new_runner_name(context.settings.run))
         self.claim.mark_unregistered()
@@ -69,6 +70,7 @@ class RemoteLaunch:
             return outcome
         if outcome.resources:
             self._context.log.info(f"{self._request.name}: {machine} has {outcome.resources}.")
+        self.node = outcome.node
         machine = replace(machine, state=State.RUNNING, zone=outcome.node or machine.zone)
         return self._hand_over(machine, outcome, self._registrar) if self._registrar else machine
 

@@ -21,7 +21,7 @@ from provisioner.lifecycle.start.slot import Attempt, Slot
 from provisioner.lifecycle.start.user_data import validate
 from provisioner.lifecycle.start.walk import Walker
 from provisioner.lifecycle.start.watch import Watcher
-from provisioner.model import Machine, Offer, Refusal, Request
+from provisioner.model import Machine, Offer, Place, Refusal, Request
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import gather, side_by_side
 
@@ -57,11 +57,11 @@ def start(
         return _all_or_nothing(context, ledger, registrar, rounds.run, announce)
 
 
-def acquire_other_than(
-    context: Context, request: Request, tried: Sequence[Offer]
+def acquire(
+    context: Context, request: Request, tried: Sequence[Offer], bad_nodes: list[tuple[Place, str]]
 ) -> Attempt | None:
     """Gets a lent machine with no runner on it, or returns None if every offer has been tried."""
-    ledger, slot = Ledger(), Slot(request, excluded=tuple(tried))
+    ledger, slot = Ledger(), Slot(request, excluded=tuple(tried), bad_nodes=bad_nodes)
     walker = Walker(context, ledger, None, [slot])
 
     def rounds() -> Attempt | None:

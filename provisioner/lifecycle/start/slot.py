@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from provisioner.boot.console import Console
 from provisioner.lifecycle.start.claim import Claim
-from provisioner.model import Machine, Offer, Request
+from provisioner.model import Machine, Offer, Place, Request
 from provisioner.runtime.clock import Clock
 
 # Each costs money, and a third in a row points to the image or the network, not to bad luck.
@@ -23,6 +23,7 @@ class Attempt:
     offer: Offer
     machine: Machine
     launched_at: float
+    node: str = ""  # A cluster has put the machine on this node.
     console: Console | None = None
     was_online: bool = False
     missing_since: float | None = None  # Since this time, GitHub has not shown the runner.
@@ -48,6 +49,7 @@ class Slot:
     advice: list[str] = field(default_factory=list)  # This says what to do about each bad machine.
     reclaimed: list[Offer] = field(default_factory=list)  # The provider took their machines back.
     excluded: Sequence[Offer] = ()  # These are not tried at all.
+    bad_nodes: list[tuple[Place, str]] = field(default_factory=list)  # Their GPUs failed the gate.
     taken: int = 0  # This counts its runners that were taken by other runs' jobs.
 
 

@@ -9,7 +9,7 @@ from provisioner.errors import Forbidden, Interrupted, ProvisionerError
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
-from provisioner.lifecycle.fleet.search import all_places
+from provisioner.lifecycle.fleet.search import all_places, left_out
 from provisioner.lifecycle.fleet.sparing import SparingJudge
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished, had_notice
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
@@ -106,6 +106,13 @@ class _Teardown:
             self._named += self._other_places()
         self._sweep.run(self._named)
         closed = area.closed_places(findings.unsearched, findings.searched)
+        for place in [p for p in closed if area.is_out_of_reach(p, findings.unsearched[p])]:
+            # If nothing was found elsewhere, the step that logs in to EC2 may have failed.
+            if kind_of(place).can_list_places and not self._sweep.selected():
+                closed.remove(place)
+            else:
+                self._context.log.info(left_out([place]))
+                del findings.unsearched[place]
         self._named = [place for place in self._named if place not in closed]
         if self._names_a_region():
             self._sweep.run(self._unvisited(self._traces.regions_in_leases()))

@@ -43,10 +43,10 @@ def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
 @pytest.mark.parametrize(("style", "more"), [("start-stop", False), ("dispatcher", True)])
 def test_without_gh_it_prints_the_pages_and_the_exact_permissions(project, style, more):
     left = project.set_up("--style", style).stdout
-    assert "/settings/personal-access-tokens/new" in left
+    assert "tokens/new?name=provisioner-kernels&target_name=acme&expires_in=365" in left
     assert "Administration: Read and write" in left
     assert ("Actions: Read and write" in left) is more
-    assert "/acme/kernels/settings/secrets/actions/new" in left
+    assert "/acme/kernels/settings/environments" in left
     SCHEMA.validate(project.parsed("runners.yml"))
 
 
@@ -93,7 +93,7 @@ def test_yes_replaces_no_file_and_a_kept_list_gives_the_label(project):
     mine = {"runners.yml": "- {runs-on: 'a: b', gpu: T4}\n", "workflows/gpu-reaper.yml": "mine"}
     for name, text in mine.items():
         project.write(name, text)
-    assert "is kept" in project.set_up("--style", "dispatcher", "--gpu", "L4").output
+    assert "is kept" in project.set_up("--style", "dispatcher", "--gpu", "T4").output
     assert [project.files[name.split("/")[-1]] for name in mine] == list(mine.values())
     label = project.parsed("gpu-tests.yml")["jobs"]["test"]["runs-on"]
     assert label == "a: b-${{ github.run_id }}"
@@ -126,7 +126,7 @@ def test_the_default_branch_stays_text(project, sandbox, branch, written):
     project.set_up()
     # YAML 1.1 reads the key "on" as true.
     assert project.parsed("gpu-tests.yml")[True]["push"]["branches"] == [written]
-    assert project.stack.parameters["Subjects"].endswith(f":ref:refs/heads/{branch}")
+    assert sandbox.github.settings.environments["provisioner"].rules[0]["name"] == branch
 
 
 @pytest.mark.parametrize(
@@ -257,3 +257,62 @@ def test_a_request_whose_answer_is_lost_is_made_once(project, sandbox):
 def test_a_list_for_other_back_ends_needs_no_quota(project):
     project.write("runners.yml", yaml.safe_dump([{"runs-on": "rocm", "ssh-host": "gpu-1"}]))
     assert "vCPUs" not in project.set_up("--style", "dispatcher").output
+
+
+def test_a_gpu_that_comes_only_by_eight_is_written_with_its_type_and_shown_with_its_price(
+    project, sandbox, steps
+):
+    sandbox.ec2.account.prices["p4d.24xlarge"] = 21.96
+    assert "at $21.96 an hour. It has 8 x A100." in project.set_up("--gpu", "A100").output
+    assert project.parsed("runners.yml")[0]["aws-type"][0] == "p4d.24xlarge"
+    SCHEMA.validate(project.parsed("runners.yml"))
+    steps.started(runs_on_list=str(project.root / ".github/runners.yml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "said"),
+    [
+        ("- {runs-on: big, gpu: 'H100:8'}", ["--gpu", "MI300X"], "no machine type with the GPU"),
+        ("- {runs-on: big, gpu: 'H100:8'}", ["--gpu", "L4"], "Add an entry with 'gpu: L4'"),
+        ("- runs-on: l4-${{ secrets.X }}\n  gpu: L4", [], "holds an expression"),
+        ("- {runs-on: l4, gpu: L4}\n- {runs-on: cpu8, min-cpus: 8}", [], "no machine is started"),
+    ],
+)
+def test_it_plans_nothing_that_was_not_asked_for_or_that_serve_would_refuse(
+    project, text, flags, said
+):
+    project.write("runners.yml", text)
+    result = project.init("--yes", "--style", "dispatcher", *flags)
+    assert (result.exit_code, project.changes) == (2, [])
+    assert said in result.output
+
+
+def test_the_first_job_asks_for_the_entry_that_has_the_gpu(project):
+    entries = "- {runs-on: l4, gpu: L4}\n- {runs-on: rocm, gpu: MI300X, ssh-host: rocm-1}"
+    project.write("runners.yml", entries)
+    project.set_up("--style", "dispatcher", "--gpu", "MI300X")
+    assert project.parsed("gpu-tests.yml")["jobs"]["test"]["runs-on"].startswith("rocm-")
+
+
+def test_two_quota_requests_go_to_on_demand_and_the_rest_wait(project, sandbox):
+    account = sandbox.ec2.account
+    account.quotas |= dict.fromkeys(account.quota_names, 0)
+    throttle = reply(Answer.json(400, {"__type": "TooManyRequestsException"}))
+    sandbox.ec2.fault("RequestServiceQuotaIncrease", throttle, times=3)
+    for _ in range(2):
+        shown = project.set_up("--style", "dispatcher", "--gpu", "L4,H100:8").output
+        assert "run init again to raise" in shown
+    asked = [account.quota_names[request["QuotaCode"]] for _, request in account.quota_requests]
+    assert asked == ["Running On-Demand G and VT instances", "Running On-Demand P instances"]
+
+
+def test_a_request_that_finds_no_room_after_all_is_left_for_the_user(project, sandbox):
+    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    full = reply(Answer.json(400, {"__type": "QuotaExceededException"}))
+    sandbox.ec2.fault("RequestServiceQuotaIncrease", full)
+    assert "run init again to raise" in project.set_up().stdout
+
+
+def test_the_free_plan_is_named_beforehand(project, sandbox):
+    sandbox.ec2.account.is_on_free_plan = True
+    assert "upgrade to the Paid plan" in project.init("--dry-run").stdout

@@ -17,7 +17,7 @@ from tests.rig.steps import entry, leftovers
 
 pytestmark = pytest.mark.slow
 
-MAIN = "ref:refs/heads/main"
+OURS = "environment:provisioner"
 NAME = ("us-east-1", "provisioner-acme-kernels")
 
 
@@ -35,6 +35,7 @@ def test_the_default_branch_can_start_and_stop_and_a_pull_request_cannot(
     project, steps, sandbox, prefix
 ):
     sandbox.github.settings.subject_prefix = prefix
+    sandbox.github.settings.job_context = OURS
     project.set_up()
     role = iam.deployed_role(yaml.safe_load(project.stack.template), **project.stack.parameters)
     iam.enforce(role["Policies"][0]["PolicyDocument"], sandbox)
@@ -48,18 +49,18 @@ def test_the_default_branch_can_start_and_stop_and_a_pull_request_cannot(
 @pytest.mark.parametrize(
     ("form", "subject"),
     [
-        ({"use_default": True}, f"repo:acme/kernels:{MAIN}"),
-        ({"use_default": True, "use_immutable_subject": True}, f"repo:acme@1/kernels@1:{MAIN}"),
-        ({"use_default": False}, f"repo:acme/kernels:repository_owner_id:1:{MAIN}"),
+        ({"use_default": True}, f"repo:acme/kernels:{OURS}"),
+        ({"use_default": True, "use_immutable_subject": True}, f"repo:acme@1/kernels@1:{OURS}"),
+        ({"use_default": False}, f"repo:acme/kernels:repository_owner_id:1:{OURS}"),
         (
             {"use_default": False, "include_claim_keys": ["repo", "context", "repository_id"]},
-            f"repo:acme/kernels:{MAIN}:repository_id:1",
+            f"repo:acme/kernels:{OURS}:repository_id:1",
         ),
     ],
 )
 def test_the_subject_follows_the_repositorys_or_the_owners_form(project, sandbox, form, subject):
     sandbox.github.settings.owners_claims = ["repo", "repository_owner_id", "context"]
-    sandbox.github.fault("subject", reply(Answer.json(200, form)))
+    sandbox.github.fault("subject", reply(Answer.json(200, form)), times=None)
     project.set_up()
     assert project.stack.parameters["Subjects"] == subject
 
@@ -78,7 +79,7 @@ def test_trust_adds_a_subject_and_keeps_what_the_owner_changed(project, steps, s
     project.stack.template += "# The owner's own change.\n"
     project.set_up("--trust", "pull_request")
     trusted = [s.split(":", 2)[2] for s in project.stack.parameters["Subjects"].split(",")]
-    assert trusted == [MAIN, "environment:gpu", "pull_request"]
+    assert trusted == [OURS, "environment:gpu", "ref:refs/heads/main", "pull_request"]
     assert project.stack.parameters["Regions"] == "us-east-1"
     assert project.stack.template.endswith("own change.\n")
     sandbox.github.settings.job_context = "pull_request"
@@ -153,8 +154,8 @@ def test_a_stack_that_is_not_ours_to_change_is_left(project, sandbox, parameters
 
 def test_a_role_that_the_user_set_up_is_kept(project, sandbox):
     sandbox.github.settings.variables["PROVISIONER_ROLE"] = "arn:aws:iam::1:role/mine"
-    assert f"repo:acme@1/kernels@1:{MAIN}" in project.set_up().output
-    assert project.changes == []
+    assert f"repo:acme@1/kernels@1:{OURS}" in project.set_up().output
+    assert project.changes == ["put_environment", "add_branch_rule"]
 
 
 def test_a_stack_that_never_settles_ends_the_wait(project, sandbox):

@@ -49,6 +49,7 @@ def run_workflow(project, sandbox, tmp_path):
         pushed = ("acme/kernels", ".github/runners.yml", commit_all(project.root))
         sandbox.github.files[pushed] = project.files["runners.yml"].encode()
         variables = sandbox.github.settings.variables
+        sandbox.github.settings.job_context = "environment:provisioner"
         result = act(project.root, f".github/workflows/{name}", labels, variables, event=event)
         assert result.returncode == 0, result.stdout
         return result.stdout
@@ -75,10 +76,11 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
     assert status == 0, shown
     assert "That token may not manage the runners of acme/kernels (401" in shown
     assert not any(secret in shown for secret in (token, "mistyped", sandbox.github.login))
-    assert len(sandbox.github.settings.secrets["RUNNER_PAT"]) == len(token) + SEAL_BYTES
+    stored = sandbox.github.settings.environments["provisioner"].secrets
+    assert len(stored["RUNNER_PAT"]) == len(token) + SEAL_BYTES
     [(_, request)] = sandbox.ec2.account.quota_requests
     sandbox.ec2.account.quotas[G_ON_DEMAND] = request["DesiredValue"]
-    assert ask()[1].count("in place") == 7
+    assert ask()[1].count("in place") == 8
 
     [suggested] = (line for line in shown.splitlines() if "doctor --live" in line)
     script = f'provisioner() {{ {sys.executable} -m provisioner "$@"; }}; {suggested}'
@@ -152,15 +154,16 @@ def test_it_shows_how_a_file_differs_and_replaces_only_those_agreed_to(project, 
 
 def test_the_token_can_come_from_a_variable_and_the_login_is_never_stored(project, sandbox):
     project.log_in_with_gh()
-    assert "secrets/actions/new" in project.set_up().stdout
-    assert sandbox.github.settings.secrets == {}
+    assert "settings/environments" in project.set_up().stdout
+    stored = sandbox.github.settings.environments["provisioner"].secrets
+    assert stored == sandbox.github.settings.secrets == {}
     project.env["RUNNER_PAT"] = sandbox.github.workflow_token
     assert "Administration: Read and write" in project.init("--yes").stderr
     project.env["RUNNER_PAT"] = sandbox.github.token + "\n"
-    sandbox.github.fault("put_secret", github.refuse(403, "Must have admin rights"))
+    sandbox.github.fault("put_environments_secret", github.refuse(403, "Must have admin rights"))
     assert "gh could not store the secret RUNNER_PAT" in project.init("--yes").stderr
     project.set_up()
-    assert list(sandbox.github.settings.secrets) == ["RUNNER_PAT"]
+    assert list(stored) == ["RUNNER_PAT"]
 
 
 def test_an_interrupt_says_where_it_stands(project, sandbox):

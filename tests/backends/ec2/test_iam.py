@@ -141,8 +141,13 @@ def policy_of(**parameters):
 
 
 def test_the_role_template_holds_the_same_policy():
-    in_one_account = json.dumps(POLICY).replace("${aws:PrincipalAccount}", iam.ACCOUNT)
-    assert policy_of(RunnerRoleName="provisioner-runner") == json.loads(in_one_account)
+    assert policy_of(RunnerRoleName="provisioner-runner") == POLICY
+
+
+def test_the_accounts_own_snapshots_are_attached_only_when_asked_for():
+    own = Question("ec2:RunInstances", ec2_arn("snapshot/snap-1"), {"ec2:Owner": iam.ACCOUNT})
+    assert not iam.permits(policy_of(), own)
+    assert iam.permits(policy_of(OwnSnapshots="true"), own)
 
 
 def test_a_session_can_last_as_long_as_a_hosted_job():

@@ -72,7 +72,8 @@ def test_the_gate_counts_only_the_gpus_that_the_job_was_given(steps, site):
     result = steps.start(
         CLUSTER | {"gpu": "L4:2", "slurm-gres": "gpu:1", "pre-runner-script": gpus}
     )
-    assert result.error.count("wanted 2 x L4, found 1 x NVIDIA L4") == 3
+    assert result.error.count("wanted 2 x L4, found 1 x NVIDIA L4") == 1
+    assert "no node to use but n1" in result.error
     assert site.leftovers() == []
 
 

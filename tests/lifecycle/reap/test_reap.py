@@ -211,7 +211,7 @@ def test_only_our_offline_registrations_of_finished_runs_are_removed(steps, sand
 def test_regions_are_one_a_list_or_all(steps, sandbox, launch, inputs):
     launch(1, "completed")
     west = launch(1, "completed", **WEST)
-    steps.reap()
+    steps.reap(aws_region="us-east-1")
     assert leftovers(sandbox) == [west.id, west.tags["Name"]]
     assert steps.reap(**inputs).status == 0
     assert leftovers(sandbox) == []

@@ -193,3 +193,20 @@ def test_the_re_run_prefers_the_token_whose_events_start_workflows(
     assert steps.reap(rescue="true").status == 0
     assert sandbox.github.runs[123].attempt == 2
     assert sandbox.github.runs[123].triggered_by == actor
+
+
+@pytest.mark.parametrize(("label", "asked"), [("cuda-123-1", "self-hosted"), ("cuda", "cuda")])
+@pytest.mark.parametrize("status", ["in_progress", "completed"])
+def test_a_job_whose_runner_a_fork_used_up_is_named_with_no_machine_left_to_see(
+    steps, sandbox, clock, label, asked, status
+):
+    github = sandbox.github
+    github.runs |= {123: Run(), 9: Run(is_fork=True, status=status, conclusion="failure")}
+    waiting = {"run_id": 123, "created_at": clock.now()}
+    github.jobs += [Job(**waiting, labels=[label]), Job(**waiting, labels=["somebody-elses"])]
+    clock.sleep(7200)
+    assert steps.reap().warnings == ""
+    used_up = {"runner_name": "provisioner-123-1-0123abcd", "conclusion": "failure"}
+    github.jobs.append(Job(run_id=9, labels=[asked], status="completed", **used_up))
+    [warning] = steps.reap().warnings.splitlines()
+    assert f"for {label!r}, and no machine is behind that label" in warning

@@ -1,6 +1,8 @@
 """The files that run sends and fetches, and the workspace that it can keep."""
 
+import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -79,4 +81,39 @@ def test_a_kept_workspace_is_one_repositorys_and_one_runs_at_a_time(steps, site,
     first.send_signal(signal.SIGINT)
     steps.finish(first)
     assert steps.run("run", [HOST | kept], command="[[ -e ours ]]").status == 0
+    assert site.leftovers() == []
+
+
+def test_only_what_this_run_wrote_is_collected(steps, site, workspace, evidence, place):
+    listed, collect = place | {"keep-workspace": "main"}, "test.log\nresults"
+    first = "echo ALL PASSED >test.log; mkdir results; touch results/{old,again}.xml"
+    assert steps.run("run", [listed], command=first).status == 0
+    # A copy that keeps its old time is this run's all the same.
+    second = "touch results/again.xml; touch -d 2001-01-01 'results/new one.xml'; false"
+    result = steps.run("run", [listed], command=second, collect=collect)
+    assert result.status == 1
+    assert "matches 'test.log'" in result.warnings
+    assert not (evidence / "test.log").exists()
+    assert sorted(p.name for p in (evidence / "results").iterdir()) == ["again.xml", "new one.xml"]
+
+
+def test_a_forks_run_gets_no_kept_workspace(steps, site, workspace, tmp_path):
+    event = {"repository": {"id": 1}, "pull_request": {"head": {"repo": {"id": 2}}}}
+    (tmp_path / "event").write_text(json.dumps(event))
+    listed, env = HOST | {"keep-workspace": "main"}, {"GITHUB_EVENT_PATH": str(tmp_path / "event")}
+    assert steps.run("run", [listed], command="touch poison", env=env).status == 0
+    assert list(site.home.rglob("poison")) == []
+
+
+def test_a_folder_that_cannot_be_removed_is_named_until_it_has_gone(steps, site, sandbox):
+    steps.started(HOST | {"runs-on": "gpu"})
+    [folder] = site.home.glob(".provisioner/provisioner-*")
+    (folder / "roots").mkdir()
+    (folder / "roots/file").touch()
+    assert str(folder) in steps.stop(HOST | {"runs-on": "gpu"}).warnings
+    sandbox.github.files["acme/kernels", ".github/runners.yml", ""] = json.dumps(HOST).encode()
+    assert f"sudo rm -rf {folder}" in steps.reap().warnings
+    assert f"sudo rm -rf {folder}" in steps.run("doctor", [HOST]).log
+    shutil.rmtree(folder / "roots")
+    assert steps.reap().warnings == ""
     assert site.leftovers() == []

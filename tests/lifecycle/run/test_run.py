@@ -148,6 +148,21 @@ def test_stop_collects_after_a_controller_that_was_killed(steps, site, place, ev
     assert "key ***\nworking" in log_in(evidence, "stop")
 
 
+@pytest.mark.parametrize("env", ["", "WANDB_KEY=\nOTHER=a-long-value"])
+def test_a_stop_that_does_not_know_the_secrets_gets_no_log(steps, site, evidence, env):
+    steps.inputs["env"] = "WANDB_KEY=hunter2\nOTHER=a-long-value\nSEED=7"
+    process = steps.spawn("run", HOST, command=f'echo "key $WANDB_KEY"; {LONG}', collect="*.log")
+    until((site.home / "began").exists)
+    process.kill()
+    steps.inputs["env"] = env
+    result = steps.stop(HOST)
+    assert (result.status, site.leftovers()) == (0, [])
+    assert "WANDB_KEY. Give stop run's 'env'" in log_in(evidence, "stop")
+    written = [path.read_text() for path in evidence.iterdir()]
+    assert "so far\n" in written
+    assert "hunter2" not in "".join(written) + result.log
+
+
 def test_files_that_cannot_be_fetched_are_kept_from_reap_for_stop(steps, site, evidence):
     site.tap.fault("collected", lambda call, proceed: None, times=4)
     assert "its folder is left" in steps.run("run", [HOST], command="touch x", collect="x").warnings

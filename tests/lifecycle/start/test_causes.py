@@ -3,6 +3,7 @@
 import pytest
 
 from provisioner.sandbox import Boot, ec2
+from provisioner.sandbox.account import OLDER_QUOTA_NAMES
 from provisioner.sandbox.market import Reservation
 from tests.rig.steps import AMI, WEST, entry, google, leftovers, tried
 
@@ -165,7 +166,8 @@ def test_a_quota_that_this_start_fills_by_itself_is_not_waited_for(steps, sandbo
     assert leftovers(sandbox) == []
 
 
-def test_p5_spot_has_a_quota_of_its_own(steps, sandbox):
+def test_in_an_older_account_p5_spot_has_a_quota_of_its_own(steps, sandbox):
+    sandbox.ec2.account.quota_names |= OLDER_QUOTA_NAMES
     listed = entry(aws_type=["p4d.24xlarge", "p5.48xlarge"], aws_spot="only")
     sandbox.ec2.account.quotas[P4_SPOT] = 0
     steps.started(listed)

@@ -63,22 +63,22 @@ def test_a_lost_reply_leaves_one_runner(steps, sandbox):
     assert [runner.online for runner in sandbox.github.runners.values()] == [True]
 
 
-def test_a_refusal_is_not_repeated(steps, sandbox):
+def test_a_lasting_refusal_is_quoted(steps, sandbox):
     sandbox.github.fault("program_login", refuse(404, "Not Found"), times=None)
     assert "could not register the runner (Http response code: NotFound" in steps.start(MANY).error
-    assert len(sandbox.github.calls("program_login")) == 1
+    assert len(sandbox.github.calls("program_login")) == 8
     assert sandbox.ec2.instances == []
 
 
 def test_the_program_gets_none_of_the_steps_secrets(steps, sandbox, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-for-the-program")
-    script = f'#!/bin/sh\n{{ env; echo "$@"; }} >{tmp_path}/seen; echo code: Forbidden; exit 1'
+    script = f'#!/bin/sh\n{{ env; echo "$@"; }} >{tmp_path}/seen; exit 1'
     sandbox.github.archives = dict.fromkeys(
         ("x64", "arm64"), archive_of({"bin/Runner.Listener": script})
     )
     steps.start(MANY)
     *variables, arguments = (tmp_path / "seen").read_text().splitlines()
-    [token] = sandbox.github.registration_tokens
+    token = list(sandbox.github.registration_tokens)[-1]
     assert f"ACTIONS_RUNNER_INPUT_TOKEN={token}" in variables
     assert "not-for-the-program" not in "".join(variables)
     assert arguments == "configure --unattended --no-default-labels"
@@ -88,7 +88,6 @@ def test_the_program_gets_none_of_the_steps_secrets(steps, sandbox, monkeypatch,
     ("spoil", "said"),
     [
         (lambda github, _: github.checksums_in.clear(), "download of it with a checksum"),
-        (lambda github, _: github.fault("archive", reply(Answer(200, b"x"))), "not match"),
         (lambda github, _: github.archives.update(x64=b"x", arm64=b"x"), "not be unpacked"),
         (lambda _, patch: patch.setattr(platform, "system", lambda: "Darwin"), "is Darwin"),
     ],
@@ -99,6 +98,13 @@ def test_without_the_program_nothing_is_launched(steps, sandbox, monkeypatch, sp
     assert said in error
     assert "'use-jit: true'" in error
     assert sandbox.ec2.instances == []
+
+
+def test_a_download_with_another_checksum_is_never_run(steps, sandbox):
+    other = archive_of({"bin/Runner.Listener": "#!/bin/sh\n"})
+    sandbox.github.fault("archive", reply(Answer(200, other)), times=None)
+    assert "does not match its checksum" in steps.start(MANY).error
+    assert (sandbox.github.registration_tokens, sandbox.ec2.instances) == ({}, [])
 
 
 def test_a_download_that_fails_in_passing_is_repeated(steps, sandbox):

@@ -14,7 +14,7 @@ concurrency: gpu-dispatcher # one at a time; never add cancel-in-progress
 
 jobs:
   serve:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-latest__ENVIRONMENT__
     permissions:
       actions: write # reads jobs, and cancels a run that can get no machine
       contents: read # for runners.yml

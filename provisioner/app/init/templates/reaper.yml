@@ -12,15 +12,15 @@ concurrency: gpu-reaper
 
 jobs:
   reap:
-    runs-on: ubuntu-slim
+    runs-on: ubuntu-slim__ENVIRONMENT__
     timeout-minutes: 14
     permissions:
       actions: read # shows which runs are over
+      contents: read # for the places in runners.yml
       id-token: write # for the AWS role
     steps:
       - uses: __ACTION__
         with:
           mode: reap
-          aws-region: all
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}

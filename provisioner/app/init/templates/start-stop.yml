@@ -1,5 +1,5 @@
 # Starts the machine of .github/runners.yml, runs a job on it, and stops it.
-# The AWS role trusts only the default branch. "provisioner init --trust" adds other triggers.
+# Only the default branch may start one. "provisioner init --trust" adds other triggers.
 name: GPU tests
 
 on:
@@ -11,7 +11,7 @@ permissions: {}
 
 jobs:
   start:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-latest__ENVIRONMENT__
     permissions:
       actions: read # shows whether another job needs a machine
       contents: read # for runners.yml
@@ -42,7 +42,7 @@ jobs:
   stop:
     needs: [start, test]
     if: always()
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-latest__ENVIRONMENT__
     permissions:
       actions: read # shows whether another job needs a machine
       contents: read # for runners.yml
@@ -55,3 +55,13 @@ jobs:
           label: ${{ needs.start.outputs.label }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
+
+  # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
+  result:
+    needs: [start, test, stop]
+    if: always()
+    runs-on: ubuntu-slim
+    steps:
+      - run: test "$RESULTS" = "success success success"
+        env:
+          RESULTS: ${{ join(needs.*.result, ' ') }}
