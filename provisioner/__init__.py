@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         stop,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "Machine",

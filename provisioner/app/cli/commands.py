@@ -263,9 +263,11 @@ def list_machines(**options: Any) -> None:
 def reap(**options: Any) -> None:
     """End machines that have expired, are stopped, or whose run is over.
 
+    It searches every region, unless --region names some.
+
     \b
     Examples:
-      provisioner reap --region all --dry-run
+      provisioner reap --dry-run
       provisioner reap --region us-east-1,us-west-2
     """
     with (
