@@ -81,7 +81,7 @@ def reap_at_scale() -> Iterator[Figure]:
             times=None,
             when=lambda call: bad in call.parameters.values(),
         )
-        environ = step_environ(sandbox, mode="reap")
+        environ = step_environ(sandbox, mode="reap", **{"aws-region": "us-east-1"})
         result = subprocess.run(
             [sys.executable, "-c", REAP], env=environ, capture_output=True, text=True, check=True
         )

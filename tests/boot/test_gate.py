@@ -17,6 +17,8 @@ from tests.rig.gpus import build_libcuda
 from tests.rig.steps import entry, google
 from tests.rig.vm import runner_with
 
+pytestmark = pytest.mark.slow
+
 TOOLS = ("bash", "awk", "grep", "sed", "sort", "uniq", "paste", "timeout", "cat", "cp")
 FAILS = "failed|Unable|infoROM"  # A stand-in exits with an error when it prints one of these.
 NO_DRIVER = (
@@ -209,7 +211,6 @@ def test_amd_gpus(gate, wanted, machine, passes):
 
 
 @pytest.mark.parametrize(("gpu", "error"), [("A10G", 0), ("A10G", 802), ("", 802)])
-@pytest.mark.slow
 def test_only_a_machine_that_passes_takes_a_job(steps, sandbox, vm, gpu, error):
     build_libcuda(vm.shared / "libcuda.so.1", error)
     needs.system_python()

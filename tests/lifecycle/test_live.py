@@ -12,6 +12,8 @@ from tests.rig.needs import ROOT
 from tests.rig.steps import AMI, BriskClock, Hang, entry, google, leftovers
 from tests.rig.terminal import in_terminal
 
+pytestmark = pytest.mark.slow
+
 CONSOLE = """provisioner: step deadline at 10.0
 provisioner: step gpu at 11.5
 provisioner: gpu: wanted 1 x A10G, found 1 x NVIDIA A10G; driver 580.95
@@ -116,7 +118,6 @@ def test_a_machine_that_cannot_be_ended_is_named_with_the_command_that_ends_it(l
     assert f"--region us-east-1 --instance-ids {sandbox.ec2.running[0].id}" in result.log
 
 
-@pytest.mark.slow
 def test_a_cancel_while_it_reads_the_console_stops_the_machine_and_starts_no_more(steps, sandbox):
     sandbox.ec2.fault("GetConsoleOutput", hang := Hang())
     process = steps.spawn("doctor", entry(), entry(runs_on="second"), live="true")
@@ -127,7 +128,6 @@ def test_a_cancel_while_it_reads_the_console_stops_the_machine_and_starts_no_mor
     assert (len(sandbox.ec2.instances), leftovers(sandbox)) == (1, [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "status", "launched"), [(b"\n", 1, 0), (b"y\n", 0, 1)])
 def test_the_command_reads_the_runners_file_and_asks_first(
     env, sandbox, tmp_path, answer, status, launched
@@ -151,7 +151,6 @@ def test_a_plain_doctor_reads_the_runners_file_too_and_an_entry_with_no_label_ha
     assert "entry 1, live: stop" in cli("doctor", "--live", "--yes").stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("clock", [BriskClock()])
 @pytest.mark.parametrize("listed", [{"ssh-host": "one"}, {"slurm-host": "login"}], ids=str)
 def test_a_host_and_a_cluster_are_proved_with_their_real_boot_steps(live, site, sandbox, listed):

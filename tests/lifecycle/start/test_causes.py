@@ -7,6 +7,8 @@ from provisioner.sandbox.account import OLDER_QUOTA_NAMES
 from provisioner.sandbox.market import Reservation
 from tests.rig.steps import AMI, WEST, entry, google, leftovers, tried
 
+pytestmark = pytest.mark.slow
+
 G_ON_DEMAND, G_SPOT, P4_SPOT, P5_SPOT = "L-DB2E81BA", "L-3819A6DF", "L-7212CCBC", "L-C4BD4855"
 TYPES = ["g5.xlarge", "g5.2xlarge", "g5.4xlarge"]
 
@@ -90,7 +92,6 @@ def room_for_one(request, sandbox):
 
 
 @pytest.mark.parametrize("shutdown_s", [10, 400])
-@pytest.mark.slow
 def test_a_replacement_waits_for_the_quota_that_the_bad_machine_holds(
     steps, sandbox, clock, room_for_one, shutdown_s
 ):
@@ -121,7 +122,6 @@ def test_a_quota_that_is_freed_just_after_the_refusal_is_tried_again(steps, sand
     steps.started(entry())
 
 
-@pytest.mark.slow
 def test_the_wait_for_a_shutdown_has_a_bound(steps, sandbox, clock):
     sandbox.ec2.account.quotas[G_ON_DEMAND], sandbox.ec2.shutdown_s = 4, 3000
     sandbox.machines.next = [DUD]
@@ -268,7 +268,6 @@ def test_the_advice_fits_the_cause(steps, sandbox, boot, launches, advice):
 
 @pytest.mark.parametrize("inputs", [{"gpu": "T4:8"}, {"ec2_instance_type": "g4dn.metal"}])
 @pytest.mark.usefixtures("default_image")
-@pytest.mark.slow
 def test_bare_metal_has_longer_to_boot(steps, sandbox, inputs):
     sandbox.machines.next = [Boot(online_after_s=25 * 60)]
     # Polling through every second of that would only take time.

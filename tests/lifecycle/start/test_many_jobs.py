@@ -10,6 +10,8 @@ from provisioner.sandbox.github_state import Group
 from provisioner.sandbox.service import Answer, lose_reply, reply
 from tests.rig.steps import entry, leftovers
 
+pytestmark = pytest.mark.slow
+
 MANY = entry(one_job=False)
 
 
