@@ -21,7 +21,7 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -41,7 +41,7 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}

@@ -20,17 +20,16 @@ env:
 jobs:
   start:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     outputs:
       label: ${{ steps.gpu.outputs.label }}
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
       - uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
         with:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -46,15 +45,14 @@ jobs:
     needs: [start, test]
     if: always()
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
       - uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
         with:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_IDENTITY_PROVIDER }}
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         if: always()
         with:
           mode: stop

@@ -3,7 +3,7 @@
 # First make two environments under Settings > Environments:
 #   gpu-approval  Give it required reviewers. Until it has some, every run fails.
 #   gpu           Give it no reviewers, since stop must not wait. Add its subject to the AWS role:
-#                 repo:OWNER/REPO:environment:gpu
+#                 repo:YOU/YOURS:environment:gpu
 # In a public repository, the Actions event policy must also allow pull_request_target. GitHub starts
 # no run otherwise.
 name: GPU tests of a pull request
@@ -43,10 +43,7 @@ jobs:
     outputs:
       label: ${{ steps.gpu.outputs.label }}
     steps:
-      # With no ref, this checks out your own branch. The fork's copy of the action must never run.
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -72,9 +69,7 @@ jobs:
     runs-on: ubuntu-latest
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           label: ${{ needs.start.outputs.label }}

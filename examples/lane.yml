@@ -14,11 +14,10 @@ permissions: {}
 jobs:
   start:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: start
           gpu: ${{ inputs.gpu }}
@@ -39,11 +38,10 @@ jobs:
     needs: [start, test]
     if: always()
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           label: ${{ inputs.gpu }}-${{ github.run_id }}

@@ -1,4 +1,4 @@
-# One job on an A10G. PROVISIONER_ROLE is the role that iam/github-oidc-role.yml makes.
+# One job on an A10G. PROVISIONER_ROLE and RUNNER_PAT are what "provisioner init" makes.
 name: GPU tests
 
 on:
@@ -10,13 +10,12 @@ permissions: {}
 jobs:
   start:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     outputs:
       label: ${{ steps.gpu.outputs.label }}
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -32,11 +31,10 @@ jobs:
     needs: [start, test]
     if: always()
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           label: ${{ needs.start.outputs.label }}

@@ -14,15 +14,14 @@ concurrency: reap
 jobs:
   reap:
     runs-on: ubuntu-slim
+    environment: provisioner
     timeout-minutes: 14
     permissions:
       actions: read # shows which runs are over
       contents: read # also for the places in .github/runners.yml
-      id-token: write # for the role of iam/github-oidc-role.yml
+      id-token: write # for the AWS role
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: reap
           # true re-runs a run whose GPU job waits for a lost machine, and needs "actions: write".

@@ -1,21 +1,22 @@
 # One job gives a machine to each GPU job of its own run. No job should need it.
 name: GPU tests
 
-on: push
+on:
+  push:
+    branches: [main]
 
 permissions: {}
 
 jobs:
   serve:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions:
       actions: write # reads jobs, and cancels the run if a job can get no machine
       contents: read
-      id-token: write # for the role of iam/github-oidc-role.yml
+      id-token: write # for the AWS role
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: serve
           runs-on-list: "{ runs-on: l4, gpu: L4, max-machines: 2 }"

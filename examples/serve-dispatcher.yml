@@ -15,15 +15,14 @@ concurrency: serve # one at a time; never add cancel-in-progress
 jobs:
   serve:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions:
       actions: write # reads jobs, cancels a run that can get no machine, and re-runs a spot loss
       contents: read
-      id-token: write # for the role of iam/github-oidc-role.yml
+      id-token: write # for the AWS role
       statuses: write # says on the commit why a run was cancelled
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: serve
           workflows: CI # as in the trigger above

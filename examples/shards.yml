@@ -16,13 +16,12 @@ env:
 jobs:
   start:
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     outputs:
       matrix: ${{ steps.gpu.outputs.matrix }}
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -56,11 +55,10 @@ jobs:
     needs: [start, test]
     if: always()
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}

@@ -34,7 +34,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false }
       - name: Check access
-        uses: ./provisioner
+        uses: OWNER/REPO@SHA
         with:
           mode: doctor
           runs-on-list: ${{ env.CLUSTER }}
@@ -43,7 +43,7 @@ jobs:
           ssh-gateway-key: ${{ secrets.GATEWAY_KEY }}
           ssh-known-hosts: ${{ vars.CLUSTER_KNOWN_HOSTS }}
       - name: Build and test
-        uses: ./provisioner
+        uses: OWNER/REPO@SHA
         with:
           mode: run
           runs-on-list: ${{ env.CLUSTER }}
@@ -57,7 +57,7 @@ jobs:
           evidence-dir: evidence
       - name: Clean up, in case that step was killed
         if: always()
-        uses: ./provisioner
+        uses: OWNER/REPO@SHA
         with:
           mode: stop
           runs-on-list: ${{ env.CLUSTER }}

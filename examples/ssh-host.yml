@@ -29,7 +29,7 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: { persist-credentials: false }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: run
           runs-on-list: ${{ env.HOST }}
@@ -40,7 +40,7 @@ jobs:
             cmake -B build
             cmake --build build -j 2>&1 | tee build.log
           collect: build.log
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         if: always()
         with:
           mode: stop

@@ -24,15 +24,14 @@ jobs:
       github.event.workflow_run.conclusion == 'success' &&
       github.event.workflow_run.head_repository.full_name == github.repository
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write, statuses: write }
     outputs:
       label: ${{ steps.gpu.outputs.label }}
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with: { mode: status, status-result: pending }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         id: gpu
         with:
           mode: start
@@ -56,16 +55,15 @@ jobs:
     needs: [start, test]
     if: always() && needs.start.result != 'skipped'
     runs-on: ubuntu-latest
+    environment: provisioner
     permissions: { actions: read, contents: read, id-token: write, statuses: write }
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: { persist-credentials: false, sparse-checkout: provisioner }
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         with:
           mode: stop
           runs-on-list: ${{ env.RUNNERS }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
-      - uses: ./provisioner
+      - uses: OWNER/REPO@SHA
         if: always()
         with: { mode: status, status-result: "${{ needs.test.result }}" }

@@ -21,6 +21,7 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 boto_caches.install()
+gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -40,13 +41,14 @@ def clock():
 @pytest.fixture
 def sandbox(clock, request, monkeypatch):
     with Sandbox(clock) as sandbox:
-        if request.node.get_closest_marker("in_memory"):
-            move_into_memory(sandbox, monkeypatch)
-        else:
+        if needs_moto := request.node.get_closest_marker("moto"):
             sandbox.ec2.add_image(AMI)
             sandbox.ec2.add_image(WEST_AMI, "us-west-2")
+        else:
+            move_into_memory(sandbox, monkeypatch)
         sandbox.gce.images[DEFAULT_IMAGE] = 50
         yield sandbox
+    assert needs_moto or not sandbox.ec2.lacked, "Mark the test moto."
     for call in sandbox.github.log:
         is_described = not call.operation.startswith(("archive", "oidc", "program_"))
         if call.answer and not call.faulted and is_described:
@@ -54,8 +56,9 @@ def sandbox(clock, request, monkeypatch):
 
 
 @pytest.fixture
-def default_image(sandbox):
-    sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
+def default_image(sandbox, request):
+    if request.node.get_closest_marker("moto"):
+        sandbox.ec2.account.parameters["us-east-1", DEFAULT_PARAMETER.format("x86_64")] = AMI
 
 
 @pytest.fixture

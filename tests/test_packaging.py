@@ -13,7 +13,7 @@ from tests.rig import needs
 from tests.rig.project import ACTION, Project, commit_all, git
 from tests.rig.steps import entry, google, leftovers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 
 def run(*command, env=None, **options):
@@ -33,6 +33,7 @@ def succeed(*command, **options):
 def test_an_installed_copy_starts_and_stops_a_runner_and_sets_a_project_up(sandbox, tmp_path, form):
     offline, source, venv = needs.offline_pip(), tmp_path / "source", tmp_path / "venv"
     shutil.copytree(needs.ROOT / "provisioner", source / "provisioner")
+    shutil.copytree(needs.ROOT / "iam", source / "iam")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(needs.ROOT / name, source)
     pip = [sys.executable, "-m", "pip"]

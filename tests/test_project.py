@@ -14,13 +14,13 @@ from jsonschema import ValidationError
 from provisioner import __version__
 from provisioner.inputs import keys
 from provisioner.inputs.order import read_order
-from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields, canonical
 from provisioner.sandbox.service import Answer
 from tests.inputs.test_schema import SCHEMA
 from tests.rig import needs, openapi
 from tests.rig.needs import ROOT
+from tests.rig.project import Project
 from tests.rig.steps import entry, leftovers, tried
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -71,7 +71,9 @@ def test_only_a_claims_own_methods_change_it():
 def test_the_contributing_pages_example_test_passes(steps, sandbox):
     names = {}
     exec(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S)[1],
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/contributing/README.md").read_text(), re.S)[
+            1
+        ],
         names,
     )
     [example] = (value for name, value in names.items() if name.startswith("test_"))
@@ -80,6 +82,7 @@ def test_the_contributing_pages_example_test_passes(steps, sandbox):
 
 
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_the_manuals_list_falls_back_from_spot_to_on_demand(steps, sandbox):
     page = (ROOT / "docs/workflows.md").read_text()
     block = re.search(r"```yaml\n(runs-on-list.*?)```", page, re.S)[1]
@@ -91,8 +94,22 @@ def test_the_manuals_list_falls_back_from_spot_to_on_demand(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_the_runners_file_that_a_newcomer_sees_first_works(steps, sandbox, default_image, page):
+@pytest.mark.moto
+def test_the_readmes_runners_file_is_what_init_writes(
+    sandbox, default_image, tmp_path, monkeypatch
+):
+    project, sandbox.ec2.account.stacks.takes_s = Project(sandbox, tmp_path), 0
+    monkeypatch.chdir(project.root)
+    project.set_up()
+    shown = re.search(
+        r"```yaml\n# .github/runners.yml\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    )
+    assert shown[1] == re.sub("(?m)^#.*\n", "", project.files["runners.yml"])
+
+
+@pytest.mark.moto
+def test_the_tutorials_runners_file_works(steps, sandbox, default_image):
+    page = "docs/tutorial.md"
     [text] = re.findall(r"```yaml\n(# .github/runners.yml.*?)```", (ROOT / page).read_text(), re.S)
     SCHEMA.validate(yaml.safe_load(text))
     sandbox.ec2.account.prices["g5.xlarge"] = 1
@@ -116,10 +133,10 @@ def test_the_action_declares_what_the_code_reads_and_writes(steps):
 
 
 def test_the_reference_names_every_input_key_and_output():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference.md").read_text().split("## The command")[0]
     first_cells = " ".join(re.findall(r"^\| ([^|]+) \|", reference, re.M))
     named = set(map(canonical, re.findall(r"`([^`]+)`", first_cells)))
-    assert named == {*keys.INPUTS, *keys.ALL_KEYS, *ACTION["outputs"]}
+    assert named == {*keys.INPUTS, *keys.DECLARED, *ACTION["outputs"]}
 
 
 @pytest.mark.slow
@@ -144,13 +161,14 @@ def test_the_packer_template_is_well_formed(monkeypatch):
 def test_every_action_in_a_workflow_is_pinned_by_its_hash():
     used = {name for w in WORKFLOWS for name in re.findall(r" uses: (\S+)", w.read_text())}
     assert {name for name in used if not re.search("@[0-9a-f]{40}$", name)} == {
+        "OWNER/REPO@SHA",
         "./provisioner",
         "./.github/workflows/lane.yml",
     }
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -182,6 +200,10 @@ def test_workflows_pass_actionlint(tmp_path):
     folder = tmp_path / ".github/workflows"
     shutil.copytree(ROOT / "examples", folder, ignore=shutil.ignore_patterns(RUNNERS_FILE.name))
     shutil.copytree(ROOT / ".github/workflows", folder, dirs_exist_ok=True)
+    for (
+        path
+    ) in folder.iterdir():  # actionlint checks the inputs only of an action that it can read.
+        path.write_text(path.read_text().replace("OWNER/REPO@SHA", "./provisioner"))
     (tmp_path / "provisioner").mkdir()
     shutil.copy(ROOT / "action.yml", tmp_path / "provisioner")
     (tmp_path / ".git").mkdir()
@@ -198,12 +220,16 @@ def test_no_examples_runner_can_be_taken_by_a_job_for_any_self_hosted_one(path):
     # An example without a list has only the gpu input. An expression may come out as nothing.
     listed = re.sub(r"\$\{\{.*?}}", "", workflow.get("env", {}).get("RUNNERS", ""))
     inputs = Fields("Input", {"runs-on-list": listed, "gpu": "" if listed else "L4"})
-    order = read_order(inputs, Run(), DefaultPlaces(project="ci"), lambda warning: None)
+    order = read_order(inputs, Run(), {"gce": "ci"}, lambda warning: None)
     assert {request.common_labels for request in order.requests} == {False}
 
 
 @pytest.mark.slow
-def test_workflows_and_the_action_pass_zizmor():
+def test_workflows_and_the_action_pass_zizmor(tmp_path):
+    folder = tmp_path / ".github/workflows"
+    folder.mkdir(parents=True)
+    for path in WORKFLOWS:
+        (folder / path.name).write_text(path.read_text().replace("REPO@SHA", f"REPO@{'a' * 40}"))
     actions = ("action.yml", "provisioner/action.yml")
     lint(
         "zizmor",
@@ -211,7 +237,7 @@ def test_workflows_and_the_action_pass_zizmor():
         "--config=.github/zizmor.yml",
         "--strict-collection",
         *actions,
-        *WORKFLOWS,
+        *folder.iterdir(),
     )
 
 

@@ -9,7 +9,7 @@ import yaml
 
 import provisioner
 from provisioner.app.cli import main
-from provisioner.inputs.keys import ALL_KEYS
+from provisioner.inputs.keys import DECLARED
 from tests.rig.needs import ROOT
 
 RELEASED = json.loads((ROOT / "tests/data/released-interface.json").read_text())
@@ -27,7 +27,7 @@ def names_that_people_type():
         "commands": sorted([*main.commands, *flags]),
         "inputs": sorted(action["inputs"]),
         "outputs": sorted(action["outputs"]),
-        "keys": sorted(ALL_KEYS),
+        "keys": sorted(DECLARED),
     }
 
 

@@ -25,12 +25,13 @@ from provisioner.app.prepare import (
     prepare_stop,
 )
 from provisioner.app.report import machine_outputs
+from provisioner.backends.ec2.source import EC2
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
-from provisioner.inputs import machulav
+from provisioner.inputs import keys, machulav
 from provisioner.inputs.status import read_status
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import stop_command
-from provisioner.model import Request
+from provisioner.lifecycle.ending.leftovers import stop_command
+from provisioner.model import Place, Request
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.text.fields import Fields, Form
@@ -124,7 +125,7 @@ def _reap(inputs: Fields, process: Process) -> None:
 
 def _status(inputs: Fields, process: Process) -> None:
     # This mode calls no cloud, so an AWS key without its secret is no error here.
-    context = connect(inputs.without("aws-access-key", "aws-secret-key", "aws-role"), process)
+    context = connect(inputs.without(*keys.LOGIN_INPUTS), process)
     status = read_status(inputs, process.environ)
     message = f"{status.context!r} of {status.sha} to {status.state}. {status.description}"
     if is_dry_run(inputs):
@@ -155,7 +156,7 @@ def _stop(inputs: Fields, process: Process) -> None:
     except InputError as error:
         if context is None:
             raise
-        command = stop_command(context.settings, ["all"])
+        command = stop_command(context.settings, [Place(EC2, "all")])
         raise InputError(f"{error}\nTo end every machine of this run, run: {command}") from None
     finally:
         try:

@@ -11,9 +11,9 @@ from typing import TextIO
 
 from provisioner.app import prepare
 from provisioner.inputs.account import for_repository
-from provisioner.lifecycle.fleet.search import live_machines, survey
 from provisioner.lifecycle.reap import ReapResult
 from provisioner.lifecycle.reap import reap as reap_area
+from provisioner.lifecycle.search import live_machines, survey
 from provisioner.lifecycle.start import StartedRunner
 from provisioner.lifecycle.start import start as start_requests
 from provisioner.lifecycle.stop import StopResult

@@ -16,7 +16,7 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.live import as_trial, prove
 from provisioner.lifecycle.quotes import Quote, quote
-from provisioner.lifecycle.start import plan
+from provisioner.lifecycle.supply.walk import plan
 from provisioner.model import Check, CheckStatus, Request
 from provisioner.model.lease import is_made_up
 from provisioner.runtime.clock import format_duration
@@ -101,7 +101,7 @@ def _chosen(inputs: Fields, entries: list[Request]) -> list[Request]:
             "A live check needs a machine to start, and no entry names one.",
             f"Give an entry a 'gpu', or set {inputs.front_end.name_of('gpu')}.",
         )
-    labels = keys.read_labels(inputs, "label")
+    labels = keys.LABEL_INPUT.read(inputs)
     for label in labels:
         if not any(_has(entry, label) for entry in entries):
             known = ", ".join(entry.label for entry in entries)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from provisioner.app.report import describe_offer, format_usd
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.quotes import Quote, Quotes, quote
-from provisioner.lifecycle.start import plan
+from provisioner.lifecycle.supply.walk import plan
 from provisioner.model import Market, Request
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.tables import format_table

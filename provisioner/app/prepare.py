@@ -6,24 +6,23 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from provisioner.backends import Backends
-from provisioner.backends.ec2.declaration import EC2
+from provisioner.backends.ec2.source import EC2
 from provisioner.backends.interface import Backend
 from provisioner.errors import InputError, NotFound, ProvisionerError
 from provisioner.github.app import AppToken
 from provisioner.github.client import GitHub
 from provisioner.github.transport import FEW_TRIES, Transport
 from provisioner.inputs import list_file
-from provisioner.inputs.account import read_home, read_settings, without_github
+from provisioner.inputs.account import read_default_places, read_settings, without_github
 from provisioner.inputs.bad_settings import BadSettings
-from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.event import is_caused_by_a_fork
 from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
 from provisioner.inputs.secrets import hidden_variables, hide_secrets
-from provisioner.inputs.selectors import read_area, read_regions, read_selection
+from provisioner.inputs.selectors import read_area, read_selection, with_inputs_region
 from provisioner.inputs.unasked_places import (
     with_every_region,
-    with_logins_project,
+    with_logins_places,
     with_places_of_file,
 )
 from provisioner.lifecycle.context import Context
@@ -36,6 +35,7 @@ from provisioner.model.settings import APP_TOKEN
 from provisioner.runtime.clock import Clock, SystemClock
 from provisioner.runtime.log import Log
 from provisioner.runtime.signals import Interrupt
+from provisioner.runtime.text.credentials import UNSET_SECRET_HINT
 from provisioner.runtime.text.fields import Fields
 from provisioner.runtime.text.parse import decode
 
@@ -74,8 +74,8 @@ def cleaning_despite_bad_settings(process: Process) -> Iterator[None]:
 
 def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartRequests]:
     context, inputs = connect_and_read(inputs, process)
-    home = read_home(process.environ)
-    order = read_order(inputs, context.settings.run, home, process.log.warn)
+    default_places = read_default_places(process.environ, process.bad_settings)
+    order = read_order(inputs, context.settings.run, default_places, process.log.warn)
     if order.requests and not is_dry_run(inputs):
         _need_a_token(context)
     if process.environ.get("GITHUB_EVENT_NAME") == MERGE_QUEUE_EVENT:
@@ -100,7 +100,12 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
     from provisioner.inputs.work import only_request, read_work, without_kept_workspaces
 
     context, inputs = connect_and_read(inputs, process)
-    order = read_order(inputs, context.settings.run, read_home(process.environ), process.log.warn)
+    order = read_order(
+        inputs,
+        context.settings.run,
+        read_default_places(process.environ, process.bad_settings),
+        process.log.warn,
+    )
     request = only_request(order, inputs.front_end)
     if is_caused_by_a_fork(process.environ):
         request = without_kept_workspaces(request, process.log.info)
@@ -112,7 +117,10 @@ def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptio
 
     context, inputs = connect_and_read(with_defaults(inputs), process)
     options = read_serving(
-        inputs, context.settings.run, read_home(process.environ), process.log.warn
+        inputs,
+        context.settings.run,
+        read_default_places(process.environ, process.bad_settings),
+        process.log.warn,
     )
     if not is_dry_run(inputs):
         _need_a_token(context)
@@ -121,7 +129,7 @@ def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptio
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
     (context, inputs), bad = connect_and_read(inputs, process), process.bad_settings
-    return context, read_selection(inputs, read_home(process.environ, bad), bad)
+    return context, read_selection(inputs, read_default_places(process.environ, bad), bad)
 
 
 def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
@@ -129,26 +137,32 @@ def prepare_survey(inputs: Fields, process: Process) -> tuple[Context, Area]:
     bad = process.bad_settings
     every = bad.read(lambda: spans_repositories(inputs), False)
     context, inputs = connect_and_read(inputs, process, any_repository=every)
-    home = read_home(process.environ, bad)
-    return context, with_logins_project(read_area(inputs, home, bad), inputs, home)
+    default_places = read_default_places(process.environ, bad)
+    return context, with_logins_places(
+        read_area(inputs, default_places, bad), inputs, default_places
+    )
 
 
 def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, list[Request]]:
-    (context, inputs), home = connect_and_read(inputs, process), read_home(process.environ)
-    order = read_order(inputs, context.settings.run, home, process.log.warn, checking=True)
-    return context, read_area(inputs, home), order.requests
+    (context, inputs), default_places = (
+        connect_and_read(inputs, process),
+        read_default_places(process.environ, process.bad_settings),
+    )
+    order = read_order(
+        inputs, context.settings.run, default_places, process.log.warn, checking=True
+    )
+    return context, read_area(inputs, default_places, process.bad_settings), order.requests
 
 
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
     bad = process.bad_settings
-    home = read_home(process.environ, bad)
+    default_places = read_default_places(process.environ, bad)
     # A broken login to AWS counts as none, if the list has no use for one.
     if not (bad.has_closed(EC2) and area.is_from_list):
-        area = with_every_region(area, inputs, home)
+        area = with_every_region(area, inputs, default_places)
     if "runs-on-list" not in inputs and (file := _runners_file_of_default_branch(context)):
-        regions = [name for name in read_regions(inputs, bad) if name != "all"]
-        defaults = replace(home, region=next(iter(regions), home.region))
+        defaults = with_inputs_region(default_places, inputs, bad)
         area = with_places_of_file(area, inputs, file, defaults, process.log.warn)
     # The labels in a file may be serve's, whose jobs are not reap's to rescue.
     if list_file.path_in(inputs):
@@ -158,7 +172,7 @@ def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions
         all_repositories=bad.read(lambda: spans_repositories(inputs), False),
         dry_run=is_dry_run(inputs),
         rescue=bad.read(lambda: inputs.flag("rescue", False), False),
-        labels=read_selection(inputs, home, bad).labels,
+        labels=read_selection(inputs, default_places, bad).labels,
     )
 
 
@@ -221,7 +235,7 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
     log, clock = process.log, process.clock
     hide_secrets(inputs, process.environ, log)
     bad = process.bad_settings
-    settings = read_settings(inputs, process.environ, any_repository=any_repository, bad=bad)
+    settings = read_settings(inputs, process.environ, bad, any_repository=any_repository)
     settings = replace(settings, hidden_variables=hidden_variables(inputs))
     transport = Transport(settings.api_url, clock, log, partial(_tell_of_expiry, process))
     try:

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from provisioner.backends.ec2.declaration import EC2
+from provisioner.backends.ec2.source import EC2
 from provisioner.lifecycle.journal import Journal, MachineHistory
-from provisioner.model import Check, CheckStatus, Machine, Offer, Request
+from provisioner.model import Check, CheckStatus, Machine, Offer
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.tables import fit_table, format_table
 
 if TYPE_CHECKING:
-    from provisioner.lifecycle.reap import StrandedJob, Verdict
+    from provisioner.lifecycle.ending.rule import Verdict
+    from provisioner.lifecycle.reap import StrandedJob
     from provisioner.lifecycle.start import StartedRunner
 
-Plan = Sequence[tuple[Request, Sequence[Offer]]]
 _COLUMNS = ("ID", "TYPE", "MARKET", "REGION", "LABEL", "RUN", "AGE", "TIME LEFT", "STATE")
 _COST_COLUMNS = ("USD/HOUR", "USD SO FAR")
 # Where the table is too wide, these leave it in this order. The first three can be long.
@@ -126,21 +126,6 @@ def describe_offer(offer: Offer) -> dict[str, object]:
     where = {"region": offer.place.name, "zone": offer.zone, "subnet": offer.subnet}
     reserved = {"reservation": offer.reservation} if offer.reservation else {}
     return {"type": offer.machine_type, "market": offer.market.value, **where, **reserved}
-
-
-def describe_plan(plan: Plan) -> list[dict[str, object]]:
-    return [
-        {"label": request.name, "count": request.count, "offers": list(map(describe_offer, offers))}
-        for request, offers in plan
-    ]
-
-
-def plan_text(plan: Plan) -> str:
-    lines = []
-    for request, offers in plan:
-        lines.append(f"For {request.name!r} (count {request.count}), start would try in order:")
-        lines += [f"  {number}. {offer}" for number, offer in enumerate(offers, 1)]
-    return "\n".join([*lines, "This was a dry run: nothing was launched or registered."])
 
 
 def describe_check(check: Check) -> dict[str, object]:

@@ -1,42 +1,172 @@
 """The keys that mean the same on every back end."""
 
-from collections.abc import Iterator
+import re
+from dataclasses import replace
 from typing import TypedDict
 
-from provisioner.backends.key import Duration, Key, Switch, Tags, Text, Texts
-from provisioner.backends.need_keys import NEED_KEYS, read_gpu, read_size
-from provisioner.model import Limits, Market
+from provisioner.backends.key import (
+    SIZE,
+    Duration,
+    Gigabytes,
+    ManyValues,
+    Number,
+    OneValue,
+    Script,
+    Switch,
+    Tags,
+    keys_in,
+)
+from provisioner.model import Limits
+from provisioner.model.defaults import FOR_AN_ENTRY, Defaults
 from provisioner.model.gpu import Gpu, Size
-from provisioner.runtime.text.fields import Fields, Form, as_list, canonical, trim, truth_of
+from provisioner.runtime.text.fields import Fields, Form, as_list, trim, truth_of
+from provisioner.runtime.text.parse import is_collection
 from provisioner.runtime.text.tree import Tree
 
-LIFETIME_KEYS = ("max-lifetime", "aws-timebomb")
-
-SIZE = Form(r"([1-9][0-9]{0,4})\s?(?:[gG][iI]?[bB]?)?", "a size in GiB, such as 64")
+_GPU = Form(
+    r"(?a)[A-Za-z][\w ./()-]{0,60}(: ?[1-9][0-9]?)?",
+    "a model and perhaps a count, such as L4 or H100:2",
+)
+_GIGABYTES = Form(SIZE.pattern, "a number of GB, such as 24")
 _IMAGE = Form(
     r"(?a)(docker://)?[A-Za-z0-9][\w.:/@-]{0,299}",
     "an image such as nvidia/cuda:12.8.1-devel-ubuntu24.04",
 )
 _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
 _COST = Form(_PRICE.pattern, "US dollars, such as 20")
-KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
+_KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
+_OR_AUTO = ("auto", "auto, true or false")
 
-COMMON_KEYS: dict[str, Key] = {
-    **NEED_KEYS,
-    "max-cost": Text("US dollars for one machine. Its life is shortened to fit.", "20", _COST),
-    "max-hourly-price": Text("US dollars an hour. Dearer offers are passed over.", "2.50", _PRICE),
-    "max-lifetime": Duration("From launch to power-off, even in the middle of a job.", "6h30m"),
-    "aws-timebomb": Duration("Another name for max-lifetime.", "6h"),
-    "boot-timeout": Duration("From launch to online; then the machine is replaced.", "10m"),
-    "idle-timeout": Duration("How long the runner waits for a job.", "1h"),
-    "pre-runner-script": Text("Bash to run before the runner starts.", "nvidia-smi -pm 1"),
-    "runner-sudo": Switch("Gives the job sudo with no password, on a cloud machine."),
-    "local-disk": Switch("Puts the job's folder and Docker's data on the machine's NVMe.", "auto"),
-    "docker-pull": Texts("Container images to pull during the boot.", "ubuntu:24.04", _IMAGE),
-    "gpu-report": Switch("Adds a report of what the GPU did to the job's summary.", "auto"),
-    "keep-workspace": Text("For run: keeps the folder under this name.", "main", KEPT_NAME),
-    "tags": Tags("Tags for the machine and its volumes."),
-}
+
+class _Gpus(ManyValues):
+    def read(self, fields: Fields) -> Gpu | None:
+        """Returns the GPU that this key and 'min-gpu-memory' ask for together."""
+        least_gb = MIN_GPU_MEMORY.read(fields) or 0
+        choices = []
+        for text in self._models(fields):
+            name, _, count = text.partition(":")
+            gpu = Gpu.named(re.sub("(?i)^any$", "", name.strip()), int(count or 1))
+            if not (gpu.words or least_gb):
+                raise fields.wrong(self.name, name, f"{_GPU.described}, or add 'min-gpu-memory'")
+            choices.append(replace(gpu, least_memory_gb=least_gb))
+        if not choices:
+            return Gpu((), least_memory_gb=least_gb) if least_gb else None
+        first, *others = dict.fromkeys(choices)
+        return replace(first, others=tuple(others))
+
+    def _models(self, fields: Fields) -> tuple[str, ...]:
+        value = fields.values.get(self.name)
+        if isinstance(value, str):
+            text = trim(fields.verbatim(self.name))
+            # A matrix row may have its own key of this name, which says only yes or no.
+            if truth_of(text) is not None or text.lower() in ("0", "none"):
+                return ()
+            value = fields.tree(self.name) if is_collection(text) else text
+        typed = Fields(fields.where, {self.name: list(map(_as_typed, as_list(value)))})
+        return typed.texts(self.name, self.form)
+
+
+def _as_typed(item: Tree) -> Tree:
+    """In a list, YAML reads "H100: 2" as a mapping."""
+    if isinstance(item, dict) and len(item) == 1:
+        [(model, count)] = item.items()
+        if isinstance(count, str):
+            return f"{model}:{count}"
+    return item
+
+
+class _Price(OneValue):
+    def read(self, fields: Fields) -> float | None:
+        given = self.parts(fields)
+        return float(given[1]) if given else None
+
+
+class _Cost(_Price):
+    def read(self, fields: Fields) -> float | None:
+        if (usd := super().read(fields)) == 0:
+            raise fields.wrong(
+                self.name, fields.text(self.name), "more than 0, or leave it out for no limit"
+            )
+        return usd
+
+
+class _Images(ManyValues):
+    def read(self, fields: Fields) -> tuple[str, ...]:
+        # A workflow's "uses" key writes an image with this prefix.
+        names = (name.removeprefix("docker://") for name in fields.texts(self.name, self.form))
+        return tuple(dict.fromkeys(names))
+
+
+class _KeptName(OneValue):
+    def read(self, fields: Fields) -> str:
+        name = fields.text(self.name, self.form) or "false"
+        # A person may take the key for a switch.
+        if (is_on := truth_of(name)) is not None:
+            return "default" if is_on else ""
+        return name
+
+
+GPU = _Gpus("gpu", "A GPU model and a count, or a list of those that will do.", "H100:2", _GPU)
+MIN_GPU_MEMORY = Gigabytes(
+    "min-gpu-memory", "GB for each GPU. Without gpu, any NVIDIA model.", "24", _GIGABYTES
+)
+MIN_CPUS = Number("min-cpus", "The fewest vCPUs.", 4096)
+MIN_MEMORY = Gigabytes("min-memory", "The least memory, in GB.", "64", _GIGABYTES)
+MAX_COST = _Cost(
+    "max-cost",
+    "US dollars for one machine. Its life is shortened to fit.",
+    "20",
+    _COST,
+    never_empty=True,
+    decides=("cost",),
+)
+MAX_HOURLY_PRICE = _Price(
+    "max-hourly-price",
+    "US dollars an hour. Dearer offers are passed over.",
+    "2.50",
+    _PRICE,
+    never_empty=True,
+    decides=("price",),
+)
+MAX_LIFETIME = Duration(
+    "max-lifetime",
+    "From launch to power-off, even in the middle of a job.",
+    "6h30m",
+    never_empty=True,
+    decides=("lifetime",),
+)
+TIMEBOMB = Duration(
+    "aws-timebomb", "Another name for max-lifetime.", "6h", never_empty=True, decides=("lifetime",)
+)
+BOOT_TIMEOUT = Duration(
+    "boot-timeout", "From launch to online; then the machine is replaced.", "10m"
+)
+IDLE_TIMEOUT = Duration(
+    "idle-timeout", "How long the runner waits for a job.", "1h", decides=("idle time",)
+)
+PRE_RUNNER_SCRIPT = Script(
+    "pre-runner-script", "Bash to run before the runner starts.", "nvidia-smi -pm 1"
+)
+RUNNER_SUDO = Switch("runner-sudo", "Gives the job sudo with no password, on a cloud machine.")
+LOCAL_DISK = Switch(
+    "local-disk", "Puts the job's folder and Docker's data on the machine's NVMe.", *_OR_AUTO
+)
+DOCKER_PULL = _Images(
+    "docker-pull", "Container images to pull during the boot.", "ubuntu:24.04", _IMAGE
+)
+GPU_REPORT = Switch(
+    "gpu-report", "Adds a report of what the GPU did to the job's summary.", *_OR_AUTO
+)
+KEEP_WORKSPACE = _KeptName(
+    "keep-workspace", "For run: keeps the folder under this name.", "main", _KEPT_NAME
+)
+TAGS = Tags("tags", "Tags for the machine and its volumes.")
+
+COMMON_KEYS = keys_in(globals())
+NEED_KEYS = (GPU.name, MIN_GPU_MEMORY.name, MIN_CPUS.name, MIN_MEMORY.name)
+# Either of these says that a GPU is wanted.
+GPU_KEYS = (GPU.name, MIN_GPU_MEMORY.name)
+LIFETIME_KEYS = (MAX_LIFETIME.name, TIMEBOMB.name)
 
 
 class Common(TypedDict):
@@ -53,87 +183,33 @@ class Common(TypedDict):
     max_hourly_price: float | None
 
 
-def read_common(fields: Fields, lifetime_s: int = Limits.lifetime_s) -> Common:
+def read_common(fields: Fields, defaults: Defaults = FOR_AN_ENTRY) -> Common:
     return Common(
-        limits=_limits(fields, Limits(lifetime_s=lifetime_s)),
-        pre_runner_script=fields.verbatim("pre-runner-script"),
-        runner_sudo=fields.flag("runner-sudo", False),
-        local_disk=_choice_or_auto(fields, "local-disk"),
-        docker_pull=_images(fields),
-        gpu_report=_choice_or_auto(fields, "gpu-report"),
-        tags=read_tags(fields, "tags"),
-        gpu=read_gpu(fields),
-        size=read_size(fields),
-        max_cost=read_cost(fields),
-        max_hourly_price=read_price(fields),
+        limits=read_limits(fields, defaults),
+        pre_runner_script=PRE_RUNNER_SCRIPT.read(fields),
+        runner_sudo=bool(RUNNER_SUDO.read(fields)),
+        local_disk=LOCAL_DISK.read(fields),
+        docker_pull=DOCKER_PULL.read(fields),
+        gpu_report=GPU_REPORT.read(fields),
+        tags=TAGS.read(fields),
+        gpu=GPU.read(fields),
+        size=Size(MIN_CPUS.read(fields) or 0, MIN_MEMORY.read(fields) or 0),
+        max_cost=MAX_COST.read(fields),
+        max_hourly_price=MAX_HOURLY_PRICE.read(fields),
     )
 
 
-def read_markets(fields: Fields, key: str, default: str) -> tuple[Market, ...]:
-    value = fields.text(key) or default
-    if value.lower() == "only":
-        return (Market.SPOT,)
-    spot_first = truth_of(value)
-    if spot_first is None:
-        raise fields.wrong(key, value, "true (spot, then on-demand), false or only")
-    return (Market.SPOT, Market.ON_DEMAND) if spot_first else (Market.ON_DEMAND,)
-
-
-def read_price(fields: Fields) -> float | None:
-    text = fields.text("max-hourly-price", _PRICE)
-    return None if text is None else float(text.lstrip("$"))
-
-
-def read_cost(fields: Fields) -> float | None:
-    text = fields.text("max-cost", _COST)
-    if text is not None and not float(text.lstrip("$")):
-        raise fields.wrong("max-cost", text, "more than 0, or leave it out for no limit")
-    return None if text is None else float(text.lstrip("$"))
-
-
-def _choice_or_auto(fields: Fields, key: str) -> bool | None:
-    value = fields.text(key) or "auto"
-    if value.lower() != "auto" and truth_of(value) is None:
-        raise fields.wrong(key, value, "auto, true or false")
-    return truth_of(value)
-
-
-def _images(fields: Fields) -> tuple[str, ...]:
-    # A workflow's "uses" key writes an image with this prefix.
-    names = (name.removeprefix("docker://") for name in fields.texts("docker-pull", _IMAGE))
-    return tuple(dict.fromkeys(names))
-
-
-def _limits(fields: Fields, default: Limits) -> Limits:
-    lifetimes = {fields.duration_s(key, 0) for key in LIFETIME_KEYS} - {0}
+def read_limits(fields: Fields, defaults: Defaults) -> Limits:
+    lifetimes = set(filter(None, (MAX_LIFETIME.read(fields), TIMEBOMB.read(fields))))
     if len(lifetimes) > 1:
-        raise fields.error("aws-timebomb", "is another name for 'max-lifetime'", "Remove one")
+        raise fields.error(
+            TIMEBOMB.name, f"is another name for '{MAX_LIFETIME.name}'", "Remove one"
+        )
+    boot_s = BOOT_TIMEOUT.read(fields)
     return Limits(
-        lifetime_s=min(lifetimes, default=default.lifetime_s),
+        lifetime_s=min(lifetimes, default=defaults.lifetime_s),
         is_lifetime_chosen=bool(lifetimes),
-        boot_s=fields.duration_s("boot-timeout", default.boot_s),
-        idle_s=fields.duration_s("idle-timeout", default.idle_s),
-        bare_metal_boot_s=fields.duration_s("boot-timeout", default.bare_metal_boot_s),
+        boot_s=boot_s or defaults.boot_s,
+        idle_s=IDLE_TIMEOUT.read(fields) or defaults.idle_s,
+        bare_metal_boot_s=boot_s or defaults.bare_metal_boot_s,
     )
-
-
-def read_tags(fields: Fields, key: str) -> tuple[tuple[str, str], ...]:
-    tags: dict[str, str] = {}
-    for name, value in _tag_pairs(fields, key):
-        if not isinstance(name, str) or not trim(name) or isinstance(value, list | dict):
-            raise fields.wrong(key, fields.values[key], "names and values that are text")
-        if tags.setdefault(trim(name), value or "") != (value or ""):
-            raise fields.error(key, f"has two values for {name!r}", "Remove one")
-    return tuple(tags.items())
-
-
-def _tag_pairs(fields: Fields, key: str) -> Iterator[tuple[Tree, Tree]]:
-    tags = fields.tree(key)
-    if isinstance(tags, dict) and set(map(canonical, tags)) != {"key", "value"}:
-        yield from tags.items()
-        return
-    for item in as_list(tags):
-        if not isinstance(item, dict):
-            raise fields.wrong(key, tags, "a mapping such as {team: ml}, or Key and Value pairs")
-        pair = {canonical(name): value for name, value in item.items()}
-        yield pair.get("key"), pair.get("value")

@@ -114,11 +114,13 @@ class Cloud(Backend[OwnSource], Protocol[OwnSource]):
     """A cloud makes a new machine, which boots straight into its work."""
 
     launch_rate: Rate | None = None  # This is how fast one place takes launches.
+    takes_token: bool = False  # With Payload.token, a repeated launch makes no second machine.
 
     def launch(self, offer: Offer[OwnSource], payload: Callable[[], Payload]) -> Machine | Refusal:
         """Makes one attempt, and asks for the payload as late as possible.
 
-        After a Transient error, the caller repeats the call with the same payload.
+        After a Transient error, the caller repeats the call with the same payload. But if the call
+        may have worked and the cloud takes no token, the caller looks for its machine instead.
         """
 
 

@@ -1,12 +1,13 @@
 """The form in which each back end declares itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from provisioner.backends.interface import Backend
-from provisioner.backends.key import Key
+from provisioner.backends.key import Key, Texts
 from provisioner.model import DefaultPlaces, Place, Source
 from provisioner.model.settings import Settings
 from provisioner.runtime.clock import Clock
@@ -27,21 +28,54 @@ class Wiring:
 
 @dataclass(frozen=True, kw_only=True)
 class BackendKind:
-    """This is all that the other layers know about one back end. Reading it loads no SDK."""
+    """This is all that the other layers know about one back end. Reading it loads no SDK.
+
+    The defaults are those of a cloud.
+    """
 
     name: str
+    title: str  # Messages call it this.
     open: Callable[[Wiring], Backend]
-    lends_machines: bool = False  # It is a Remote, which has machines already, and not a Cloud.
 
-    keys: Mapping[str, Key]  # These are the keys of an entry that belong to it.
-    launch_keys: tuple[str, ...]  # Any one of these is enough to say what to launch.
-    gpu_keys: tuple[str, ...] = ()  # A fallback item with another GPU does not inherit these.
+    # These say what it can do.
+    has_queue: bool = False  # It is a Remote, whose machines are reserved and waited for.
+    runs_commands: bool = False  # Run can use it, with no runner.
+    listing_lags: bool = True  # A new machine can be missing from its listing.
+    needs_pacing: bool = True  # Many launches at once would only be throttled.
+    lease_is_public: bool = False  # People outside the project can read its leases.
+    is_billed: bool = True
+    runs_as_login: bool = False  # A job runs as the user who logs in, on a machine that stays.
+    has_regions: bool = False  # Its places can be listed, so a search can cover them all.
+
+    # These say how it logs in. Whatever read_login returns is in Settings.logins when it is opened.
+    read_login: Callable[[Fields, Mapping[str, str]], object] = lambda inputs, environ: None
+    inputs: tuple[str, ...] = ()  # These are the action's inputs that the login reads.
+    secret_inputs: tuple[str, ...] = ()
+    secret_variables: tuple[str, ...] = ()
+
+    # These say how an entry is read.
+    keys: Sequence[Key]
+    launch_keys: Sequence[Key]  # Any one of these is enough to say what to launch.
+    gpu_keys: Sequence[Key] = ()  # A fallback item with another GPU does not inherit these.
     read_sources: Callable[[Fields, DefaultPlaces], list[Source]]
     # Given a fallback item and its entry, this returns more keys that the item does not inherit.
     not_inherited: Callable[[Fields, Fields, DefaultPlaces], set[str]] = lambda *_: set()
 
-    place_key: str  # An entry names a place with this key.
-    zone_key: str | None = None  # This key narrows a place, and does not say what to launch.
+    # These say where its machines are.
+    place_key: Texts
+    zone_key: Key | None = None  # This key narrows a place, and does not say what to launch.
     place_flag: str | None = None  # The command has this flag for its places.
     read_places: Callable[[Fields, DefaultPlaces], list[Place]]
-    can_list_places: bool = False  # If so, "all" can stand for its places.
+    # Given the environment, this returns the place for an entry that names none.
+    read_default_place: Callable[[Mapping[str, str]], str | None] = lambda environ: None
+    # Its machines' ids, and no other back end's, match this. A group in it is the machine's place.
+    id_pattern: str
+
+    @property
+    def needs_its_place(self) -> bool:
+        """Returns whether an entry must name the place, which is then enough for a launch."""
+        return self.place_key in self.launch_keys
+
+    @cached_property
+    def key_names(self) -> frozenset[str]:
+        return frozenset(key.name for key in self.keys)

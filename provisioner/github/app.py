@@ -35,20 +35,18 @@ class AppToken:
         extras.install("app")
         self._sign()
 
-    def current(self, patience: RetryPolicy, rejected: str = "") -> str:
+    def current(self, retries: RetryPolicy, rejected: str = "") -> str:
         """Returns a token that is fresh, and is not the one that GitHub has just rejected."""
         with self._lock:
             if self._token in ("", rejected) or self._clock.now() > self._made_at + _RENEW_AFTER_S:
                 self._made_at, self._token = self._clock.now(), ""
-                self._token = self._make(patience)
+                self._token = self._make(retries)
                 self._log.hide(self._token)
             return self._token
 
-    def _make(self, patience: RetryPolicy) -> str:
+    def _make(self, retries: RetryPolicy) -> str:
         def ask(method: str, path: str, success: replies.Success) -> Reply:
-            send = partial(
-                self._transport.request, method, path, patience=patience, success=success
-            )
+            send = partial(self._transport.request, method, path, retries=retries, success=success)
             reply = send(token=self._sign())
             if reply.status == 401 and self._adopt_githubs_time(reply):
                 reply = send(token=self._sign())

@@ -97,9 +97,9 @@ class GitHub:
         data = self._expect(reply, 201)
         return data["runner"]["id"], files_in(data["encoded_jit_config"])
 
-    def registration_token(self, patience: RetryPolicy) -> str:
+    def registration_token(self, retries: RetryPolicy) -> str:
         reply = self._call(
-            "POST", f"{self._runners}/registration-token", patience, success=replies.TOKEN
+            "POST", f"{self._runners}/registration-token", retries, success=replies.TOKEN
         )
         token = str(self._expect(reply, 201)["token"])
         self._transport.log.hide(token)
@@ -108,34 +108,34 @@ class GitHub:
     def download(self, download: Download) -> bytes:
         return self._transport.download(download.url, download.token, download.sha256)
 
-    def remove(self, runner_id: int, patience: RetryPolicy) -> None:
+    def remove(self, runner_id: int, retries: RetryPolicy) -> None:
         """Removes the registration. A runner that is already gone is no error."""
         reply = self._call(
-            "DELETE", f"{self._runners}/{runner_id}", patience, success=replies.REMOVED
+            "DELETE", f"{self._runners}/{runner_id}", retries, success=replies.REMOVED
         )
         if reply.status == 422:
             raise RunnerBusy(f"GitHub still counts it as busy ({reply.message})")
         if reply.status != 404:
             self._expect(reply, 204)
 
-    def runner(self, name: str, runner_id: int | None, patience: RetryPolicy) -> Runner | None:
+    def runner(self, name: str, runner_id: int | None, retries: RetryPolicy) -> Runner | None:
         if runner_id is None:
-            named = self._list_runners(patience, {"name": name})
+            named = self._list_runners(retries, {"name": name})
             return next((runner for runner in named if runner.name == name), None)
-        reply = self._call("GET", f"{self._runners}/{runner_id}", patience, success=replies.RUNNER)
+        reply = self._call("GET", f"{self._runners}/{runner_id}", retries, success=replies.RUNNER)
         return None if reply.status == 404 else Runner.read(self._expect(reply, 200))
 
-    def all_runners(self, patience: RetryPolicy) -> list[Runner]:
-        return list(self._list_runners(patience, {}))
+    def all_runners(self, retries: RetryPolicy) -> list[Runner]:
+        return list(self._list_runners(retries, {}))
 
-    def look_up(self, wanted: Mapping[str, int | None], patience: RetryPolicy) -> dict[str, Runner]:
+    def look_up(self, wanted: Mapping[str, int | None], retries: RetryPolicy) -> dict[str, Runner]:
         """Returns those of the wanted runners that exist, using as few requests as it can.
 
         Wanted maps each name to the runner's id, where that is known.
         """
         found: dict[str, Runner] = {}
         if self.cost_of(len(wanted)) < len(wanted):
-            for runner in self._list_runners(patience, {}):
+            for runner in self._list_runners(retries, {}):
                 if runner.name in wanted:
                     found[runner.name] = runner
                 # The first page tells the list's length, which may show that direct look-ups are
@@ -144,7 +144,7 @@ class GitHub:
                     break
         # Pages shift while they are read, so only a direct look-up shows that a runner is gone.
         rest = [name for name in wanted if name not in found]
-        direct = gather(lambda name: self.runner(name, wanted[name], patience), rest)
+        direct = gather(lambda name: self.runner(name, wanted[name], retries), rest)
         return found | {runner.name: runner for runner in direct if runner}
 
     @property
@@ -157,38 +157,36 @@ class GitHub:
         return min(runners, self._pages or 2)
 
     def get_optional(
-        self, path: str, patience: RetryPolicy, success: replies.Success | None = None
+        self, path: str, retries: RetryPolicy, success: replies.Success | None = None
     ) -> Any:
         """Reads a fact that start can do without.
 
         Returns None if it is withheld; a bad token raises.
         """
-        reply = self._call("GET", path, patience, success=success)
+        reply = self._call("GET", path, retries, success=success)
         return None if reply.status in (403, 404) else self._expect(reply, 200)
 
     def pages(
         self,
         path: str,
-        patience: RetryPolicy,
+        retries: RetryPolicy,
         query: Mapping[str, str],
         success: replies.Success | None = None,
     ) -> Iterator[Reply]:
         return self._transport.pages(
-            path, token=self._token(), patience=patience, query=query, success=success
+            path, token=self._token(), retries=retries, query=query, success=success
         )
 
-    def _list_runners(self, patience: RetryPolicy, query: Mapping[str, str]) -> Iterator[Runner]:
-        for page, reply in enumerate(
-            self.pages(self._runners, patience, query, replies.RUNNERS), 1
-        ):
+    def _list_runners(self, retries: RetryPolicy, query: Mapping[str, str]) -> Iterator[Runner]:
+        for page, reply in enumerate(self.pages(self._runners, retries, query, replies.RUNNERS), 1):
             data = self._expect(reply, 200)
             if not query:
                 self._pages = max(page, math.ceil(data["total_count"] / PAGE_SIZE))
             yield from map(Runner.read, data["runners"])
 
-    def _call(self, method: str, path: str, patience: RetryPolicy, **options: Any) -> Reply:
+    def _call(self, method: str, path: str, retries: RetryPolicy, **options: Any) -> Reply:
         token = self._token()
-        return self._transport.request(method, path, token=token, patience=patience, **options)
+        return self._transport.request(method, path, token=token, retries=retries, **options)
 
     @property
     def _token_name(self) -> str:

@@ -13,7 +13,7 @@ def identity_token(url: str, request_token: str, audience: str, clock: Clock, lo
     """Asks for a new token. Each lasts only minutes, but the job can ask for as long as it runs."""
     query = ("&" if "?" in url else "?") + urlencode({"audience": audience})
     reply = Transport(url, clock, log).request(
-        "GET", query, token=request_token, patience=FEW_TRIES, success=replies.IDENTITY
+        "GET", query, token=request_token, retries=FEW_TRIES, success=replies.IDENTITY
     )
     if reply.status != 200:
         raise Denied(

@@ -35,6 +35,7 @@ class Runner:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    run_id: str
     name: str
     attempt: int
     status: str
@@ -56,8 +57,9 @@ class Job:
         return self.status == "completed"
 
     @classmethod
-    def read(cls, data: Mapping[str, Any]) -> "Job":
+    def read(cls, data: Mapping[str, Any], run_id: str) -> "Job":
         return cls(
+            run_id=run_id,
             name=data.get("name", ""),
             attempt=data.get("run_attempt") or 1,
             status=data["status"],

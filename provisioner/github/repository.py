@@ -18,15 +18,13 @@ class RepositoryCalls:
         self._transport = transport
         self._repository = f"/repos/{settings.repository}"
 
-    def read_file(
-        self, repository: str, path: str, ref: str, patience: RetryPolicy
-    ) -> bytes | None:
+    def read_file(self, repository: str, path: str, ref: str, retries: RetryPolicy) -> bytes | None:
         """Returns a file of any repository, or None if the path is something else."""
         get = partial(self._transport.request, "GET", f"/repos/{repository}/contents/{quote(path)}")
         query = {"ref": ref} if ref else {}
         [found] = self._with_a_token(
             lambda token: [
-                get(token=token, patience=patience, query=query, success=replies.CONTENTS)
+                get(token=token, retries=retries, query=query, success=replies.CONTENTS)
             ],
             (200,),
             lambda message: (
@@ -41,7 +39,7 @@ class RepositoryCalls:
         self,
         rest: str,
         success: replies.Success,
-        patience: RetryPolicy,
+        retries: RetryPolicy,
         query: Mapping[str, str],
         *,
         paged: bool = False,
@@ -49,7 +47,7 @@ class RepositoryCalls:
         path, transport = f"{self._repository}/actions{rest}", self._transport
 
         def read(token: str) -> list[Reply]:
-            asked: dict[str, Any] = {"patience": patience, "query": query, "success": success}
+            asked: dict[str, Any] = {"retries": retries, "query": query, "success": success}
             if paged:
                 return list(transport.pages(path, token=token, **asked))
             return [transport.request("GET", path, token=token, **asked)]
@@ -67,7 +65,7 @@ class RepositoryCalls:
         self,
         rest: str,
         body: object,
-        patience: RetryPolicy,
+        retries: RetryPolicy,
         permission: str,
         success: replies.Success,
         *,
@@ -76,7 +74,7 @@ class RepositoryCalls:
     ) -> None:
         post = partial(self._transport.request, "POST", self._repository + rest, success=success)
         self._with_a_token(
-            lambda token: [post(token=token, patience=patience, body=body)],
+            lambda token: [post(token=token, retries=retries, body=body)],
             (success.status, *harmless),
             lambda message: (
                 f"GitHub refused to change {self._settings.repository} ({message}).",

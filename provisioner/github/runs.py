@@ -15,43 +15,43 @@ from provisioner.runtime.threads import gather
 
 _UNFINISHED = ("queued", "in_progress", "waiting")
 # Any step may ask, and a workflow's token has 1,000 requests an hour for the whole repository.
-_MOST_OTHER_RUNS = 30
+MOST_OTHER_RUNS = 30
 
 
 class Runs(RepositoryCalls):
-    def jobs(self, run: Run, patience: RetryPolicy) -> list[Job]:
+    def jobs(self, run: Run, retries: RetryPolicy) -> list[Job]:
         """Returns the jobs of every attempt of the run."""
         if run.id == MANUAL:
             return []
         bodies = self._read(
-            f"/runs/{run.id}/jobs", replies.JOBS, patience, {"filter": "all"}, paged=True
+            f"/runs/{run.id}/jobs", replies.JOBS, retries, {"filter": "all"}, paged=True
         )
-        return [Job.read(job) for body in bodies for job in body["jobs"]]
+        return [Job.read(job, run.id) for body in bodies for job in body["jobs"]]
 
-    def latest_jobs(self, run_id: str, patience: RetryPolicy) -> list[Job]:
-        bodies = self._read(f"/runs/{run_id}/jobs", replies.JOBS, patience, {}, paged=True)
-        return [Job.read(job) for body in bodies for job in body["jobs"]]
+    def latest_jobs(self, run_id: str, retries: RetryPolicy) -> list[Job]:
+        bodies = self._read(f"/runs/{run_id}/jobs", replies.JOBS, retries, {}, paged=True)
+        return [Job.read(job, run_id) for body in bodies for job in body["jobs"]]
 
-    def attempt_of(self, run_id: str, state: RunState, patience: RetryPolicy) -> int:
+    def attempt_of(self, run_id: str, state: RunState, retries: RetryPolicy) -> int:
         """Returns the run's latest attempt. Where GitHub did not say, each is asked for."""
         attempt = state.attempt
         with suppress(Denied):
             while not state.knows_attempt:
-                self.has_finished(Run(run_id, attempt + 1), patience)
+                self.has_finished(Run(run_id, attempt + 1), retries)
                 attempt += 1
         return attempt
 
-    def state(self, run_id: str, patience: RetryPolicy) -> RunState:
-        return RunState.read(self._read(f"/runs/{run_id}", replies.RUN, patience, {})[0])
+    def state(self, run_id: str, retries: RetryPolicy) -> RunState:
+        return RunState.read(self._read(f"/runs/{run_id}", replies.RUN, retries, {})[0])
 
-    def has_finished(self, run: Run, patience: RetryPolicy) -> bool:
+    def has_finished(self, run: Run, retries: RetryPolicy) -> bool:
         """Returns whether this very attempt is over. Raises Denied if GitHub does not know it."""
-        [attempt] = self._read(f"/runs/{run.id}/attempts/{run.attempt}", replies.RUN, patience, {})
+        [attempt] = self._read(f"/runs/{run.id}/attempts/{run.attempt}", replies.RUN, retries, {})
         return RunState.read(attempt).finished
 
-    def unfinished(self, patience: RetryPolicy) -> dict[str, RunState]:
+    def unfinished(self, retries: RetryPolicy) -> dict[str, RunState]:
         def read(status: str) -> list[Any]:
-            return self._read("/runs", replies.RUNS, patience, {"status": status}, paged=True)
+            return self._read("/runs", replies.RUNS, retries, {"status": status}, paged=True)
 
         return {
             str(run["id"]): RunState.read(run)
@@ -61,59 +61,49 @@ class Runs(RepositoryCalls):
         }
 
     def unfinished_jobs(
-        self, patience: RetryPolicy, *, apart_from: Collection[str] = (), most: int | None = None
+        self, retries: RetryPolicy, *, apart_from: Collection[str], most: int | None
     ) -> dict[str, list[Job]]:
         """Returns the jobs of each unfinished run. Each run costs a request, newest first."""
-        ids = sorted(set(self.unfinished(patience)).difference(apart_from), key=int, reverse=True)
-        jobs = gather(lambda run_id: self.jobs(Run(run_id), patience), ids[:most])
+        ids = sorted(set(self.unfinished(retries)).difference(apart_from), key=int, reverse=True)
+        jobs = gather(lambda run_id: self.jobs(Run(run_id), retries), ids[:most])
         return dict(zip(ids, jobs, strict=False))
 
-    def runners_in_use(self, own: Collection[str], patience: RetryPolicy) -> dict[str, str]:
-        """Maps each runner that another run's unfinished job names to that run's id."""
-        runs = self.unfinished_jobs(patience, apart_from=own, most=_MOST_OTHER_RUNS)
-        return {
-            job.runner_name: run_id
-            for run_id, jobs in runs.items()
-            for job in jobs
-            if job.runner_name and not job.finished
-        }
-
-    def jobs_of_failed_runs(self, patience: RetryPolicy) -> list[Job]:
+    def jobs_of_failed_runs(self, retries: RetryPolicy) -> list[Job]:
         """Returns the jobs of the newest runs that have failed."""
-        query = {"status": "failure", "per_page": str(_MOST_OTHER_RUNS)}
-        [body] = self._read("/runs", replies.RUNS, patience, query)
+        query = {"status": "failure", "per_page": str(MOST_OTHER_RUNS)}
+        [body] = self._read("/runs", replies.RUNS, retries, query)
         runs = [Run(str(run["id"])) for run in body["workflow_runs"]]
-        return [job for jobs in gather(lambda run: self.jobs(run, patience), runs) for job in jobs]
+        return [job for jobs in gather(lambda run: self.jobs(run, retries), runs) for job in jobs]
 
-    def check_readable(self, patience: RetryPolicy) -> None:
-        self._read("/runs", replies.RUNS, patience, {"per_page": "1"})
+    def check_readable(self, retries: RetryPolicy) -> None:
+        self._read("/runs", replies.RUNS, retries, {"per_page": "1"})
 
-    def cancel(self, run_id: str, patience: RetryPolicy) -> None:
-        self._cancel(f"/actions/runs/{run_id}/cancel", patience)
+    def cancel(self, run_id: str, retries: RetryPolicy) -> None:
+        self._cancel(f"/actions/runs/{run_id}/cancel", retries)
 
-    def force_cancel(self, run_id: str, patience: RetryPolicy) -> None:
+    def force_cancel(self, run_id: str, retries: RetryPolicy) -> None:
         """Cancels the run, including its jobs with always(), which survive a plain cancel."""
-        self._cancel(f"/actions/runs/{run_id}/force-cancel", patience)
+        self._cancel(f"/actions/runs/{run_id}/force-cancel", retries)
 
-    def rerun(self, run_id: str, patience: RetryPolicy) -> None:
+    def rerun(self, run_id: str, retries: RetryPolicy) -> None:
         # What a workflow's own token causes starts no other workflow. Those that follow this run
         # by workflow_run would then never hear of the new attempt.
         path = f"/actions/runs/{run_id}/rerun"
-        self._write(path, {}, patience, "actions", replies.RERUNNING, workflow_token_last=True)
+        self._write(path, {}, retries, "actions", replies.RERUNNING, workflow_token_last=True)
 
-    def rerun_failed_jobs(self, run_id: str, patience: RetryPolicy) -> None:
+    def rerun_failed_jobs(self, run_id: str, retries: RetryPolicy) -> None:
         path = f"/actions/runs/{run_id}/rerun-failed-jobs"
-        self._write(path, {}, patience, "actions", replies.RERUNNING, workflow_token_last=True)
+        self._write(path, {}, retries, "actions", replies.RERUNNING, workflow_token_last=True)
 
-    def post_status(self, status: CommitStatus, patience: RetryPolicy = MANY_TRIES) -> None:
+    def post_status(self, status: CommitStatus, retries: RetryPolicy = MANY_TRIES) -> None:
         body = {"state": status.state, "context": status.context, "description": status.description}
         if (run := self._settings.run).id != MANUAL:
             body["target_url"] = self.link(run.id)
-        self._write(f"/statuses/{status.sha}", body, patience, "statuses", replies.STATUS)
+        self._write(f"/statuses/{status.sha}", body, retries, "statuses", replies.STATUS)
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
 
-    def _cancel(self, path: str, patience: RetryPolicy) -> None:
+    def _cancel(self, path: str, retries: RetryPolicy) -> None:
         # A 409 means that the run has ended meanwhile.
-        self._write(path, None, patience, "actions", replies.CANCELLING, harmless=(409,))
+        self._write(path, None, retries, "actions", replies.CANCELLING, harmless=(409,))

@@ -137,7 +137,7 @@ class RepositorySettings:
         path = f"{self._actions}/runners/registration-token"
         # The registration token that this makes is dropped, and expires unused.
         reply = self._transport.request(
-            "POST", path, token=token, patience=FEW_TRIES, success=replies.TOKEN
+            "POST", path, token=token, retries=FEW_TRIES, success=replies.TOKEN
         )
         return None if reply.status == replies.TOKEN.status else reply.message
 
@@ -151,7 +151,7 @@ class RepositorySettings:
 
     def _call(self, method: str, path: str, success: replies.Success, body: object = None) -> Reply:
         return self._transport.request(
-            method, path, token=self._token, patience=FEW_TRIES, success=success, body=body
+            method, path, token=self._token, retries=FEW_TRIES, success=success, body=body
         )
 
     def _body(self, reply: Reply, action: str, needed: str) -> Any:

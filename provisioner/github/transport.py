@@ -92,7 +92,7 @@ class Transport:
         path: str,
         *,
         token: str,
-        patience: RetryPolicy,
+        retries: RetryPolicy,
         query: Mapping[str, str | int] | None = None,
         body: object = None,
         repeatable: bool = True,
@@ -104,19 +104,19 @@ class Transport:
         """
         url = self._api_url + path + (f"?{urlencode(query)}" if query else "")
         retried: Errors = Transient if repeatable else Throttled
-        retry = retrying(self._clock, attempts=patience.attempts, on=retried)
+        retry = retrying(self._clock, attempts=retries.attempts, on=retried)
         points = 1 if method == "GET" else 5
 
         # A limit too long to wait out must end the retries, so it is returned, not raised.
         def attempt() -> Reply | Throttled:
             try:
-                self._limiter.acquire(token, points, patience.longest_hold_s)
+                self._limiter.acquire(token, points, retries.longest_hold_s)
             except Throttled as error:
                 return error
-            send = partial(self._send, method, url, token, body, patience.timeout_s, success)
+            send = partial(self._send, method, url, token, body, retries.timeout_s, success)
             if token not in self.renewing:
                 return send(token)
-            once = replace(patience, attempts=1)  # This whole attempt is what gets repeated.
+            once = replace(retries, attempts=1)  # This whole attempt is what gets repeated.
             reply = send(current := self.renewing[token](once, ""))
             return send(self.renewing[token](once, current)) if reply.status == 401 else reply
 
@@ -130,7 +130,7 @@ class Transport:
         path: str,
         *,
         token: str,
-        patience: RetryPolicy,
+        retries: RetryPolicy,
         query: Mapping[str, str],
         success: Success | None = None,
     ) -> Iterator[Reply]:
@@ -139,7 +139,7 @@ class Transport:
         while more:
             paged: dict[str, str | int] = {**query, "per_page": PAGE_SIZE, "page": page}
             reply = self.request(
-                "GET", path, token=token, patience=patience, query=paged, success=success
+                "GET", path, token=token, retries=retries, query=paged, success=success
             )
             yield reply
             page, more = page + 1, reply.has_more

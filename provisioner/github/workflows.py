@@ -20,23 +20,23 @@ class Workflow:
 
 
 class Workflows(RepositoryCalls):
-    def all(self, patience: RetryPolicy) -> list[Workflow]:
-        bodies = self._read("/workflows", replies.WORKFLOWS, patience, {}, paged=True)
+    def all(self, retries: RetryPolicy) -> list[Workflow]:
+        bodies = self._read("/workflows", replies.WORKFLOWS, retries, {}, paged=True)
         return [
             Workflow(id=item["id"], name=item["name"], path=item["path"])
             for body in bodies
             for item in body["workflows"]
         ]
 
-    def is_superseded(self, run_id: str, run: RunState, patience: RetryPolicy) -> bool:
+    def is_superseded(self, run_id: str, run: RunState, retries: RetryPolicy) -> bool:
         """Returns whether the workflow has a newer run for the same branch."""
         path, query = f"/workflows/{run.workflow_id}/runs", {"branch": run.branch or ""}
-        [newest] = self._read(path, replies.RUNS, patience, query if run.branch else {})
+        [newest] = self._read(path, replies.RUNS, retries, query if run.branch else {})
         return any(
             other["id"] > int(run_id) and RunState.read(other).head_id == run.head_id
             for other in newest["workflow_runs"]
         )
 
-    def dispatch(self, workflow_id: int, ref: str, patience: RetryPolicy) -> None:
+    def dispatch(self, workflow_id: int, ref: str, retries: RetryPolicy) -> None:
         path = f"/actions/workflows/{workflow_id}/dispatches"
-        self._write(path, {"ref": ref}, patience, "actions", replies.DISPATCHED)
+        self._write(path, {"ref": ref}, retries, "actions", replies.DISPATCHED)

@@ -3,48 +3,34 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from provisioner.backends.ec2.declaration import EC2, REGION
-from provisioner.backends.gce.declaration import GCE
-from provisioner.backends.remote.declaration import HOST, SLURM
+from provisioner.backends import KINDS
 from provisioner.errors import InputError
 from provisioner.inputs.bad_settings import BadSettings
-from provisioner.inputs.credentials import check_pair, read_app, read_role, read_secret, read_ssh
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
-from provisioner.model.settings import APP_TOKEN, AwsSettings, Settings, SshSettings
-from provisioner.runtime.text.fields import Fields, Form, trim
-
-SECRET_INPUTS = (
-    "github-token",
-    "gh-personal-access-token",
-    "workflow-token",
-    "github-app-key",
-    "aws-access-key",
-    "aws-secret-key",
-    "ssh-key",
-    "ssh-gateway-key",
+from provisioner.model.settings import APP_TOKEN, AppSettings, Settings
+from provisioner.runtime.text.credentials import (
+    check_pair,
+    read_private_key,
+    read_secret,
+    read_url,
+    read_variable,
 )
+from provisioner.runtime.text.fields import Fields, Form, trim
 
 _GITHUB = "https://github.com"
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REPOSITORY = Form(REPOSITORY, "a repository as owner/name")
 _RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
-_URL = Form(
-    r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[!-~]*)?",
-    "a URL such as https://example.com",
-)
+_APP_ID = Form(r"[0-9]{1,20}|Iv[\w.]{4,40}", "the App ID or the Client ID from the app's settings")
 
 
 def read_settings(
-    inputs: Fields,
-    environ: Mapping[str, str],
-    *,
-    any_repository: bool = False,
-    bad: BadSettings | None = None,
+    inputs: Fields, environ: Mapping[str, str], bad: BadSettings, *, any_repository: bool
 ) -> Settings:
-    bad = bad or BadSettings()
-    repository = _variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository") or ""
+    repository = read_variable(environ, "GITHUB_REPOSITORY", _REPOSITORY, flag="--repository") or ""
     if not repository and not any_repository:
         raise InputError(
             "The repository is not known.",
@@ -63,11 +49,10 @@ def read_settings(
         commit=trim(environ.get("GITHUB_WORKFLOW_SHA") or environ.get("GITHUB_SHA", "")),
         ref=trim(environ.get("GITHUB_REF", "")),
         own_runner=environ.get("RUNNER_NAME"),
-        aws=bad.read(lambda: _aws(inputs, environ), AwsSettings(), only_for=[EC2]),
-        ssh=bad.read(lambda: read_ssh(inputs, environ), SshSettings(), only_for=[SLURM, HOST]),
-        gce_endpoint=bad.read(
-            lambda: _url(environ, "PROVISIONER_GCE_ENDPOINT"), None, only_for=[GCE]
-        ),
+        logins={
+            name: bad.read(partial(kind.read_login, inputs, environ), None, backend=name)
+            for name, kind in KINDS.items()
+        },
         front_end=inputs.front_end,
     )
     return _with_github(settings, inputs, environ, bad)
@@ -97,11 +82,11 @@ def _with_github(
 ) -> Settings:
     """Adds GitHub's settings. A token is used only if it is known where it would be sent."""
     try:
-        server_url = _url(environ, "GITHUB_SERVER_URL") or _GITHUB
+        server_url = read_url(environ, "GITHUB_SERVER_URL") or _GITHUB
         settings = replace(
             settings,
             server_url=server_url,
-            api_url=_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
+            api_url=read_url(environ, "GITHUB_API_URL") or _api_url_of(server_url),
             workflow_token=bad.read(lambda: read_secret(inputs, "workflow-token"), None),
         )
         # With a wrong organization, every runner would seem to be gone.
@@ -109,7 +94,7 @@ def _with_github(
         token = read_secret(inputs, "github-token") or read_secret(
             inputs, "gh-personal-access-token"
         )
-        app = read_app(inputs)
+        app = _read_app(inputs)
         if app and not settings.repository:
             raise inputs.error(
                 "github-app-id", "needs a repository", "Pass --repository owner/name"
@@ -120,30 +105,12 @@ def _with_github(
     return replace(settings, token=APP_TOKEN if app else token, app=app)
 
 
-def read_home(environ: Mapping[str, str], bad: BadSettings | None = None) -> DefaultPlaces:
-    def read_region() -> str | None:
-        own = _variable(environ, "AWS_REGION", REGION)
-        return own or _variable(environ, "AWS_DEFAULT_REGION", REGION)
-
-    region = (bad or BadSettings()).read(read_region, None)
-    # google-github-actions/auth sets each of these.
-    names = ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT")
-    project = next(filter(None, (trim(environ.get(name, "")) for name in names)), "")
-    return DefaultPlaces(region or DefaultPlaces.region, project, region_is_assumed=not region)
-
-
-def _variable(environ: Mapping[str, str], name: str, form: Form, flag: str = "") -> str | None:
-    value = trim(environ.get(name, ""))
-    if value and not re.fullmatch(form.pattern, value):
-        named = f"{flag} (or {name})" if flag else name
-        value = re.sub("//.*@", "//***@", value)  # A URL can hold a password.
-        raise InputError(f"{named} is {value!r}.", f"Give {form.described}.")
-    return value or None
-
-
-def _url(environ: Mapping[str, str], name: str) -> str | None:
-    url = _variable(environ, name, _URL)
-    return url and url.rstrip("/")
+def read_default_places(environ: Mapping[str, str], bad: BadSettings) -> DefaultPlaces:
+    found = {
+        name: bad.read(partial(kind.read_default_place, environ), None)
+        for name, kind in KINDS.items()
+    }
+    return {backend: name for backend, name in found.items() if name}
 
 
 def _api_url_of(server_url: str) -> str:
@@ -154,10 +121,10 @@ def _api_url_of(server_url: str) -> str:
 
 
 def _run(environ: Mapping[str, str]) -> Run:
-    run_id = _variable(environ, "GITHUB_RUN_ID", _RUN_ID, flag="--run")
+    run_id = read_variable(environ, "GITHUB_RUN_ID", _RUN_ID, flag="--run")
     if run_id is None or run_id == MANUAL:
         return Run()
-    attempt = _variable(environ, "GITHUB_RUN_ATTEMPT", Form("[0-9]{1,9}", "a number"))
+    attempt = read_variable(environ, "GITHUB_RUN_ATTEMPT", Form("[0-9]{1,9}", "a number"))
     return Run(run_id, int(attempt or 1))
 
 
@@ -173,18 +140,10 @@ def _organization(inputs: Fields, repository: str) -> str | None:
     return name
 
 
-def _aws(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
-    access_key, secret_key = (
-        read_secret(inputs, "aws-access-key"),
-        read_secret(inputs, "aws-secret-key"),
-    )
-    check_pair(inputs, "AWS_ACCESS_KEY", "AWS_SECRET_KEY", "the key pair")
-    endpoint_url = _url(environ, "AWS_ENDPOINT_URL_EC2") or _url(environ, "AWS_ENDPOINT_URL")
-    return AwsSettings(
-        access_key=access_key,
-        secret_key=secret_key,
-        profile=inputs.text("profile"),
-        endpoint_url=endpoint_url,
-        role=read_role(inputs, environ),
-        front_end=inputs.front_end,
-    )
+def _read_app(inputs: Fields) -> AppSettings | None:
+    check_pair(inputs, "github-app-id", "github-app-key", "the app's credentials")
+    app_id = inputs.text("github-app-id", _APP_ID)
+    if app_id is None:
+        return None
+    key = read_private_key(inputs, "github-app-key")
+    return AppSettings(id=app_id, key=key, front_end=inputs.front_end)

@@ -4,7 +4,7 @@ A start must fail at the first one. A teardown must not, since one bad secret wo
 machine alive. It puts its errors off, cleans all that it can, and only then fails.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -31,17 +31,18 @@ class BadSettings:
     @property
     def unneeded(self) -> list[InputError]:
         """Returns the errors of the back ends that were never opened."""
-        return [error for error in self._by_backend.values() if str(error) not in self._errors]
+        by_text = {str(error): error for error in self._by_backend.values()}
+        return [error for text, error in by_text.items() if text not in self._errors]
 
-    def read(self, read: Callable[[], T], otherwise: T, *, only_for: Collection[str] = ()) -> T:
+    def read(self, read: Callable[[], T], otherwise: T, *, backend: str | None = None) -> T:
         """Returns what is read, or the other value if the error is put off.
 
-        Only_for names the back ends that cannot do without the setting, if nothing else needs it.
+        If a back end is given, the setting is its own, and nothing else needs it.
         """
         try:
             return read()
         except InputError as error:
-            self.add(error, only_for=only_for)
+            self.add(error, backend=backend)
             return otherwise
 
     def read_list(self, read: Callable[[], Sequence[T]]) -> list[T]:
@@ -57,18 +58,17 @@ class BadSettings:
             found += self.read_list(partial(Fields(fields.where, {key: [item]}).texts, key, form))
         return found
 
-    def add(self, error: InputError, *, only_for: Collection[str] = ()) -> None:
+    def add(self, error: InputError, *, backend: str | None = None) -> None:
         if not self.put_off:
             raise error
-        if only_for:
-            self.close(only_for, error)
+        if backend:
+            self.close(backend, error)
         else:
             self._errors.setdefault(str(error), error)
 
-    def close(self, backends: Collection[str], error: InputError) -> None:
-        """Makes any attempt to open these back ends raise the error."""
-        for name in backends:
-            self._by_backend.setdefault(name, error)
+    def close(self, backend: str, error: InputError) -> None:
+        """Makes any attempt to open the back end raise the error."""
+        self._by_backend.setdefault(backend, error)
 
     def has_closed(self, backend: str) -> bool:
         return backend in self._by_backend

@@ -6,21 +6,16 @@ job for a cluster would buy a cloud machine, or start in the default VPC, or hav
 
 from collections.abc import Sequence
 
-from provisioner.backends.common_keys import LIFETIME_KEYS
+from provisioner.backends import KINDS
 from provisioner.errors import InputError
-from provisioner.inputs.credentials import UNSET_SECRET_HINT
+from provisioner.inputs.keys import DECLARED
+from provisioner.runtime.text.credentials import UNSET_SECRET_HINT
 from provisioner.runtime.text.fields import NONE, Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
+NEVER_EMPTY = [name for name, key in DECLARED.items() if key.never_empty]
 # Without one of these, an entry for a cluster or a host would be for EC2, or for no machine at all.
-HOST_KEYS = ("slurm-host", "ssh-host")
-# People keep these in secrets or variables, because they belong to one account.
-NEVER_EMPTY = (
-    *("aws-ami", "aws-region", "aws-subnet", "aws-security-group", "aws-instance-profile"),
-    *("gcp-project", "gcp-image", "gcp-subnet", "gcp-service-account", "slurm-account"),
-    *HOST_KEYS,
-    *("max-cost", "max-hourly-price", *LIFETIME_KEYS),
-)
+HOST_KEYS = [kind.place_key.name for kind in KINDS.values() if kind.needs_its_place]
 # machulav's action demands all three, as inputs or in each zone.
 _INPUT_IDS = ("ec2-image-id", "subnet-id", "security-group-id")
 ZONE_KEYS = {

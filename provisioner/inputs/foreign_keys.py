@@ -7,16 +7,14 @@ what it is, or what it may cost is refused, since ignoring it would buy somethin
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from provisioner.backends import KINDS
 from provisioner.backends import key as kinds
-from provisioner.backends.common_keys import LIFETIME_KEYS
-from provisioner.backends.ec2.declaration import EC2
-from provisioner.backends.gce.declaration import GCE
+from provisioner.backends.common_keys import COMMON_KEYS, LIFETIME_KEYS
 from provisioner.errors import InputError
-from provisioner.inputs.keys import ALL_KEYS, DECLARED, MACHULAV_NAMES
+from provisioner.inputs.keys import DECLARED, MACHULAV_NAMES, MAX_MACHINES
 from provisioner.runtime.text.fields import DURATION_PART, Fields, Warn, truth_of
 
 
@@ -24,67 +22,58 @@ from provisioner.runtime.text.fields import DURATION_PART, Fields, Warn, truth_o
 class _Meaning:
     """This is one thing that decides a purchase, as we and other runner tools name it."""
 
-    ours: Mapping[str, str]  # This has our key for each back end that the matter concerns.
+    matter: str  # Our key for it has this in its "decides".
     words: str  # These are the others' keys, without their hyphens or a cloud's name in front.
     value: str  # A row's own key of such a name, as in "disk: ssd", does not begin like this.
 
-
-def _everywhere(key: str) -> dict[str, str]:
-    return dict.fromkeys(KINDS, key)
-
-
-def _in_clouds(on_ec2: str, on_gce: str = "") -> dict[str, str]:
-    return {EC2: on_ec2, GCE: on_gce or on_ec2}
+    def key_on(self, backend: str) -> str | None:
+        return next((key.name for key in _deciding(backend) if self.matter in key.decides), None)
 
 
 _NUMBER = r"(/dev/\w+:|\$)?\.?[0-9]"
 _LOCATION = r"[a-z]+-[a-z-]+-?[0-9]"
 _MARKET = r"true|false|yes|no|on|off|only|auto|spot|standard|preempt|price|lowest|capacity"
 _MEANINGS = (
-    _Meaning(_in_clouds("aws-region", "gcp-zone"), "region regions regionname location", _LOCATION),
+    _Meaning("region", "region regions regionname location", _LOCATION),
     _Meaning(
-        _in_clouds("aws-subnet", "gcp-zone"),
+        "zone",
         "zone zones az availabilityzone availabilityzones machinezone",
         _LOCATION,
     ),
     _Meaning(
-        _in_clouds("aws-subnet", "gcp-subnet"),
+        "subnet",
         "subnet subnets subnetid subnetids subnetwork vpc vpcid vpcname",
         ".",
     ),
     _Meaning(
-        {EC2: "aws-security-group"},
+        "firewall",
         "securitygroup securitygroups securitygroupid securitygroupids sg",
         ".",
     ),
-    _Meaning({GCE: "gcp-project"}, "projectid", "."),
+    _Meaning("project", "projectid", "."),
     _Meaning(
-        _in_clouds("aws-spot", "gcp-spot"),
+        "market",
         "spot usespot preemptible spotinstance spotpolicy ondemand market markettype capacitytype "
         "provisioningmodel",
         _MARKET,
     ),
     _Meaning(
-        _in_clouds("aws-disk", "gcp-disk"),
+        "disk",
         "disk disksize disksizegb diskgb hdd hddsize volume volumesize rootvolumesize "
         "rootdevicesize bootdisksize storage",
         _NUMBER,
     ),
+    _Meaning("price", "maxprice spotprice maxspotprice spotmaxprice", _NUMBER),
+    _Meaning("cost", "budget maxbudget maxspend costlimit", _NUMBER),
     _Meaning(
-        _in_clouds("max-hourly-price"), "maxprice spotprice maxspotprice spotmaxprice", _NUMBER
-    ),
-    _Meaning(_in_clouds("max-cost"), "budget maxbudget maxspend costlimit", _NUMBER),
-    _Meaning(
-        _everywhere("max-lifetime"),
+        "lifetime",
         "lifetime timebomb ttl maxduration maxruntime maxrunduration maxinstancelifetime",
         _NUMBER,
     ),
-    _Meaning(_everywhere("idle-timeout"), "idleduration idleminutes idlettl", _NUMBER),
-    _Meaning(_in_clouds("max-machines"), "maxrunners maxinstances", _NUMBER),
-    _Meaning(
-        _in_clouds("aws-type", "gcp-type"), "instancetype instancetypes machinetype", r"\w+[.-]\w"
-    ),
-    _Meaning(_in_clouds("aws-ami", "gcp-image"), "ami amiid imageid machineimage", "."),
+    _Meaning("idle time", "idleduration idleminutes idlettl", _NUMBER),
+    _Meaning("number", "maxrunners maxinstances", _NUMBER),
+    _Meaning("type", "instancetype instancetypes machinetype", r"\w+[.-]\w"),
+    _Meaning("image", "ami amiid imageid machineimage", "."),
 )
 _CLOUD = re.compile("^(aws|ec2|gcp|gce|google|cloud)-")
 _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
@@ -97,15 +86,15 @@ _OTHER_WORDS = {name: key for key, name in MACHULAV_NAMES.items()} | {
     **dict.fromkeys(("cpu", "cpus", "vcpus"), "min-cpus"),
     **dict.fromkeys(("gpu-memory", "vram"), "min-gpu-memory"),
 }
-# A misspelling of one of these also changes what is bought, though no other tool has a word for it.
-_ALSO_DECISIVE = ("aws-timebomb", "aws-capacity-reservation", "gcp-reservation", "gcp-flex-start")
+# These limits mean nothing for a machine that is not billed.
+_OF_MONEY = {"price", "cost", "number"}
 
 
 def nearest_key(key: str) -> str | None:
     """Returns the key of ours that was probably meant."""
     if key in _OTHER_WORDS:
         return _OTHER_WORDS[key]
-    bare = {ours.replace("-", ""): ours for ours in ALL_KEYS}
+    bare = {ours.replace("-", ""): ours for ours in DECLARED}
     close = difflib.get_close_matches(key[:64].replace("-", ""), bare, n=1, cutoff=0.85)
     return bare[close[0]] if close else None
 
@@ -113,9 +102,9 @@ def nearest_key(key: str) -> str | None:
 def check_file(fields: Fields, backend: str) -> None:
     """A file is written for us alone, so each of its keys must be ours."""
     for key in [*fields.values, *fields.empty, *fields.none]:
-        if key not in ALL_KEYS:
+        if key not in DECLARED:
             meaning = _meaning_of(key)
-            meant = (meaning and meaning.ours.get(backend)) or nearest_key(key)
+            meant = (meaning and meaning.key_on(backend)) or nearest_key(key)
             listed = "Remove it. docs/reference.md lists the keys"
             remedy = f"Write {line_for(meant, fields, key)}" if meant else listed
             raise fields.error(key, "is not a key of a runners file", remedy)
@@ -123,14 +112,14 @@ def check_file(fields: Fields, backend: str) -> None:
 
 def check_row(fields: Fields, backend: str, given: Collection[str]) -> None:
     """Refuses a key that would decide this back end's purchase, unless ours is given too."""
-    for key, meant in decisive_keys(fields, backend, known=ALL_KEYS):
+    for key, meant in decisive_keys(fields, backend, known=DECLARED):
         if not is_given(meant, given):
             raise ignored(fields, key, f"Write {line_for(meant, fields, key)}")
 
 
 def warn_of_near_misses(fields: Fields, warn: Warn) -> None:
     for key in fields.values:
-        if key not in ALL_KEYS and (meant := nearest_key(key)) and meant not in fields:
+        if key not in DECLARED and (meant := nearest_key(key)) and meant not in fields:
             warn(f"{fields.where} {key!r} is unknown and ignored. Did you mean {meant!r}?")
 
 
@@ -142,8 +131,8 @@ def decisive_keys(
         meaning = _meaning_of(key)
         if meaning and not re.match(meaning.value, _first_word(fields, key)):
             continue
-        meant = meaning.ours.get(backend) if meaning else nearest_key(key)
-        if meant and _decides(meant, backend):
+        meant = meaning.key_on(backend) if meaning else nearest_key(key)
+        if meant and DECLARED[meant] in _deciding(backend):
             yield key, meant
 
 
@@ -160,16 +149,16 @@ def line_for(ours: str, fields: Fields, key: str) -> str:
     declared, value = DECLARED[ours], fields.values.get(key)
     text = value if isinstance(value, str) else json.dumps(value)
     match declared:
-        case kinds.Text() | kinds.Texts():
-            fits = re.fullmatch(declared.form.pattern if declared.form else r"[\w.-]+", text)
+        case kinds.OneValue() | kinds.ManyValues():
+            fits = re.fullmatch(declared.form.pattern, text)
             return f"'{ours}: {text if fits else declared.example}'"
         case kinds.Duration():
             return f"'{ours}: {text if DURATION_PART.fullmatch(text) else declared.example}'"
         case kinds.Number() if text.isdecimal():
             return f"'{ours}: {text}'"
-        case kinds.Switch() if truth_of(text) is not None and "demand" not in key:
+        case kinds.TrueOrFalse() if truth_of(text) is not None and "demand" not in key:
             return f"'{ours}: {text}'"
-        case kinds.Switch():
+        case kinds.TrueOrFalse():
             return f"'{ours}: true' or '{ours}: false'"
     return f"it as '{ours}'"
 
@@ -179,10 +168,11 @@ def _meaning_of(key: str) -> _Meaning | None:
     return next((meaning for meaning in _MEANINGS if word in meaning.words.split()), None)
 
 
-def _decides(ours: str, backend: str) -> bool:
-    if any(meaning.ours.get(backend) == ours for meaning in _MEANINGS):
-        return True
-    return ours in _ALSO_DECISIVE and (ours in KINDS[backend].keys or ours in LIFETIME_KEYS)
+def _deciding(backend: str) -> list[kinds.Key]:
+    """Returns our keys that decide a purchase on this back end."""
+    kind = KINDS[backend]
+    keys = [key for key in (*kind.keys, *COMMON_KEYS, MAX_MACHINES) if key.decides]
+    return [key for key in keys if kind.is_billed or _OF_MONEY.isdisjoint(key.decides)]
 
 
 def _first_word(fields: Fields, key: str) -> str:

@@ -2,7 +2,16 @@
 
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import COMMON_KEYS
-from provisioner.backends.key import Choice, Duration, Items, Key, Number, Switch, Texts
+from provisioner.backends.key import (
+    Choice,
+    Duration,
+    Items,
+    Key,
+    ManyValues,
+    Number,
+    Switch,
+    keys_in,
+)
 from provisioner.runtime.text.fields import Fields, Form
 from provisioner.runtime.text.parse import is_collection
 
@@ -28,6 +37,7 @@ MACHINE_INPUTS = (
 # These inputs apply to a list's machines too.
 SETUP_INPUTS = ("packages", "runner-home-dir", "run-runner-as-user", "runner-debug")
 IGNORED_INPUTS = ("startup-quiet-period-seconds", "startup-retry-interval-seconds")
+LOGIN_INPUTS = tuple(dict.fromkeys(name for kind in KINDS.values() for name in kind.inputs))
 INPUTS = (
     "mode",
     "runs-on-list",
@@ -36,9 +46,6 @@ INPUTS = (
     "workflow-token",
     "github-app-id",
     "github-app-key",
-    "aws-role",
-    "aws-access-key",
-    "aws-secret-key",
     "aws-region",
     "gpu",
     "label",
@@ -63,14 +70,11 @@ INPUTS = (
     "status-context",
     "status-result",
     "status-sha",
-    "ssh-config",
-    "ssh-key",
-    "ssh-gateway-key",
-    "ssh-known-hosts",
     "command",
     "env",
     "sync",
     "collect",
+    *LOGIN_INPUTS,
     *MACHINE_INPUTS,
     *SETUP_INPUTS,
     *IGNORED_INPUTS,
@@ -84,28 +88,51 @@ LABEL = Form(
     r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,256}",
     "a label of at most 256 printable characters",
 )
-ORDERS = ("listed", "price")
+
+
+class _Labels(ManyValues):
+    def read(self, fields: Fields) -> tuple[str, ...]:
+        key = self.name
+        labels = fields.texts(key, self.form)
+        if len(labels) > _MAX_LABELS:
+            raise fields.error(key, f"has {len(labels)} labels", f"Give at most {_MAX_LABELS}")
+        # Stop is given the output 'label', and would read such a label as a list of others.
+        for label in filter(is_collection, labels):
+            plain = label.strip("[]{} ") or "gpu"
+            raise fields.error(
+                key, f"has the label {label!r}, which reads as a list", f"Write '{key}: {plain}'"
+            )
+        return labels
+
+
+RUNS_ON = _Labels("runs-on", "The runner's labels. Stop selects by the first.", "l4", LABEL)
+COUNT = Number("count", "Machines for this entry. Serve ignores it.", MAX_RUNNERS)
+ONE_JOB = Switch("one-job", "false keeps the runner for more jobs. Serve ignores it.")
+COMMON_LABELS = Switch("common-labels", "false leaves out self-hosted, Linux and the architecture.")
+CAPACITY_WAIT = Duration(
+    "capacity-wait", "How long to keep trying while every offer is refused.", "20m", least_s=0
+)
+OFFER_ORDER = Choice(
+    "offer-order", "Whether offers are tried as listed, or the cheapest first.", ("listed", "price")
+)
+FALLBACK = Items("fallback", "More sources, tried in order. Each inherits the entry's keys.")
+MAX_MACHINES = Number(
+    "max-machines",
+    "For serve: the most machines at once. Default: 8.",
+    MAX_RUNNERS,
+    decides=("number",),
+)
+ALLOW_FORKS = Switch("allow-forks", "true lets a fork's job run on this entry's cloud machines.")
 
 # An entry has these once; its fallback items cannot change them.
-_OF_A_WHOLE_ENTRY: dict[str, Key] = {
-    "runs-on": Texts("The runner's labels. Stop selects by the first.", "l4", LABEL),
-    "count": Number("Machines for this entry. Serve ignores it.", MAX_RUNNERS),
-    "one-job": Switch("false keeps the runner for more jobs. Serve ignores it."),
-    "common-labels": Switch("false leaves out self-hosted, Linux and the architecture."),
-    "capacity-wait": Duration("How long to keep trying while every offer is refused.", "20m"),
-    "offer-order": Choice("Whether offers are tried as listed, or the cheapest first.", ORDERS),
-    "fallback": Items("More sources, tried in order. Each inherits the entry's keys."),
-    "max-machines": Number("For serve: the most machines at once. Default: 8.", MAX_RUNNERS),
-    "allow-forks": Switch("true lets a fork's job run on this entry's cloud machines."),
-}
+_OF_A_WHOLE_ENTRY = keys_in(globals())
+ENTRY_KEYS = tuple(key.name for key in _OF_A_WHOLE_ENTRY)
 DECLARED: dict[str, Key] = {
-    **_OF_A_WHOLE_ENTRY,
-    **COMMON_KEYS,
-    **{name: key for kind in KINDS.values() for name, key in kind.keys.items()},
+    key.name: key
+    for keys in (_OF_A_WHOLE_ENTRY, COMMON_KEYS, *(kind.keys for kind in KINDS.values()))
+    for key in keys
 }
-ENTRY_KEYS = tuple(_OF_A_WHOLE_ENTRY)
-SOURCE_KEYS = tuple(COMMON_KEYS)
-ALL_KEYS = tuple(DECLARED)
+LABEL_INPUT = RUNS_ON.under("label")
 
 # These are the names that machulav's action has for our keys.
 MACHULAV_NAMES = {
@@ -120,16 +147,3 @@ MACHULAV_NAMES = {
     "boot-timeout": "startup-timeout-minutes",
     "fallback": "availability-zones-config",
 }
-
-
-def read_labels(fields: Fields, key: str) -> tuple[str, ...]:
-    labels = fields.texts(key, LABEL)
-    if len(labels) > _MAX_LABELS:
-        raise fields.error(key, f"has {len(labels)} labels", f"Give at most {_MAX_LABELS}")
-    # Stop is given the output 'label', and would read such a label as a list of others.
-    for label in filter(is_collection, labels):
-        plain = label.strip("[]{} ") or "gpu"
-        raise fields.error(
-            key, f"has the label {label!r}, which reads as a list", f"Write '{key}: {plain}'"
-        )
-    return labels

@@ -1,18 +1,20 @@
 """Reads the ids that stop is given, and where those machines are."""
 
+import re
 from functools import partial
 
 from provisioner.backends import KINDS
-from provisioner.backends.gce.declaration import GCE
-from provisioner.backends.remote.declaration import HOST, SLURM
+from provisioner.backends.kind import BackendKind
+from provisioner.errors import InputError
 from provisioner.inputs import runs_on_list
 from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.sources import DEFAULT_BACKEND
 from provisioner.model import DefaultPlaces, Place
 from provisioner.runtime.text.fields import Fields, Form
 
 _KEY = "ec2-instance-id"
 _MACHINE_ID = Form(
-    r"(?a)i-[0-9a-z]{1,32}|provisioner-[0-9a-z-]{1,51}|[\w.@:-]{1,300}:[\w-]{1,64}",
+    "(?a)" + "|".join(kind.id_pattern for kind in KINDS.values()),
     "an instance id such as i-0123456789abcdef0, or another id that 'provisioner list' shows",
 )
 
@@ -24,7 +26,7 @@ def read_ids(inputs: Fields, bad: BadSettings) -> list[str]:
 
 
 def places_of(
-    inputs: Fields, listed: list[Place], home: DefaultPlaces, bad: BadSettings
+    inputs: Fields, listed: list[Place], default_places: DefaultPlaces, bad: BadSettings
 ) -> list[Place]:
     """Returns the places that the ids and the output 'runners' name, beyond the listed ones."""
     started = bad.read_list(lambda: _started_as_ids(inputs))
@@ -34,33 +36,38 @@ def places_of(
         for item in started
         if {"id", "backend", "region"} <= item.values.keys()
     ]
-    known = [*((place.backend, place.name) for place in listed), *named]
+    known = {*(place.backend for place in listed), *dict(named), DEFAULT_BACKEND}
     for machine_id in read_ids(inputs, bad):
-        # The id of a lent machine is its host, and then its Slurm job or its lease's name.
-        host, _, job = machine_id.rpartition(":")
-        if host and host not in (name for _, name in known):
-            named.append((SLURM if job.isdecimal() else HOST, host))
-        elif not host and not is_on_ec2(machine_id) and GCE not in dict(known):
-            if home.project and "runs-on-list" not in inputs:
-                named.append((GCE, home.project))
-                continue
-            bad.add(
-                inputs.error(
-                    _KEY,
-                    f"is {machine_id!r}, a Compute Engine VM, and nothing names its project",
-                    "Give stop the list that start was given, or the list {gcp-project: PROJECT}",
-                )
-            )
+        kind, place = owner_of(machine_id)
+        if not place and kind.name in known:
+            continue
+        if not place and "runs-on-list" not in inputs:
+            place = default_places.get(kind.name)
+        if place:
+            named.append((kind.name, place))
+        else:
+            bad.add(_lacks_a_place(inputs, machine_id, kind))
     places = []
     for backend, name in named:
-        if kind := KINDS.get(backend):
-            fields = Fields(inputs.where, {kind.place_key: name})
-            places += bad.read_list(partial(kind.read_places, fields, home))
+        if owner := KINDS.get(backend):
+            fields = Fields(inputs.where, {owner.place_key.name: name})
+            places += bad.read_list(partial(owner.read_places, fields, default_places))
     return places
 
 
-def is_on_ec2(machine_id: str) -> bool:
-    return machine_id.startswith("i-") and ":" not in machine_id
+def owner_of(machine_id: str) -> tuple[BackendKind, str | None]:
+    """Returns the back end of an id that has been read, and its place if the id holds that."""
+    matches = ((kind, re.fullmatch(kind.id_pattern, machine_id)) for kind in KINDS.values())
+    return next((kind, next(iter(match.groups()), None)) for kind, match in matches if match)
+
+
+def _lacks_a_place(inputs: Fields, machine_id: str, kind: BackendKind) -> InputError:
+    key = kind.place_key
+    return inputs.error(
+        _KEY,
+        f"is {machine_id!r}, a machine of {kind.title}, and nothing gives its '{key.name}'",
+        f"Give stop the list that start was given, or a list such as {{{key.name}: {key.example}}}",
+    )
 
 
 def _started_as_ids(inputs: Fields) -> list[Fields]:

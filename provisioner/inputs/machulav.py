@@ -6,22 +6,22 @@ With 'ec2-instance-type' the defaults are that action's, and otherwise ours.
 import re
 from dataclasses import replace
 
-from provisioner.backends.common_keys import SIZE, read_cost, read_price, read_tags
+from provisioner.backends import common_keys as common
 from provisioner.backends.ec2 import declaration as ec2
-from provisioner.backends.ec2.declaration import EC2, Disk, Ec2Source
-from provisioner.backends.need_keys import read_gpu
+from provisioner.backends.ec2.source import EC2, Disk, Ec2Source
+from provisioner.backends.key import SIZE, Texts
 from provisioner.inputs import blanks, keys
-from provisioner.inputs.credentials import UNSET_SECRET_HINT
 from provisioner.inputs.ec2_json import (
     object_to_unknown_key,
     read_block_devices,
     read_metadata_options,
 )
 from provisioner.model import Limits, Market, Place, Request, RunnerSetup
+from provisioner.model.defaults import FOR_AN_ENTRY, FOR_MACHULAV
 from provisioner.model.lease import Run
+from provisioner.runtime.text.credentials import UNSET_SECRET_HINT
 from provisioner.runtime.text.fields import Fields, Form, Warn, as_list, quote_value, trim, truth_of
 
-_LIFETIME_S, _IDLE_S = 24 * 3600, 6 * 3600
 # machulav's timeout begins only once the instance runs and a pause of 30 s is over.
 _BEFORE_THE_TIMEOUT_S = 60
 # A wrapper action forwards one of these for an input that its own caller left out.
@@ -53,43 +53,48 @@ def with_input_names(inputs: Fields, requests: list[Request]) -> list[Request]:
 
 
 def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
-    types, gpu = inputs.texts("ec2-instance-type", ec2.TYPE), read_gpu(inputs)
+    types, gpu = ec2.TYPES.under("ec2-instance-type").read(inputs), common.GPU.read(inputs)
     if not types and not gpu:
         raise inputs.error(
             "ec2-instance-type",
             "is empty, so there is nothing to launch",
-            f"Give {ec2.TYPE.described}, or a model in 'gpu'. {UNSET_SECRET_HINT}",
+            f"Give {ec2.TYPES.form.described}, or a model in 'gpu'. {UNSET_SECRET_HINT}",
         )
     as_service = _flag(inputs, "run-runner-as-service", warn)
-    one_job = _flag(inputs, "use-jit", warn) if types or "use-jit" in inputs else not as_service
+    defaults = FOR_MACHULAV if types else FOR_AN_ENTRY
+    one_job = defaults.one_job and not as_service
+    if "use-jit" in inputs:
+        one_job = _flag(inputs, "use-jit", warn)
     if one_job and as_service:
         raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'", "Remove one")
-    limits, setup = Limits(), replace(read_setup(inputs, warn), as_service=as_service)
-    if types:
-        limits = Limits(lifetime_s=_LIFETIME_S, idle_s=_IDLE_S)
-        setup = replace(setup, user=setup.user or "root", follows_cd=True)
+    setup = read_setup(inputs, warn)
+    setup = replace(
+        setup,
+        user=setup.user or defaults.user,
+        follows_cd=defaults.follows_cd,
+        as_service=as_service,
+    )
     block_devices = read_block_devices(inputs, warn)
     spot = (inputs.text("market-type", _MARKET) or "").lower() == "spot"
     boot_s = _boot_s(inputs, warn)
     source = Ec2Source(
         place=Place(EC2, region),
-        limits=replace(
-            limits,
-            lifetime_s=inputs.duration_s("max-lifetime", limits.lifetime_s),
-            idle_s=inputs.duration_s("idle-timeout", limits.idle_s),
-            boot_s=boot_s or limits.boot_s,
-            bare_metal_boot_s=boot_s or limits.bare_metal_boot_s,
+        limits=Limits(
+            lifetime_s=common.MAX_LIFETIME.read(inputs) or defaults.lifetime_s,
+            idle_s=common.IDLE_TIMEOUT.read(inputs) or defaults.idle_s,
+            boot_s=boot_s or defaults.boot_s,
+            bare_metal_boot_s=boot_s or defaults.bare_metal_boot_s,
         ),
         setup=setup,
         gpu=gpu,
-        max_cost=read_cost(inputs),
-        max_hourly_price=read_price(inputs),
-        pre_runner_script=inputs.verbatim("pre-runner-script"),
+        max_cost=common.MAX_COST.read(inputs),
+        max_hourly_price=common.MAX_HOURLY_PRICE.read(inputs),
+        pre_runner_script=common.PRE_RUNNER_SCRIPT.read(inputs),
         tags=_tags(inputs, warn),
-        types=tuple(dict.fromkeys(name.lower() for name in types)),
+        types=types,
         markets=(Market.SPOT if spot else Market.ON_DEMAND,),
         disk=_disk(inputs) if block_devices == "[]" else None,
-        instance_profile=inputs.text("iam-role-name", ec2.PROFILE),
+        instance_profile=ec2.PROFILE.under("iam-role-name").read(inputs),
         block_devices=block_devices,
         metadata_options=read_metadata_options(inputs, warn),
     )
@@ -97,12 +102,12 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
     blanks.check_machulavs(inputs, listed_zones, warn)
     zones = listed_zones or [Fields(inputs.where, {})]
     return Request(
-        labels=keys.read_labels(inputs, "label") or (run.new_label(),),
+        labels=keys.LABEL_INPUT.read(inputs) or (run.new_label(),),
         sources=tuple(dict.fromkeys(_in_zone(source, zone, inputs, warn) for zone in zones)),
         one_job=one_job,
-        wait_s=inputs.duration_s("capacity-wait", 0, least=0),
+        wait_s=keys.CAPACITY_WAIT.read(inputs) or defaults.capacity_wait_s,
         common_labels=not one_job,
-        allow_forks=inputs.flag("allow-forks", False),
+        allow_forks=bool(keys.ALLOW_FORKS.read(inputs)),
     )
 
 
@@ -116,7 +121,7 @@ def read_setup(inputs: Fields, warn: Warn) -> RunnerSetup:
 
 
 def regions(inputs: Fields) -> list[str]:
-    return [region for zone in _zones(inputs) for region in zone.texts("region", ec2.REGION)]
+    return [region for zone in _zones(inputs) for region in ec2.REGIONS.under("region").read(zone)]
 
 
 def _zones(inputs: Fields) -> list[Fields]:
@@ -135,28 +140,28 @@ def _in_zone(source: Ec2Source, zone: Fields, inputs: Fields, warn: Warn) -> Ec2
     """Applies one zone's item. What it leaves out comes from the inputs."""
     for key in zone.values.keys() - blanks.ZONE_KEYS.keys():
         object_to_unknown_key(zone, key, blanks.ZONE_KEYS.values(), warn)
-    region = zone.text("region", ec2.REGION) or source.place.name
+    region = zone.text("region", ec2.REGIONS.form) or source.place.name
 
-    def ids(key: str, name: str, form: Form) -> tuple[str, ...]:
+    def ids(key: str, name: str, ours: Texts) -> tuple[str, ...]:
         takes_default_group = key == "securitygroupid" and "subnetid" in zone.none
         if key in zone or key in zone.none or takes_default_group:
-            return zone.texts(key, form)
-        inherited = inputs.texts(name, form)
+            return ours.under(key).read(zone)
+        inherited = ours.under(name).read(inputs)
         if inherited and region != source.place.name:
             raise ec2.lacks_own_id(zone, blanks.ZONE_KEYS[key], source.place.name, region)
         return inherited
 
-    image = zone.text("imageid", ec2.IMAGE)
+    image = ec2.IMAGE.under("imageid").read(zone)
     if image is None and "imageid" not in zone.none:
-        image = inputs.text("ec2-image-id", ec2.IMAGE)
+        image = ec2.IMAGE.under("ec2-image-id").read(inputs)
         if image and image.startswith("ami-") and region != source.place.name:
             raise ec2.lacks_own_id(zone, "imageId", source.place.name, region)
     return replace(
         source,
         place=Place(EC2, region),
         image=image or "",
-        subnets=ids("subnetid", "subnet-id", ec2.SUBNET),
-        security_groups=ids("securitygroupid", "security-group-id", ec2.GROUP),
+        subnets=ids("subnetid", "subnet-id", ec2.SUBNETS),
+        security_groups=ids("securitygroupid", "security-group-id", ec2.GROUPS),
     )
 
 
@@ -199,7 +204,7 @@ def _disk(inputs: Fields) -> Disk | None:
 
 
 def _tags(inputs: Fields, warn: Warn) -> tuple[tuple[str, str], ...]:
-    tags = dict(read_tags(inputs, "aws-resource-tags"))
+    tags = dict(common.TAGS.under("aws-resource-tags").read(inputs))
     if tags.pop("Label", None) not in (None, inputs.text("label")):
         warn(
             f"{inputs.where} 'aws-resource-tags' sets Label, which gets the runner's label instead."

@@ -8,7 +8,8 @@ from provisioner.backends.ec2 import declaration as ec2
 from provisioner.errors import InputError
 from provisioner.front_end import FrontEnd
 from provisioner.inputs import foreign_keys, keys, machulav, runs_on_list
-from provisioner.inputs.selectors import home_of
+from provisioner.inputs.bad_settings import BadSettings
+from provisioner.inputs.selectors import with_inputs_region
 from provisioner.inputs.shards import read_shards
 from provisioner.model import DefaultPlaces, Request, Source, StartRequests
 from provisioner.model.lease import Run
@@ -25,16 +26,16 @@ _KEYS_OF_INPUTS = {name: key for key, name in keys.MACHULAV_NAMES.items()}
 
 
 def read_order(
-    inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
+    inputs: Fields, run: Run, default_places: DefaultPlaces, warn: Warn, *, checking: bool = False
 ) -> StartRequests:
     """Returns the requests. When doctor is checking them, the inputs may name many regions."""
-    home = home_of(inputs, home)
+    default_places = with_inputs_region(default_places, inputs, BadSettings())
     if not checking:
-        inputs.text("aws-region", ec2.REGION)
+        inputs.text("aws-region", ec2.REGIONS.form)
     if machulav.uses_flat_inputs(inputs):
-        requests = [machulav.read_request(inputs, run, home.region, warn)]
+        requests = [machulav.read_request(inputs, run, ec2.default_region(default_places), warn)]
     else:
-        requests = runs_on_list.read_requests(inputs, run, home, warn, checking=checking)
+        requests = runs_on_list.read_requests(inputs, run, default_places, warn, checking=checking)
         requests = _with_inputs(inputs, requests, warn)
     sources = [source for request in requests for source in request.sources]
     if inputs.front_end is FrontEnd.ACTION:
@@ -57,7 +58,9 @@ def read_order(
 
 def _with_inputs(inputs: Fields, requests: list[Request], warn: Warn) -> list[Request]:
     """Applies the flat inputs that were given beside a list, and objects to the others."""
-    uses_ec2 = any(s.place.backend == ec2.EC2 for request in requests for s in request.sources)
+    uses_ec2 = any(
+        s.place.backend == ec2.KIND.name for request in requests for s in request.sources
+    )
     for name in machulav.machine_inputs(inputs):
         if name == "ec2-instance-type":
             raise inputs.error(name, "and 'runs-on-list' both say what to launch", "Give one")
@@ -106,8 +109,8 @@ def _is_in_each_entry(key: str | None, inputs: Fields) -> bool:
 
 def _refuse_another_user(inputs: Fields, source: Source) -> None:
     user, host = source.setup.user, source.place.name
-    if user and kind_of(source.place).lends_machines and not host.startswith(f"{user}@"):
-        line = f"{kind_of(source.place).place_key}: {user}@{host.rpartition('@')[2]}"
+    if user and kind_of(source.place).runs_as_login and not host.startswith(f"{user}@"):
+        line = f"{kind_of(source.place).place_key.name}: {user}@{host.rpartition('@')[2]}"
         raise inputs.error(
             "run-runner-as-user",
             f"is {user!r}, but on {host} a job runs as the user who logs in",
@@ -116,7 +119,7 @@ def _refuse_another_user(inputs: Fields, source: Source) -> None:
 
 
 def _refuse_what_a_fork_could_take(request: Request, source: Source) -> None:
-    if kind_of(source.place).lends_machines:
+    if kind_of(source.place).runs_as_login:
         prize = f"run as your own user on {source.place}, and could stay there"
     elif key := source.identity_key:
         prize = f"get the cloud credentials of '{source.name_of(key)}'"

@@ -3,50 +3,44 @@
 import json
 from functools import partial
 
-from provisioner.backends import KINDS
-from provisioner.backends.common_keys import read_cost, read_price
-from provisioner.backends.need_keys import read_gpu
+from provisioner.backends import common_keys as common
+from provisioner.backends.key import AN_ENTRY
 from provisioner.errors import InputError
 from provisioner.inputs import blanks, foreign_keys, keys, list_file, sources
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces, Place, Request
+from provisioner.model.defaults import FOR_AN_ENTRY
 from provisioner.model.lease import COMMON_LABELS, Run
-from provisioner.runtime.text.fields import Fields, Form, Warn, as_list
+from provisioner.runtime.text.fields import Fields, Warn, as_list
 
-_INPUTS_AS_DEFAULTS = (
-    "gpu",
-    "max-lifetime",
-    "capacity-wait",
-    "idle-timeout",
-    "max-cost",
-    "max-hourly-price",
-    "allow-forks",
-    "pre-runner-script",
+# Each of these is an input too, which gives the default for every entry.
+_ALSO_INPUTS = (
+    common.MAX_LIFETIME,
+    keys.CAPACITY_WAIT,
+    common.GPU,
+    common.IDLE_TIMEOUT,
+    keys.ALLOW_FORKS,
+    common.MAX_HOURLY_PRICE,
+    common.MAX_COST,
+    common.PRE_RUNNER_SCRIPT,
 )
 # Each of these names a place, and is also enough to start a machine there.
-_PLACES_TO_CHECK = {kind.place_key for kind in KINDS.values() if kind.place_key in kind.launch_keys}
-_ORDER = Form("(?i)" + "|".join(keys.ORDERS), " or ".join(keys.ORDERS))
-_EXAMPLE = '{"runs-on": "my-gpu", "aws-type": "g5.xlarge"}'
+_PLACES_TO_CHECK = set(blanks.HOST_KEYS)
 
 
 def read_requests(
-    inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn, *, checking: bool = False
+    inputs: Fields, run: Run, default_places: DefaultPlaces, warn: Warn, *, checking: bool = False
 ) -> list[Request]:
     """Returns a request for each entry. When doctor is checking, an entry may name just a place."""
     # This is checked here so that an error names the input, and not an entry.
-    inputs.duration_s("max-lifetime", 0)
-    inputs.duration_s("capacity-wait", 0, least=0)
-    read_gpu(inputs)
-    inputs.duration_s("idle-timeout", 0)
-    inputs.flag("allow-forks", False)
-    read_price(inputs)
-    read_cost(inputs)
-    defaults = Fields(inputs.where, {key: inputs.values.get(key) for key in _INPUTS_AS_DEFAULTS})
-    labels = keys.read_labels(inputs, "label")
+    for key in _ALSO_INPUTS:
+        key.read(inputs)
+    defaults = Fields(inputs.where, {key.name: inputs.values.get(key.name) for key in _ALSO_INPUTS})
+    labels = keys.LABEL_INPUT.read(inputs)
     requests, is_file = [], list_file.is_from_a_file(inputs)
     for entry in entries(inputs):
         whole = sources.inherit(entry, defaults)
-        items = _fallback_items(entry)
+        items = keys.FALLBACK.read(entry)
         _refuse_nested_entries(entry)
         for fields in (entry, *items) if is_file else ():
             _check_as_in_a_file(fields)
@@ -56,8 +50,8 @@ def read_requests(
         if _names_a_machine(whole):
             for fields in (entry, *items):
                 blanks.check_entry(fields, warn)
-            own = keys.read_labels(entry, "runs-on") or labels or (run.new_label(),)
-            requests.append(_request(whole, items, own, home, warn))
+            own = keys.RUNS_ON.read(entry) or labels or (run.new_label(),)
+            requests.append(_request(whole, items, own, default_places, warn))
         else:
             lacks = "'runs-on'" if "min-gpu-memory" in entry else "'aws-type'"
             problem = f"{entry.where} has no 'gpu' and no {lacks}, so no machine is started for it."
@@ -107,12 +101,12 @@ def _only_says_where_to_look(entry: Fields, is_file: bool) -> bool:
     return is_a_place and names_only_places(entry) and not _PLACES_TO_CHECK & entry.values.keys()
 
 
-def places(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None) -> list[Place]:
+def places(inputs: Fields, default_places: DefaultPlaces, bad: BadSettings) -> list[Place]:
     gpu = Fields(inputs.where, {"gpu": inputs.values.get("gpu")})
-    bad, found = bad or BadSettings(), []
+    found = []
     for entry in bad.read_list(lambda: entries(inputs)):
-        items = bad.read_list(partial(_fallback_items, entry))
-        found += sources.read_places(sources.inherit(entry, gpu), items, home, bad)
+        items = bad.read_list(partial(keys.FALLBACK.read, entry))
+        found += sources.read_places(sources.inherit(entry, gpu), items, default_places, bad)
     return found
 
 
@@ -122,18 +116,13 @@ def launches_in_a_place(entry: Fields, inputs: Fields) -> bool:
 
 
 def names_only_places(entry: Fields) -> bool:
-    return all(map(sources.names_only_places, (entry, *_fallback_items(entry))))
+    return all(map(sources.names_only_places, (entry, *keys.FALLBACK.read(entry))))
 
 
 def entries(inputs: Fields) -> list[Fields]:
     kind = inputs.front_end.choose(action="runs-on-list entry", command="Entry")
-    found = inputs.mappings("runs-on-list", kind, _EXAMPLE)
+    found = inputs.mappings("runs-on-list", kind, AN_ENTRY)
     return [entry.clearing_none(but_for="runs-on") for entry in found]
-
-
-def _fallback_items(entry: Fields) -> list[Fields]:
-    found = entry.mappings("fallback", f"{entry.where.rstrip(':')}, fallback", _EXAMPLE)
-    return [item.clearing_none() for item in found]
 
 
 def _names_a_machine(entry: Fields) -> bool:
@@ -141,11 +130,15 @@ def _names_a_machine(entry: Fields) -> bool:
     if sources.backends_named(entry) or "fallback" in entry:
         return True
     # A row may have 'min-gpu-memory' for its own use, so that counts only beside a label.
-    return bool(read_gpu(entry if "runs-on" in entry else entry.without("min-gpu-memory")))
+    return bool(common.GPU.read(entry if "runs-on" in entry else entry.without("min-gpu-memory")))
 
 
 def _request(
-    entry: Fields, items: list[Fields], labels: tuple[str, ...], home: DefaultPlaces, warn: Warn
+    entry: Fields,
+    items: list[Fields],
+    labels: tuple[str, ...],
+    default_places: DefaultPlaces,
+    warn: Warn,
 ) -> Request:
     if labels[0].lower() in COMMON_LABELS:
         warn(
@@ -158,12 +151,12 @@ def _request(
                 raise item.error(key, "applies to a whole entry", "Move it there")
     return Request(
         labels=labels,
-        sources=tuple(sources.read_sources(entry, items, home)),
-        count=entry.number("count", 1, most=keys.MAX_RUNNERS),
-        cheapest_first=(entry.text("offer-order", _ORDER) or "").lower() == "price",
-        one_job=entry.flag("one-job", True),
-        common_labels=entry.flag("common-labels", True),
-        max_machines=entry.number("max-machines", Request.max_machines, most=keys.MAX_RUNNERS),
-        allow_forks=entry.flag("allow-forks", False),
-        wait_s=entry.duration_s("capacity-wait", 0, least=0),
+        sources=tuple(sources.read_sources(entry, items, default_places)),
+        count=keys.COUNT.read(entry) or 1,
+        cheapest_first=keys.OFFER_ORDER.read(entry) == "price",
+        one_job=keys.ONE_JOB.read(entry) is not False,
+        common_labels=keys.COMMON_LABELS.read(entry) is not False,
+        max_machines=keys.MAX_MACHINES.read(entry) or FOR_AN_ENTRY.max_machines,
+        allow_forks=bool(keys.ALLOW_FORKS.read(entry)),
+        wait_s=keys.CAPACITY_WAIT.read(entry) or FOR_AN_ENTRY.capacity_wait_s,
     )

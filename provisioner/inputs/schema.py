@@ -7,7 +7,6 @@ import json
 import re
 
 from provisioner.backends import key as kinds
-from provisioner.inputs.blanks import NEVER_EMPTY
 from provisioner.inputs.keys import DECLARED, ENTRY_KEYS
 from provisioner.runtime.text.fields import DURATION_PART, NONE, TRUTH, Form
 
@@ -29,16 +28,16 @@ def schema_text() -> str:
         "definitions": {
             "entry": _mapping(list(DECLARED)),
             "item": _mapping(of_an_item),
-            **{name: _definition(name, key) for name, key in DECLARED.items()},
+            **{name: _definition(key) for name, key in DECLARED.items()},
         },
     }
     return json.dumps(schema, indent=2) + "\n"
 
 
-def _definition(name: str, key: kinds.Key) -> Schema:
+def _definition(key: kinds.Key) -> Schema:
     own = _of(key)
     examples = {"examples": own.pop("examples")} if "examples" in own else {}
-    not_empty = {"not": {"enum": [None, ""]}} if name in NEVER_EMPTY else {}
+    not_empty = {"not": {"enum": [None, ""]}} if key.never_empty else {}
     return {"description": key.meaning, "anyOf": [own, {"const": NONE}], **not_empty, **examples}
 
 
@@ -57,14 +56,16 @@ def _one_or_several(name: str, *others: Schema) -> Schema:
 
 def _of(key: kinds.Key) -> Schema:
     match key:
-        case kinds.Text():
+        case kinds.Script():
+            return {"type": _ANY_SCALAR, "examples": [key.example]}
+        case kinds.OneValue():
             return {**_value(key.form), "examples": [key.example]}
-        case kinds.Texts():
+        case kinds.ManyValues():
             one = _value(key.form, with_commas=True)
             return {"anyOf": [one, {"type": "array", "items": one}], "examples": [key.example]}
         case kinds.Duration():
             return {**_value(_DURATION), "examples": [key.example]}
-        case kinds.Switch():
+        case kinds.TrueOrFalse():
             offered = [True, False, *filter(None, [key.also])]
             # YAML 1.2 reads yes and no as text. An editor need not offer them.
             spelled = {"type": ["string", "null"], "pattern": f"^({'|'.join(TRUTH)})?$"}
@@ -81,9 +82,7 @@ def _of(key: kinds.Key) -> Schema:
     raise TypeError(f"The schema has no rule for {key!r}.")
 
 
-def _value(form: Form | None, *, with_commas: bool = False) -> Schema:
-    if form is None:
-        return {"type": _ANY_SCALAR}
+def _value(form: Form, *, with_commas: bool = False) -> Schema:
     # In JavaScript, which editors use, \w is always ASCII and there is no such flag.
     one = f"(?:{form.pattern.removeprefix('(?a)')})"
     pattern = rf"{one}(?:\s*[,\n]\s*{one})*,?" if with_commas else one

@@ -2,25 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
-from provisioner.inputs.account import SECRET_INPUTS
+from provisioner.backends import KINDS
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields, trim, truth_of
 
-_SECRET_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
-)
+_GITHUBS_INPUTS = ("github-token", "gh-personal-access-token", "workflow-token", "github-app-key")
+_GITHUBS_VARIABLES = ("ACTIONS_ID_TOKEN_REQUEST_TOKEN",)
 _SHORTEST_VALUE = 4
 # Ports, seeds and versions are numbers of at most this length.
 _SHORT_NUMBER = re.compile(r"-?(?=.{1,5}\Z)[0-9]+(\.[0-9]+)?")
 
 
 def hide_secrets(inputs: Fields, environ: Mapping[str, str], log: Log) -> None:
-    given = [inputs.values.get(key) for key in SECRET_INPUTS]
-    for secret in (*given, *map(environ.get, _SECRET_VARIABLES)):
+    names = chain(_GITHUBS_INPUTS, *(kind.secret_inputs for kind in KINDS.values()))
+    variables = chain(_GITHUBS_VARIABLES, *(kind.secret_variables for kind in KINDS.values()))
+    for secret in (*map(inputs.values.get, names), *map(environ.get, variables)):
         if isinstance(secret, str):
             # A key is sometimes stored with its line breaks escaped.
             for line in secret.replace("\\n", "\n").splitlines():

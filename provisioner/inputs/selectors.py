@@ -3,28 +3,20 @@
 Only labels and places are read, so that an entry which start refused does not make stop fail.
 """
 
-from dataclasses import replace
-
 from provisioner.backends.ec2 import declaration as ec2
-from provisioner.backends.ec2.declaration import EC2
+from provisioner.backends.ec2.source import EC2
 from provisioner.inputs import keys, machine_ids, machulav, runs_on_list
 from provisioner.inputs.bad_settings import BadSettings
-from provisioner.inputs.unasked_places import with_logins_project
+from provisioner.inputs.unasked_places import with_logins_places
 from provisioner.model import Area, DefaultPlaces, Place
 from provisioner.model.lease import is_made_up
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.text.fields import Fields, Form
 
-# These inputs list the places that start was given.
-LISTS = ("runs-on-list", "availability-zones-config")
-
-_REGION_OR_ALL = Form(f"all|{ec2.REGION.pattern}", f"{ec2.REGION.described}, or 'all'")
+_REGION_OR_ALL = Form(f"all|{ec2.REGIONS.form.pattern}", f"{ec2.REGIONS.form.described}, or 'all'")
 
 
-def read_selection(
-    inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None
-) -> Selection:
-    bad = bad or BadSettings()
+def read_selection(inputs: Fields, default_places: DefaultPlaces, bad: BadSettings) -> Selection:
     mistakes = BadSettings(put_off=bad.put_off)
     ids = machine_ids.read_ids(inputs, mistakes)
     given = mistakes.read_each(inputs, "label", keys.LABEL)
@@ -34,7 +26,7 @@ def read_selection(
             labelled.add(own[0])
         else:
             unlabelled.append(entry)
-    area = with_logins_project(read_area(inputs, home, bad), inputs, home)
+    area = with_logins_places(read_area(inputs, default_places, bad), inputs, default_places)
     if "runs-on-list" in inputs:
         others = [label for label in given if label.lower() not in map(str.lower, labelled)]
         unknown = mistakes.read(lambda: _has_unknown_labels(unlabelled, others, inputs), False)
@@ -71,29 +63,33 @@ def read_regions(inputs: Fields, bad: BadSettings) -> list[str]:
     return bad.read_each(inputs, "aws-region", _REGION_OR_ALL)
 
 
-def home_of(inputs: Fields, home: DefaultPlaces) -> DefaultPlaces:
-    names = read_regions(inputs, BadSettings())
-    return replace(home, region=next((name for name in names if name != "all"), home.region))
+def with_inputs_region(
+    default_places: DefaultPlaces, inputs: Fields, bad: BadSettings
+) -> DefaultPlaces:
+    regions = [name for name in read_regions(inputs, bad) if name != "all"]
+    return {**default_places, EC2: regions[0]} if regions else default_places
 
 
-def read_area(inputs: Fields, home: DefaultPlaces, bad: BadSettings | None = None) -> Area:
+def read_area(inputs: Fields, default_places: DefaultPlaces, bad: BadSettings) -> Area:
     """Returns the input's regions, and the places of the list and of the ids.
 
     EC2 is left out if only others are named.
     """
-    bad = bad or BadSettings()
     names = read_regions(inputs, bad)
     regions, everywhere = [name for name in names if name != "all"], "all" in names
-    home = replace(home, region=next(iter(regions), home.region))
-    listed = runs_on_list.places(inputs, home, bad)
+    default_places = with_inputs_region(default_places, inputs, bad)
+    default = Place(EC2, ec2.default_region(default_places))
+    listed = runs_on_list.places(inputs, default_places, bad)
     listed += [Place(EC2, name) for name in bad.read_list(lambda: machulav.regions(inputs))]
-    places = listed + machine_ids.places_of(inputs, listed, home, bad)
+    places = listed + machine_ids.places_of(inputs, listed, default_places, bad)
     on_ec2 = any(place.backend == EC2 for place in places)
-    on_ec2 |= any(map(machine_ids.is_on_ec2, machine_ids.read_ids(inputs, bad)))
-    is_assumed = home.region_is_assumed and not regions and not on_ec2
+    on_ec2 |= any(
+        machine_ids.owner_of(each)[0].name == EC2 for each in machine_ids.read_ids(inputs, bad)
+    )
+    is_assumed = EC2 not in default_places and not on_ec2
     is_searched = on_ec2 or not places or "aws-region" in inputs
     if is_searched:
-        places = [Place(EC2, name) for name in regions or [home.region]] + places
-    assumed = (Place(EC2, home.region),) if everywhere and is_assumed else ()
-    guessed = (Place(EC2, home.region),) if is_searched and not (regions or on_ec2) else ()
+        places = [default, *(Place(EC2, name) for name in regions), *places]
+    assumed = (default,) if everywhere and is_assumed else ()
+    guessed = (default,) if is_searched and not (regions or on_ec2) else ()
     return Area(tuple(dict.fromkeys(places)), everywhere, assumed, bool(listed), guessed)

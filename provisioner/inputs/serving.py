@@ -6,26 +6,27 @@ from provisioner.errors import InputError
 from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces, Request, ServeOptions
+from provisioner.model.defaults import FOR_SERVE
 from provisioner.model.lease import MANUAL, Run, is_made_up
 from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
-_CAPACITY_WAIT = "30m"
-
 
 def with_defaults(inputs: Fields) -> Fields:
-    defaults = {"runs-on-list": DEFAULT_LIST, "capacity-wait": _CAPACITY_WAIT}
+    defaults = {"runs-on-list": DEFAULT_LIST, "capacity-wait": str(FOR_SERVE.capacity_wait_s)}
     return Fields(inputs.where, {**defaults, **inputs.values})
 
 
-def read_serving(inputs: Fields, run: Run, home: DefaultPlaces, warn: Warn) -> ServeOptions:
+def read_serving(
+    inputs: Fields, run: Run, default_places: DefaultPlaces, warn: Warn
+) -> ServeOptions:
     workflows, forever = _workflows(inputs), inputs.flag("forever", False)
     if not workflows and (forever or run.id == MANUAL):
         raise InputError(
             "Serve has no run of its own here, and no workflow is named.",
             "Give --workflow with a workflow's name, or with 'all'.",
         )
-    entries = read_order(inputs.without("test-matrix"), run, home, warn).requests
+    entries = read_order(inputs.without("test-matrix"), run, default_places, warn).requests
     if not entries:
         raise inputs.error(
             "runs-on-list", "has no entry to serve", "Add one, such as {runs-on: l4, gpu: L4}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from provisioner.backends import kind_of
-from provisioner.backends.remote.declaration import RemoteSource
+from provisioner.backends.remote.source import RemoteSource
 from provisioner.errors import InputError
 from provisioner.front_end import FrontEnd
 from provisioner.inputs import globs
@@ -26,7 +26,7 @@ _HARMLESS = (
 _RESERVED = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO", "PROVISIONER_LEASE")
 
 
-def only_request(order: StartRequests, front_end: FrontEnd = FrontEnd.ACTION) -> Request:
+def only_request(order: StartRequests, front_end: FrontEnd) -> Request:
     the_list = front_end.name_of("runs-on-list")
     if [request.count for request in order.requests] != [1]:
         raise InputError(
@@ -34,7 +34,7 @@ def only_request(order: StartRequests, front_end: FrontEnd = FrontEnd.ACTION) ->
             "Give alternatives as 'fallback' items.",
         )
     [request] = order.requests
-    if clouds := [source for source in request.sources if not kind_of(source.place).lends_machines]:
+    if clouds := [source for source in request.sources if not kind_of(source.place).runs_commands]:
         raise InputError(
             f"{the_list} has a cloud source ({clouds[0].place}), and run works only with "
             "'slurm-host' and 'ssh-host'.",
@@ -54,9 +54,7 @@ def without_kept_workspaces(request: Request, say: Callable[[str], None]) -> Req
     return replace(request, sources=tuple(sources))
 
 
-def read_work(
-    inputs: Fields, environ: Mapping[str, str], warn: Warn = lambda _: None
-) -> RemoteCommand:
+def read_work(inputs: Fields, environ: Mapping[str, str], warn: Warn) -> RemoteCommand:
     name_of = inputs.front_end.name_of
     if "command" not in inputs:
         raise inputs.error("command", "is empty", "Give the bash to run")

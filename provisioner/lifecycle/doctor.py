@@ -11,8 +11,8 @@ from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.search import places_in, survey_places
-from provisioner.lifecycle.start import validate
+from provisioner.lifecycle.search import places_in, survey_places
+from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
 from provisioner.runtime.threads import gather
 
@@ -20,7 +20,7 @@ from provisioner.runtime.threads import gather
 def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     validate(context, requests)
     context.log.waiting("Checking")
-    only_own = all(kind_of(place).lends_machines for place in area.places)
+    only_own = all(kind_of(place).runs_commands for place in area.places)
     return context.interrupt.run(
         "Doctor", lambda: _check_github(context, only_own) + _check_places(context, area, requests)
     )

@@ -7,11 +7,11 @@ from dataclasses import replace
 from provisioner.boot.console import Console
 from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.costs import await_prices
 from provisioner.lifecycle.journal import MachineHistory
+from provisioner.lifecycle.prices import await_prices
 from provisioner.lifecycle.start import start
-from provisioner.lifecycle.start.limits import SHORTEST_LIFE_S
 from provisioner.lifecycle.stop import stop
+from provisioner.lifecycle.supply.offers import SHORTEST_LIFE_S
 from provisioner.model import Area, Check, CheckStatus, Machine, Market, Request, Source
 from provisioner.model.selection import Selection
 from provisioner.runtime.clock import format_duration

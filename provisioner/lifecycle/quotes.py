@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.costs import read_prices
+from provisioner.lifecycle.prices import read_prices
 from provisioner.model import Market, Offer, Place, QuotaLimit, Source
 from provisioner.runtime.threads import gather, spawn
 

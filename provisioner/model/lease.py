@@ -2,9 +2,11 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
+
+from provisioner.model.places import Place
 
 SCHEMA = "1"
 MANUAL = "manual"
@@ -23,7 +25,9 @@ _SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,
 # A shard's label keeps this many characters of its entry's, to stay within GitHub's 256.
 _STEM = 200
 _MOST_RERUNS = 50  # GitHub lets a run be re-run this many times.
-_REGIONS = re.compile(r"[a-z0-9-]+(,[a-z0-9-]+)*")
+_REGIONS = re.compile(r"[a-z0-9:-]+(,[a-z0-9:-]+)*")
+# A region is stored as BACKEND:NAME, except that those of this back end have only their names.
+_BARE_REGIONS = "ec2"
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
@@ -128,8 +132,8 @@ class Lease:
     label: str
     runner: str
     expires: datetime
-    # The rest are optional. The first release wrote none, and an entry's own tags can crowd them
-    # out. They are in order of importance.
+    # The rest are optional. An entry's own tags can crowd them out, so they are in order of
+    # importance.
     one_job: bool | None = None  # This says whether its runner takes only one job.
     repository_id: str = ""  # Unlike the name, this survives a rename.
     regions: tuple[str, ...] = ()  # Its start may have put other machines in any of these.
@@ -144,6 +148,12 @@ class Lease:
         """
         named = run_of(self.runner)
         return named if self.run.id == MANUAL and named and named.id != MANUAL else None
+
+    @property
+    def other_places(self) -> list[Place]:
+        """Returns the regions in which its start may have put other machines."""
+        parts = (region.rpartition(":") for region in self.regions)
+        return [Place(backend or _BARE_REGIONS, name) for backend, _, name in parts]
 
     def belongs_to(self, repository: str, run: Run | None = None) -> bool:
         """Returns whether the lease is of this repository and run. None stands for any run."""
@@ -178,6 +188,11 @@ class Lease:
             "expires": self.expires.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
             **{name: value for name, value in optional.items() if value},
         }
+
+
+def stored_regions(places: Iterable[Place]) -> tuple[str, ...]:
+    names = (p.name if p.backend == _BARE_REGIONS else f"{p.backend}:{p.name}" for p in places)
+    return tuple(sorted(names))
 
 
 def read_lease(fields: Mapping[str, str]) -> Lease | None:

@@ -8,7 +8,7 @@ from provisioner.errors import Forbidden, NoLogin
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """A place is where machines can be listed: an EC2 region, a Google project or an SSH host."""
+    """A place is where machines can be listed: a region, a Google project or an SSH host."""
 
     backend: str
     name: str
@@ -17,13 +17,8 @@ class Place:
         return self.name
 
 
-@dataclass(frozen=True)
-class DefaultPlaces:
-    """Machines go to these places when neither their entry nor the inputs name one."""
-
-    region: str = "us-east-1"
-    project: str = ""
-    region_is_assumed: bool = False  # The environment names no region either.
+# For each back end whose default place the environment or an input names, this has that name.
+DefaultPlaces = Mapping[str, str]
 
 
 @dataclass(frozen=True)

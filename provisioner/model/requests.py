@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from provisioner.model.defaults import FOR_AN_ENTRY
 from provisioner.model.gpu import AnyGpu, Gpu, Size
 from provisioner.model.lease import SERVED_MARK, Run, Shard
 from provisioner.model.places import Place
@@ -18,12 +19,11 @@ if TYPE_CHECKING:
 class Limits:
     """These say how long a machine may live, take to boot, and wait for a job."""
 
-    # GitHub gives a job 6 hours by default, and the boot must not come out of those.
-    lifetime_s: int = 6 * 3600 + 1800
+    lifetime_s: int = FOR_AN_ENTRY.lifetime_s
     is_lifetime_chosen: bool = False  # Otherwise a cluster's own limit may lower it.
-    boot_s: int = 600
-    idle_s: int = 3600
-    bare_metal_boot_s: int = 1800  # Bare metal can take 20 minutes to reach our first boot step.
+    boot_s: int = FOR_AN_ENTRY.boot_s
+    idle_s: int = FOR_AN_ENTRY.idle_s
+    bare_metal_boot_s: int = FOR_AN_ENTRY.bare_metal_boot_s
 
     def boot_s_of(self, machine_type: str) -> int:
         return self.bare_metal_boot_s if re.search(r"[.-]metal\b", machine_type) else self.boot_s
@@ -182,7 +182,7 @@ class Request:
     allow_forks: bool = False
     avoids_spot: bool = False  # Spot is tried last, since a loss would cost more than it saves.
     # The rest are for serve.
-    max_machines: int = 8
+    max_machines: int = FOR_AN_ENTRY.max_machines
     job: ServedJob | None = None
 
     def new_runner_name(self, run: Run) -> str:

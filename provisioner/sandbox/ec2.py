@@ -22,7 +22,7 @@ from werkzeug.test import Client
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import ec2_policy, ec2_rules
 from provisioner.sandbox.account import AwsAccount
-from provisioner.sandbox.ec2_instance import Instance as Instance
+from provisioner.sandbox.ec2_instance import Instance
 from provisioner.sandbox.market import ReservationsAndPrices
 from provisioner.sandbox.service import Answer, Call, Effect, Fault, Service, reply
 

@@ -16,8 +16,7 @@ from urllib.parse import unquote
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import github_registration, github_settings, shapes
 from provisioner.sandbox.github_app import App
-from provisioner.sandbox.github_runs import RunCalls
-from provisioner.sandbox.github_runs import error as error
+from provisioner.sandbox.github_runs import RunCalls, error
 from provisioner.sandbox.github_state import Group, Job, Runner
 from provisioner.sandbox.service import Answer, Call, Effect, reply
 from provisioner.sandbox.shapes import Json

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
-from provisioner.sandbox.ec2 import Instance
+from provisioner.sandbox.ec2_instance import Instance
 from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github import GitHub
 from provisioner.sandbox.github_state import Runner

@@ -1,1 +1,1 @@
-"""The targets of docs/performance.md. The product runs in a process of its own."""
+"""The targets of docs/contributing/performance.md. The product runs in a process of its own."""

@@ -8,16 +8,15 @@ import pytest
 import yaml
 
 from provisioner.inputs.order import read_order
-from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.clock import SystemClock
 from provisioner.runtime.text.fields import Fields
-from provisioner.sandbox import JobSpec, ec2, github_state
+from provisioner.sandbox import JobSpec, ec2
 from tests.rig import needs
 from tests.rig.act import Act, stand_in
 from tests.rig.steps import REAL_LIST, entry, leftovers, tried
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 CHECKOUT = {"uses": "actions/checkout@v6"}
 SECRETS = {
@@ -34,18 +33,21 @@ def clock():
 @pytest.fixture
 def act(sandbox, tmp_path):
     repository, run = tmp_path / "repository", Act(sandbox, tmp_path / "home")
+    published = tmp_path / "published"
+    run.flags.append(f"--env=GITHUB_WORKFLOW_SHA={'b' * 40}")
+    run.flags.append(f"--local-repository=OWNER/REPO@SHA={published}")
 
-    def act(workflow, *labels, package_at="provisioner", event="push", payload=None, files=None):
+    def act(workflow, *labels, package_at="provisioner", event="push", payload=None):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(needs.ROOT / "provisioner", repository / package_at, ignore=ignored)
         if package_at != "provisioner":
             shutil.copy(needs.ROOT / "action.yml", (repository / package_at).parent)
+        shutil.copytree(needs.ROOT / "provisioner", published / "provisioner", ignore=ignored)
+        shutil.copy(needs.ROOT / "action.yml", published)
         for name in ("boto3", "json", "pip", "sitecustomize"):
             (repository / f"{name}.py").write_text("raise SystemExit('imported the workspace')")
         (repository / "workflow.yml").write_text(workflow)
         shutil.copytree(needs.ROOT / "examples", repository / ".github/workflows")
-        for name, text in (files or {}).items():
-            (repository / name).write_text(text)
         for script in ("run-tests.sh", "run-e2e-tests.sh"):
             stand_in(repository / script)
         variables = {"PROVISIONER_ROLE": sandbox.ec2.account.role}
@@ -108,8 +110,11 @@ def without_ref(workflow):
 def test_the_manuals_first_workflow_runs(act, sandbox):
     page = (needs.ROOT / "docs/workflows.md").read_text()
     text = page.partition("```yaml\n")[2].partition("```")[0]
-    # act must know each label beforehand.
-    result = act(text.replace("gpu: A10G\n", "gpu: A10G\n          label: known\n"), "known")
+    # GitHub would show the action the file of the pushed commit.
+    sandbox.github.files["acme/kernels", ".github/runners.yml", "b" * 40] = (
+        b"{gpu: A10G, aws-spot: no}"
+    )
+    result = act(text, "gpu-123-1")
     assert result.returncode == 0, result.stdout
     assert "| the job ran" in result.stdout
     assert tried(sandbox) == [("g5.xlarge", "on-demand")]
@@ -139,7 +144,7 @@ def test_the_sharded_example_runs_each_row_on_its_own_label(act, sandbox):
     inputs = parsed["jobs"]["start"]["steps"][-1]["with"] | {
         "runs-on-list": parsed["env"]["RUNNERS"]
     }
-    order = read_order(Fields("Input", inputs), Run("123", 1), DefaultPlaces(), pytest.fail)
+    order = read_order(Fields("Input", inputs), Run("123", 1), {}, pytest.fail)
     labels = [request.name for request in order.requests]
     result = act(text, *labels, event="schedule")
     assert result.returncode == 0, result.stdout
@@ -184,10 +189,10 @@ def test_the_fork_example_runs_the_forks_code_only_after_the_approval(act, sandb
 
 def test_the_reap_example_passes_beside_a_denied_region(act, steps, sandbox):
     steps.started(entry(), env={"GITHUB_RUN_ID": "7"})
-    sandbox.github.runs[7] = github_state.Run(status="completed")
+    sandbox.ec2.moto().stop_instances([sandbox.ec2.running[0].id])  # This spares reap its wait.
     result = act(example("reap.yml"), event="schedule")
     assert result.returncode == 0, result.stdout
-    assert leftovers(sandbox) == []
+    assert len(sandbox.ec2.calls("TerminateInstances")) == 1
 
 
 @pytest.mark.usefixtures("default_image")
@@ -196,8 +201,8 @@ def test_the_dispatcher_example_serves_a_job_from_the_runners_file(act, sandbox)
     run = queue.submit(JobSpec(name="test", runs_on=["l4"], takes_s=0))
     queue.submit(JobSpec(name="serve", takes_s=None), workflow="Serve", run_id=sandbox.run_id)
     first_entry = example("runners.yml").partition("  fallback")[0]
-    files = {".github/runners.yml": first_entry}
-    result = act(example("serve-dispatcher.yml"), event="workflow_run", files=files)
+    sandbox.github.files["acme/kernels", ".github/runners.yml", "b" * 40] = first_entry.encode()
+    result = act(example("serve-dispatcher.yml"), event="workflow_run")
     assert result.returncode == 0, result.stdout
     assert queue.job(run, "test").conclusion == "success"
     assert tried(sandbox) == [("g6.xlarge", "spot")]

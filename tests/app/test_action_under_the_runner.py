@@ -11,7 +11,7 @@ from tests.rig.hosted import HostedRunners
 from tests.rig.steps import AMI, REAL_LIST, Hang, key_of, leftovers, tried, until
 from tests.rig.vm import real_runner
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 LISTED = {"runs-on-list": REAL_LIST}
 

@@ -22,6 +22,7 @@ def outside_a_workflow(sandbox, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_the_manuals_example_starts_a_runner_and_leaves_nothing(sandbox, monkeypatch, capsys):
     monkeypatch.delenv("GITHUB_REPOSITORY")
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1])
@@ -67,6 +68,7 @@ def test_bad_input_raises_before_any_call(sandbox):
     assert sandbox.ec2.log == []
 
 
+@pytest.mark.moto
 def test_a_failed_start_raises_and_leaves_nothing(sandbox):
     sandbox.ec2.account.quotas["L-DB2E81BA"] = 0
     with pytest.raises(provisioner.ProvisionerError, match="No machine could be started"):

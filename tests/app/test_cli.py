@@ -60,6 +60,7 @@ def test_bad_usage_exits_2_before_any_call(cli, sandbox, arguments, said):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("answer", "status", "running"), [(b"n\n", 1, 1), (b"y\n", 0, 0)])
+@pytest.mark.moto
 def test_in_a_terminal_stop_shows_the_machines_and_asks(cli, env, sandbox, answer, status, running):
     cli("start", "--runs-on-list", LIST)
     exit_code, shown = in_terminal(env, "stop", "--label", "gpu", on_prompt=lambda: answer)
@@ -106,6 +107,7 @@ def test_an_id_a_label_and_all_reach_any_run_of_this_repository_only(cli, steps,
     assert leftovers(sandbox) == [foreign.id, foreign.tags["Name"]]
 
 
+@pytest.mark.moto
 def test_a_machine_with_no_lease_is_refused(cli, sandbox):
     cli("start", "--runs-on-list", LIST)
     [instance] = sandbox.ec2.running
@@ -132,6 +134,7 @@ def test_only_force_ends_a_runner_that_is_busy_for_another_run(cli, sandbox):
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_a_machine_launched_while_the_question_stands_is_kept(env, steps, sandbox):
     steps.started(entry(runs_on="shown"))
 
@@ -145,6 +148,7 @@ def test_a_machine_launched_while_the_question_stands_is_kept(env, steps, sandbo
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_a_terminal_gets_progress_and_a_log_gets_plain_lines(cli, env, sandbox, clock):
     def pass_time(call, proceed):
         answer = proceed()
@@ -188,6 +192,7 @@ def test_list_shows_a_row_for_each_live_machine(cli, env, steps, sandbox, clock)
     assert sorted(machine["repository"] for machine in everything) == ["acme/kernels", "acme/other"]
 
 
+@pytest.mark.moto
 def test_list_shows_what_it_found_and_fails_if_a_region_did_not_answer(cli, steps, sandbox):
     steps.started(entry())
     sandbox.ec2.fault("*", ec2.refuse("AuthFailure"), when=in_region("us-west-2"))
@@ -198,6 +203,7 @@ def test_list_shows_what_it_found_and_fails_if_a_region_did_not_answer(cli, step
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_reap_doctor_and_a_dry_start_print_json(cli, sandbox):
     cli("start", "--runs-on-list", LIST)
     [verdict] = json.loads(cli("reap", "--json").stdout)["verdicts"]
@@ -210,6 +216,7 @@ def test_reap_doctor_and_a_dry_start_print_json(cli, sandbox):
     assert json.loads(cli("demo", "--json").stdout)["left"] == 0
 
 
+@pytest.mark.moto
 def test_a_profile_gives_the_credentials_and_the_region(sandbox, tmp_path):
     (tmp_path / "config").write_text(
         "[profile ci]\nregion=eu-west-1\naws_access_key_id=CIKEY\naws_secret_access_key=s\n"

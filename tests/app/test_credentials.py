@@ -11,6 +11,8 @@ from provisioner.sandbox.github_state import Run
 from tests.rig.faults import WRONG_SHAPES
 from tests.rig.steps import entry, google, leftovers
 
+pytestmark = pytest.mark.moto
+
 NO_KEYS = {"aws-access-key": "", "aws-secret-key": "", "gh-personal-access-token": ""}
 
 

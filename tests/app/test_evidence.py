@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from provisioner.lifecycle.fleet import consoles
+from provisioner.lifecycle import consoles
 from provisioner.runtime.redaction import without_secrets
 from provisioner.sandbox import Boot, ec2
 from tests.rig.steps import AMI, Hang, entry, key_of, leftovers
@@ -31,6 +31,7 @@ def record(folder, name):
     return json.loads((folder / f"{name}.json").read_text())
 
 
+@pytest.mark.moto
 def test_start_and_stop_tell_their_story(step, sandbox, folder):
     sandbox.ec2.sell_out("g5.xlarge")
     sandbox.machines.default = Boot(online_after_s=40, console="booted\n")
@@ -75,6 +76,7 @@ def test_schema_1_keeps_its_fields(step, folder):
         assert part.keys() >= set(fields.split())
 
 
+@pytest.mark.moto
 def test_a_failed_start_keeps_each_console_without_secrets(step, sandbox, folder):
     launched = sandbox.ec2.on_launch
 
@@ -120,6 +122,7 @@ def test_stop_removes_secrets_that_it_was_never_given(step, steps, sandbox, fold
 
 
 @pytest.mark.parametrize("debug", ["", "true"])
+@pytest.mark.moto
 def test_a_key_that_is_longer_than_the_consoles_excerpt_is_removed(step, sandbox, folder, debug):
     body = [base64.b64encode(bytes([number, 200, 7]) * 16).decode() for number in range(34)]
     lines = ["-----BEGIN RSA PRIVATE KEY-----", *body, "-----END RSA PRIVATE KEY-----"]
@@ -170,6 +173,7 @@ def test_a_bad_folder_stops_a_start_but_not_a_stop(step, steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_console_that_hangs_does_not_hold_up_teardown(step, steps, sandbox, monkeypatch):
     assert consoles.BUDGET_S < 10
     monkeypatch.setattr(consoles, "BUDGET_S", 0.1)
@@ -181,6 +185,7 @@ def test_a_console_that_hangs_does_not_hold_up_teardown(step, steps, sandbox, mo
     hang.release.set()
 
 
+@pytest.mark.moto
 def test_after_a_signal_no_console_is_read(steps, sandbox, folder):
     sandbox.github.fault("get_runner", hang := Hang())
     process = steps.spawn("start", entry(), evidence_dir=str(folder))
@@ -207,6 +212,7 @@ OFF = "Client.InstanceInitiatedShutdown"
         (OFF, 60, "", None),
     ],
 )
+@pytest.mark.moto
 def test_stop_says_why_a_machine_was_lost(step, steps, sandbox, code, later_s, console, said):
     steps.started(entry(max_lifetime="1h"))
     [instance] = sandbox.ec2.running

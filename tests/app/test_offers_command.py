@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from provisioner.app.cli import main
 from tests.rig.steps import entry
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 
 @pytest.fixture

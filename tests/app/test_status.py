@@ -50,7 +50,6 @@ def test_a_result_goes_on_the_triggering_commit(post, sandbox, result, state, re
         ({"event": "push", "payload": {"ref": "main"}}, DEFAULT),
     ],
 )
-@pytest.mark.in_memory
 def test_the_commit_and_the_context_have_defaults(post, sandbox, given, sha):
     post(**given)
     assert [(sha, "E2E")] == [(on, status["context"]) for on, status in sandbox.github.statuses]
@@ -64,7 +63,6 @@ def test_the_commit_and_the_context_have_defaults(post, sandbox, given, sha):
         ({"payload": {"workflow_run": None}}, "the event names no commit"),
     ],
 )
-@pytest.mark.in_memory
 def test_bad_input_posts_nothing(post, sandbox, given, said):
     result = post(**given)
     assert result.status == 2
@@ -72,7 +70,6 @@ def test_bad_input_posts_nothing(post, sandbox, given, said):
     assert sandbox.github.log == []
 
 
-@pytest.mark.in_memory
 def test_an_outage_is_retried_and_a_denial_names_the_permission(post, sandbox):
     sandbox.github.fault("status", github.refuse(502, "Bad gateway"), times=2)
     assert post().status == 0

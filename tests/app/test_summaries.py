@@ -20,6 +20,7 @@ def rows_of(summary):
     return [re.findall("<t[hd]>(.*?)</t", row) for row in re.findall("(?s)<tr>.*?</tr>", html)]
 
 
+@pytest.mark.moto
 def test_the_refusals_are_a_table_with_the_advice_after_it(steps, sandbox):
     sandbox.ec2.sell_out(market="spot")
     sandbox.ec2.fault("RunInstances", ec2.refuse("Odd", "a | *b*  <i>"), times=None)
@@ -39,6 +40,7 @@ def test_serve_gives_its_refusals_once_in_the_log_and_once_in_the_summary(scene,
     assert rows_of(result.summary).count(["Type", "Market", "Where", "Why"]) == 1
 
 
+@pytest.mark.moto
 def test_doctor_lists_each_check_with_its_fix(steps, sandbox):
     sandbox.ec2.account.quotas["L-DB2E81BA"] = 0
     result = steps.run("doctor", [entry()])
@@ -63,6 +65,7 @@ def test_reap_lists_what_it_ended_before_what_it_spared(steps, sandbox):
 
 
 @pytest.mark.parametrize("mode", ["doctor", "reap"])
+@pytest.mark.moto
 def test_bad_input_is_in_the_summary_and_an_unwritable_one_only_warns(steps, mode):
     assert "**Why:** Input 'aws-region' is 'mars'" in steps.run(mode, [], aws_region="mars").summary
     result = steps.run(mode, [], env={"GITHUB_STEP_SUMMARY": "/"})

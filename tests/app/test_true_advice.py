@@ -35,6 +35,7 @@ def by_role(steps, sandbox):
 
 
 @pytest.mark.usefixtures("by_role")
+@pytest.mark.moto
 def test_every_mode_outlasts_a_logins_passing_error(steps, sandbox, clock):
     sandbox.github.runs[123] = Run()
     for mode in ("doctor", "start", "reap", "stop"):
@@ -59,6 +60,7 @@ def test_every_mode_outlasts_a_logins_passing_error(steps, sandbox, clock):
         ("No OpenIDConnect provider found in your account", "an OIDC provider for GitHub"),
     ],
 )
+@pytest.mark.moto
 def test_a_lasting_one_is_not_blamed_on_the_roles_trust(steps, sandbox, message, advice):
     sandbox.ec2.fault("AssumeRoleWithWebIdentity", sts_refusal(message), times=None)
     error = steps.start(entry()).error
@@ -72,6 +74,7 @@ def test_the_command_can_use_a_profile_of_aws_login_and_the_action_installs_no_m
 
 
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_the_free_plan_is_named_after_one_launch_and_by_doctor(steps, sandbox):
     sandbox.ec2.account.is_on_free_plan = True
     error = steps.start({"gpu": "L4"}).error
@@ -90,6 +93,7 @@ def test_the_free_plan_is_named_after_one_launch_and_by_doctor(steps, sandbox):
         (OLDER_QUOTA_NAMES, "p4d.24xlarge", "L-7212CCBC"),
     ],
 )
+@pytest.mark.moto
 def test_a_spot_quota_is_found_by_its_real_name(steps, sandbox, names, machine_type, code):
     account = sandbox.ec2.account
     account.quota_names |= names
@@ -122,6 +126,7 @@ def test_the_description_decides_a_prices_market(name, part, spot_part, spot_for
 
 
 @pytest.mark.parametrize("ahead_s", [300, -1200])
+@pytest.mark.moto
 def test_an_app_signs_by_githubs_clock(steps, sandbox, clock, ahead_s):
     class GitHubsClock:
         def now(self):
@@ -135,6 +140,7 @@ def test_an_app_signs_by_githubs_clock(steps, sandbox, clock, ahead_s):
 
 @pytest.mark.parametrize("mode", ["start", "stop", "reap", "doctor"])
 @pytest.mark.parametrize(("days", "is_told"), [(13, True), (15, False), (0, False)])
+@pytest.mark.moto
 def test_each_summary_warns_two_weeks_before_the_token_expires(
     steps, sandbox, clock, mode, days, is_told
 ):
@@ -151,6 +157,7 @@ def test_an_apps_token_is_no_reason_to_warn(steps, sandbox, clock):
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_every_command_uses_the_login_of_gh(sandbox, cli, env, tmp_path):
     project = Project(sandbox, tmp_path)
     project.log_in_with_gh()

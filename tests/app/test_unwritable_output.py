@@ -18,7 +18,6 @@ from tests.rig.steps import entry, leftovers
 LIST = json.dumps(entry())
 
 
-@pytest.mark.in_memory
 def test_outputs_that_cannot_be_written_roll_the_start_back(steps, sandbox, tmp_path):
     output = tmp_path / "link"
     output.symlink_to(tmp_path / "room")
@@ -51,6 +50,7 @@ def command(sandbox, *words, full):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", [["--json"], []])
+@pytest.mark.moto
 def test_a_result_that_cannot_be_printed_rolls_the_start_back(sandbox, form):
     result = command(sandbox, "start", *form, full="stdout")
     assert result.returncode == 1
@@ -60,13 +60,13 @@ def test_a_result_that_cannot_be_printed_rolls_the_start_back(sandbox, form):
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_a_log_that_cannot_be_written_changes_no_result(sandbox):
     assert command(sandbox, "start", full="stderr").returncode == 0
     assert command(sandbox, "stop", "--yes", full="stderr").returncode == 0
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("is_closed", [True, False])
 def test_stop_ends_its_machines_with_no_log_at_all(steps, sandbox, is_closed):
     steps.started(entry())

@@ -14,14 +14,14 @@ from tests.rig.steps import entry, google
 
 LIST = json.dumps([entry()])
 # An entry has keys of the other inputs' names, so those names suit the command too.
-ONLY_INPUTS = set(keys.INPUTS).difference(keys.ALL_KEYS)
+ONLY_INPUTS = set(keys.INPUTS).difference(keys.DECLARED)
 ACTIONS_WORDS = re.compile(
     "|".join([*(f"'{name}'" for name in ONLY_INPUTS), "Input '", "job's permissions", "stop step"])
 )
 # The command cannot reach these, since it lacks their inputs.
 ONLY_FOR_THE_ACTION = (
     *("inputs/machulav.py", "inputs/order.py", "inputs/shards.py", "inputs/status.py"),
-    *("backends/ec2/role.py", "github/oidc.py", "read_role", "CREDENTIALS_REMEDY"),
+    *("backends/ec2/role.py", "github/oidc.py", "_read_role", "CREDENTIALS_REMEDY"),
     "'packages'",
 )
 
@@ -65,6 +65,7 @@ def test_no_message_that_the_command_can_print_has_only_the_actions_words():
         ("list", {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "give --profile"),
     ],
 )
+@pytest.mark.moto
 def test_the_command_names_its_flags_and_variables(cli, env, arguments, variables, said):
     env.update(variables)
     output = cli(*arguments.split(" ")).output
@@ -72,12 +73,14 @@ def test_the_command_names_its_flags_and_variables(cli, env, arguments, variable
     assert ACTIONS_WORDS.findall(output) == []
 
 
+@pytest.mark.moto
 def test_a_launch_with_an_expired_login_names_the_commands_remedy(cli, sandbox):
     sandbox.ec2.fault("RunInstances", ec2.refuse("ExpiredToken"), times=None)
     assert "Next: Log in to AWS: give --profile" in cli("start", "--runs-on-list", LIST).stderr
 
 
 @pytest.mark.parametrize("command", ["list", "reap", "stop --all --yes"])
+@pytest.mark.moto
 def test_one_fault_in_several_regions_is_told_once(cli, sandbox, command):
     sandbox.ec2.fault("*", ec2.refuse("ExpiredToken", "It has expired."), times=None)
     result = cli(*command.split(), "--region", "us-east-1,us-west-2")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from provisioner.app.prepare import Process, prepare_survey
-from provisioner.lifecycle.fleet.search import survey
+from provisioner.lifecycle.search import survey
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields
 from provisioner.sandbox.github_state import Run
@@ -22,7 +22,9 @@ def clock():
     return BriskClock()
 
 
-@pytest.fixture(params=grounds.NAMES)
+@pytest.fixture(
+    params=[pytest.param(n, marks=[pytest.mark.moto] * (n == "ec2")) for n in grounds.NAMES]
+)
 def ground(request):
     return grounds.ground(request.param, request)
 
@@ -48,7 +50,7 @@ def test_the_lease_comes_back_exactly_and_stop_can_run_twice(steps, sandbox, gro
         "runner": runner.name,
         "expires": started["expires"],
         "one-job": "true",
-        **({"regions": "us-east-1"} if machine.place.backend == "ec2" else {}),
+        **({"regions": ground.regions} if ground.regions else {}),
     }
     assert machine.lease.expires.timestamp() == pytest.approx(sandbox.clock.now() + 7200, abs=300)
     for _ in range(2):
@@ -85,7 +87,8 @@ def test_a_launch_that_is_lost_on_the_way_makes_one_machine(steps, ground, after
     ground.spoil(ground.launching, after_effect=after_effect, times=2)
     steps.started(ground.entry)
     assert ground.machines() == 1
-    assert len(ground.service.calls(ground.launching)) == 3
+    is_found_instead = after_effect and not ground.repeats_safely
+    assert len(ground.service.calls(ground.launching)) == (1 if is_found_instead else 3)
 
 
 def test_a_start_that_fails_leaves_nothing(steps, sandbox, ground):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from provisioner.backends.need_keys import read_gpu
+from provisioner.backends.common_keys import GPU
 from provisioner.boot.console import Console
 from provisioner.boot.render import gate_arguments, script_text
 from provisioner.model.gpu import AnyGpu, Gpu
@@ -74,7 +74,7 @@ def gate(tmp_path):
         if cuda is not None:
             build_libcuda(tmp_path / "libcuda.so.1", **cuda)
         script("sleep", f"echo >>waits; {meanwhile}")
-        gpu = read_gpu(Fields("Input", {"gpu": wanted})) if isinstance(wanted, str) else wanted
+        gpu = GPU.read(Fields("Input", {"gpu": wanted})) if isinstance(wanted, str) else wanted
         text = script_text("gpu.sh", frozenset(["host"] * in_a_cloud))
         text = text.replace(":/opt/rocm/bin", "")  # A real driver must stay out of reach.
         text = re.sub("/proc/driver/nvidia|/dev/kfd", f"{tmp_path}/loaded", text)
@@ -247,7 +247,7 @@ def test_a_warning_of_nvidia_smi_leaves_the_verdict_to_cuda(gate):
     ],
 )
 def test_a_need_with_choices_or_a_least_memory(gate, need, name, mib, passes):
-    gpu = read_gpu(Fields("Input", need))
+    gpu = GPU.read(Fields("Input", need))
     status, verdict, _ = gate(gpu, nvidia_smi=nvidia_smi(name, mib=mib), cuda={})
     assert status == (not passes), verdict
 
@@ -332,6 +332,7 @@ def test_a_hosts_loaded_driver_must_match_its_tool(gate, tmp_path):
         (google(gcp_type="n1-standard-4"), ""),
     ],
 )
+@pytest.mark.moto
 def test_each_type_with_gpus_gets_the_gate(steps, sandbox, default_image, listed, arguments):
     steps.started({key: value for key, value in listed.items() if value is not None})
     [machine] = [*sandbox.ec2.running, *sandbox.gce.vms]

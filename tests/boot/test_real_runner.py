@@ -10,7 +10,7 @@ from tests.rig.needs import ROOT
 from tests.rig.steps import REAL_LIST, entry, key_of, leftovers, until
 from tests.rig.vm import real_runner
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.rig.broker import Broker
 from tests.rig.steps import entry, google, leftovers, until
 from tests.rig.vm import real_runner, runner_with
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 STEPS = [{"run": "echo first >>/mnt/events"}, {"run": "echo last >>/mnt/events", "if": "always()"}]
 # The image has a runner of its own, whose .env file sets a hook.

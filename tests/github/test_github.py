@@ -19,7 +19,7 @@ from tests.rig.steps import entry
 
 def get(url, clock, token="token"):
     return Transport(url, clock, Log(StringIO())).request(
-        "GET", "/repos/a/b", token=token, patience=ONE_TRY
+        "GET", "/repos/a/b", token=token, retries=ONE_TRY
     )
 
 
@@ -32,6 +32,7 @@ def test_no_minute_has_more_points_than_the_budget(clock):
     assert 5 * busiest == POINTS_A_MINUTE < 900
 
 
+@pytest.mark.moto
 def test_a_proxy_is_used_unless_the_host_is_exempt(sandbox, clock, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("http_proxy", sandbox.github.url.replace("//", "//me:p%40ss@"))

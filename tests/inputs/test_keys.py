@@ -53,6 +53,7 @@ FLAT = {"ec2_instance_type": "g5.xlarge", "ec2_image_id": AMI}
         ([], FLAT | {"subnet_id": "", "security_group_id": ""}, None),
     ],
 )
+@pytest.mark.moto
 def test_an_empty_value_among_full_ones_may_be_an_unset_secret(steps, entries, inputs, warning):
     warnings = steps.started(*entries, **inputs, dry_run="true").warnings
     assert warnings.count("A secret reads as empty") == bool(warning)
@@ -71,6 +72,7 @@ def test_a_runner_can_do_without_the_common_labels(steps, sandbox, one_job):
 
 
 @pytest.mark.parametrize("wanted", ["true", "false"])
+@pytest.mark.moto
 def test_a_public_address_is_asked_for_on_the_interface(steps, sandbox, wanted):
     subnet = sandbox.ec2.subnet("us-east-1b")
     group = sandbox.ec2.moto().create_security_group("ci", "ci").id
@@ -93,6 +95,7 @@ def test_a_public_address_is_asked_for_on_the_interface(steps, sandbox, wanted):
         ({"placement_group": "cluster-1", "is_block": True}, "capacity-block"),
     ],
 )
+@pytest.mark.moto
 def test_a_reservation_may_be_interruptible_or_in_a_placement_group(
     steps, sandbox, details, market
 ):

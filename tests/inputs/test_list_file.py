@@ -7,8 +7,6 @@ import pytest
 from provisioner.sandbox import github
 from tests.rig.steps import entry, leftovers
 
-pytestmark = pytest.mark.in_memory
-
 LIST = json.dumps([entry(runs_on="from-a-file")]).encode()
 COMMIT = "c" * 40
 
@@ -31,6 +29,7 @@ def starts_and_stops(steps, sandbox, path):
 @pytest.mark.parametrize(
     "path", [".github/runners.yml", " ./.github/runners.yml\n", "my list.JSON"]
 )
+@pytest.mark.moto
 def test_the_workspace_is_read_first(steps, sandbox, workspace, path):
     (workspace / path.strip()).write_bytes(LIST)
     assert starts_and_stops(steps, sandbox, path)
@@ -44,6 +43,7 @@ def test_the_workspace_is_read_first(steps, sandbox, workspace, path):
         ("acme/infra/ci/gpu list.yml@release/v2", ("acme/infra", "ci/gpu list.yml", "release/v2")),
     ],
 )
+@pytest.mark.moto
 def test_a_file_that_is_not_checked_out_is_read_from_github(steps, sandbox, path, where):
     sandbox.github.files[where] = LIST
     assert starts_and_stops(steps, sandbox, path)

@@ -8,6 +8,8 @@ from moto.iam.models import iam_backends
 from provisioner.sandbox import Boot
 from tests.rig.steps import AMI, WEST_AMI, entry, leftovers, tried
 
+pytestmark = pytest.mark.moto
+
 ON_DEMAND = {"InstanceMarketOptions.MarketType": None}
 SPOT = {"InstanceMarketOptions.MarketType": "spot"}
 SIZE = "BlockDeviceMapping.1.Ebs.VolumeSize"

@@ -63,6 +63,7 @@ def test_an_empty_input_disk_or_reservation_is_unset(steps):
     steps.started(entry(aws_disk="", aws_capacity_reservation=""), max_cost="", max_lifetime="")
 
 
+@pytest.mark.moto
 def test_none_clears_what_an_entry_or_an_item_would_inherit(steps, sandbox):
     sandbox.ec2.sell_out("g5.xlarge")
     item = {"aws-type": "g6.xlarge", "aws-subnet": "None", "max-lifetime": "none"}
@@ -173,6 +174,7 @@ def test_a_rows_other_keys_are_its_own(steps, keys):
 
 
 @pytest.mark.parametrize("given", [{"runs_on_list": json.dumps(entry())}, FLAT, {"gpu": "A10G"}])
+@pytest.mark.moto
 def test_the_limits_are_inputs_too(steps, sandbox, given):
     sandbox.ec2.account.prices["g5.xlarge"] = 1
     steps.started(**given, max_cost="2", idle_timeout="5m")
@@ -218,6 +220,7 @@ def test_so_does_a_zone_of_machulavs(refused):
 
 
 @pytest.mark.parametrize("inputs", [{"gpu": "A100"}, {"runs_on_list": "{gpu: H200}"}])
+@pytest.mark.moto
 def test_eight_gpus_are_not_bought_for_one(refused, inputs):
     error = refused(**inputs)
     assert "has 8, and all are paid for" in error
@@ -228,18 +231,21 @@ def test_eight_gpus_are_not_bought_for_one(refused, inputs):
     "keys",
     [{"gpu": "A100:2"}, {"aws-type": "p4d.24xlarge"}, {"max-hourly-price": 40}, {"max-cost": 500}],
 )
+@pytest.mark.moto
 def test_they_are_bought_for_someone_who_has_seen_the_size(steps, sandbox, keys):
     sandbox.ec2.account.prices["p4d.24xlarge"] = 22
     steps.started({"gpu": "A100", "aws-spot": False} | keys)
     assert tried(sandbox) == [("p4d.24xlarge", "on-demand")]
 
 
+@pytest.mark.moto
 def test_a_sold_out_model_does_not_fall_back_to_eight_of_another(steps, sandbox):
     sandbox.ec2.sell_out(region="us-east-1")
     steps.start({"gpu": ["T4", "A100"], "fallback": [{"gpu": "H200"}]})
     assert {name[:4] for name, _ in tried(sandbox)} == {"g4dn"}
 
 
+@pytest.mark.moto
 def test_a_merge_queues_run_tries_spot_last(steps, sandbox):
     sandbox.ec2.sell_out(region="us-east-1")
     steps.start(entry(aws_spot=True, fallback=[WEST]), env={"GITHUB_EVENT_NAME": "merge_group"})

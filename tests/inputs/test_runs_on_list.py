@@ -9,14 +9,16 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provisioner.backends.ec2.declaration import Disk
+from provisioner.backends.ec2.declaration import default_region
+from provisioner.backends.ec2.source import Disk
 from provisioner.boot.render import quote
 from provisioner.errors import InputError
 from provisioner.inputs import keys
-from provisioner.inputs.account import read_home, read_settings
+from provisioner.inputs.account import read_default_places, read_settings
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_selection
-from provisioner.model import DefaultPlaces, Limits, Market
+from provisioner.model import Limits, Market
 from provisioner.model.lease import Run, read_lease
 from provisioner.runtime.text.fields import Fields
 from provisioner.runtime.text.parse import read_tree
@@ -27,7 +29,7 @@ def read(listed, warnings=None, **inputs):
     text = listed if isinstance(listed, str) else json.dumps(listed)
     fields = Fields("Input", {"runs-on-list": text, **inputs})
     warn = ([] if warnings is None else warnings).append
-    return read_order(fields, Run("123", 2), DefaultPlaces(), warn).requests
+    return read_order(fields, Run("123", 2), {}, warn).requests
 
 
 def source(listed, **inputs):
@@ -264,15 +266,16 @@ def test_a_bad_step_exits_2_before_any_call(steps, sandbox, inputs, env, said):
 )
 def test_the_api_follows_from_the_server(server, api):
     environ = {"GITHUB_REPOSITORY": "a/b", "GITHUB_SERVER_URL": server}
-    assert read_settings(Fields("Input", {}), environ).api_url == api
+    assert (
+        read_settings(Fields("Input", {}), environ, BadSettings(), any_repository=False).api_url
+        == api
+    )
 
 
 def test_the_region_comes_from_the_environment_last():
-    assert read_home({}).region == "us-east-1"
-    assert (
-        read_home({"AWS_REGION": "eu-west-1", "AWS_DEFAULT_REGION": "us-west-2"}).region
-        == "eu-west-1"
-    )
+    assert default_region(read_default_places({}, BadSettings())) == "us-east-1"
+    both = {"AWS_REGION": "eu-west-1", "AWS_DEFAULT_REGION": "us-west-2"}
+    assert default_region(read_default_places(both, BadSettings())) == "eu-west-1"
 
 
 def test_a_lease_of_schema_1_is_read_whole():
@@ -288,11 +291,11 @@ VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.text(max_size=12),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(keys.ALL_KEYS), inner, max_size=3)
+        | st.dictionaries(st.sampled_from(list(keys.DECLARED)), inner, max_size=3)
     ),
     max_leaves=6,
 )
-ENTRIES = st.dictionaries(st.sampled_from(keys.ALL_KEYS), VALUES, max_size=2)
+ENTRIES = st.dictionaries(st.sampled_from(list(keys.DECLARED)), VALUES, max_size=2)
 
 
 @pytest.mark.slow
@@ -303,7 +306,7 @@ ENTRIES = st.dictionaries(st.sampled_from(keys.ALL_KEYS), VALUES, max_size=2)
 )
 def test_any_text_gives_requests_or_our_error(text):
     with suppress(InputError):
-        read_selection(Fields("Input", {"runs-on-list": text}), DefaultPlaces())
+        read_selection(Fields("Input", {"runs-on-list": text}), {}, BadSettings())
     with suppress(InputError):
         assert all(request.labels and request.sources for request in read(text))
 

@@ -13,7 +13,6 @@ from provisioner.inputs.blanks import NEVER_EMPTY
 from provisioner.inputs.keys import DECLARED, ENTRY_KEYS
 from provisioner.inputs.order import read_order
 from provisioner.inputs.schema import FILE_NAME, schema_text
-from provisioner.model import DefaultPlaces
 from provisioner.model.lease import Run
 from provisioner.runtime.text.fields import Fields
 from tests.rig.needs import ROOT
@@ -36,7 +35,7 @@ def is_read(listed):
     warnings = []
     inputs = Fields("Input", {"runs-on-list": json.dumps(listed)})
     try:
-        order = read_order(inputs, Run(), DefaultPlaces(project="ci"), warnings.append)
+        order = read_order(inputs, Run(), {"gce": "ci"}, warnings.append)
     except InputError:
         return False
     return bool(order.requests)
@@ -45,15 +44,19 @@ def is_read(listed):
 def samples(key):
     """Returns good values and bad ones."""
     match key:
-        case kinds.Text():
-            good = [key.example, *([yaml.safe_load(key.example)] if key.form else [])]
-            return good, [[key.example], *(["\a?"] if key.form else [])]
-        case kinds.Texts():
+        case kinds.OneValue():
+            return [key.example, yaml.safe_load(key.example)], [[key.example], "\a?"]
+        case kinds.Script():
+            return [key.example], [[key.example]]
+        case kinds.ManyValues():
             good = [key.example, [key.example], f"{key.example}, {key.example}"]
-            return good, [[[key.example]], *(["\a?", ["\a?"]] if key.form else [])]
+            return good, [
+                [[key.example]],
+                *(["\a?", ["\a?"]] if key.name != "slurm-options" else []),
+            ]
         case kinds.Duration():
             return [key.example, "1h 30m", 90], ["soon", "5 weeks"]
-        case kinds.Switch():
+        case kinds.TrueOrFalse():
             wrong = [word for word in ("maybe", "auto", "only") if word != key.also]
             return [True, False, "yes", "off", *filter(None, [key.also])], wrong
         case kinds.Choice():
@@ -83,15 +86,6 @@ def test_the_schema_and_the_reader_agree_on_each_key(name):
         assert (value, SCHEMA.is_valid(listed), is_read(listed)) == (value, is_good, is_good)
     assert SCHEMA.is_valid(with_key(name, None)) == (name not in NEVER_EMPTY)
     assert SCHEMA.is_valid(with_key(name, "none"))
-
-
-def test_each_key_is_read_with_the_form_that_it_declares(monkeypatch):
-    used = {}
-    monkeypatch.setattr(Fields, "_check", lambda _, key, value, form: used.update({key: form}))
-    declared = {name: key.form for name, key in DECLARED.items() if getattr(key, "form", None)}
-    for name in declared:
-        is_read(with_key(name, DECLARED[name].example))
-    assert used == declared
 
 
 def test_a_typo_is_flagged_and_so_is_an_entrys_own_key_in_a_fallback():

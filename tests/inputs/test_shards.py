@@ -26,6 +26,7 @@ def rows(result):
     return json.loads(result.outputs["matrix"])["include"]
 
 
+@pytest.mark.moto
 def test_each_row_gets_a_machine_and_a_label_of_its_own(steps, sandbox):
     result = steps.started(*ENTRIES, test_matrix=MATRIX)
     first, second, plain, big = rows(result)
@@ -51,7 +52,6 @@ def test_each_row_gets_a_machine_and_a_label_of_its_own(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_other_runs_and_attempts_get_other_labels_and_no_warning(steps):
     results = [
         steps.started(*ENTRIES, test_matrix=MATRIX, env=env)
@@ -61,7 +61,6 @@ def test_other_runs_and_attempts_get_other_labels_and_no_warning(steps):
     assert not any(result.warnings for result in results)
 
 
-@pytest.mark.in_memory
 def test_stop_by_a_shards_label_ends_that_shard_even_with_no_token(steps, sandbox):
     label = rows(steps.started(*ENTRIES, test_matrix=MATRIX))[1]["runner"]
     assert steps.stop(label=label.upper(), gh_personal_access_token="").status == 0

@@ -23,7 +23,6 @@ def clean_up(request, steps, clock):
     return clean_up
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize(
     ("more", "given", "said"),
     [
@@ -52,6 +51,7 @@ def test_machines_end_and_then_the_step_fails(steps, sandbox, clean_up, more, gi
 @pytest.mark.parametrize(
     ("name", "value"), [("NODE_EXTRA_CA_CERTS", "/nowhere.pem"), ("https_proxy", "ftp://[")]
 )
+@pytest.mark.moto
 def test_a_bad_route_to_github_does_not_keep_a_machine(
     steps, sandbox, clean_up, monkeypatch, name, value
 ):
@@ -87,7 +87,6 @@ def test_a_stale_profile_does_not_keep_a_google_vm(steps, sandbox, words):
     assert "AWS_PROFILE" in result.stderr
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("given", [{"label": "x" * 300}, {"ec2-instance-id": "gpu"}])
 def test_a_selector_that_cannot_be_read_selects_nothing(steps, sandbox, given):
     steps.started(entry())
@@ -95,7 +94,6 @@ def test_a_selector_that_cannot_be_read_selects_nothing(steps, sandbox, given):
     assert len(sandbox.ec2.running) == 1
 
 
-@pytest.mark.in_memory
 def test_a_dry_run_that_cannot_be_read_ends_nothing(steps, sandbox, clean_up):
     steps.started(entry())
     assert clean_up(entry(), dry_run="perhaps").status == 2

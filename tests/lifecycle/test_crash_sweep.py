@@ -17,7 +17,7 @@ from tests.rig.bystanders import add_bystanders
 from tests.rig.faults import Trickle, clear_faults, draw_fault
 from tests.rig.steps import AMI, WEST, WEST_AMI, BriskClock, entry
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 # The first region is sold out, so the sweep passes through a refusal and a second region.
 ON_EC2 = entry(count=2, aws_type="g5.2xlarge", fallback=[WEST])

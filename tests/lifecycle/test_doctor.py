@@ -10,6 +10,8 @@ from provisioner.sandbox.github_state import Group
 from provisioner.sandbox.service import Answer, reply
 from tests.rig.steps import WEST, entry
 
+pytestmark = pytest.mark.moto
+
 DENIED = ec2.refuse("UnauthorizedOperation", status=403)
 G_ON_DEMAND, G_SPOT = "L-DB2E81BA", "L-3819A6DF"
 

@@ -12,7 +12,7 @@ from tests.rig.needs import ROOT
 from tests.rig.steps import AMI, BriskClock, Hang, entry, google, leftovers
 from tests.rig.terminal import in_terminal
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 CONSOLE = """provisioner: step deadline at 10.0
 provisioner: step gpu at 11.5

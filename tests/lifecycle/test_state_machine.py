@@ -21,7 +21,6 @@ from hypothesis.stateful import (
 )
 
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
-from provisioner.lifecycle.fleet import sparing
 from provisioner.sandbox import Boot, FakeClock, Sandbox
 from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github_state import Run
@@ -270,7 +269,7 @@ class Fleet(RuleBasedStateMachine):
 def test_random_histories_leave_nothing(part, monkeypatch):
     """Each part has a seed of its own, so that the workers can share the histories."""
     # This limit is in real time, and a slow computer must not count as a third fault.
-    monkeypatch.setattr(sparing, "ANSWER_WITHIN_S", 30)
+    monkeypatch.setattr("provisioner.lifecycle.ending.retire.ANSWER_WITHIN_S", 30)
     trickling = Trickle(monkeypatch)
     few = settings(
         max_examples=4,

@@ -47,6 +47,7 @@ def test_reap_searches_every_region_unless_it_is_narrowed(steps, sandbox, abando
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_reap_fails_if_it_may_not_list_the_regions(steps, sandbox):
     sandbox.ec2.fault("DescribeRegions", ec2.refuse("UnauthorizedOperation"), times=None)
     assert "name them in 'aws-region'" in steps.reap().error
@@ -75,6 +76,7 @@ def test_a_google_login_that_is_for_something_else_fails_nothing(steps, sandbox)
     assert "Left out acme-ci" in passes(steps.reap(env=GOOGLES_LOGIN)).log
 
 
+@pytest.mark.moto
 def test_a_failed_aws_login_does_not_hide_behind_googles(steps, sandbox):
     steps.started(entry())
     sandbox.github.runners.clear()
@@ -83,6 +85,7 @@ def test_a_failed_aws_login_does_not_hide_behind_googles(steps, sandbox):
     assert steps.reap(env=GOOGLES_LOGIN).status == 1
 
 
+@pytest.mark.moto
 def test_a_reap_that_can_search_nothing_fails(steps):
     assert "could not be searched" in steps.reap(**NO_AWS).error
 
@@ -97,6 +100,7 @@ def test_reap_searches_the_places_of_the_runners_file(
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_reap_fails_for_a_place_of_the_file_that_it_cannot_search(steps, sandbox, runners_file):
     runners_file([google(), entry()])
     assert "us-east-1 could not be searched" in steps.reap(env=GOOGLES_LOGIN, **NO_AWS).error

@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from provisioner.lifecycle.fleet import sparing
 from provisioner.sandbox import Boot, github
 from provisioner.sandbox.github_state import Job, Run
 from tests.rig.steps import Hang, entry, leftovers, runner_of, until
@@ -37,7 +36,6 @@ def on_coming_online(sandbox, react, *, runners=1):
     sandbox.github.fault("*", look, times=None)
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("listed_as", [{"online": False}, {"online": False, "busy": False}])
 @pytest.mark.parametrize("one_job", [True, False])
 def test_a_runner_with_our_job_is_up_however_it_is_listed(steps, sandbox, listed_as, one_job):
@@ -46,7 +44,6 @@ def test_a_runner_with_our_job_is_up_however_it_is_listed(steps, sandbox, listed
     assert [instance.running for instance in sandbox.ec2.instances] == [True]
 
 
-@pytest.mark.in_memory
 def test_a_runner_that_was_online_survives_being_listed_offline_for_a_while(steps, sandbox, clock):
     sandbox.machines.next = [Boot(), Boot(online_after_s=100)]
     began = clock.now()
@@ -62,7 +59,6 @@ def test_a_runner_that_was_online_survives_being_listed_offline_for_a_while(step
     assert [instance.running for instance in sandbox.ec2.instances] == [True, True]
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("listed_as", [{}, {"online": False}, {"online": False, "busy": False}])
 def test_a_runner_that_another_runs_job_takes_is_left_to_it_and_replaced(steps, sandbox, listed_as):
     on_coming_online(sandbox, lambda runner: give_a_job(sandbox, runner, 999, listed_as=listed_as))
@@ -76,7 +72,6 @@ def test_a_runner_that_another_runs_job_takes_is_left_to_it_and_replaced(steps, 
     assert leftovers(sandbox) == [taken.id, taken.tags["Name"]]
 
 
-@pytest.mark.in_memory
 def test_a_queue_of_other_jobs_cannot_take_machines_without_end(steps, sandbox):
     on_coming_online(sandbox, lambda runner: give_a_job(sandbox, runner, 999), runners=99)
     result = steps.start(entry())
@@ -85,7 +80,6 @@ def test_a_queue_of_other_jobs_cannot_take_machines_without_end(steps, sandbox):
     assert result.error.count("Spared") == len(sandbox.ec2.running) == 3
 
 
-@pytest.mark.in_memory
 def test_a_runner_for_many_jobs_is_not_replaced_because_it_is_busy(steps, sandbox):
     on_coming_online(sandbox, lambda runner: give_a_job(sandbox, runner, 999))
     steps.started(entry(one_job=False))
@@ -94,6 +88,7 @@ def test_a_runner_for_many_jobs_is_not_replaced_because_it_is_busy(steps, sandbo
 
 @pytest.mark.slow
 @pytest.mark.parametrize("github_hangs", [False, True])
+@pytest.mark.moto
 def test_a_cancelled_start_spares_a_runner_with_another_runs_job(steps, sandbox, github_hangs):
     sandbox.machines.next = [Boot(), Boot(online_after_s=None)]
     on_coming_online(sandbox, lambda runner: give_a_job(sandbox, runner, 999))
@@ -112,7 +107,6 @@ def test_a_cancelled_start_spares_a_runner_with_another_runs_job(steps, sandbox,
     assert runner_of(sandbox, taken)
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("mode", ["stop", "reap"])
 @pytest.mark.parametrize("is_listed", [True, False])
 def test_a_job_that_names_the_runner_counts_against_idle(steps, sandbox, mode, is_listed):
@@ -130,7 +124,6 @@ def test_a_job_that_names_the_runner_counts_against_idle(steps, sandbox, mode, i
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize(
     ("operation", "status"), [("delete_runner", 422), ("delete_runner", 502), ("runs", 502)]
 )
@@ -147,11 +140,10 @@ def test_reap_ends_an_unexpired_machine_only_once_it_is_shown_idle(
     assert sandbox.ec2.running == []
 
 
-@pytest.mark.in_memory
 def test_with_slow_jobs_what_is_certain_ends_first_and_the_sibling_is_spared(
     steps, sandbox, monkeypatch
 ):
-    monkeypatch.setattr(sparing, "ANSWER_WITHIN_S", 0.3)
+    monkeypatch.setattr("provisioner.lifecycle.ending.retire.ANSWER_WITHIN_S", 0.3)
     steps.started(entry(runs_on="done"))
     steps.started(entry(runs_on="sibling"))
     steps.started(entry(runs_on="booting", one_job=False))
@@ -173,7 +165,6 @@ def test_with_slow_jobs_what_is_certain_ends_first_and_the_sibling_is_spared(
     assert result.status == 0
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("given", [{}, {"label": "gpu"}])
 def test_without_the_jobs_a_busy_runner_is_not_ended_on_a_guess(steps, sandbox, given):
     steps.started(entry(count=2))
@@ -186,7 +177,6 @@ def test_without_the_jobs_a_busy_runner_is_not_ended_on_a_guess(steps, sandbox, 
     assert "actions: read" in result.warnings
 
 
-@pytest.mark.in_memory
 def test_without_the_jobs_a_runner_that_is_soon_idle_is_ended(steps, sandbox, clock):
     steps.started(entry(one_job=False))
     runner, idle_at = sandbox.github.runners[1], clock.now() + 15
@@ -196,13 +186,12 @@ def test_without_the_jobs_a_runner_that_is_soon_idle_is_ended(steps, sandbox, cl
         return proceed()
 
     sandbox.github.fault("jobs", NO_PERMISSION, times=None)
-    sandbox.github.fault("list_runners", lag, times=None)
+    sandbox.github.fault("*", lag, times=None)
     assert steps.stop(entry()).status == 0
     assert leftovers(sandbox) == []
 
 
 @pytest.mark.parametrize(("one_job", "is_spared"), [(False, True), (True, False)])
-@pytest.mark.in_memory
 def test_the_lease_says_whether_a_busy_runner_can_have_moved_on(
     steps, sandbox, clock, one_job, is_spared
 ):

@@ -10,6 +10,8 @@ from provisioner.sandbox.service import Answer, reply, trickle
 from tests.rig.faults import WRONG_SHAPES, Trickle
 from tests.rig.steps import WEST, entry, google, leftovers
 
+pytestmark = pytest.mark.moto
+
 
 def spoil_each_request_once(sandbox, effect):
     """Spoils the first call of every operation, and returns the set of those that were spoiled."""
@@ -116,4 +118,4 @@ def test_the_time_limit_is_for_the_whole_reply_and_not_for_each_read(sandbox, cl
     # Each byte comes within this time, so only a limit on the whole call can end it.
     once = RetryPolicy(attempts=1, timeout_s=1.5, longest_hold_s=0)
     with pytest.raises(NoAnswer, match="did not finish its answer"):
-        transport.request("GET", "/repos/acme/kernels", token=sandbox.github.token, patience=once)
+        transport.request("GET", "/repos/acme/kernels", token=sandbox.github.token, retries=once)

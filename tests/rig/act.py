@@ -22,6 +22,7 @@ class Act:
         self.flags = []
         home.mkdir(exist_ok=True)
         stand_in(home / "nvidia-smi")
+        needs.python_with_shared_install(home)
 
     def __call__(self, repository, workflow, labels, variables, *, event="push", payload=None):
         sandbox, home = self._sandbox, self._home

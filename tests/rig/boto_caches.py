@@ -1,11 +1,16 @@
-"""Shares between boto3 sessions the work that is the same in all of them.
+"""Shares the work of botocore and moto that is the same in every session and every call.
 
 Each step makes a session of its own, and thousands of steps would otherwise repeat that work.
 """
 
+from functools import cache
+
+from botocore import endpoint_provider
 from botocore.client import ClientCreator
-from botocore.hooks import EventAliaser
+from botocore.errorfactory import ClientExceptionsFactory
+from botocore.hooks import BaseEventHooks, EventAliaser
 from botocore.loaders import Loader
+from moto.core import responses
 
 
 def _share(owner, name, key, copy=lambda result: result):
@@ -21,6 +26,19 @@ def _share(owner, name, key, copy=lambda result: result):
 
 
 def install():
+    _share(ClientCreator, "_load_service_model", lambda name, api_version=None: name)
+    _share(ClientExceptionsFactory, "_create_client_exceptions", lambda model: model.service_name)
+    # The models are read once, so equal data is the same object.
+    rule_sets, make_rules = {}, endpoint_provider.RuleSet
+
+    def rules_once(**data):
+        if id(data["rules"]) not in rule_sets:
+            rule_sets[id(data["rules"])] = (data, make_rules(**data))
+        return rule_sets[id(data["rules"])][1]
+
+    endpoint_provider.RuleSet = rules_once
+    BaseEventHooks._verify_accept_kwargs = lambda self, handler: None
+    responses.method_names_from_class = cache(responses.method_names_from_class)
     _share(ClientCreator, "_create_methods", lambda model: model.service_name, copy=dict)
     _share(EventAliaser, "_alias_event_name", lambda name: name)
     _share(Loader, "load_data_with_path", lambda name: name)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from provisioner.backends import KINDS
 from provisioner.sandbox.service import Service, lose_reply, lose_request
+from tests.backends.nimbus import service
 from tests.rig.steps import entry, google, leftovers
 
-NAMES = ("ec2", "gce", "slurm", "host")
+NAMES = tuple(KINDS)
 
 
 @dataclass
@@ -18,6 +20,8 @@ class Ground:
     machines: Callable[[], int]  # This counts those that use a GPU or wait for one.
     leftovers: Callable[[], list]
     over_ssh: bool = False
+    repeats_safely: bool = True  # A launch whose reply was lost can be sent again.
+    regions: str = ""  # Its leases name these.
 
     def is_over_ssh(self, operation):
         return self.over_ssh and operation in ("reserve", "allocation", "hand_over", "list", "end")
@@ -44,6 +48,21 @@ def ground(name, request):
             "DescribeInstances",
             lambda: len(sandbox.ec2.running),
             lambda: leftovers(sandbox),
+            regions="us-east-1",
+        )
+    if name == "nimbus":
+        cloud, steps = service.Nimbus(sandbox), request.getfixturevalue("steps")
+        request.addfinalizer(cloud.close)
+        steps.inputs["nimbus-token"], steps.env["NIMBUS_URL"] = service.TOKEN, cloud.url
+        return Ground(
+            {"runs-on": "gpu", "nimbus-type": "gpu-1"},
+            cloud,
+            "create",
+            "list",
+            lambda: len(cloud.running),
+            lambda: leftovers(sandbox) + [str(server.shown["id"]) for server in cloud.running],
+            repeats_safely=False,
+            regions="nimbus:no-oslo1",
         )
     if name == "gce":
         return Ground(

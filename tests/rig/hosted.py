@@ -72,6 +72,8 @@ class HostedRunners:
         github = self._sandbox.github
         shutil.copytree(needs.PROGRAMS / "lib/actions-runner", folder, symlinks=True)
         (folder / "safe_sleep.sh").chmod(0o755)
+        if self._processes:  # A test's first job installs the libraries for real.
+            needs.python_with_shared_install(folder)
         runner = github.add_runner(f"GitHub Actions {folder.name}", "hosted", ["ubuntu-latest"])
         # The runner itself must provide every GITHUB_ variable.
         endpoints = {k: v for k, v in self._sandbox.environ.items() if not k.startswith("GITHUB_")}
@@ -79,7 +81,9 @@ class HostedRunners:
             **endpoints,
             **needs.offline_pip(),
             "HOME": str(folder),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join(
+                [str(folder), str(Path(sys.executable).parent), os.environ["PATH"]]
+            ),
             "RUNNER_ALLOW_RUNASROOT": "1",
             "ACTIONS_RUNNER_INPUT_JITCONFIG": shapes.jit_config(github.url, runner.id, runner.name),
         }

@@ -1,7 +1,7 @@
 """A cloud in memory, for tests of the lifecycle in which EC2's own protocol plays no part.
 
-It takes EC2's place, so entries keep their aws- keys. It is also the smallest example of a back
-end.
+It takes EC2's place, so entries keep their aws- keys. It notes whatever it is asked for and lacks,
+so that no test passes only because a feature is missing here.
 """
 
 import io
@@ -13,9 +13,10 @@ from urllib.parse import parse_qsl, urlsplit
 import urllib3
 
 from provisioner import backends
+from provisioner.backends.ec2.backend import Ec2Backend
 from provisioner.backends.interface import Cloud
 from provisioner.github import transport
-from provisioner.model import EndingReason, Machine, Offer, Place, State
+from provisioner.model import Alike, EndingReason, Machine, Offer, Place, Refusal, State
 from provisioner.model.lease import Lease
 from provisioner.sandbox.ec2 import REGIONS
 from provisioner.sandbox.service import Call
@@ -46,6 +47,10 @@ class MemoryMachine:
         return self.seen_as.state is not State.ENDED
 
     @property
+    def region(self):
+        return self.seen_as.place.name
+
+    @property
     def tags(self):
         marks = {f"provisioner:{name}": value for name, value in self.lease.fields().items()}
         return {"Name": self.lease.runner, "Label": self.lease.label, **marks}
@@ -57,10 +62,13 @@ class MemoryMachine:
 
 class MemoryCloud(Cloud):
     url = "http://127.0.0.1:1"  # Nothing listens here, so a call that does go out fails.
+    takes_token = True
 
     def __init__(self, sandbox):
-        self.instances = []
+        self.instances, self.lacked, self.tried, self._sold_out = [], [], [], []
+        self.log = []  # This names each thing that it was asked.
         self.lock = sandbox.github.lock
+        self.on_launch = sandbox.machines.launched
         self._sandbox = sandbox
         self._numbers = itertools.count(1)
 
@@ -71,7 +79,17 @@ class MemoryCloud(Cloud):
     def tick(self):
         """The sandbox calls this as time passes. Nothing here takes time."""
 
+    def sell_out(self, machine_type=None, *, market=None, region=None):
+        self._sold_out.append((machine_type, market, region))
+
+    def validate(self, source, script):
+        Ec2Backend.validate(self, source, script)
+
     def offers(self, source):
+        self.log.append("offers")
+        has_limit = source.max_cost or source.max_hourly_price
+        if source.subnets or source.reservations or has_limit or not source.types:
+            self.lacked.append(source)
         return [
             Offer(source=source, machine_type=name, market=market, architecture="x64")
             for market in source.markets
@@ -80,6 +98,13 @@ class MemoryCloud(Cloud):
 
     def launch(self, offer, payload):
         sent, now = payload(), self._sandbox.clock.now()
+        asked = (offer.machine_type, offer.market.value, offer.place.name)
+        self.tried.append(asked[:2])
+        for stock in self._sold_out:
+            if all(part in (None, own) for part, own in zip(stock, asked, strict=True)):
+                return Refusal(
+                    reason="Sold out.", remedy="", permanent=False, rules_out=Alike.only(offer)
+                )
         machine = Machine(
             id=f"i-{next(self._numbers):017x}",
             place=offer.place,
@@ -93,7 +118,7 @@ class MemoryCloud(Cloud):
         made = MemoryMachine(seen_as=machine, lease=sent.lease, script=sent.script, launched_at=now)
         with self.lock:
             self.instances.append(made)
-            self._sandbox.machines.launched(made)
+            self.on_launch(made)
         return machine
 
     def find(self, place, run=None):
@@ -113,6 +138,7 @@ class MemoryCloud(Cloud):
         return next(instance.console for instance in self.instances if instance.id == machine.id)
 
     def check(self, place, wanted, sample):
+        self.lacked.append("doctor")
         return []
 
     def removal_command(self, machine):
@@ -122,6 +148,7 @@ class MemoryCloud(Cloud):
         return [Place(near.backend, name) for name in sorted(REGIONS)]
 
     def _listed_in(self, place):
+        self.log.append("list")
         self._sandbox.tick()
         now = self._sandbox.clock.now()
         listed = (instance.seen_as for instance in self.instances if instance.listed_from <= now)

@@ -53,3 +53,14 @@ def real_root():
 def system_python():
     if not Path("/usr/bin/python3").exists():
         pytest.skip("needs a Python that user 1001 can run; run scripts/test as root")
+
+
+def python_with_shared_install(folder):
+    """Puts a python3 in the folder with which the action installs its libraries only once.
+
+    Every job has a temp folder of its own, and would spend most of its time in pip.
+    """
+    shared = ROOT / ".cache/action"
+    shared.mkdir(exist_ok=True)
+    (folder / "python3").write_text(f'#!/bin/sh\nRUNNER_TEMP={shared} exec {sys.executable} "$@"\n')
+    (folder / "python3").chmod(0o755)

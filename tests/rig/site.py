@@ -76,12 +76,16 @@ LogLevel VERBOSE
 # Reports each call of leases.sh to the tap, before and after. With no answer, the call is lost.
 SHIM = """#!/bin/bash
 [[ ${{*: -1}} == 'bash -s' ]] || exec {ssh} "$@"
-script=$(cat) && call=$(grep -ao '^do_[a-z_]*\\( \\|$\\)' <<<"$script" | tail -n 1)
-call=${{call:3}}
-curl -fs {tap}/${{call% }} || exit 255
+tell() {{
+  exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /%s HTTP/1.0\\r\\n\\r\\n' "$1" >&3 &&
+    read -r _ <&3 && exec 3<&- || exit 255
+}}
+script=$(cat)
+[[ $script =~ .*$'\\n'do_([a-z_]+)[[:space:]] ]] && call=${{BASH_REMATCH[1]}}
+tell "$call"
 {ssh} "$@" <<<"$script" >{top}/reply.$$
 status=$?
-curl -fs {tap}/${{call% }}:done || exit 255
+tell "$call:done"
 cat {top}/reply.$$
 exit $status
 """
@@ -212,7 +216,7 @@ class Site(ExitStack):
         self.callback(self.tap.close)
         (top / "bin").mkdir(exist_ok=True)
         (top / "bin/ssh").write_text(
-            SHIM.format(ssh=needs.program("ssh"), tap=self.tap.url, top=top)
+            SHIM.format(ssh=needs.program("ssh"), port=self.tap.url.rpartition(":")[2], top=top)
         )
         (top / "bin/ssh").chmod(0o755)
         os.environ["PATH"] = f"{top}/bin:{os.environ['PATH']}"  # The sandbox restores the variable.

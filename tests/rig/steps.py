@@ -17,6 +17,7 @@ from provisioner.app.prepare import Process
 from provisioner.errors import ProvisionerError
 from provisioner.runtime.log import Log
 from provisioner.sandbox.ec2 import region_of
+from tests.rig.memory import MemoryCloud
 from tests.rig.needs import ROOT
 
 AMI = "ami-01cb0573cb039ab24"
@@ -42,6 +43,8 @@ def google(**keys):
 
 def tried(sandbox):
     """Returns the type and market of each launch request, in order."""
+    if isinstance(sandbox.ec2, MemoryCloud):
+        return sandbox.ec2.tried
     return [
         (given["InstanceType"], given.get("InstanceMarketOptions.MarketType", "on-demand"))
         for given in (call.parameters for call in sandbox.ec2.calls("RunInstances"))
@@ -170,6 +173,8 @@ class Steps:
         return self._result(status, stream.getvalue())
 
     def spawn(self, mode, *entries, env=None, **inputs):
+        is_in_memory = isinstance(self.sandbox.ec2, MemoryCloud)
+        assert "ssh-config" in self.inputs or not is_in_memory, "Mark the test moto."
         process = subprocess.Popen(
             [sys.executable, "-m", "provisioner", "action"],
             env=os.environ | self._environ(mode, entries, env, inputs),

@@ -4,6 +4,7 @@ import io
 import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from provisioner.sandbox.github_registration import STAND_IN, archive_of
@@ -46,6 +47,7 @@ def runner_with(job=""):
     return archive(RUNS_A_JOB.format(job=job))
 
 
+@cache
 def real_runner():
     needs.program("actions-runner")
     packed = io.BytesIO()

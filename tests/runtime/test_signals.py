@@ -11,6 +11,8 @@ from provisioner.runtime.signals import Interrupt
 from provisioner.sandbox import Boot, FakeClock
 from tests.rig.steps import Hang, entry, leftovers
 
+pytestmark = pytest.mark.moto
+
 
 @pytest.fixture
 def clock():

@@ -16,7 +16,7 @@ from tests.rig.vm import RUNS_A_JOB
 # This is long enough for two boots under emulation.
 LIFETIME = "5m"
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.moto]
 
 
 @pytest.fixture

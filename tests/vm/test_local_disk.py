@@ -12,7 +12,7 @@ from tests.rig.guest import run_guest
 from tests.rig.steps import entry, google
 from tests.rig.vm import RUNS_A_JOB
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.moto]
 
 # QEMU cannot name a disk's model, so the cloud's name for it is laid over the kernel's.
 MODELS = {

@@ -26,10 +26,10 @@ from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.costs import ask_prices, await_prices
-from provisioner.lifecycle.fleet.search import live_machines, survey
+from provisioner.lifecycle.prices import ask_prices, await_prices
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
+from provisioner.lifecycle.search import live_machines, survey
 from provisioner.lifecycle.serve import serve as serve_jobs
 from provisioner.lifecycle.start import StartedRunner
 from provisioner.lifecycle.start import start as start_runners

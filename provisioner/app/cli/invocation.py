@@ -13,7 +13,7 @@ import click
 
 from provisioner.app.git import repository_of_clone
 from provisioner.app.prepare import Process
-from provisioner.backends.ec2.declaration import EC2
+from provisioner.backends.ec2.source import EC2
 from provisioner.errors import InputError, ProvisionerError, exit_status, explain
 from provisioner.github.gh import Gh
 from provisioner.inputs.account import for_repository, server_of
@@ -93,7 +93,7 @@ def _environ(options: Mapping[str, Any], bad: BadSettings) -> dict[str, str]:
         if options["profile"]:
             raise
         # A stale AWS_PROFILE matters only if EC2 turns out to be used.
-        bad.close([EC2], error)
+        bad.close(EC2, error)
         region = ""
     repository = options["repository"] or os.environ.get("GITHUB_REPOSITORY")
     return {

@@ -10,16 +10,17 @@ from provisioner.app.cli import flags
 from provisioner.app.cli.invocation import invoked
 from provisioner.app.offer_tables import describe_quote, offers_text
 from provisioner.backends import KINDS
-from provisioner.backends.ec2.declaration import EC2
-from provisioner.backends.gce.declaration import GCE
-from provisioner.backends.need_keys import NEED_KEYS, read_gpu
+from provisioner.backends.common_keys import GPU, NEED_KEYS
+from provisioner.backends.ec2.source import EC2
+from provisioner.backends.gce.source import GCE
 from provisioner.errors import InputError, ProvisionerError
-from provisioner.inputs.account import read_home
+from provisioner.inputs.account import read_default_places
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.order import read_order
 from provisioner.inputs.selectors import read_area
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.search import places_in
 from provisioner.lifecycle.quotes import cheapest_first
+from provisioner.lifecycle.search import places_in
 from provisioner.model import DefaultPlaces, Source
 from provisioner.runtime.text.fields import Fields
 
@@ -45,10 +46,10 @@ def offers(**options: Any) -> None:
     """
     with invoked(options) as call:
         context, inputs = prepare.connect_and_read(call.inputs, call.process, any_repository=True)
-        home = read_home(call.process.environ)
+        default_places = read_default_places(call.process.environ, call.process.bad_settings)
         with call.working():
             read = _sources_of_the_list if "runs-on-list" in inputs else _sources_of_the_flags
-            sources = read(context, inputs, home)
+            sources = read(context, inputs, default_places)
             with context.log.muted():
                 found = context.interrupt.run("Offers", lambda: cheapest_first(context, sources))
         data = {"offers": list(map(describe_quote, found.quotes)), "notes": found.notes}
@@ -58,27 +59,27 @@ def offers(**options: Any) -> None:
 
 
 def _sources_of_the_list(
-    context: Context, inputs: Fields, home: DefaultPlaces
+    context: Context, inputs: Fields, default_places: DefaultPlaces
 ) -> dict[Source, int]:
     for key in (*NEED_KEYS, *_GOOGLES_FLAGS):
         if key in inputs and key != "gpu":
             raise InputError(f"--{key} has no effect beside a list.", "Put it in the entries.")
-    order = read_order(inputs, context.settings.run, home, context.log.warn)
+    order = read_order(inputs, context.settings.run, default_places, context.log.warn)
     return {source: request.count for request in order.requests for source in request.sources}
 
 
 def _sources_of_the_flags(
-    context: Context, inputs: Fields, home: DefaultPlaces
+    context: Context, inputs: Fields, default_places: DefaultPlaces
 ) -> dict[Source, int]:
-    if read_gpu(inputs) is None:
+    if GPU.read(inputs) is None:
         raise InputError("No GPU is named.", "Give --gpu, --min-gpu-memory or --file.")
     given = {key: inputs.values.get(key) for key in (*NEED_KEYS, *_GOOGLES_FLAGS)}
     need = Fields(inputs.where, given | {"gcp-spot": "true", "gcp-flex-start": "true"})
     is_for_google = any(key in inputs for key in _GOOGLES_FLAGS)
-    sources = KINDS[GCE].read_sources(need, home) if is_for_google else []
+    sources = KINDS[GCE].read_sources(need, default_places) if is_for_google else []
     if "aws-region" in inputs or not is_for_google:
-        [source] = KINDS[EC2].read_sources(need, home)
-        places, problems = places_in(context, read_area(inputs, home))
+        [source] = KINDS[EC2].read_sources(need, default_places)
+        places, problems = places_in(context, read_area(inputs, default_places, BadSettings()))
         for problem in problems:
             context.log.warn(problem)
         sources += [replace(source, place=place) for place in places]

@@ -9,7 +9,8 @@ from provisioner.app.cli.invocation import Invocation
 from provisioner.app.prepare import connect_and_read, is_dry_run
 from provisioner.app.report import describe_machine
 from provisioner.errors import InputError, ProvisionerError
-from provisioner.inputs.account import read_home
+from provisioner.inputs.account import read_default_places
+from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_selection
 from provisioner.lifecycle.stop import StopResult, stop
 from provisioner.model.lease import MANUAL
@@ -20,8 +21,10 @@ def stop_by_hand(invocation: Invocation) -> None:
     inputs = invocation.inputs
     context, inputs = connect_and_read(inputs, invocation.process)
     # A mistake in what was typed fails at once, since a person is there to correct it.
-    home = read_home(invocation.process.environ, invocation.process.bad_settings)
-    selection = read_selection(inputs, home)
+    default_places = read_default_places(
+        invocation.process.environ, invocation.process.bad_settings
+    )
+    selection = read_selection(inputs, default_places, BadSettings())
     selection = _widen(invocation, selection, in_workflow=context.settings.run.id != MANUAL)
     dry_run = is_dry_run(inputs)
     if not dry_run and "yes" not in inputs:

@@ -11,7 +11,7 @@ from provisioner.app.evidence.record import Record, make_record, with_each_messa
 from provisioner.app.evidence.summary import summary_of
 from provisioner.app.prepare import Process
 from provisioner.errors import InputError, explain
-from provisioner.lifecycle.fleet.costs import await_prices
+from provisioner.lifecycle.prices import await_prices
 from provisioner.runtime.files import open_new
 from provisioner.runtime.text.fields import Fields
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from provisioner.lifecycle.fleet.refusal_table import REFUSAL_HEADS
+from provisioner.lifecycle.supply.refusals import REFUSAL_HEADS
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.tables import cells_of
 

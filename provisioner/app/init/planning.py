@@ -18,17 +18,18 @@ from provisioner.app.init.workflows import Style
 from provisioner.app.prepare import Process, connect
 from provisioner.backends.ec2 import free_plan
 from provisioner.backends.ec2.api import Ec2Api
-from provisioner.backends.ec2.declaration import EC2, REGION
+from provisioner.backends.ec2.declaration import REGIONS, default_region
 from provisioner.backends.ec2.role_stack import RoleStack
+from provisioner.backends.ec2.source import EC2
 from provisioner.errors import Denied, InputError, ProvisionerError
 from provisioner.github.gh import Gh
 from provisioner.github.repository import RepositoryCalls
 from provisioner.github.set_up import Repository, RepositorySettings
 from provisioner.github.transport import FEW_TRIES, Transport
-from provisioner.inputs.account import read_home
+from provisioner.inputs.account import read_default_places
 from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.lifecycle.quotes import quote
-from provisioner.lifecycle.start import plan as offers_for
+from provisioner.lifecycle.supply.walk import plan as offers_for
 from provisioner.model import Request
 from provisioner.model.choosing import is_far_too_large
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
@@ -55,10 +56,10 @@ class Planner:
         self._gpu = _if_given(inputs, "gpu", GpuChoice.read)
         self._style = _if_given(inputs, "style", workflows.read_style)
         self._action = _if_given(inputs, "action", action_ref.read_ref)
-        self._region = inputs.text("aws-region", REGION)
+        self._region = inputs.text("aws-region", REGIONS.form)
         self._stack_name = inputs.text("stack-name", role.STACK_NAME)
         self._trusted = inputs.texts("trust", role.TRUSTED)
-        self._home = read_home(process.environ)
+        self._default_places = read_default_places(process.environ, process.bad_settings)
         self._clone = Clone(dialogue)
         self._context = connect(inputs, process)
         self._settings = settings = self._context.settings
@@ -70,7 +71,7 @@ class Planner:
         process.log.hide(process.environ.get(SECRET))
         self._gh = Gh(settings.server_url)
         self._transport = Transport(settings.api_url, process.clock, process.log)
-        self._aws = Ec2Api(settings.aws, process.clock, process.log)
+        self._aws = Ec2Api(settings.logins[EC2], process.clock, process.log)
 
     def plan(self) -> Plan:
         dialogue, login = self._dialogue, self._login()
@@ -151,7 +152,7 @@ class Planner:
         return token
 
     def _entries_in(self, text: str) -> list[Request]:
-        return runners_file.entries_in(text, self._home, self._process.log.warn)
+        return runners_file.entries_in(text, self._default_places, self._process.log.warn)
 
     def _choose_region(self, entries: list[Request]) -> str:
         places = [source.place for entry in entries for source in entry.sources]
@@ -162,15 +163,16 @@ class Planner:
             )
         if known := self._region or written:
             return known
-        if not self._home.region_is_assumed:
-            return self._home.region
+        if EC2 in self._default_places:
+            return self._default_places[EC2]
 
         def read(typed: str) -> str:
             return (
-                Fields(COMMAND_LINE, {"aws-region": typed.lower()}).text("aws-region", REGION) or ""
+                Fields(COMMAND_LINE, {"aws-region": typed.lower()}).text("aws-region", REGIONS.form)
+                or ""
             )
 
-        return self._dialogue.ask("Which AWS region", self._home.region, read)
+        return self._dialogue.ask("Which AWS region", default_region(self._default_places), read)
 
     def _choose_action(self, login: str) -> ActionRef:
         action = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from provisioner.app.init.action_ref import ActionRef
 from provisioner.app.init.files import as_yaml, render
 from provisioner.app.init.workflows import Style
-from provisioner.backends.need_keys import read_gpu
+from provisioner.backends.common_keys import GPU
 from provisioner.errors import InputError
 from provisioner.inputs.list_file import DEFAULT_LIST, FileText
 from provisioner.inputs.order import read_order
@@ -26,13 +26,13 @@ class GpuChoice:
     @classmethod
     def read(cls, text: str) -> "GpuChoice":
         fields = Fields(COMMAND_LINE, {"gpu": text})
-        gpu = read_gpu(fields)
+        gpu = GPU.read(fields)
         if gpu is None:
             raise fields.wrong("gpu", text, "a model and perhaps a count, such as L4 or H100:2")
         return cls(tuple(map(_written, (gpu, *gpu.others))))
 
     def is_in(self, entry: Request) -> bool:
-        wanted = read_gpu(Fields(COMMAND_LINE, {"gpu": ",".join(self.typed)}))
+        wanted = GPU.read(Fields(COMMAND_LINE, {"gpu": ",".join(self.typed)}))
         return any(source.gpu == wanted for source in entry.sources)
 
     @property
@@ -65,10 +65,10 @@ def new_text(
     )
 
 
-def entries_in(text: str, home: DefaultPlaces, warn: Warn) -> list[Request]:
+def entries_in(text: str, default_places: DefaultPlaces, warn: Warn) -> list[Request]:
     try:
         return read_order(
-            Fields(COMMAND_LINE, {"runs-on-list": FileText(text)}), Run(), home, warn
+            Fields(COMMAND_LINE, {"runs-on-list": FileText(text)}), Run(), default_places, warn
         ).requests
     except InputError as error:
         cause = error.cause.replace("--file (or --runs-on-list)", "It")

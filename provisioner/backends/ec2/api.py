@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +13,7 @@ from botocore.config import Config
 from botocore.credentials import CredentialResolver
 from botocore.parsers import ResponseParserError
 
+from provisioner.backends.ec2.login import AwsSettings
 from provisioner.backends.ec2.replies import check_replies_of, unusable
 from provisioner.backends.ec2.role import LoginFailedForNow, RoleProvider, RoleRefused, is_passing
 from provisioner.backends.ec2.sdk_models import ModelLoader
@@ -28,7 +28,6 @@ from provisioner.errors import (
     Throttled,
     Unreachable,
 )
-from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
@@ -98,8 +97,8 @@ class _RegionClosed(Ec2Denied, Forbidden):
 
 
 class Ec2Api:
-    def __init__(self, settings: AwsSettings, clock: Clock, log: Log | None = None) -> None:
-        self._log = log or Log(sys.stderr)
+    def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:
+        self._log = log
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, lookups, parameters, refusals, tags
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, Ec2Api, Ec2Error
-from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.instances import read_machine
+from provisioner.backends.ec2.login import AwsSettings
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.prices import Prices
 from provisioner.backends.ec2.quotas import KnownQuotas
 from provisioner.backends.ec2.replies import unusable
+from provisioner.backends.ec2.source import EC2, Ec2Source
 from provisioner.backends.ec2.termination import Termination, batches
 from provisioner.backends.interface import Cloud
 from provisioner.errors import Denied
@@ -30,7 +31,6 @@ from provisioner.model import (
 )
 from provisioner.model.gpu import MachineType
 from provisioner.model.lease import FIELDS, MANUAL, Run
-from provisioner.model.settings import AwsSettings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
@@ -49,6 +49,7 @@ _FULL_CONSOLE_BYTES = 64_000
 
 
 class Ec2Backend(Cloud[Ec2Source]):
+    takes_token = True
     launch_rate: Rate | None = Rate(5, 2)
 
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from provisioner.backends.ec2 import free_plan, images, instance_types, lookups, routes
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error, NotPermitted
-from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.offers import OfferBuilder
 from provisioner.backends.ec2.parameters import send_launch
 from provisioner.backends.ec2.quotas import GPU_TYPES, VcpuQuota, read_quota
 from provisioner.backends.ec2.refusals import refusal_for
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.errors import InputError, NoOffers, ProvisionerError, Transient
 from provisioner.model import Check, CheckStatus, Market, Offer, Payload, Place
 from provisioner.runtime.clock import Clock

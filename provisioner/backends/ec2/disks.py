@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from provisioner.backends.ec2.declaration import Disk, Ec2Source
+from provisioner.backends.ec2.source import Disk, Ec2Source
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
-from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.backends.ec2.source import Ec2Source
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef, ImageTypeDef

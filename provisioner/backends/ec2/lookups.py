@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2.api import Ec2Api
-from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.model.gpu import MachineType
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from provisioner.backends.ec2 import images, instance_types, lookups
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
-from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.errors import NoOffers, ProvisionerError, Transient
 from provisioner.model import Market, Offer
 from provisioner.model.choosing import check_fit, smallest_fitting

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from provisioner.backends.ec2 import disks, images
 from provisioner.backends.ec2.api import Ec2Error
-from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.instances import MARKET_NAMES
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.backends.ec2.tags import tags_for
 from provisioner.errors import InputError
 from provisioner.model import Market, Offer, Payload

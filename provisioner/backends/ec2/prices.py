@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from provisioner.backends.ec2.api import Ec2Api
-from provisioner.backends.ec2.declaration import Ec2Source
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.errors import ProvisionerError
 from provisioner.model import Machine, Market, Offer
 from provisioner.runtime.clock import Clock

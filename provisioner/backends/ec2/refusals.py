@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from provisioner.backends.ec2 import free_plan, instance_types
 from provisioner.backends.ec2.api import CREDENTIALS_REMEDY, SHORTAGES
-from provisioner.backends.ec2.declaration import EC2, Ec2Source
 from provisioner.backends.ec2.quotas import VcpuQuota
+from provisioner.backends.ec2.source import EC2, Ec2Source
 from provisioner.model import Alike, Machine, Market, Offer, Quota, Refusal
 
 # Given a region, a type and a market, this returns the quota that such a machine draws on.

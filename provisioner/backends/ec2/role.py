@@ -6,9 +6,9 @@ from typing import Any
 
 from botocore.credentials import CredentialProvider, DeferredRefreshableCredentials
 
+from provisioner.backends.ec2.login import RoleSettings
 from provisioner.errors import Denied, Rejected, Throttled, Transient, Unreachable
 from provisioner.github.oidc import identity_token
-from provisioner.model.settings import RoleSettings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
@@ -12,7 +12,9 @@ from provisioner.runtime.clock import Clock, format_duration
 
 AUDIENCE = "sts.amazonaws.com"
 # This is a copy of the file in iam/, since an installed package has no such folder.
-TEMPLATE = resources.files(__package__) / "github-oidc-role.yml"
+_NAME, _HERE = "github-oidc-role.yml", Path(__file__).parent
+# The repository has the template once, in iam/. Building the package puts a copy here.
+TEMPLATE = _HERE / _NAME if (_HERE / _NAME).exists() else _HERE.parents[2] / "iam" / _NAME
 
 _ISSUER = "token.actions.githubusercontent.com"
 _POLL_S, _LONGEST_WAIT_S = 3, 900

@@ -19,13 +19,13 @@ from provisioner.backends.gce.api import (
     failure_of,
 )
 from provisioner.backends.gce.checks import Checker, read_image
-from provisioner.backends.gce.declaration import NO_PROJECT, GceSource
 from provisioner.backends.gce.instances import last_part, read_machine
 from provisioner.backends.gce.launcher import Launcher, is_done
 from provisioner.backends.gce.prices import Prices
 from provisioner.backends.gce.quotas import KnownLimits
 from provisioner.backends.gce.refusals import refusal_for
 from provisioner.backends.gce.reservations import all_offers
+from provisioner.backends.gce.source import NO_PROJECT, GceSource
 from provisioner.backends.interface import Cloud
 from provisioner.errors import InputError, ProvisionerError, Transient
 from provisioner.model import (
@@ -70,6 +70,8 @@ class _NotReady(GceError):
 
 
 class GceBackend(Cloud[GceSource]):
+    takes_token = True
+
     def __init__(self, endpoint: str | None, clock: Clock, log: Log) -> None:
         self._api = GceApi(endpoint, clock)
         self._launcher = Launcher(self._api, clock, log)

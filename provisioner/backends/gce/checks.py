@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import CALL_OPTIONS, GceApi, GceDenied, GceError
-from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.parameters import image_path, region_of, subnet_path
 from provisioner.backends.gce.quotas import ALL_REGIONS, read_limits, regional_needs
 from provisioner.backends.gce.reservations import all_offers
+from provisioner.backends.gce.source import GceSource
 from provisioner.errors import InputError, NoOffers, ProvisionerError
 from provisioner.model import Check, CheckStatus, Offer, Place
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.backends.gce import parameters
 from provisioner.backends.gce.api import CALL_OPTIONS, GceApi, GceDenied, GceError, failure_of
-from provisioner.backends.gce.declaration import GceSource
+from provisioner.backends.gce.source import GceSource
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.model import Offer, Payload, Place
 from provisioner.runtime.clock import Clock

@@ -6,7 +6,7 @@ The API describes types zone by zone and says nothing of their markets or disks,
 import re
 from typing import NamedTuple
 
-from provisioner.backends.gce.declaration import GceSource
+from provisioner.backends.gce.source import GceSource
 from provisioner.model.gpu import MachineType, Size
 
 _N1 = "n1-"

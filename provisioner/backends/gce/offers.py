@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from provisioner.backends.gce import machine_types
-from provisioner.backends.gce.declaration import OLDER_THAN_TURING, GceSource
 from provisioner.backends.gce.parameters import region_of
+from provisioner.backends.gce.source import OLDER_THAN_TURING, GceSource
 from provisioner.errors import InputError, NoOffers
 from provisioner.model import Market, Offer
 from provisioner.model.choosing import check_fit, smallest_fitting

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from provisioner.backends.gce import machine_types, marks
-from provisioner.backends.gce.declaration import GceSource
+from provisioner.backends.gce.source import GceSource
 from provisioner.model import Market, Offer, Payload
 
 DEFAULT_IMAGE = (

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import BILLING, CALL_OPTIONS, GceApi, GceError
-from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.parameters import region_of
 from provisioner.backends.gce.price_list import PriceList, dollars
+from provisioner.backends.gce.source import GceSource
 from provisioner.errors import ProvisionerError, Transient
 from provisioner.model import Machine, Market, Offer
 from provisioner.runtime.clock import Clock, parse_timestamp

@@ -5,8 +5,8 @@ from functools import cache
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import CALL_OPTIONS, GceApi
-from provisioner.backends.gce.declaration import GceSource
 from provisioner.backends.gce.parameters import region_of
+from provisioner.backends.gce.source import GceSource
 from provisioner.errors import ProvisionerError
 from provisioner.model import Market, Offer, QuotaLimit
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import BadCredentials, GceError
-from provisioner.backends.gce.declaration import GCE, GceSource
 from provisioner.backends.gce.parameters import region_of
+from provisioner.backends.gce.source import GCE, GceSource
 from provisioner.model import Alike, Machine, Offer, Quota, Refusal
 from provisioner.model.gpu import MachineType
 

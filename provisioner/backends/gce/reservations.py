@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from provisioner.backends.gce import machine_types
 from provisioner.backends.gce.api import GceApi
-from provisioner.backends.gce.declaration import GceSource, Reserved
 from provisioner.backends.gce.instances import last_part
 from provisioner.backends.gce.offers import offer_for, offers_of, subnets_in
+from provisioner.backends.gce.source import GceSource, Reserved
 from provisioner.errors import NoOffers, ProvisionerError, Transient
 from provisioner.model import Market, Offer
 from provisioner.model.choosing import check_fit

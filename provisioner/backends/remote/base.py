@@ -1,21 +1,21 @@
 """What hosts and Slurm clusters have in common: a folder for each lease, driven by leases.sh."""
 
 import base64
-import secrets
 import shlex
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from provisioner.backends.interface import Remote
 from provisioner.backends.kind import Wiring
 from provisioner.backends.remote import records, workspace
-from provisioner.backends.remote.declaration import RemoteSource
-from provisioner.backends.remote.ssh import Ssh, SshDenied, last_error_line
+from provisioner.backends.remote.source import RemoteSource
+from provisioner.backends.remote.transport import Transport, last_error_line
 from provisioner.boot.render import hold_script, quote, script_text
-from provisioner.errors import NoAnswer, ProvisionerError, Transient
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Transient
 from provisioner.model import (
     Alike,
     Check,
@@ -66,8 +66,8 @@ class RemoteBackend(Remote[OwnSource]):
     folder_key: str
     looks_for_work_every_s: float = 0  # While the log is quiet, this shows whether the work died.
 
-    def __init__(self, ssh: Ssh, wiring: Wiring) -> None:
-        self._ssh = ssh
+    def __init__(self, transport: Transport, wiring: Wiring) -> None:
+        self._transport = transport
         self._clock = wiring.clock
         self._log = wiring.log
         self._hidden = "".join(f"{name}\n" for name in sorted(wiring.settings.hidden_variables))
@@ -112,25 +112,20 @@ class RemoteBackend(Remote[OwnSource]):
 
     def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
         host, folder = machine.place.name, self._work_folder(machine)
-
-        how: tuple[str, ...] = ()
-        if machine.handle in self._kept:
+        # A checkout gives every file a new time, after which a build would start from scratch.
+        is_kept = machine.handle in self._kept
+        if is_kept:
             self._remove_what_is_no_longer_sent(machine, set(workspace.files_under(root, names)))
-            # A checkout gives every file a new time, after which a build would start from scratch.
-            how = ("--checksum", "--no-times", "--force")
-
-        def send(source: Path, paths: Sequence[str], *options: str) -> None:
-            self._again(
-                lambda: self._ssh.rsync(host, options + how, paths, source=f"{source}/", to=folder)
-            )
-
-        send(root, names, *(f"--exclude={pattern}" for pattern in workspace.WITHHELD))
+        send = partial(self._transport.send, host, folder=folder, keeps_unchanged=is_kept)
+        self._again(lambda: send(root, names, leave_out=workspace.WITHHELD))
         if configs := dict(workspace.harmless_configs(root, names)):
             with tempfile.TemporaryDirectory() as scratch:
                 for path, text in configs.items():
                     Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
                     Path(scratch, path).write_text(text)
-                send(Path(scratch), list(configs), "--no-implied-dirs")
+                self._again(
+                    lambda: send(Path(scratch), list(configs), leave_out=(), keeps_folders=True)
+                )
 
     def follow(self, machine: Machine, offset: int) -> CommandProgress:
         now, every_s = self._clock.now(), self.looks_for_work_every_s
@@ -156,14 +151,8 @@ class RemoteBackend(Remote[OwnSource]):
         if outside := [item[1:] for item in listed.split("\0") if item.startswith("-")]:
             self._log.warn(left_outside("collect", outside))
         if found:
-            # No link may lead out of the folder, and no earlier file is lost.
-            options = ["--safe-links", "--backup", f"--suffix=.earlier-{secrets.token_hex(2)}"]
             host, source = machine.place.name, self._work_folder(machine)
-            self._again(
-                lambda: self._ssh.rsync(
-                    host, options, found, source=source, to=f"{folder.absolute()}/"
-                )
-            )
+            self._again(lambda: self._transport.fetch(host, source, found, folder))
         return [item[1:] for item in listed.split("\0") if item.startswith("!")]
 
     def check(
@@ -276,7 +265,7 @@ class RemoteBackend(Remote[OwnSource]):
             remedy=remedy,
             permanent=True,
             rules_out=shares_its_folder,
-            of_credentials=isinstance(error, SshDenied),
+            of_credentials=isinstance(error, Denied),
         )
 
     def _end(self, then: str, machines: Sequence[Machine]) -> list[TerminationFailure]:
@@ -295,7 +284,7 @@ class RemoteBackend(Remote[OwnSource]):
         ]
 
     def _work_folder(self, machine: Machine) -> str:
-        return f":{self._text(machine.place, 'folder', machine.handle).strip()}/"
+        return self._text(machine.place, "folder", machine.handle).strip()
 
     def _again(self, work: Callable[[], T], attempts: int = 4) -> T:
         return retrying(self._clock, attempts=attempts, on=Transient)(work)
@@ -323,7 +312,7 @@ class RemoteBackend(Remote[OwnSource]):
         script = "{\n" + "\n".join(parts) + "\n} </dev/null\n"
 
         def once() -> bytes:
-            done = self._ssh.run(place.name, script, timeout_s=90)
+            done = self._transport.run(place.name, script, timeout_s=90)
             _, begun, output = done.stdout.partition(_BEGINNING)
             remembered, _, output = output.partition(b"\n")
             if remembered:
@@ -356,6 +345,6 @@ def _left(place: Place, folder: str) -> str:
 
 
 def _cause_and_remedy(error: ProvisionerError) -> tuple[str, str]:
-    if isinstance(error, SshDenied):
-        return error.reason, error.remedy
+    if isinstance(error, Denied):
+        return error.cause, error.remedy
     return str(error), "Check the host's name, the SSH configuration, and the host itself."

@@ -1,23 +1,19 @@
-"""The names and keys of Slurm and of SSH hosts, and how an entry with those keys is read."""
+"""The keys of Slurm and of SSH hosts, how an entry with those is read, and what each can do."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from provisioner.backends.common_keys import KEPT_NAME, read_common
+from provisioner.backends.common_keys import KEEP_WORKSPACE, read_common
 from provisioner.backends.interface import Backend
 from provisioner.backends.key import Duration, Text, Texts
 from provisioner.backends.kind import BackendKind, Wiring
-from provisioner.backends.remote.sbatch_options import chooses_gpus, read_options
+from provisioner.backends.remote.login import read_login
+from provisioner.backends.remote.sbatch_options import OPTIONS
+from provisioner.backends.remote.source import HOST, SLURM, RemoteSource, SlurmSource
 from provisioner.model import DefaultPlaces, Place, Source
-from provisioner.model.gpu import AnyGpu
-from provisioner.runtime.text.fields import Fields, Form, truth_of
+from provisioner.model.defaults import FOR_A_LENT_MACHINE
+from provisioner.runtime.text.fields import Fields, Form
 
-SLURM = "slurm"
-HOST = "host"
-
-_QUEUE_WAIT_S = 1800
-# Nothing boots here, and partitions often allow no more than this.
-_LIFETIME_S = 6 * 3600
 _HOST = Form(
     r"(?a)(\w[\w.-]{0,63}@)?\w[\w.-]{0,200}(:[0-9]{1,5})?",
     "a host as ssh knows it, such as gpu-1 or ci@gpu-1.example.com:2222",
@@ -29,101 +25,64 @@ _FOLDER = Form(
 _NAME = Form(r"(?a)\w[\w.+-]{0,100}", "a name of letters, digits and .+_-")
 _GRES = Form(r"(?a)\w[\w.:,/=-]{0,200}", "what sbatch's --gres takes, such as gpu:mi300x:8")
 
-
-@dataclass(frozen=True, kw_only=True)
-class RemoteSource(Source):
-    folder: str = "~/.provisioner"  # Each lease gets a folder of its own inside this one.
-    kept_workspace: str = ""  # A command's folder is kept between runs under this name.
-
-    @property
-    def is_of_unknown_size(self) -> bool:
-        return True
-
-    def cards_of(self, machine_type: str) -> AnyGpu | None:
-        return AnyGpu()
-
-
-@dataclass(frozen=True, kw_only=True)
-class SlurmSource(RemoteSource):
-    partitions: tuple[str, ...] = ()
-    gres: str | None = None
-    account: str | None = None
-    options: tuple[str, ...] = ()
-    # The rest are set in an offer's source, once the cluster has described itself.
-    is_planned: bool = False
-    share: tuple[str, ...] = ()  # These options ask for the GPUs' share of their node.
-    doubt: str = ""  # This is a reason for which the job will probably never start.
-
-    @property
-    def is_of_unknown_size(self) -> bool:
-        return False  # Slurm grants what is asked for.
-
-    def cards_of(self, machine_type: str) -> AnyGpu | None:
-        # A node's GPUs are the job's only if it asks for some.
-        return AnyGpu() if "gpu" in (self.gres or "") or chooses_gpus(self.options) else None
-
-    @property
-    def longest_queueing_s(self) -> int:
-        return self.queue_wait_s * (len(self.partitions) or 1)
+_LOGIN_NODES = Texts(
+    "slurm-host",
+    "The login node, or several clusters' in order.",
+    "ci@login",
+    _HOST,
+    never_empty=True,
+)
+_PARTITIONS = Texts("slurm-partition", "Partitions, tried in order.", "gpu", _NAME)
+_RESOURCES = Text("slurm-gres", "For sbatch's --gres. Default: from gpu.", "gpu:mi300x:8", _GRES)
+_ACCOUNT = Text("slurm-account", "The account to charge.", "ci", _NAME, never_empty=True)
+_QUEUE_WAIT = Duration("slurm-queue-wait", "How long to wait in each partition's queue.", "30m")
+_SLURM_FOLDER = Text("slurm-dir", "Where each lease gets a folder.", RemoteSource.folder, _FOLDER)
+_HOSTS = Texts(
+    "ssh-host", "A host, or a pool that is tried in order.", "ci@gpu-1", _HOST, never_empty=True
+)
+_HOST_FOLDER = _SLURM_FOLDER.under("ssh-dir")
 
 
-def slurm_places(fields: Fields, home: DefaultPlaces) -> list[Place]:
-    return _places(fields, SLURM, "slurm-host")
-
-
-def host_places(fields: Fields, home: DefaultPlaces) -> list[Place]:
-    return _places(fields, HOST, "ssh-host")
-
-
-def slurm_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
+def _slurm_sources(fields: Fields, default_places: DefaultPlaces) -> list[Source]:
     return [
         SlurmSource(
             place=place,
-            **read_common(fields, _LIFETIME_S),
-            folder=fields.text("slurm-dir", _FOLDER) or RemoteSource.folder,
-            kept_workspace=_kept_workspace(fields),
-            partitions=fields.texts("slurm-partition", _NAME),
-            gres=fields.text("slurm-gres", _GRES),
-            account=fields.text("slurm-account", _NAME),
-            options=read_options(fields),
-            queue_wait_s=fields.duration_s("slurm-queue-wait", _QUEUE_WAIT_S),
+            **read_common(fields, FOR_A_LENT_MACHINE),
+            folder=_SLURM_FOLDER.read(fields) or RemoteSource.folder,
+            kept_workspace=KEEP_WORKSPACE.read(fields),
+            partitions=_PARTITIONS.read(fields),
+            gres=_RESOURCES.read(fields),
+            account=_ACCOUNT.read(fields),
+            options=OPTIONS.read(fields),
+            queue_wait_s=_QUEUE_WAIT.read(fields) or FOR_A_LENT_MACHINE.queue_wait_s,
         )
-        for place in slurm_places(fields, home)
+        for place in SLURM_KIND.read_places(fields, default_places)
     ]
 
 
-def host_sources(fields: Fields, home: DefaultPlaces) -> list[Source]:
-    folder = fields.text("ssh-dir", _FOLDER) or RemoteSource.folder
+def _host_sources(fields: Fields, default_places: DefaultPlaces) -> list[Source]:
     return [
         RemoteSource(
             place=place,
-            **read_common(fields, _LIFETIME_S),
-            folder=folder,
-            kept_workspace=_kept_workspace(fields),
+            **read_common(fields, FOR_A_LENT_MACHINE),
+            folder=_HOST_FOLDER.read(fields) or RemoteSource.folder,
+            kept_workspace=KEEP_WORKSPACE.read(fields),
         )
-        for place in host_places(fields, home)
+        for place in HOST_KIND.read_places(fields, default_places)
     ]
 
 
-def _places(fields: Fields, backend: str, key: str) -> list[Place]:
-    if names := fields.texts(key, _HOST):
+def _places(backend: str, key: Texts, fields: Fields, default_places: DefaultPlaces) -> list[Place]:
+    if names := key.read(fields):
         return [Place(backend, name) for name in names]
-    raise fields.error(key, "is missing", f"Give {_HOST.described}")
-
-
-def _kept_workspace(fields: Fields) -> str:
-    name = fields.text("keep-workspace", KEPT_NAME) or "false"
-    # A person may take the key for a switch.
-    if (is_on := truth_of(name)) is not None:
-        return "default" if is_on else ""
-    return name
+    raise fields.error(key.name, "is missing", f"Give {_HOST.described}")
 
 
 def _shared_ssh(wiring: Wiring) -> Any:
     """Both back ends use one folder of keys, and one connection to each host."""
     from provisioner.backends.remote.ssh import Ssh
 
-    new = Ssh(wiring.settings.ssh)
+    new = Ssh(wiring.settings.logins[HOST])
     if wiring.shared.setdefault("ssh", new) is new:
         wiring.cleanup.callback(new.close)
     return wiring.shared["ssh"]
@@ -141,35 +100,39 @@ def _open_host(wiring: Wiring) -> Backend:
     return HostBackend(_shared_ssh(wiring), wiring)
 
 
-SLURM_KIND = BackendKind(
-    name=SLURM,
-    open=_open_slurm,
-    lends_machines=True,
-    keys={
-        "slurm-host": Texts("The login node, or several clusters' in order.", "ci@login", _HOST),
-        "slurm-partition": Texts("Partitions, tried in order.", "gpu", _NAME),
-        "slurm-gres": Text("For sbatch's --gres. Default: from gpu.", "gpu:mi300x:8", _GRES),
-        "slurm-account": Text("The account to charge.", "ci", _NAME),
-        "slurm-options": Texts("More options for sbatch.", "--exclusive"),
-        "slurm-queue-wait": Duration("How long to wait in each partition's queue.", "30m"),
-        "slurm-dir": Text("Where each lease gets a folder.", RemoteSource.folder, _FOLDER),
-    },
-    launch_keys=("slurm-host",),
-    gpu_keys=("slurm-gres",),
-    read_sources=slurm_sources,
-    place_key="slurm-host",
-    read_places=slurm_places,
+_reached_by_ssh = partial(
+    BackendKind,
+    has_queue=True,
+    runs_commands=True,
+    listing_lags=False,
+    needs_pacing=False,
+    lease_is_public=True,
+    is_billed=False,
+    runs_as_login=True,
+    read_login=read_login,
+    inputs=("ssh-config", "ssh-key", "ssh-gateway-key", "ssh-known-hosts"),
+    secret_inputs=("ssh-key", "ssh-gateway-key"),
 )
-HOST_KIND = BackendKind(
+SLURM_KIND = _reached_by_ssh(
+    name=SLURM,
+    title="Slurm",
+    open=_open_slurm,
+    keys=(_LOGIN_NODES, _PARTITIONS, _RESOURCES, _ACCOUNT, OPTIONS, _QUEUE_WAIT, _SLURM_FOLDER),
+    launch_keys=(_LOGIN_NODES,),
+    gpu_keys=(_RESOURCES,),
+    read_sources=_slurm_sources,
+    place_key=_LOGIN_NODES,
+    read_places=partial(_places, SLURM, _LOGIN_NODES),
+    id_pattern=r"([\w.@:-]{1,300}):[0-9]{1,64}",
+)
+HOST_KIND = _reached_by_ssh(
     name=HOST,
+    title="a host",
     open=_open_host,
-    lends_machines=True,
-    keys={
-        "ssh-host": Texts("A host, or a pool that is tried in order.", "ci@gpu-1", _HOST),
-        "ssh-dir": Text("Where each lease gets a folder.", RemoteSource.folder, _FOLDER),
-    },
-    launch_keys=("ssh-host",),
-    read_sources=host_sources,
-    place_key="ssh-host",
-    read_places=host_places,
+    keys=(_HOSTS, _HOST_FOLDER),
+    launch_keys=(_HOSTS,),
+    read_sources=_host_sources,
+    place_key=_HOSTS,
+    read_places=partial(_places, HOST, _HOSTS),
+    id_pattern=r"([\w.@:-]{1,300}):(?![0-9]+\Z)[\w-]{1,64}",
 )

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from provisioner.backends.remote.base import Refused, RemoteBackend
-from provisioner.backends.remote.declaration import RemoteSource
-from provisioner.backends.remote.ssh import SshDenied, ssh_command
+from provisioner.backends.remote.source import RemoteSource
+from provisioner.backends.remote.ssh import ssh_command
 from provisioner.boot.render import gate_arguments, quote, script_text, size_script
+from provisioner.errors import Denied
 from provisioner.model import WHOLE_HOST, Check, CheckStatus, Machine, Market, Offer, Refusal
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
@@ -25,7 +26,7 @@ class HostBackend(RemoteBackend[RemoteSource]):
     ) -> Machine | Refusal:
         try:
             answer, machine = self._reserve(offer, lease, for_command)
-        except (SshDenied, Refused) as error:
+        except (Denied, Refused) as error:
             return self._shut_out(offer, error)
         if answer != "busy":
             return machine

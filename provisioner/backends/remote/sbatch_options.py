@@ -4,9 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from provisioner.runtime.text.fields import Fields, as_list
+from provisioner.backends.key import ManyValues
+from provisioner.runtime.text.fields import Fields, Form, as_list
 
-_KEY = "slurm-options"
+_WORDS = Form(r"[\s\S]*", "options of sbatch, such as --mem=64G --exclusive")
 # Users may not give these options, because the lease, the log or the deadline depends on each.
 _OURS = {
     "job-name": "J",
@@ -36,28 +37,39 @@ _TAKES_A_VALUE = re.compile(
 )
 
 
-def read_options(fields: Fields) -> tuple[str, ...]:
-    given, wanted = fields.values.get(_KEY), "options of sbatch, such as --mem=64G --exclusive"
-    try:
-        texts = [Fields(fields.where, {_KEY: item}).verbatim(_KEY) for item in as_list(given)]
-        words = tuple(word for text in texts for word in shlex.split(text))
-    except ValueError:
-        raise fields.wrong(_KEY, given, f"{wanted}, with every quote closed") from None
-    for before, word in zip(["", *words], words, strict=False):
-        # sbatch would take any other word for the script to run, and a colon for a second job.
-        if word in ("--", ":") or not (word.startswith("-") or _TAKES_A_VALUE.fullmatch(before)):
-            raise fields.wrong(_KEY, given, wanted)
-    for name in _among(words, _OURS):
-        raise fields.error(
-            _KEY,
-            f"has {name}, which provisioner sets or cannot allow",
-            "Remove it; the time limit is 'max-lifetime', and the partition 'slurm-partition'",
-        )
-    for key, options in (("min-cpus", _OF_CPUS), ("min-memory", _OF_MEMORY)):
-        for name in _among(words, options) if key in fields else ():
-            if not "--exclusive".startswith(name):
-                raise fields.error(_KEY, f"has {name}, and '{key}' is set too", "Remove one")
-    return words
+class _Options(ManyValues):
+    def read(self, fields: Fields) -> tuple[str, ...]:
+        given, wanted = fields.values.get(self.name), self.form.described
+        try:
+            texts = [
+                Fields(fields.where, {self.name: item}).verbatim(self.name)
+                for item in as_list(given)
+            ]
+            words = tuple(word for text in texts for word in shlex.split(text))
+        except ValueError:
+            raise fields.wrong(self.name, given, f"{wanted}, with every quote closed") from None
+        for before, word in zip(["", *words], words, strict=False):
+            # sbatch would take any other word for the script to run, and a colon for a second job.
+            if word in ("--", ":") or not (
+                word.startswith("-") or _TAKES_A_VALUE.fullmatch(before)
+            ):
+                raise fields.wrong(self.name, given, wanted)
+        for name in _among(words, _OURS):
+            raise fields.error(
+                self.name,
+                f"has {name}, which provisioner sets or cannot allow",
+                "Remove it; the time limit is 'max-lifetime', and the partition 'slurm-partition'",
+            )
+        for key, options in (("min-cpus", _OF_CPUS), ("min-memory", _OF_MEMORY)):
+            for name in _among(words, options) if key in fields else ():
+                if not "--exclusive".startswith(name):
+                    raise fields.error(
+                        self.name, f"has {name}, and '{key}' is set too", "Remove one"
+                    )
+        return words
+
+
+OPTIONS = _Options("slurm-options", "More options for sbatch.", "--exclusive", _WORDS)
 
 
 def chooses_cpus(words: Sequence[str]) -> bool:

@@ -9,12 +9,13 @@ from provisioner.backends.kind import Wiring
 from provisioner.backends.remote import records
 from provisioner.backends.remote.base import Refused, RemoteBackend
 from provisioner.backends.remote.cluster import Cluster, read_cluster
-from provisioner.backends.remote.declaration import SlurmSource
 from provisioner.backends.remote.sbatch_options import excluding
 from provisioner.backends.remote.slurm_offers import DEFAULT_PARTITION, offers_in, plain_offer
-from provisioner.backends.remote.ssh import Ssh, SshDenied, ssh_command
+from provisioner.backends.remote.source import SlurmSource
+from provisioner.backends.remote.ssh import ssh_command
+from provisioner.backends.remote.transport import Transport
 from provisioner.boot.render import quote
-from provisioner.errors import NoOffers, ProvisionerError
+from provisioner.errors import Denied, NoOffers, ProvisionerError
 from provisioner.model import Alike, Check, CheckStatus, Machine, Offer, Refusal
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
@@ -43,8 +44,8 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
     folder_key = "slurm-dir"
     looks_for_work_every_s = 60  # Each look is a call to the cluster's controller.
 
-    def __init__(self, ssh: Ssh, wiring: Wiring) -> None:
-        super().__init__(ssh, wiring)
+    def __init__(self, transport: Transport, wiring: Wiring) -> None:
+        super().__init__(transport, wiring)
         self._sent: dict[Offer[SlurmSource], Offer[SlurmSource]] = {}  # These replace the offers.
 
     def offers(self, source: SlurmSource) -> Sequence[Offer[SlurmSource]]:
@@ -86,7 +87,7 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
             return self._reserve(sent, lease, for_command, *options)[1]
         except NoOffers as lack:
             return self._refusal(offer, lack.cause, lack.remedy, permanent=True)
-        except SshDenied as error:
+        except Denied as error:
             return self._shut_out(offer, error)
         except Refused as error:
             if "sbatch: " not in str(error):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from provisioner.backends.remote import sbatch_options
 from provisioner.backends.remote.cluster import Cluster, Node, Partition
-from provisioner.backends.remote.declaration import SlurmSource
 from provisioner.backends.remote.gres import fitting_types
+from provisioner.backends.remote.source import SlurmSource
 from provisioner.errors import NoOffers
 from provisioner.model import Market, Offer
 from provisioner.runtime.clock import format_duration

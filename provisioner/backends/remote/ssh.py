@@ -1,6 +1,7 @@
 """Runs the system's OpenSSH, with one connection to each host that every call shares."""
 
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -12,12 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from provisioner.backends.remote.login import SshSettings
 from provisioner.backends.remote.ssh_config import make_folder
 from provisioner.backends.remote.ssh_refusals import refusal_in
+from provisioner.backends.remote.transport import Done, Transport, last_error_line
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Unreachable
-from provisioner.model.settings import SshSettings
-
-Done = subprocess.CompletedProcess[bytes]
 
 _SSH_FAILED = 255
 # rsync exits with these for a lost connection, and for a file that vanished while it was listed.
@@ -29,12 +29,6 @@ _RSYNC_MARK = "provisioner-rsync"
 _SKIP_GREETING = (
     f""""$@" | {{ while read -r line && [ "$line" != {_RSYNC_MARK} ]; do :; done; exec cat; }}\n"""
 )
-
-
-class SshDenied(Denied):
-    def __init__(self, reason: str, remedy: str) -> None:
-        super().__init__(reason, remedy)
-        self.reason = reason
 
 
 @dataclass
@@ -56,7 +50,7 @@ class _Link:
         return ["sh", wrapper, "-S", str(self.socket), *(["-p", port] if port else [])]
 
 
-class Ssh:
+class Ssh(Transport):
     def __init__(self, settings: SshSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
@@ -67,7 +61,7 @@ class Ssh:
         self._closed = False
 
     def run(self, host: str, script: str, *, timeout_s: float) -> Done:
-        """Runs a script on the host. It goes on standard input, where no other user sees it."""
+        """The script goes on standard input, since other users can read a command line."""
         link = self._connect(host)
         done = self._through(
             link, [*link.ssh, "--", link.name, "bash -s"], script.encode(), timeout_s
@@ -76,7 +70,27 @@ class Ssh:
             raise _dropped(host, done.stderr)
         return done
 
-    def rsync(
+    def send(
+        self,
+        host: str,
+        root: Path,
+        names: Sequence[str],
+        folder: str,
+        *,
+        leave_out: Sequence[str],
+        keeps_unchanged: bool,
+        keeps_folders: bool = False,
+    ) -> None:
+        options = [f"--exclude={pattern}" for pattern in leave_out]
+        options += ["--no-implied-dirs"] if keeps_folders else []
+        options += ["--checksum", "--no-times", "--force"] if keeps_unchanged else []
+        self._rsync(host, options, names, source=f"{root}/", to=f":{folder}/")
+
+    def fetch(self, host: str, folder: str, names: Sequence[str], to: Path) -> None:
+        options = ["--safe-links", "--backup", f"--suffix=.earlier-{secrets.token_hex(2)}"]
+        self._rsync(host, options, names, source=f":{folder}/", to=f"{to.absolute()}/")
+
+    def _rsync(
         self, host: str, options: Sequence[str], names: Sequence[str], *, source: str, to: str
     ) -> None:
         """Copies the named files. A path that begins with a colon is on the host."""
@@ -140,7 +154,7 @@ class Ssh:
         answer = errors.read_bytes()
         if refusal := refusal_in(answer.decode(errors="replace"), self._settings.front_end):
             said, remedy = refusal
-            raise SshDenied(f"SSH to {link.host} was refused: {said}.", remedy)
+            raise Denied(f"SSH to {link.host} was refused: {said}.", remedy)
         raise Unreachable(
             f"{link.host} cannot be reached by SSH ({last_error_line(answer) or 'no answer'})."
         )
@@ -184,12 +198,6 @@ def ssh_command(host: str) -> str:
     return f"ssh -p {port} {name}" if port else f"ssh {name}"
 
 
-def last_error_line(said: bytes) -> str:
-    """Returns the end of the text in whole words, since part of a secret would not be found."""
-    text = " ".join(said.decode(errors="replace").split())
-    return text if len(text) <= 400 else text[-400:].partition(" ")[2]
-
-
 def _dropped(host: str, answer: bytes) -> NoAnswer:
     return NoAnswer(
         f"The connection to {host} was lost ({last_error_line(answer) or 'no answer'})."
@@ -219,4 +227,4 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 def _program(name: str) -> str:
     if found := shutil.which(name):
         return found
-    raise SshDenied(f"This machine has no {name}.", "Install OpenSSH's client and rsync.")
+    raise Denied(f"This machine has no {name}.", "Install OpenSSH's client and rsync.")

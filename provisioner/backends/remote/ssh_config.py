@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from provisioner.model.settings import SshSettings
+from provisioner.backends.remote.login import SshSettings
 
 # These go in a file, since options on the command line do not reach a gateway. They go first, since
 # ssh takes the first of two values.

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.search import Survey
-from provisioner.lifecycle.reap.facts import GitHubFacts
-from provisioner.lifecycle.reap.verdict import Verdict
+from provisioner.lifecycle.ending.rule import Verdict
+from provisioner.lifecycle.ending.snapshot import Snapshot
+from provisioner.lifecycle.search import Survey
 from provisioner.model import Machine, State
 from provisioner.model.lease import MANUAL, Lease, Run, companion_run, run_of
 
@@ -15,13 +15,13 @@ class RegistrationJudge:
     def __init__(
         self,
         context: Context,
-        facts: GitHubFacts,
+        snapshot: Snapshot,
         found: Survey,
         reaped: Collection[str],
         in_reach: Callable[[Lease], bool],
     ) -> None:
         self._context = context
-        self._facts = facts
+        self._snapshot = snapshot
         self._found = found
         self._reaped = reaped
         self._in_reach = in_reach
@@ -44,7 +44,7 @@ class RegistrationJudge:
 
     def verdicts(self, repository: str) -> list[Verdict]:
         verdicts, orphans = [], []
-        for runner in (self._facts.runners(repository) or {}).values():
+        for runner in (self._snapshot.runners(repository) or {}).values():
             run, machines = run_of(runner.name), self._machines.get(runner.name, [])
             lease = machines[0].lease if machines else None
             if owner_id := companion_run(runner.name):
@@ -66,11 +66,11 @@ class RegistrationJudge:
                 verdicts.append(Verdict(runner, False, "a start by hand may be under way"))
             else:
                 orphans.append((runner, lease.repository if lease else repository, run))
-        self._facts.read_runs((owner, run) for _, owner, run in orphans)
+        self._snapshot.read_runs((owner, run) for _, owner, run in orphans)
         # In an organization's list, a run that we cannot find is just another repository's.
         quiet = self._context.settings.organization is not None
         for runner, owner, run in orphans:
-            live = self._facts.why_live(owner, run, quiet=quiet)
+            live = self._snapshot.why_live(owner, run, quiet=quiet)
             reason = live or f"it has no machine, and run {run.id} has completed"
             verdicts.append(Verdict(runner, live is None, reason))
         return verdicts

@@ -1,33 +1,29 @@
 """The reaper's verdicts, and carrying them out."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress
+from itertools import compress
 
 from provisioner.errors import Interrupted, ProvisionerError
+from provisioner.github import replies
 from provisioner.github.records import Runner
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import may_still_be_running
-from provisioner.lifecycle.fleet.registrations import remove_registrations
-from provisioner.lifecycle.fleet.search import Survey, survey
-from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.lifecycle.reap.facts import GitHubFacts
-from provisioner.lifecycle.reap.finished_runs import RunJudge
+from provisioner.lifecycle.ending.leftovers import may_still_be_running
+from provisioner.lifecycle.ending.registrations import remove_registrations
+from provisioner.lifecycle.ending.retire import retire
+from provisioner.lifecycle.ending.rule import Facts, Purpose, Verdict, verdict
+from provisioner.lifecycle.ending.snapshot import Snapshot, by_repository
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
-from provisioner.lifecycle.reap.queue import StrandedJob, check_queue
-from provisioner.lifecycle.reap.served import ServedJudge
+from provisioner.lifecycle.reap.rescue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
-from provisioner.lifecycle.reap.verdict import Verdict
+from provisioner.lifecycle.search import Survey, survey
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.model import Area, Machine, Place, State
 from provisioner.model.lease import Lease
 from provisioner.model.selection import ReapOptions
-from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import gather
-
-# The machine's own deadline gets the first chance, and clocks may differ.
-EXPIRY_GRACE_S = 300
 
 
 @dataclass
@@ -55,11 +51,10 @@ class _Reaper:
         self._context = context
         self._all_repositories = all_repositories
         self._dry_run = dry_run
-        self._facts = GitHubFacts(context)
-        self._by_run = RunJudge(context, self._facts, dry_run)
-        self._served = ServedJudge(context, self._facts, dry_run)
-        self._undecided: list[tuple[Machine, Lease]] = []
-        self._strangers: list[tuple[Machine, Lease]] = []
+        self._snapshot = Snapshot(context, has_time_budget=False)
+        self._records: list[MachineRecord] = []  # These have been judged.
+        self._undecided: list[MachineRecord] = []
+        self._strangers: list[MachineRecord] = []
         self._former_names: set[str] = set()
         self._ended: set[str] = set()
         self.result = ReapResult()
@@ -74,19 +69,17 @@ class _Reaper:
         if context.settings.token is None:
             lack = "Without GitHub" if context.settings.why_no_token else "With no GitHub token"
             context.log.warn(f"{lack}, machines are reaped by expiry only.")
-            self._carry_out([Verdict(m, False, "it has not expired") for m, _ in self._undecided])
+            for record in self._undecided:
+                self._announce(Verdict(record.machine, False, "it has not expired"))
         else:
             context.log.waiting("Reading runs")
-            served = [item for item in self._undecided if item[1].served_run]
-            of_runs = [item for item in self._undecided if not item[1].served_run]
-            for verdicts in chain(self._by_run.verdicts(of_runs), self._served.verdicts(served)):
-                self._carry_out(verdicts)
+            self._retire(self._undecided)
             self._reap_registrations(found)
         machines = [v for v in self.result.verdicts if isinstance(v.subject, Machine)]
         context.log.info(
             f"Searched {', '.join(map(str, found.searched)) or 'no region'}. Machines "
             f"{'to end' if self._dry_run else 'ended'}: {len(self._ended)}. "
-            f"Spared: {sum(not verdict.end for verdict in machines)}."
+            f"Spared: {sum(not each.end for each in machines)}."
         )
         return found
 
@@ -95,7 +88,7 @@ class _Reaper:
         if not settings.repository or not (settings.token or settings.workflow_token):
             return
         leases = {m: m.lease for m in found.machines if m.lease}
-        runners = self._facts.runners(settings.repository) if settings.token else None
+        runners = self._snapshot.runners(settings.repository) if settings.token else None
         supply = RunnerSupply(
             leases=[lease for lease in leases.values() if lease.belongs_to(settings.repository)],
             # An organization's runners serve all its repositories.
@@ -132,58 +125,53 @@ class _Reaper:
 
     def _judge_by_lease(self, machines: list[Machine]) -> None:
         """Judges by the lease alone where that is enough, without waiting for anything else."""
-        verdicts = []
-        for machine in machines:
-            lease = machine.lease
-            if machine.state is State.ENDED:
+        beyond_use: list[MachineRecord] = []
+        for machine in (machine for machine in machines if machine.state is not State.ENDED):
+            if machine.lease is None:
+                self._announce(Verdict(machine, False, machine.lease_problem))
                 continue
-            if lease is None:
-                verdicts.append(Verdict(machine, False, machine.lease_problem))
-            elif self._overdue_s(lease) > EXPIRY_GRACE_S:
-                if self._in_reach(lease):
-                    verdicts.append(self._expired(machine, lease))
-                else:
-                    self._strangers.append((machine, lease))
-            elif not self._in_reach(lease):
-                verdicts.append(_foreign(machine, lease))
-            elif machine.state is State.STOPPED and not machine.holds_results:
-                verdicts.append(Verdict(machine, True, "it is stopped"))
+            record, now = MachineRecord.found(machine), self._context.clock.now()
+            is_beyond_use = verdict(record, Facts(now=now), Purpose.ABANDONED).end
+            if self._in_reach(record.lease):
+                (beyond_use if is_beyond_use else self._undecided).append(record)
+            elif is_beyond_use and now > record.lease.expires.timestamp():
+                self._strangers.append(record)
             else:
-                self._undecided.append((machine, lease))
-        self._carry_out(verdicts)
+                self._announce(_foreign(record))
+        self._retire(beyond_use)
 
     def _judge_strangers(self) -> None:
         """Judges the expired machines of other repositories, which may be ours by a former name."""
-        names = sorted({lease.repository.lower() for _, lease in self._strangers})
-        self._former_names = set(compress(names, gather(self._facts.is_former_name, names)))
-        self._carry_out(
-            [
-                self._expired(machine, lease) if self._in_reach(lease) else _foreign(machine, lease)
-                for machine, lease in self._strangers
-            ]
+        names = sorted(by_repository(self._strangers))
+        self._former_names = set(compress(names, gather(self._is_former_name, names)))
+        for record in (r for r in self._strangers if not self._in_reach(r.lease)):
+            self._announce(_foreign(record))
+        self._retire([record for record in self._strangers if self._in_reach(record.lease)])
+
+    def _is_former_name(self, repository: str) -> bool:
+        """Returns whether GitHub redirects this name to our repository, as after a rename."""
+        try:
+            found = self._context.github.get_optional(
+                f"/repos/{repository}", FEW_TRIES, replies.REPOSITORY
+            )
+        except ProvisionerError:
+            return False
+        return bool(
+            found and found["full_name"].lower() == self._context.settings.repository.lower()
         )
 
-    def _overdue_s(self, lease: Lease) -> float:
-        return self._context.clock.now() - lease.expires.timestamp()
+    def _retire(self, records: list[MachineRecord]) -> None:
+        def note(record: MachineRecord, found: Verdict) -> None:
+            self._announce(found)
+            if found.end and self._dry_run:
+                self._ended.add(record.machine.id)
 
-    def _expired(self, machine: Machine, lease: Lease) -> Verdict:
-        reason = f"its lease expired {format_duration(self._overdue_s(lease))} ago"
-        return Verdict(machine, True, reason)
-
-    def _carry_out(self, verdicts: list[Verdict]) -> None:
-        doomed: dict[Place, list[Machine]] = defaultdict(list)
-        for verdict in verdicts:
-            self._announce(verdict)
-            if verdict.end and isinstance(verdict.subject, Machine):
-                doomed[verdict.subject.place].append(verdict.subject)
-        gather(self._end, doomed.values())
-
-    def _end(self, machines: list[Machine]) -> None:
-        failed = {} if self._dry_run else terminate(self._context, machines)
-        self._ended.update([machine.id for machine in machines if machine.id not in failed])
+        context, purposes = self._context, dict.fromkeys(records, Purpose.ABANDONED)
+        self._records += records
+        retire(context, purposes, self._snapshot, note, dry_run=self._dry_run)
+        self._ended.update([r.machine.id for r in records if r.phase is Phase.ENDED])
         self.result.problems += [
-            may_still_be_running(self._context, failure.machine, failure.reason)
-            for failure in failed.values()
+            may_still_be_running(context, r.machine, r.failure) for r in records if r.failure
         ]
 
     def _announce(self, verdict: Verdict) -> None:
@@ -196,18 +184,20 @@ class _Reaper:
 
     def _reap_registrations(self, found: Survey) -> None:
         context = self._context
-        judge = RegistrationJudge(context, self._facts, found, self._ended, self._in_reach)
+        judge = RegistrationJudge(context, self._snapshot, found, self._ended, self._in_reach)
         for repository in judge.one_repository_a_list():
             verdicts = judge.verdicts(repository)
-            for verdict in verdicts:
-                self._announce(verdict)
+            for each in verdicts:
+                self._announce(each)
             if not self._dry_run:
                 doomed = [v.subject for v in verdicts if v.end and isinstance(v.subject, Runner)]
-                removed = self._by_run.removed | self._served.removed
+                removed = {
+                    r.name for x in self._records for r in x.runners if not r.claim.registered
+                }
                 doomed = [runner for runner in doomed if runner.name not in removed]
                 theirs = replace(context, github=context.github.of(repository))
                 remove_registrations(theirs, doomed, busy_attempts=1)
 
 
-def _foreign(machine: Machine, lease: Lease) -> Verdict:
-    return Verdict(machine, False, f"it belongs to {lease.repository}")
+def _foreign(record: MachineRecord) -> Verdict:
+    return Verdict(record.machine, False, f"it belongs to {record.lease.repository}")

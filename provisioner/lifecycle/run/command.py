@@ -10,11 +10,15 @@ from provisioner.boot.console import Console
 from provisioner.boot.render import command_handover
 from provisioner.errors import CommandFailed, Interrupted, ProvisionerError, Transient, explain
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import may_still_be_running
-from provisioner.lifecycle.fleet.termination import terminate
+from provisioner.lifecycle.ending.leftovers import may_still_be_running
+from provisioner.lifecycle.ending.termination import terminate
 from provisioner.lifecycle.run.remote_log import RemoteLog
-from provisioner.lifecycle.start.rounds import acquire
-from provisioner.lifecycle.start.slot import MOST_BAD_MACHINES
+from provisioner.lifecycle.supply.filling import SlotFiller
+from provisioner.lifecycle.supply.ledger import Ledger
+from provisioner.lifecycle.supply.record import MachineRecord
+from provisioner.lifecycle.supply.rollback import all_or_nothing
+from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES, Slot
+from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import EndingReason, Machine, Offer, Place, Request, Source
 from provisioner.model.remote import CommandProgress, RemoteCommand
 from provisioner.runtime.clock import format_duration
@@ -43,25 +47,44 @@ def run(context: Context, request: Request, work: RemoteCommand) -> None:
     bad_nodes: list[tuple[Place, str]] = []
     while len(failures) < MOST_BAD_MACHINES:
         try:
-            attempt = acquire(context, request, tried, bad_nodes)
+            record = _acquire(context, Slot(request, excluded=tuple(tried), bad_nodes=bad_nodes))
         except ProvisionerError as error:
             if not failures:
                 raise
             raise ProvisionerError("\n".join([*failures, error.cause]), error.remedy) from None
-        if attempt is None:
+        if record is None or record.offer is None:
             break
         if failures:
-            context.log.warn(f"{failures[-1]} It is run on {attempt.machine} instead.")
+            context.log.warn(f"{failures[-1]} It is run on {record.machine} instead.")
         try:
-            source = context.remote(attempt.machine.place).as_sent(attempt.offer).source
-            return _run_on(context, attempt.machine, source, work)
+            source = context.remote(record.machine.place).as_sent(record.offer).source
+            return _run_on(context, record.machine, source, work)
         except _BadMachine as failure:
             failures.append(str(failure))
-            if attempt.node and failure.failed_the_gate:
-                bad_nodes.append((attempt.machine.place, attempt.node))
+            if record.node and failure.failed_the_gate:
+                bad_nodes.append((record.machine.place, record.node))
             else:
-                tried.append(attempt.offer)
+                tried.append(record.offer)
     raise ProvisionerError("\n".join(failures))
+
+
+def _acquire(context: Context, slot: Slot) -> MachineRecord | None:
+    """Gets a lent machine with no runner on it, or returns None if every offer has been tried."""
+    ledger = Ledger()
+    walk = OfferWalk(context, ledger, None)
+    filler = SlotFiller(context, walk, [slot])
+
+    def rounds() -> MachineRecord | None:
+        if slot.excluded and not any(walk.answers(slot)):
+            return None
+        while True:
+            filler.fill()
+            if slot.record:
+                filler.end_strays(ledger)  # A job that could not be cancelled may be left there.
+                return slot.record
+            context.clock.sleep(max(0, (filler.next_round_at or 0) - context.clock.now()))
+
+    return all_or_nothing(context, ledger, rounds)
 
 
 def _run_on(context: Context, machine: Machine, source: Source, work: RemoteCommand) -> None:

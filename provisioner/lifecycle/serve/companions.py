@@ -10,39 +10,39 @@ from provisioner.github.client import NameTaken
 from provisioner.github.records import Job, Runner
 from provisioner.github.transport import FEW_TRIES, ONE_TRY, QUICK_READ
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.serve.board import Board, WatchedRun
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot, WatchedRun
 from provisioner.model.lease import COMPANION_MARKER, looks_served
 
 _LABEL = "provisioner-companion"
 
 
 class Companions:
-    def __init__(self, context: Context, board: Board) -> None:
+    def __init__(self, context: Context, queue: QueueSnapshot) -> None:
         self._context = context
-        self._board = board
+        self._queue = queue
         self._name: str | None = None
         self._marked_at = 0.0
 
     def among(self, run: WatchedRun) -> set[int]:
         """Returns the ids of the run's jobs that are companions, including this process's."""
         running = [job for job in run.jobs if job.status == "in_progress"]
-        marked = {j.id for j in running if _marker_name(run, j) in self._board.runners}
+        marked = {j.id for j in running if _marker_name(run, j) in self._queue.runners}
         own = self._own_job(run)
         return marked | {own.id} if own else marked
 
     def serve_it_instead(self, run: WatchedRun) -> bool:
         """Returns whether a dispatcher must leave this run to its companion."""
-        return not self._board.is_companion and bool(self.among(run))
+        return not self._queue.is_companion and bool(self.among(run))
 
     def keep_marked(self) -> None:
         """Registers this companion's marker, and does so again if GitHub has dropped it."""
-        board = self._board
-        run = board.runs.get(self._context.settings.run.id)
+        queue = self._queue
+        run = queue.runs.get(self._context.settings.run.id)
         job = self._own_job(run) if run else None
-        if run is None or job is None or board.runners_read_at <= self._marked_at:
+        if run is None or job is None or queue.runners_read_at <= self._marked_at:
             return
         self._name = _marker_name(run, job)
-        if self._name not in board.runners:
+        if self._name not in queue.runners:
             with suppress(NameTaken, Transient):
                 self._context.github.mint(self._name, [_LABEL])
             self._marked_at = self._context.clock.now()
@@ -55,26 +55,26 @@ class Companions:
 
     def remove_stale_markers(self) -> None:
         """Removes the markers of companions that were killed."""
-        for runner in [r for r in self._board.runners.values() if self._is_stale(r)]:
+        for runner in [r for r in self._queue.runners.values() if self._is_stale(r)]:
             with suppress(ProvisionerError):
                 self._context.github.remove(runner.id, ONE_TRY)
-                del self._board.runners[runner.name]
+                del self._queue.runners[runner.name]
 
     def _is_stale(self, runner: Runner) -> bool:
-        match, board = COMPANION_MARKER.fullmatch(runner.name), self._board
+        match, queue = COMPANION_MARKER.fullmatch(runner.name), self._queue
         if match is None or runner.name == self._name:
             return False
-        if run := board.runs.get(match[1]):
+        if run := queue.runs.get(match[1]):
             is_live = any(job.id == int(match[2]) and not job.finished for job in run.jobs)
-            return run.read_at >= board.runners_read_at and not is_live
+            return run.read_at >= queue.runners_read_at and not is_live
         # An organization's list also has the markers of its other repositories.
-        knows_all = not board.is_companion and not self._context.settings.organization
-        is_current = board.runs_read_at >= board.runners_read_at
-        return knows_all and is_current and match[1] not in board.unfinished
+        knows_all = not queue.is_companion and not self._context.settings.organization
+        is_current = queue.runs_read_at >= queue.runners_read_at
+        return knows_all and is_current and match[1] not in queue.unfinished
 
     def _own_job(self, run: WatchedRun) -> Job | None:
         settings = self._context.settings
-        if not self._board.is_companion:
+        if not self._queue.is_companion:
             return None
         running = [job for job in run.jobs if job.status == "in_progress"]
         if named := [job for job in running if job.runner_name == settings.own_runner]:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github.transport import FEW_TRIES, QUICK_READ
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.serve.board import Board, WatchedRun
 from provisioner.lifecycle.serve.companions import Companions
 from provisioner.lifecycle.serve.inventory import Inventory
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot, WatchedRun
 from provisioner.lifecycle.serve.wants import Want
 from provisioner.model import CommitStatus
 from provisioner.model.lease import looks_served
@@ -22,10 +22,10 @@ _LONGEST_DESCRIPTION = 140
 
 class Canceller:
     def __init__(
-        self, context: Context, board: Board, companions: Companions, inventory: Inventory
+        self, context: Context, queue: QueueSnapshot, companions: Companions, inventory: Inventory
     ) -> None:
         self._context = context
-        self._board = board
+        self._queue = queue
         self._companions = companions
         self._inventory = inventory
         # For each run that was cancelled, this has the time and the jobs that could not be served.
@@ -53,14 +53,14 @@ class Canceller:
             self._context.clock.sleep(2)
             with suppress(ProvisionerError):
                 left = [job for job in runs.latest_jobs(run_id, QUICK_READ) if not job.finished]
-                own = self._companions.among(self._board.runs[run_id])
+                own = self._companions.among(self._queue.runs[run_id])
                 survivors = {job.id for job in left} - own
                 if survivors and survivors <= job_ids:
                     runs.force_cancel(run_id, QUICK_READ)
 
     def _may_be_served(self, want: Want) -> bool:
         """Returns whether a runner fits the job. A served one refuses a fork, and takes one job."""
-        for runner in self._board.runners.values():
+        for runner in self._queue.runners.values():
             is_useless = looks_served(runner.name) and (want.is_refused_fork or runner.busy)
             if runner.online and not is_useless and runner.has_labels(want.labels):
                 return True
@@ -73,7 +73,7 @@ class Canceller:
             self.urgent_runs.add(run.id)
             return
         # A listing would show if the real fault is in our own credentials.
-        if self._board.runners_read_at < since or not self._inventory.has_tried_since(
+        if self._queue.runners_read_at < since or not self._inventory.has_tried_since(
             since, places
         ):
             return

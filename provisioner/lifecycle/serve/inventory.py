@@ -7,7 +7,7 @@ from functools import partial
 
 from provisioner.errors import Denied, InputError, explain
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.search import Listing, search_place
+from provisioner.lifecycle.search import Listing, search_place
 from provisioner.model import Machine, Place, State
 from provisioner.runtime.threads import spawn
 

@@ -6,11 +6,12 @@ from contextlib import suppress
 from provisioner.errors import ProvisionerError, Transient, explain
 from provisioner.github.transport import FEW_TRIES, QUICK_READ
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import may_still_be_running
+from provisioner.lifecycle.ending.leftovers import may_still_be_running
+from provisioner.lifecycle.ending.retire import drain
 from provisioner.lifecycle.serve.rounds import Rounds
-from provisioner.lifecycle.serve.served import Served
-from provisioner.lifecycle.start.rollback import Rollback
-from provisioner.lifecycle.start.user_data import validate
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.rollback import Rollback
+from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import ServeOptions
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
@@ -38,8 +39,8 @@ def serve(context: Context, options: ServeOptions) -> None:
     except Exception as error:
         failure = error
     left = loop.leave()
-    problems = [*rounds.ender.problems, *rounds.canceller.problems, *left]
-    if rounds.board.is_companion:
+    problems = [*rounds.tender.problems, *rounds.canceller.problems, *left]
+    if rounds.queue.is_companion:
         problems = [*rounds.canceller.reasons, *problems]
         problems += [] if failure or problems or not options.mirror_result else _mirrored(rounds)
     if failure and not problems:
@@ -63,7 +64,7 @@ def _begin(context: Context, options: ServeOptions) -> Rounds:
 
 
 def _mirrored(rounds: Rounds) -> list[str]:
-    jobs = [job for run in rounds.board.runs.values() for job in run.jobs]
+    jobs = [job for run in rounds.queue.runs.values() for job in run.jobs]
     names = [repr(job.name) for job in jobs if job.has_failed or job.conclusion == "cancelled"]
     if not names:
         return []
@@ -82,7 +83,7 @@ class _Loop:
 
     def run(self) -> None:
         rounds, clock = self._rounds, self._context.clock
-        round_s = _COMPANION_ROUND_S if rounds.board.is_companion else _DISPATCHER_ROUND_S
+        round_s = _COMPANION_ROUND_S if rounds.queue.is_companion else _DISPATCHER_ROUND_S
         began_at = needed_at = seeing_at = clock.now()
         while True:
             due_at = clock.now() + round_s
@@ -112,8 +113,8 @@ class _Loop:
         with suppress(Exception):  # Whatever was not removed is still in the ledger.
             context.interrupt.run("Leaving", self._tidy, grace_s=GRACE_S)
         return [
-            may_still_be_running(context, machine, "serve could not end it as it left")
-            for machine in rounds.ledger.live()
+            may_still_be_running(context, record.machine, "serve could not end it as it left")
+            for record in rounds.ledger.live()
         ]
 
     def _is_done(self, age_s: float, *, idle_s: float) -> bool:
@@ -121,14 +122,14 @@ class _Loop:
         if is_idle and not self._options.forever:
             self._context.log.info("Nothing is queued or running, so serve is done.")
             return True
-        if rounds.board.is_companion:
+        if rounds.queue.is_companion:
             return False
         if age_s >= _HAND_OVER_AFTER_S or (is_idle and age_s >= _REFRESH_AFTER_S):
             self._has_a_successor = self._options.forever or self._dispatch_itself()
         return self._has_a_successor
 
     def _dispatch_itself(self) -> bool:
-        context, own = self._context, self._rounds.board.own
+        context, own = self._context, self._rounds.queue.own
         if own is None:  # Outside a workflow, nothing limits its time.
             return False
         try:
@@ -144,25 +145,27 @@ class _Loop:
 
     def _tidy(self) -> None:
         rounds = self._rounds
-        # A machine that has been online may have a job. It powers itself off once it has none.
-        kept = [s for s in rounds.machines.all if s.is_live and self._is_left_running(s)]
-        for served in kept:
-            rounds.ledger.spare(served.machine, "it may be working")
-        idle = [] if self._has_a_successor else [s for s in kept if s.runner and not s.is_busy]
-        tasks = [*spawn_each(self._remove_runner, idle), spawn(rounds.companions.unmark)]
-        if rounds.board.is_companion and self._context.interrupt.name:
+        # There is no time to wait for a late job, so a machine that may have one is only drained.
+        kept = [r for r in rounds.machines.all if r.is_live and self._is_left_running(r)]
+        for record in kept:
+            record.spared_for = "it may be working"
+        idle = [
+            r for r in kept if r.phase in (Phase.BOOTING, Phase.IDLE) and not self._has_a_successor
+        ]
+        tasks = [*spawn_each(self._drain, idle), spawn(rounds.companions.unmark)]
+        if rounds.queue.is_companion and self._context.interrupt.name:
             tasks.append(spawn(rounds.canceller.force_survivors))
-        Rollback(rounds.launching_as, rounds.ledger, rounds.registrar).run()
+        Rollback(rounds.launching_as, rounds.ledger).run()
         wait(tasks)
         if kept and not self._has_a_successor:
-            names = ", ".join(served.machine.id for served in kept)
+            names = ", ".join(record.machine.id for record in kept)
             self._context.log.info(f"Left to power off by themselves, after any job: {names}.")
 
-    def _is_left_running(self, served: Served) -> bool:
-        if served.job and served.job.finished:
-            return False
-        return self._has_a_successor or served.may_have_been_online
+    def _is_left_running(self, record: MachineRecord) -> bool:
+        return (
+            self._has_a_successor or record.may_have_been_online
+        ) and not record.has_done_its_job
 
-    def _remove_runner(self, served: Served) -> None:
-        with suppress(ProvisionerError):  # GitHub refuses if the runner has just got a job.
-            self._rounds.registrar.revoke(served.attempt.claim, QUICK_READ)
+    def _drain(self, record: MachineRecord) -> None:
+        with suppress(ProvisionerError):
+            drain(self._context, record, QUICK_READ)

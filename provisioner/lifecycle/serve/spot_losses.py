@@ -5,16 +5,16 @@ from collections.abc import Collection
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.serve.board import Board, WatchedRun
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot, WatchedRun
 
 # GitHub promises no event for a re-run, so serve waits this long for the attempt to be listed.
 _LISTED_WITHIN_S = 300
 
 
 class SpotRetries:
-    def __init__(self, context: Context, board: Board) -> None:
+    def __init__(self, context: Context, queue: QueueSnapshot) -> None:
         self._context = context
-        self._board = board
+        self._queue = queue
         self._finished: dict[str, tuple[WatchedRun, float]] = {}
         self._awaited: dict[str, float] = {}
 
@@ -24,7 +24,7 @@ class SpotRetries:
         The lost runners' machines were taken back, and the undecided ones' may have been.
         """
         now = self._context.clock.now()
-        for run in self._board.runs.values():
+        for run in self._queue.runs.values():
             if run.is_over and any(job.has_failed for job in run.jobs):
                 self._finished[run.id] = (run, now)
             elif not run.is_over:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import JobHistory
-from provisioner.lifecycle.serve.board import WatchedRun
-from provisioner.lifecycle.start.slot import Slot
+from provisioner.lifecycle.serve.queue_snapshot import WatchedRun
+from provisioner.lifecycle.supply.slot import Slot
 from provisioner.model import Request, ServedJob
 from provisioner.model.lease import COMMON_LABELS, Run
 
@@ -39,7 +39,6 @@ class Want:
     labels: frozenset[str]  # These are in lower case.
     is_launching: bool = False
     runners_lost: int = 0  # This many vanished, as they do after a short job of another run.
-    refused_since: float | None = None
     verdict: str = ""  # This says why it will get no machine.
     verdict_at: float = 0
     is_final: bool = False  # Nothing more is tried for it.
@@ -78,6 +77,9 @@ class Wants:
         return sorted(
             self._by_job.values(), key=lambda want: (want.job.created_at or 0, want.job.id)
         )
+
+    def has(self, want: Want) -> bool:
+        return self._by_job.get(want.job.id) is want
 
     def entry_for(self, labels: Collection[str], run_id: str) -> Request | None:
         fitting = [entry for entry in self._entries if belongs_to(entry, labels, run_id)]

@@ -1,6 +1,5 @@
 """Start brings every requested runner online, or leaves nothing behind."""
 
-from provisioner.lifecycle.start.rounds import StartedRunner, plan, start
-from provisioner.lifecycle.start.user_data import validate
+from provisioner.lifecycle.start.loop import StartedRunner, start
 
-__all__ = ["StartedRunner", "plan", "start", "validate"]
+__all__ = ["StartedRunner", "start"]

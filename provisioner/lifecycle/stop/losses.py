@@ -3,13 +3,12 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from provisioner.backends import kind_of
 from provisioner.boot.console import Console
 from provisioner.errors import ProvisionerError
 from provisioner.github.records import Runner
+from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.consoles import collect_consoles
-from provisioner.lifecycle.fleet.termination import why_ended
+from provisioner.lifecycle.ending.termination import why_ended
 from provisioner.model import EndingReason, Machine, Market, Place, State
 from provisioner.runtime.threads import gather
 
@@ -45,7 +44,7 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
             journal.note(machine, f"{verb} lost to {what}{detail}")
             context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")
         elif ending is EndingReason.POWERED_OFF:
-            verb = "had finished" if kind_of(machine.place).lends_machines else "powered itself off"
+            verb = "had finished" if machine.market is Market.OWN else "powered itself off"
             journal.note(machine, f"{verb} ({console.ending or 'before its deadline'})")
         else:
             journal.note(

@@ -1,14 +1,14 @@
 """What a stop tells its user. It fails only if a machine may still be running."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provisioner.backends import kind_of
 from provisioner.errors import Forbidden, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.leftovers import may_still_be_running, stop_command
-from provisioner.lifecycle.fleet.search import by_error, left_out
+from provisioner.lifecycle.ending.leftovers import may_still_be_running, stop_command
+from provisioner.lifecycle.search import by_error, left_out
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
 from provisioner.model.selection import Selection
@@ -38,7 +38,7 @@ class StopReport:
     in_leases: Collection[Place] = ()  # The leases say that their starts may have used these.
     may_be_anywhere: bool = False  # Neither the list nor the leases say where to look.
 
-    def verdict(self) -> StopResult:
+    def conclude(self) -> StopResult:
         findings = self.sweep.findings
         self._report()
         if problems := self._problems():
@@ -46,8 +46,8 @@ class StopReport:
                 raise ProvisionerError("\n".join(problems))
             self.context.log.warn("\n".join(problems))
         return StopResult(
-            ended=list(findings.ended.values()),
-            spared=[findings.seen[machine_id] for machine_id in findings.spared],
+            ended=self.sweep.ended(),
+            spared=[record.machine for record in self.sweep.left() if record.spared_for],
             registrations=self.removed,
             in_doubt=bool(problems),
             refused=[machine for machine in findings.seen.values() if self._is_refused(machine)],
@@ -59,14 +59,16 @@ class StopReport:
 
     def _report(self) -> None:
         findings, log = self.sweep.findings, self.context.log
+        ended = {machine.id for machine in self.sweep.ended()}
+        spared = {r.machine.id: r.spared_for for r in self.sweep.left() if r.spared_for}
         for machine in self.sweep.already_ended():
             log.info(f"{machine} had already ended.")
         for machine in list(findings.seen.values()):
             if machine.state is State.ENDED:
                 continue
-            if machine.id in findings.spared:
-                self.context.journal.note(machine, f"was spared: {findings.spared[machine.id]}")
-                log.warn(f"Spared {machine}: {findings.spared[machine.id]}.")
+            if machine.id in spared:
+                self.context.journal.note(machine, f"was spared: {spared[machine.id]}")
+                log.warn(f"Spared {machine}: {spared[machine.id]}.")
             elif self._is_refused(machine):
                 lease = machine.lease
                 why = lease and f"it is of run {lease.run} of {lease.repository}"
@@ -74,7 +76,7 @@ class StopReport:
                     f"Left {machine}: {why or machine.lease_problem}. "
                     f"To end it, run: {self._by_hand(machine)}"
                 )
-            elif machine.id in findings.ended and self.dry_run:
+            elif machine.id in ended and self.dry_run:
                 log.info(f"Would end {machine}{_whose(machine)}.")
             elif self.sweep.is_ours(machine) and not self.sweep.selects(machine):
                 log.info(f"Left {machine}{_whose(machine)}, which was not selected.")
@@ -95,7 +97,7 @@ class StopReport:
         done = ("to end", "to remove") if self.dry_run else ("ended", "removed")
         log.info(
             f"Searched {join_places(findings.searched) or 'no region'}. Machines {done[0]}: "
-            f"{len(findings.ended)}. Registrations {done[1]}: {len(self.removed)}."
+            f"{len(ended)}. Registrations {done[1]}: {len(self.removed)}."
         )
 
     @property
@@ -117,8 +119,11 @@ class StopReport:
     def _problems(self) -> list[str]:
         findings = self.sweep.findings
         problems = [
-            may_still_be_running(self.context, failure.machine, failure.reason)
-            for failure in list(findings.failures.values())
+            may_still_be_running(
+                self.context, r.machine, r.failure or "there was no answer in time"
+            )
+            for r in self.sweep.left()
+            if not r.spared_for
         ]
         problems += [
             f"A machine may still be running in {join_places(places)}, which could not be "
@@ -141,11 +146,11 @@ class StopReport:
                 doubts.append("the other regions could not be listed")
         if not self.machines_done:
             doubts.append(f"stop was interrupted by {self.context.interrupt.name}")
-        wider: list[Place | str] = [
-            place for place in self.named if not kind_of(place).can_list_places
-        ]
-        if len(wider) < len(self.named):
-            wider.append("all")
+        # The command can be told to search every region of a back end that has a flag for them.
+        wider = dict.fromkeys(
+            replace(place, name="all") if kind_of(place).place_flag else place
+            for place in self.named
+        )
         return problems + [
             f"A machine may still be running: {doubt}.\nTo end it, run: {self._again(wider)}"
             for doubt in doubts
@@ -154,7 +159,7 @@ class StopReport:
     def _by_hand(self, machine: Machine) -> str:
         return self.context.backend(machine.place).removal_command(machine)
 
-    def _again(self, places: Iterable[Place | str]) -> str:
+    def _again(self, places: Iterable[Place]) -> str:
         return stop_command(self.context.settings, places, self.selection)
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.consoles import collect_consoles
-from provisioner.lifecycle.fleet.costs import ask_prices
-from provisioner.lifecycle.fleet.search import search_ids, search_place
-from provisioner.lifecycle.fleet.sparing import SparingJudge
-from provisioner.lifecycle.fleet.termination import terminate
-from provisioner.model import Machine, Market, Place, State, TerminationFailure
-from provisioner.model.selection import Selection
+from provisioner.lifecycle.ending.retire import retire
+from provisioner.lifecycle.ending.rule import Basis, Purpose, Verdict
+from provisioner.lifecycle.ending.snapshot import Snapshot
+from provisioner.lifecycle.prices import ask_prices
+from provisioner.lifecycle.search import search_ids, search_place
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.model import Machine, Market, Place, State
+from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.threads import gather
 
 
@@ -18,20 +20,20 @@ from provisioner.runtime.threads import gather
 class Findings:
     # This holds every machine that was listed, selected or not, by id.
     seen: dict[str, Machine] = field(default_factory=dict)
-    ended: dict[str, Machine] = field(default_factory=dict)
-    spared: dict[str, str] = field(default_factory=dict)
-    failures: dict[str, TerminationFailure] = field(default_factory=dict)
+    # Each selected machine that had not ended has a record here, and then a verdict.
+    records: dict[str, MachineRecord] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
     searched: set[Place] = field(default_factory=set)
     unsearched: dict[Place, Exception] = field(default_factory=dict)
 
 
 class Sweep:
     def __init__(
-        self, context: Context, selection: Selection, sparing: SparingJudge, dry_run: bool
+        self, context: Context, selection: Selection, snapshot: Snapshot, dry_run: bool
     ) -> None:
         self._context = context
         self._selection = selection
-        self._sparing = sparing
+        self._snapshot = snapshot
         self._dry_run = dry_run
         self.of_run = None if selection.any_run else context.settings.run
         self.findings = Findings()
@@ -52,12 +54,20 @@ class Sweep:
 
     def already_ended(self) -> list[Machine]:
         """Returns the selected machines that this stop did not have to end."""
-        findings = self.findings
-        return [
-            machine
-            for machine in self.selected()
-            if machine.state is State.ENDED and machine.id not in findings.ended
-        ]
+        own = {machine.id for machine in self.ended()}
+        return [m for m in self.selected() if m.state is State.ENDED and m.id not in own]
+
+    def ended(self) -> list[Machine]:
+        """Returns the machines that this stop has ended, or would end in a dry run."""
+        return [r.machine for r in list(self.findings.records.values()) if self._has_ended(r)]
+
+    def left(self) -> list[MachineRecord]:
+        """Returns the selected machines that may still be running, spared or not."""
+        return [r for r in list(self.findings.records.values()) if not self._has_ended(r)]
+
+    def _has_ended(self, record: MachineRecord) -> bool:
+        found = self.findings.verdicts.get(record.machine.id)
+        return record.phase is Phase.ENDED or (self._dry_run and found is not None and found.end)
 
     def _search(self, place: Place) -> list[Machine]:
         """Returns the selected machines of the place that have not ended."""
@@ -84,35 +94,39 @@ class Sweep:
         return machines
 
     def _sweep(self, place: Place) -> None:
-        findings = self.findings
-        machines = [
-            machine
-            for machine in self._search(place)
-            if not any(
-                machine.id in done for done in (findings.ended, findings.spared, findings.failures)
-            )
-        ]
-        # A machine counts as failed until it is spared or has ended, in case time runs out.
-        findings.failures.update(
-            {m.id: TerminationFailure(m, "there was no answer in time") for m in machines}
+        records = self.findings.records
+        new = {m.id: MachineRecord.found(m) for m in self._search(place) if m.id not in records}
+        records.update(new)
+        retire(
+            self._context,
+            {record: self._purpose_for(record.machine) for record in new.values()},
+            self._snapshot,
+            self._note,
+            dry_run=self._dry_run,
+            before_ending=self._read_spot_consoles,
         )
-        for decisions in self._sparing.decide(machines):
-            for machine, reason in decisions.items():
-                if reason:
-                    findings.spared[machine.id] = reason
-                    del findings.failures[machine.id]
-            self._end([machine for machine, reason in decisions.items() if not reason])
         if not self._dry_run:
             ask_prices(self._context, [m for m in self.selected() if m.place == place])
 
-    def _end(self, doomed: list[Machine]) -> None:
-        findings = self.findings
-        if not (self._dry_run or self._context.journal.keeps_consoles):
-            # A spot machine that has had its notice is still running, and only its console says so.
-            collect_consoles(self._context, [m for m in doomed if m.market is Market.SPOT])
-        failed = {} if self._dry_run else terminate(self._context, doomed)
-        findings.failures.update(failed)
-        for machine in doomed:
-            if machine.id not in failed:
-                findings.ended[machine.id] = machine
-                del findings.failures[machine.id]
+    def _purpose_for(self, machine: Machine) -> Purpose:
+        selection = self._selection
+        if selection.force:
+            return Purpose.FORCED
+        if selection.names(machine) or selection.rest is UnnamedMachines.END:
+            return Purpose.GIVEN_UP
+        return Purpose.EARLIER_ATTEMPT if selection.named_earlier(machine) else Purpose.UNNAMED
+
+    def _note(self, record: MachineRecord, verdict: Verdict) -> None:
+        self.findings.verdicts[record.machine.id] = verdict
+        if not verdict.end:
+            until = (
+                f"; it powers off when done, and by {record.lease.fields()['expires']} at the "
+                "latest ('provisioner stop --force' ends it now)"
+            )
+            record.spared_for = verdict.reason + (until if verdict.basis is Basis.JOB else "")
+
+    def _read_spot_consoles(self, doomed: list[MachineRecord]) -> None:
+        """A spot machine that has had its notice is still running, and only its console says so."""
+        if not self._context.journal.keeps_consoles:
+            spot = [record.machine for record in doomed if record.machine.market is Market.SPOT]
+            collect_consoles(self._context, spot)

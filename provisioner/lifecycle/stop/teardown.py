@@ -3,20 +3,23 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from provisioner.backends import kind_of
 from provisioner.errors import Forbidden, Interrupted, ProvisionerError
 from provisioner.github.records import Runner
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.fleet.registrations import our_registrations, remove_registrations
-from provisioner.lifecycle.fleet.search import all_places, left_out
-from provisioner.lifecycle.fleet.sparing import SparingJudge
+from provisioner.lifecycle.ending.registrations import remove_registrations
+from provisioner.lifecycle.ending.retire import ANSWER_WITHIN_S
+from provisioner.lifecycle.ending.snapshot import LONGEST_WAIT_S, Snapshot
+from provisioner.lifecycle.search import left_out, regions_beside
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished, had_notice
+from provisioner.lifecycle.stop.missing import MissingMachines
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
 from provisioner.lifecycle.stop.sweep import Sweep
-from provisioner.lifecycle.stop.traces import Traces
 from provisioner.model import Machine, Place, State
-from provisioner.model.lease import looks_served
+from provisioner.model.lease import looks_served, run_of
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.signals import GRACE_S
 
@@ -38,7 +41,7 @@ def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> St
     # then says whether any may have been missed.
     with suppress(Interrupted):
         context.interrupt.run("Stop", teardown.run, grace_s=0 if dry_run else GRACE_S)
-    return teardown.outcome().verdict()
+    return teardown.outcome().conclude()
 
 
 class _Teardown:
@@ -46,9 +49,9 @@ class _Teardown:
         self._context = context
         self._dry_run = dry_run
         self._selection = selection
-        self._sparing = SparingJudge(context, selection)
-        self._sweep = Sweep(context, selection, self._sparing, dry_run)
-        self._traces = Traces(selection, self._sweep)
+        self._snapshot = Snapshot(context, has_time_budget=True)
+        self._sweep = Sweep(context, selection, self._snapshot, dry_run)
+        self._missing = MissingMachines(selection, self._sweep)
         self._findings = self._sweep.findings
         self._named = list(selection.area.places)
         self._has_listed_places = False
@@ -65,9 +68,9 @@ class _Teardown:
     def run(self) -> None:
         self._sweep_named_places()
         # This search must not wait for GitHub, which may be down.
-        if self._traces.suggest_other_regions():
+        if self._missing.may_be_in_other_regions():
             self._search_other_regions()
-        if self._traces.missing_ids():
+        if self._missing.missing_ids():
             self._list_again()
         self._machines_done = not self._may_be_unlisted()
         self._read_registrations()
@@ -76,13 +79,14 @@ class _Teardown:
             self._search_other_regions()
         self._list_again()
         self._machines_done = True
-        ended = self._findings.ended.values()
+        ended = self._sweep.ended()
         lost = [m for m in ended if m.state is State.STOPPED or had_notice(self._context, m)]
         explain_endings(self._context, self._sweep.already_ended() + lost)
+        removable = [runner for runner in self._removable() if runner.name not in self._drained()]
         if self._dry_run:
-            self._removed = [runner.name for runner in self._removable()]
+            self._removed = [runner.name for runner in removable]
         else:
-            self._removed = remove_registrations(self._context, self._removable())
+            self._removed = remove_registrations(self._context, removable)
 
     def outcome(self) -> StopReport:
         return StopReport(
@@ -91,12 +95,12 @@ class _Teardown:
             sweep=self._sweep,
             named=self._named,
             no_list_of_places=self._no_list_of_places,
-            missing_ids=self._traces.missing_ids(),
+            missing_ids=self._missing.missing_ids(),
             orphans=self._orphans(),
-            removed=self._removed,
+            removed=[*self._drained(), *self._removed],
             machines_done=self._machines_done,
             dry_run=self._dry_run,
-            in_leases=self._traces.regions_in_leases(),
+            in_leases=self._missing.regions_in_leases(),
             may_be_anywhere=not self._shows_every_place(),
         )
 
@@ -108,24 +112,35 @@ class _Teardown:
         closed = area.closed_places(findings.unsearched, findings.searched)
         for place in [p for p in closed if area.is_out_of_reach(p, findings.unsearched[p])]:
             # If nothing was found elsewhere, the step that logs in to EC2 may have failed.
-            if kind_of(place).can_list_places and not self._sweep.selected():
+            if kind_of(place).has_regions and not self._sweep.selected():
                 closed.remove(place)
             else:
                 self._context.log.info(left_out([place]))
                 del findings.unsearched[place]
         self._named = [place for place in self._named if place not in closed]
-        if self._names_a_region():
-            self._sweep.run(self._unvisited(self._traces.regions_in_leases()))
+        backends = {place.backend for place in self._named}
+        in_leases = [p for p in self._missing.regions_in_leases() if p.backend in backends]
+        self._sweep.run(self._unvisited(in_leases))
 
     def _read_registrations(self) -> None:
         # Without a token, a host or a cluster can only have run a command, which has no
         # registration.
-        only_own = all(kind_of(place).lends_machines for place in self._named)
+        only_own = all(kind_of(place).runs_commands for place in self._named)
         needless = only_own and self._context.settings.token is None
-        runners = [] if needless else our_registrations(self._context, self._sweep.of_run)
+        runners = [] if needless else self._our_registrations()
         self._runners = runners or []
         self._github_silent = runners is None
         self._lost = explain_vanished(self._context, self._orphans(), self._findings.searched)
+
+    def _our_registrations(self) -> list[Runner] | None:
+        """Returns those of the run, or of any run. Returns None if GitHub does not say."""
+        context, run = self._context, self._sweep.of_run
+        try:
+            runners = context.github.all_runners(FEW_TRIES)
+        except ProvisionerError as error:
+            context.log.warn(f"Registrations were not removed; GitHub purges offline ones. {error}")
+            return None
+        return [r for r in runners if (run.owns(r.name) if run else run_of(r.name))]
 
     def _search_other_regions(self) -> None:
         if self._names_a_region() and not self._has_listed_places:
@@ -141,19 +156,18 @@ class _Teardown:
             self._sweep.run(findings.searched.difference(findings.unsearched))
 
     def _may_be_unlisted(self) -> bool:
-        if self._traces.missing_ids() or self._orphans():
+        if self._missing.missing_ids() or self._orphans():
             return True
-        # Only a cloud's listing lags.
-        if all(kind_of(place).lends_machines for place in self._findings.searched):
+        if not any(kind_of(place).listing_lags for place in self._findings.searched):
             return False
         is_blind = self._github_silent and self._context.settings.token is not None
-        return is_blind or self._traces.suggest_a_late_listing()
+        return is_blind or self._missing.may_be_listed_late()
 
     def _shows_every_place(self) -> bool:
-        return self._traces.show_every_place(with_registrations=not self._github_silent)
+        return self._missing.have_known_places(with_registrations=not self._github_silent)
 
     def _names_a_region(self) -> bool:
-        return any(kind_of(place).can_list_places for place in self._named)
+        return any(kind_of(place).has_regions for place in self._named)
 
     def _unvisited(self, places: Iterable[Place]) -> list[Place]:
         findings = self._findings
@@ -161,16 +175,14 @@ class _Teardown:
 
     def _other_places(self) -> list[Place]:
         self._has_listed_places = True
-        regions = [
-            p
-            for p in [*sorted(self._findings.searched), *self._named]
-            if kind_of(p).can_list_places
-        ]
-        try:
-            places = all_places(self._context, regions[0]) if regions else []
-        except ProvisionerError as error:
-            self._no_list_of_places = error
-            return []
+        # One place of each back end is asked, and best one that has answered.
+        nearest = {p.backend: p for p in reversed([*sorted(self._findings.searched), *self._named])}
+        places = []
+        for _, answer in regions_beside(self._context, nearest.values()):
+            if isinstance(answer, list):
+                places += answer
+            else:
+                self._no_list_of_places = answer
         return [place for place in places if place not in self._named]
 
     def _machines_of(self, runner: Runner) -> list[Machine]:
@@ -187,10 +199,20 @@ class _Teardown:
         selection = self._selection
         if selection.names_any(runner.labels) or selection.rest is UnnamedMachines.END:
             return True
-        return (
-            selection.rest is UnnamedMachines.END_UNLESS_NEEDED
-            and not self._sparing.others_unfinished()
-        )
+        return selection.rest is UnnamedMachines.END_UNLESS_NEEDED and not self._may_be_starting
+
+    @cached_property
+    def _may_be_starting(self) -> bool:
+        """Returns whether another job of the run may be in the middle of a start."""
+        settings = self._context.settings
+        reading = self._snapshot.ask_jobs(settings.repository, settings.run)
+        self._context.interrupt.wait(reading, grace_s=ANSWER_WITHIN_S, timeout_s=LONGEST_WAIT_S)
+        return self._snapshot.facts(settings.repository).has_other_jobs(settings.run)
+
+    def _drained(self) -> list[str]:
+        """Returns the runners that were removed before their machines were ended."""
+        records = list(self._findings.records.values())
+        return [r.name for record in records for r in record.runners if not r.claim.registered]
 
     def _removable(self) -> list[Runner]:
         """A registration can be a machine's only trace, so it stays while that machine may run."""
@@ -202,7 +224,7 @@ class _Teardown:
         removable = list(self._lost)
         if saw_everywhere:
             removable += [r for r in self._orphans() if not r.online and not r.busy]
-        running = findings.spared.keys() | findings.failures.keys()
+        running = {record.machine.id for record in self._sweep.left()}
         for runner in self._runners:
             machines = self._machines_of(runner)
             selected = machines and all(map(self._sweep.selects, machines))

@@ -5,7 +5,7 @@ import pytest
 from provisioner.sandbox import github
 from provisioner.sandbox.github_settings import Environment
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 PREFIX = "repo:acme@1/kernels@1"
 

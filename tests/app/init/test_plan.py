@@ -13,7 +13,7 @@ from tests.inputs.test_schema import SCHEMA
 from tests.rig.project import ACTION, G_ON_DEMAND, G_SPOT
 from tests.rig.steps import WEST, entry
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 FILES = {"runners.yml", "gpu-tests.yml", "gpu-reaper.yml"}
 

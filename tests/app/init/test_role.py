@@ -7,15 +7,13 @@ import pytest
 import yaml
 
 from provisioner.backends.ec2.replies import SET_UP_SHAPES, SHAPES
-from provisioner.backends.ec2.role_stack import TEMPLATE
 from provisioner.sandbox.service import Answer, reply
 from provisioner.sandbox.stacks import Stack
 from tests.rig import iam
-from tests.rig.needs import ROOT
 from tests.rig.project import G_ON_DEMAND
 from tests.rig.steps import entry, leftovers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 OURS = "environment:provisioner"
 NAME = ("us-east-1", "provisioner-acme-kernels")
@@ -24,10 +22,6 @@ NAME = ("us-east-1", "provisioner-acme-kernels")
 def with_the_role(steps, sandbox, mode="start"):
     role = sandbox.github.settings.variables["PROVISIONER_ROLE"]
     return steps.run(mode, [entry()], aws_role=role, aws_access_key="", aws_secret_key="")
-
-
-def test_the_packaged_template_is_the_published_one():
-    assert TEMPLATE.read_bytes() == (ROOT / "iam/github-oidc-role.yml").read_bytes()
 
 
 @pytest.mark.parametrize("prefix", ["repo:acme/kernels", "repo:acme@12/kernels@34"])

@@ -16,7 +16,7 @@ from tests.rig.project import ACTION, G_ON_DEMAND, commit_all
 from tests.rig.steps import Hang, entry, leftovers, tried
 from tests.rig.terminal import in_terminal
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 # A sealed box adds a public key and a tag to what it holds.
 SEAL_BYTES = 48

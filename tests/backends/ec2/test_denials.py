@@ -7,6 +7,8 @@ from provisioner.sandbox.ec2 import DENIED_REGION
 from provisioner.sandbox.github_state import Job, Run
 from tests.rig.steps import WEST, entry, in_region, leftovers
 
+pytestmark = pytest.mark.moto
+
 UNAUTHORIZED = ec2.refuse("UnauthorizedOperation", status=403)
 
 

@@ -5,7 +5,7 @@ import pytest
 from provisioner.sandbox.ec2 import refuse
 from tests.rig.steps import AMI, entry, leftovers
 
-pytestmark = pytest.mark.usefixtures("default_image")
+pytestmark = [pytest.mark.usefixtures("default_image"), pytest.mark.moto]
 SIZE = "BlockDeviceMapping.1.Ebs.VolumeSize"  # The sandbox's image has 15 GiB.
 
 

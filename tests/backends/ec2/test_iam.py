@@ -16,6 +16,8 @@ from tests.rig.iam import Question, ec2_arn
 from tests.rig.needs import ROOT
 from tests.rig.steps import AMI, WEST, entry, leftovers
 
+pytestmark = pytest.mark.moto
+
 POLICY = json.loads((ROOT / "iam/policy.json").read_text())
 # This is iam/policy.json as it was first released. Roles that were made from it must keep working.
 RELEASED_POLICY = json.loads((ROOT / "tests/data/released-policy.json").read_text())

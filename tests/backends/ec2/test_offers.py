@@ -9,6 +9,8 @@ from provisioner.sandbox import Boot, ec2
 from provisioner.sandbox.market import Reservation
 from tests.rig.steps import AMI, WEST_AMI, entry, leftovers, tried
 
+pytestmark = pytest.mark.moto
+
 TARGET = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
 
 

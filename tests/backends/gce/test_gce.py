@@ -321,6 +321,7 @@ def test_either_cloud_falls_back_to_the_other(steps, sandbox):
 
 @pytest.mark.parametrize("mode", ["stop", "reap"])
 @pytest.mark.parametrize("broken", ["ec2", "gce", "google's credentials"])
+@pytest.mark.moto
 def test_one_broken_cloud_does_not_keep_the_other_from_being_cleaned(
     steps, sandbox, monkeypatch, tmp_path, mode, broken
 ):
@@ -352,6 +353,7 @@ def test_stop_cleans_ec2_though_googles_login_left_no_project(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_start_that_stays_on_ec2_loads_nothing_of_googles(steps, sandbox):
     inputs = {"runs-on-list": json.dumps(TO_GOOGLE), **sandbox.secrets}
     command = [sys.executable, "-X", "importtime", "-m", "provisioner", "action"]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from provisioner.backends.remote.cluster import read_cluster
-from provisioner.backends.remote.declaration import slurm_sources
+from provisioner.backends.remote.declaration import SLURM_KIND
 from provisioner.backends.remote.slurm import _HOPELESS
 from provisioner.backends.remote.slurm_offers import offers_in
 from provisioner.errors import InputError, NoOffers
@@ -13,7 +13,7 @@ from provisioner.runtime.text.fields import Fields
 
 
 def source_of(keys):
-    [source] = slurm_sources(Fields("Entry:", {"slurm-host": "login", **keys}), None)
+    [source] = SLURM_KIND.read_sources(Fields("Entry:", {"slurm-host": "login", **keys}), None)
     return source
 
 

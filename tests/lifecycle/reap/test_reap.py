@@ -29,6 +29,7 @@ def reason(result, instance):
     return re.search(rf"(?:Ending|Sparing|Would end) {instance.id} \(.*?\): (.*)\.", result.log)[1]
 
 
+@pytest.mark.moto
 def test_a_completed_run_loses_its_machines_with_one_look_up(steps, sandbox, launch):
     instance = launch(1, "completed", count=3)
     result = steps.reap()
@@ -40,7 +41,6 @@ def test_a_completed_run_loses_its_machines_with_one_look_up(steps, sandbox, lau
 
 
 @pytest.mark.parametrize("status", ["queued", "in_progress", "waiting", "requested", "pending"])
-@pytest.mark.in_memory
 def test_a_live_run_keeps_its_machine_even_while_it_boots(steps, sandbox, launch, status):
     instance = launch(1, status)
     runner_of(sandbox, instance).online = False
@@ -63,7 +63,6 @@ def test_only_the_latest_attempt_counts(steps, sandbox, launch, gives_attempt):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_lease_ends_five_minutes_after_it_expires_even_in_a_job(steps, sandbox, launch, clock):
     instance = launch(1, "in_progress", max_lifetime="1h")
     sandbox.github.begin_job(runner_of(sandbox, instance), 1)
@@ -77,6 +76,7 @@ def test_a_lease_ends_five_minutes_after_it_expires_even_in_a_job(steps, sandbox
     assert reason(result, instance).startswith("its lease expired 5m")
 
 
+@pytest.mark.moto
 def test_a_stopped_machine_is_ended(steps, sandbox, launch):
     instance = launch(1, "in_progress")
     sandbox.ec2.moto().stop_instances([instance.id])
@@ -84,7 +84,6 @@ def test_a_stopped_machine_is_ended(steps, sandbox, launch):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_busy_runner_outlives_its_run(steps, sandbox, launch):
     instance = launch(1, "completed")
     sandbox.github.begin_job(runner_of(sandbox, instance), 2)
@@ -92,7 +91,6 @@ def test_a_busy_runner_outlives_its_run(steps, sandbox, launch):
     assert instance.running
 
 
-@pytest.mark.in_memory
 def test_a_busy_runner_that_slips_between_pages_is_not_taken_for_gone(steps, sandbox, launch):
     for number in range(100):
         sandbox.github.add_runner(f"other-{number}", SCOPE, ["x"])
@@ -169,6 +167,7 @@ def test_an_organizations_runners_are_judged_by_their_own_repository(steps, sand
         ({"provisioner:repository": "../../orgs"}, "damaged"),
     ],
 )
+@pytest.mark.moto
 def test_a_lease_that_cannot_be_read_is_reported_and_left(
     steps, sandbox, launch, clock, tags, said
 ):
@@ -181,6 +180,7 @@ def test_a_lease_that_cannot_be_read_is_reported_and_left(
     assert said in result.warnings
 
 
+@pytest.mark.moto
 def test_a_machine_with_no_lease_is_not_touched(steps, sandbox, launch):
     instance = launch(1, "completed")
     sandbox.ec2.moto().delete_tags([instance.id], {k: None for k in instance.tags if ":" in k})
@@ -217,6 +217,7 @@ def test_regions_are_one_a_list_or_all(steps, sandbox, launch, inputs):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_failing_region_fails_the_command_after_the_others_are_reaped(steps, sandbox, launch):
     east = launch(1, "completed")
     launch(1, "completed", **WEST)
@@ -228,6 +229,7 @@ def test_a_failing_region_fails_the_command_after_the_others_are_reaped(steps, s
     assert "us-east-1 could not be searched" in result.error
 
 
+@pytest.mark.moto
 def test_a_hung_region_does_not_hold_up_an_expired_machine(steps, sandbox, launch, clock):
     instance = launch(1, "in_progress", max_lifetime="1m", **WEST)
     clock.sleep(400)
@@ -247,6 +249,7 @@ def test_a_hung_region_does_not_hold_up_an_expired_machine(steps, sandbox, launc
     assert len(east) == 1
 
 
+@pytest.mark.moto
 def test_a_machine_that_cannot_be_ended_fails_and_keeps_its_registration(steps, sandbox, launch):
     stuck = launch(1, "in_progress", count=5, max_lifetime="1h")
     sandbox.clock.sleep(7200)

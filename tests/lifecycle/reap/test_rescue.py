@@ -36,7 +36,6 @@ def writes(sandbox):
     return [call.operation for call in sandbox.github.log if call.operation in operations]
 
 
-@pytest.mark.in_memory
 def test_a_stranded_job_is_reported(steps, sandbox, stranded):
     result = steps.reap()
     assert "of run 123 has queued for 11m" in result.warnings
@@ -47,7 +46,6 @@ def test_a_stranded_job_is_reported(steps, sandbox, stranded):
 
 
 @pytest.mark.parametrize("own_token", [True, False])
-@pytest.mark.in_memory
 def test_a_run_is_rescued_once(steps, sandbox, stranded, queue, own_token):
     inputs = {"rescue": "true"} | ({} if own_token else {"workflow_token": ""})
     assert "was cancelled and re-run" in steps.reap(**inputs).warnings
@@ -58,7 +56,6 @@ def test_a_run_is_rescued_once(steps, sandbox, stranded, queue, own_token):
     assert writes(sandbox) == ["cancel", "rerun"]
 
 
-@pytest.mark.in_memory
 def test_days_later_the_earlier_attempt_shows_that_the_label_is_ours(steps, sandbox, queue):
     ours = "provisioner-123-1-0123abcd"
     queue("cuda-123-1", status="completed", conclusion="failure", runner_name=ours)
@@ -81,7 +78,6 @@ def test_days_later_the_earlier_attempt_shows_that_the_label_is_ours(steps, sand
         ("runs-on=123/runner=gpu", {}, False),
     ],
 )
-@pytest.mark.in_memory
 def test_only_our_labels_count(steps, sandbox, queue, label, inputs, reported):
     sandbox.github.add_runner("provisioner-123-1-0123abcd", SCOPE, ["self-hosted", "x"])
     queue(label)
@@ -89,7 +85,6 @@ def test_only_our_labels_count(steps, sandbox, queue, label, inputs, reported):
 
 
 @pytest.mark.parametrize("hope", ["young", "booting", "busy", "foreign runner"])
-@pytest.mark.in_memory
 def test_a_job_that_can_still_be_served_is_left(steps, sandbox, stranded, hope):
     if hope == "young":
         stranded.created_at += 120
@@ -103,7 +98,6 @@ def test_a_job_that_can_still_be_served_is_left(steps, sandbox, stranded, hope):
     assert writes(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_shard_is_not_served_by_its_siblings_machine(steps, sandbox, queue):
     started = steps.started(entry(), test_matrix="[{runner: gpu}, {runner: gpu}]")
     lost, kept = json.loads(started.outputs["runners"])
@@ -119,6 +113,7 @@ def test_a_shard_is_not_served_by_its_siblings_machine(steps, sandbox, queue):
 @pytest.mark.parametrize(
     "obstacle", ["job of it is running", "awaits approval", "not be searched", "not be read"]
 )
+@pytest.mark.moto
 def test_no_rescue_without_certainty(steps, sandbox, stranded, queue, obstacle):
     if "running" in obstacle:
         queue("ubuntu-latest", status="in_progress")
@@ -134,7 +129,6 @@ def test_no_rescue_without_certainty(steps, sandbox, stranded, queue, obstacle):
     assert writes(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_job_that_starts_at_the_last_moment_is_not_cancelled(steps, sandbox, stranded):
     def then_start(call, proceed):
         answer, stranded.status = proceed(), "in_progress"
@@ -145,14 +139,12 @@ def test_a_job_that_starts_at_the_last_moment_is_not_cancelled(steps, sandbox, s
     assert writes(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_re_run_whose_reply_is_lost_counts(steps, sandbox, stranded):
     sandbox.github.fault("rerun", lose_reply)
     assert steps.reap(rescue="true").status == 0
     assert sandbox.github.runs[123].attempt == 2
 
 
-@pytest.mark.in_memory
 def test_a_rescue_that_fails_says_what_to_do(steps, sandbox, stranded):
     sandbox.github.fault("cancel", github.refuse(403, "Not accessible"), times=2)
     assert "Add 'actions: write'" in steps.reap(rescue="true").error
@@ -163,7 +155,6 @@ def test_a_rescue_that_fails_says_what_to_do(steps, sandbox, stranded):
     assert "It was cancelled; re-run all its jobs at" in result.error
 
 
-@pytest.mark.in_memory
 def test_a_job_that_survives_the_cancel_is_forced_but_not_while_stop_runs(
     steps, sandbox, clock, stranded, queue
 ):
@@ -184,7 +175,6 @@ def test_a_job_that_survives_the_cancel_is_forced_but_not_while_stop_runs(
 
 
 @pytest.mark.parametrize(("is_refused", "actor"), [(False, "acme"), (True, "github-actions[bot]")])
-@pytest.mark.in_memory
 def test_the_re_run_prefers_the_token_whose_events_start_workflows(
     steps, sandbox, stranded, is_refused, actor
 ):

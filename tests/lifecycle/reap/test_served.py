@@ -7,8 +7,6 @@ from tests.rig.killing import kill_serve_when
 from tests.rig.scene import job, shards
 from tests.rig.steps import SCOPE, entry, leftovers
 
-pytestmark = pytest.mark.in_memory
-
 
 @pytest.fixture
 def abandon(scene, sandbox, monkeypatch):

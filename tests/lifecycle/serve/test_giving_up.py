@@ -11,6 +11,7 @@ G_ON_DEMAND = "L-DB2E81BA"
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_a_sold_out_job_is_cancelled_after_the_wait_and_holds_up_no_other(scene, sandbox, steps):
     sandbox.ec2.sell_out("g5.xlarge")
     run = scene.submit(job(), job("other", "l4", takes_s=150))
@@ -31,6 +32,7 @@ def test_a_sold_out_job_is_cancelled_after_the_wait_and_holds_up_no_other(scene,
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_a_quota_makes_waves_and_is_no_failure_however_long_they_take(scene, sandbox):
     sandbox.ec2.account.quotas[G_ON_DEMAND] = 8
     result = scene.companion(*shards(3, takes_s=70), capacity_wait="45s")
@@ -38,6 +40,7 @@ def test_a_quota_makes_waves_and_is_no_failure_however_long_they_take(scene, san
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_permanent_refusal_cancels_at_once_and_by_force_if_need_be(scene, sandbox):
     run = scene.submit(job(always=True))
     result = scene.dispatcher(entry(aws_ami="ami-00000000000000000"))
@@ -47,7 +50,6 @@ def test_a_permanent_refusal_cancels_at_once_and_by_force_if_need_be(scene, sand
     assert "ami-00000000000000000" in result.warnings
 
 
-@pytest.mark.in_memory
 def test_the_third_bad_machine_cancels_the_run_and_fails_its_companion(scene, sandbox):
     sandbox.machines.default = Boot(online_after_s=None, dies_after_s=20)
     result = scene.companion(job())
@@ -58,7 +60,6 @@ def test_the_third_bad_machine_cancels_the_run_and_fails_its_companion(scene, sa
 
 
 @pytest.mark.slow
-@pytest.mark.in_memory
 def test_a_runner_that_gets_no_job_for_ten_minutes_is_a_bad_machine(scene, sandbox):
     run = scene.submit(job(matrix="m", max_parallel=0))
     result = scene.dispatcher()
@@ -76,6 +77,7 @@ def test_nothing_is_cancelled_while_someone_elses_online_runner_fits(scene, sand
 
 
 @pytest.mark.parametrize("operation", ["*", "RunInstances"])
+@pytest.mark.moto
 def test_a_fault_in_our_credentials_fails_serve_and_cancels_nothing(scene, sandbox, operation):
     sandbox.ec2.fault(operation, refuse("AuthFailure", status=401), times=None)
     run = scene.submit(job())
@@ -85,7 +87,6 @@ def test_a_fault_in_our_credentials_fails_serve_and_cancels_nothing(scene, sandb
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 @pytest.mark.parametrize("allowed", [False, True])
 def test_only_an_entry_that_allows_forks_serves_one(scene, sandbox, allowed):
     run = scene.submit(job(), is_fork=True)
@@ -95,7 +96,6 @@ def test_only_an_entry_that_allows_forks_serves_one(scene, sandbox, allowed):
     assert ("lacks 'allow-forks: true'" in result.warnings) != allowed
 
 
-@pytest.mark.in_memory
 def test_a_runner_that_a_fork_takes_is_no_bad_machine(scene, sandbox):
     forks = [scene.submit(job(), workflow="Unwatched", is_fork=True) for _ in range(3)]
     run = scene.submit(job())
@@ -105,7 +105,6 @@ def test_a_runner_that_a_fork_takes_is_no_bad_machine(scene, sandbox):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_registrations_that_keep_vanishing_do_not_launch_for_ever(scene, sandbox):
     def drop_the_next():
         sandbox.github.runners.clear()
@@ -119,6 +118,7 @@ def test_registrations_that_keep_vanishing_do_not_launch_for_ever(scene, sandbox
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_the_oldest_job_is_first_when_a_quota_is_freed(scene, sandbox):
     sandbox.ec2.account.quotas[G_ON_DEMAND], sandbox.ec2.shutdown_s = 4, 0
     sandbox.machines.default = Boot(online_after_s=15)

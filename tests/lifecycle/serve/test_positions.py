@@ -14,10 +14,7 @@ from provisioner.sandbox.github import refuse
 from tests.rig.scene import OWN_JOB, job, shards
 from tests.rig.steps import SCOPE, entry, leftovers, runner_of, until
 
-in_memory = pytest.mark.in_memory
 
-
-@in_memory
 def test_a_dispatcher_leaves_a_run_to_its_companion_until_that_has_died(scene, sandbox):
     run, early = scene.submit(OWN_JOB, job()), []
     companion = scene.queue.job(run, OWN_JOB.name)
@@ -30,7 +27,6 @@ def test_a_dispatcher_leaves_a_run_to_its_companion_until_that_has_died(scene, s
     assert leftovers(sandbox) == []
 
 
-@in_memory
 def test_a_companion_marks_itself_for_dispatchers_while_it_runs(scene, sandbox):
     seen = []
     scene.when(scene.is_running(123), lambda: seen.extend(leftovers(sandbox)))
@@ -39,7 +35,6 @@ def test_a_companion_marks_itself_for_dispatchers_while_it_runs(scene, sandbox):
     assert leftovers(sandbox) == []
 
 
-@in_memory
 def test_all_workflows_never_includes_the_dispatchers_own(scene, sandbox):
     scene.submit(job(), workflow="Serve")
     run = scene.submit(job("docs", "gpu-5"), workflow="Docs", run_id=5)
@@ -47,7 +42,6 @@ def test_all_workflows_never_includes_the_dispatchers_own(scene, sandbox):
     assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("success", 1)
 
 
-@in_memory
 @pytest.mark.parametrize(
     ("specs", "least_s", "most_s"),
     [([], 20, 30), ([job("build", "ubuntu-latest", takes_s=100)], 120, 130)],
@@ -58,14 +52,12 @@ def test_it_leaves_20_s_after_the_last_job(scene, specs, least_s, most_s):
     assert least_s <= scene.elapsed_s <= most_s
 
 
-@in_memory
 def test_a_job_that_has_queued_for_a_day_gets_nothing(scene, sandbox):
     scene.queue.job(scene.submit(job()), "test").created_at -= 86400
     scene.dispatcher()
     assert (sandbox.ec2.instances, scene.elapsed_s < 60) == ([], True)
 
 
-@in_memory
 def test_a_dispatcher_hands_over_and_its_successor_takes_its_machines(scene, sandbox, monkeypatch):
     monkeypatch.setattr(loop, "_HAND_OVER_AFTER_S", 20)
     run = scene.submit(job())
@@ -78,7 +70,6 @@ def test_a_dispatcher_hands_over_and_its_successor_takes_its_machines(scene, san
     assert leftovers(sandbox) == []
 
 
-@in_memory
 def test_a_standing_serve_outlasts_an_outage_and_an_empty_queue(scene, sandbox, steps, monkeypatch):
     monkeypatch.setattr(loop, "_REFRESH_AFTER_S", 300)
     scene.queue.workflow_id("CI")
@@ -91,7 +82,6 @@ def test_a_standing_serve_outlasts_an_outage_and_an_empty_queue(scene, sandbox, 
     assert leftovers(sandbox) == []
 
 
-@in_memory
 def test_the_list_is_read_from_the_repository_by_default(scene, sandbox):
     listed = json.dumps([entry()]).encode()
     sandbox.github.files[sandbox.repository, ".github/runners.yml", "abc"] = listed
@@ -100,7 +90,6 @@ def test_the_list_is_read_from_the_repository_by_default(scene, sandbox):
     assert scene.conclusion(run) == "success"
 
 
-@in_memory
 @pytest.mark.parametrize("written", ["ci", "CI, Docs", "[CI]", "- CI\n- Docs", "Docs\nCI\n", "ALL"])
 def test_workflows_as_people_write_them(scene, written):
     scene.queue.workflow_id("Docs")
@@ -109,7 +98,6 @@ def test_workflows_as_people_write_them(scene, written):
     assert scene.conclusion(run) == "success"
 
 
-@in_memory
 @pytest.mark.parametrize(
     ("inputs", "said"),
     [
@@ -128,7 +116,6 @@ def test_bad_input_fails_at_once(scene, sandbox, inputs, said):
     assert said in result.error
 
 
-@in_memory
 @pytest.mark.parametrize("position", ["companion", "dispatcher"])
 def test_a_token_that_cannot_read_jobs_fails_at_once(scene, sandbox, position):
     for operation in ("runs", "run", "jobs"):
@@ -146,6 +133,7 @@ def test_the_command_needs_a_workflow(sandbox, arguments):
     assert (result.exit_code, "Give --workflow" in result.output) == (2, True)
 
 
+@pytest.mark.moto
 class TestInRealTime:
     @pytest.fixture
     def clock(self):

@@ -5,7 +5,6 @@ import pytest
 from tests.rig.scene import job
 from tests.rig.steps import entry, leftovers
 
-pytestmark = pytest.mark.in_memory
 EITHER = entry(aws_spot=True)
 
 

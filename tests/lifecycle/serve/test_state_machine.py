@@ -16,7 +16,7 @@ from tests.rig.killing import kill_serve_when
 from tests.rig.scene import OWN_JOB, job
 from tests.rig.steps import entry, leftovers
 
-pytestmark = [pytest.mark.in_memory, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 MOST = {"gpu": 2, "l4": 1}
 ENTRIES = [entry(runs_on=label, max_machines=n, aws_spot=True) for label, n in MOST.items()]

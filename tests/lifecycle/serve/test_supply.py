@@ -5,13 +5,11 @@ import json
 import pytest
 
 from provisioner.github.limiter import Meter
-from provisioner.lifecycle.serve.budget import Budget
+from provisioner.lifecycle.serve.read_budget import ReadBudget
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from tests.rig.scene import OWN_JOB, job, shards
 from tests.rig.steps import SCOPE, entry, leftovers
-
-pytestmark = pytest.mark.in_memory
 
 
 def minted(sandbox):
@@ -218,7 +216,7 @@ def test_a_job_for_another_architecture_gets_no_machine(scene, sandbox):
 def test_serve_reads_less_once_half_of_the_hourly_limit_is_gone(clock):
     def reads_in_ten_minutes(remaining):
         meter = Meter(remaining=remaining, resets_at=clock.now() + 3000)
-        budget = Budget(meter, clock)
+        budget = ReadBudget(meter, clock)
         meter.reads = spent = budget.left()
         for _ in range(150):
             clock.sleep(4)

@@ -8,6 +8,8 @@ import pytest
 from provisioner.sandbox import ec2
 from tests.rig.steps import WEST, entry, leftovers, runner_of, tried
 
+pytestmark = pytest.mark.moto
+
 SHORTAGE = ec2.refuse("InsufficientInstanceCapacity", "None here. " * 30, 500)
 
 

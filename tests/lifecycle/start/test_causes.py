@@ -41,6 +41,7 @@ def subnets(sandbox):
     return [sandbox.ec2.subnet(f"us-east-1{zone}") for zone in "ab"]
 
 
+@pytest.mark.moto
 def test_on_demand_serves_when_spot_machines_are_taken_back(steps, sandbox, subnets):
     choose_boots(sandbox, lambda i: RECLAIMED if i.record.lifecycle == "spot" else Boot())
     result = steps.started(entry(aws_type=TYPES[:2], aws_subnet=subnets, aws_spot=True))
@@ -92,6 +93,7 @@ def room_for_one(request, sandbox):
 
 
 @pytest.mark.parametrize("shutdown_s", [10, 400])
+@pytest.mark.moto
 def test_a_replacement_waits_for_the_quota_that_the_bad_machine_holds(
     steps, sandbox, clock, room_for_one, shutdown_s
 ):
@@ -102,6 +104,7 @@ def test_a_replacement_waits_for_the_quota_that_the_bad_machine_holds(
     assert shutdown_s < clock.now() - began < shutdown_s + 60
 
 
+@pytest.mark.moto
 def test_a_start_waits_for_the_machine_of_the_run_before(steps, room_for_one):
     earlier = {"GITHUB_RUN_ID": "122"}
     steps.started(room_for_one, env=earlier)
@@ -109,6 +112,7 @@ def test_a_start_waits_for_the_machine_of_the_run_before(steps, room_for_one):
     assert "which is shutting down" in steps.started(room_for_one).log
 
 
+@pytest.mark.moto
 def test_a_quota_that_is_freed_just_after_the_refusal_is_tried_again(steps, sandbox, clock):
     def then_free_it(call, proceed):
         answer = proceed()
@@ -122,6 +126,7 @@ def test_a_quota_that_is_freed_just_after_the_refusal_is_tried_again(steps, sand
     steps.started(entry())
 
 
+@pytest.mark.moto
 def test_the_wait_for_a_shutdown_has_a_bound(steps, sandbox, clock):
     sandbox.ec2.account.quotas[G_ON_DEMAND], sandbox.ec2.shutdown_s = 4, 3000
     sandbox.machines.next = [DUD]
@@ -132,6 +137,7 @@ def test_the_wait_for_a_shutdown_has_a_bound(steps, sandbox, clock):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_quota_that_a_working_machine_holds_is_not_waited_for(steps, sandbox, clock):
     sandbox.ec2.account.quotas[G_ON_DEMAND] = 4
     steps.started(entry(), entry(aws_type="p4d.24xlarge"), env={"GITHUB_RUN_ID": "122"})
@@ -141,6 +147,7 @@ def test_a_quota_that_a_working_machine_holds_is_not_waited_for(steps, sandbox, 
     assert clock.now() - began < 5
 
 
+@pytest.mark.moto
 def test_a_spot_quota_of_zero_is_read_once_and_not_waited_for(steps, sandbox, clock):
     sandbox.ec2.account.quotas[G_SPOT] = 0
     began = clock.now()
@@ -151,6 +158,7 @@ def test_a_spot_quota_of_zero_is_read_once_and_not_waited_for(steps, sandbox, cl
     assert len(sandbox.ec2.calls("GetServiceQuota")) == 1
 
 
+@pytest.mark.moto
 def test_a_spot_quota_that_cannot_be_read_is_still_waited_for(steps, sandbox):
     sandbox.ec2.account.quotas[G_SPOT] = 0
     sandbox.ec2.fault("GetServiceQuota", ec2.refuse("AccessDenied", status=403), times=None)
@@ -158,6 +166,7 @@ def test_a_spot_quota_that_cannot_be_read_is_still_waited_for(steps, sandbox):
     assert len(sandbox.ec2.calls("GetServiceQuota")) == 1
 
 
+@pytest.mark.moto
 def test_a_quota_that_this_start_fills_by_itself_is_not_waited_for(steps, sandbox, clock):
     sandbox.ec2.account.quotas[G_ON_DEMAND] = 8
     began = clock.now()
@@ -166,6 +175,7 @@ def test_a_quota_that_this_start_fills_by_itself_is_not_waited_for(steps, sandbo
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_in_an_older_account_p5_spot_has_a_quota_of_its_own(steps, sandbox):
     sandbox.ec2.account.quota_names |= OLDER_QUOTA_NAMES
     listed = entry(aws_type=["p4d.24xlarge", "p5.48xlarge"], aws_spot="only")
@@ -184,6 +194,7 @@ def test_in_an_older_account_p5_spot_has_a_quota_of_its_own(steps, sandbox):
         ({"architecture": "arm64"}, {"gpu": "A10G"}, "is arm64, which g5.xlarge cannot run"),
     ],
 )
+@pytest.mark.moto
 def test_an_image_that_cannot_work_is_refused_before_any_launch(
     steps, sandbox, details, keys, said
 ):
@@ -199,6 +210,7 @@ def test_an_image_that_cannot_work_is_refused_before_any_launch(
 
 @pytest.mark.usefixtures("default_image")
 @pytest.mark.parametrize("keys", [{"gpu": "V100:8"}, {"aws-type": "g6f.large"}])
+@pytest.mark.moto
 def test_a_gpu_that_the_default_image_cannot_drive_needs_another_image(steps, sandbox, keys):
     result = steps.start(keys)
     assert "Give 'aws-ami' an image that has one" in result.error
@@ -210,11 +222,13 @@ def test_a_gpu_that_the_default_image_cannot_drive_needs_another_image(steps, sa
 
 
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_only_the_types_without_a_driver_are_passed_over(steps, sandbox):
     assert "g6f.large" in steps.started({"aws-type": "g6f.large, g6.xlarge"}).warnings
     assert tried(sandbox) == [("g6.xlarge", "spot")]
 
 
+@pytest.mark.moto
 def test_a_failed_download_rules_out_the_subnet(steps, sandbox, subnets):
     closed, open_ = subnets
     choose_boots(sandbox, lambda i: CUT_OFF if i.parameters["SubnetId"] == closed else Boot())
@@ -257,6 +271,7 @@ def test_a_subnet_in_which_another_runner_is_online_is_not_blamed(steps, sandbox
         (fails_at("download", "curl exited with status 22"), 3, "put the runner in the image"),
     ],
 )
+@pytest.mark.moto
 def test_the_advice_fits_the_cause(steps, sandbox, boot, launches, advice):
     sandbox.machines.default = boot
     error = steps.start(entry(aws_type=TYPES)).error
@@ -268,6 +283,7 @@ def test_the_advice_fits_the_cause(steps, sandbox, boot, launches, advice):
 
 @pytest.mark.parametrize("inputs", [{"gpu": "T4:8"}, {"ec2_instance_type": "g4dn.metal"}])
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_bare_metal_has_longer_to_boot(steps, sandbox, inputs):
     sandbox.machines.next = [Boot(online_after_s=25 * 60)]
     # Polling through every second of that would only take time.
@@ -282,6 +298,7 @@ def test_the_users_boot_timeout_holds_for_bare_metal_too(steps, sandbox):
 
 
 @pytest.mark.usefixtures("default_image")
+@pytest.mark.moto
 def test_an_early_runner_allows_for_the_boots_of_bare_metal(steps, sandbox):
     steps.started(entry(), {"gpu": "T4:8"})
     assert all(f"GRACE_S={3 * 1800}\\n" in instance.script for instance in sandbox.ec2.running)

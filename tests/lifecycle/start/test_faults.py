@@ -25,6 +25,7 @@ def answered_with_500(call, proceed):
 
 
 @pytest.mark.parametrize("effect", [lose_reply, lose_request, answered_with_500])
+@pytest.mark.moto
 def test_a_lost_launch_is_settled_by_the_same_request(steps, sandbox, clock, effect):
     def slowly(call, proceed):
         clock.sleep(400)  # This is past the age at which an unused config would be replaced.
@@ -38,6 +39,7 @@ def test_a_lost_launch_is_settled_by_the_same_request(steps, sandbox, clock, eff
     assert_one_healthy_runner(sandbox)
 
 
+@pytest.mark.moto
 def test_a_launch_that_never_answers_is_revoked_before_the_next_offer(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=60)
     first_type = lambda call: call.parameters["InstanceType"] == TWO_TYPES[0]  # noqa: E731
@@ -55,6 +57,7 @@ def test_a_launch_that_never_answers_is_revoked_before_the_next_offer(steps, san
     assert_one_healthy_runner(sandbox)
 
 
+@pytest.mark.moto
 def test_a_denial_after_a_lost_reply_does_not_prove_that_nothing_was_made(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=60, unlisted_for_s=2)
     sandbox.ec2.fault("RunInstances", lose_reply)
@@ -64,6 +67,7 @@ def test_a_denial_after_a_lost_reply_does_not_prove_that_nothing_was_made(steps,
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_silent_region_is_left_for_the_fallback(steps, sandbox):
     sandbox.ec2.fault("*", lose_request, times=None, when=in_region("us-east-1"))
     result = steps.started(entry(aws_type=[*TWO_TYPES, "g5.8xlarge"], fallback=[WEST]))
@@ -82,6 +86,7 @@ def test_a_lost_registration_is_made_again_under_a_new_name(steps, sandbox, effe
     assert_one_healthy_runner(sandbox)
 
 
+@pytest.mark.moto
 def test_a_shortage_found_while_pending_moves_to_the_next_offer(steps, sandbox):
     reason = "Server.InsufficientInstanceCapacity"
     sandbox.machines.next = [Boot(online_after_s=None, dies_after_s=3, state_reason=reason)] * 4
@@ -106,6 +111,7 @@ def test_a_machine_missing_from_describe_is_not_taken_for_dead(steps, sandbox):
     assert len(sandbox.ec2.instances) == 1
 
 
+@pytest.mark.moto
 def test_a_rollback_waits_for_ec2_to_know_a_new_machine(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=None, unlisted_for_s=8)
     sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"))
@@ -114,6 +120,7 @@ def test_a_rollback_waits_for_ec2_to_know_a_new_machine(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_machine_that_never_registers_is_shown_and_replaced(steps, sandbox):
     sandbox.machines.next = [NEVER]
     alive_at_launch = []
@@ -152,6 +159,7 @@ def test_start_gives_up_after_three_bad_machines(steps, sandbox):
     assert "3 machines in a row" in result.error
 
 
+@pytest.mark.moto
 def test_a_console_cannot_run_commands_or_leak_the_config(steps, sandbox):
     def console(call, proceed):
         [instance] = sandbox.ec2.instances
@@ -179,7 +187,6 @@ def drop_runner(sandbox, *, after_job):
 
 
 @pytest.mark.parametrize("after_job", [None, 999])
-@pytest.mark.in_memory
 def test_a_registration_that_vanishes_is_replaced(steps, sandbox, after_job):
     sandbox.machines.default = Boot(online_after_s=20)
     drop_runner(sandbox, after_job=after_job)
@@ -188,14 +195,12 @@ def test_a_registration_that_vanishes_is_replaced(steps, sandbox, after_job):
     assert_one_healthy_runner(sandbox)
 
 
-@pytest.mark.in_memory
 def test_a_runner_that_left_after_a_job_of_this_run_counts(steps, sandbox):
     drop_runner(sandbox, after_job=sandbox.run_id)
     assert "has already taken a job" in steps.started(entry()).log
     assert len(sandbox.ec2.instances) == 1
 
 
-@pytest.mark.in_memory
 def test_a_runner_missing_from_one_read_is_kept(steps, sandbox):
     sandbox.github.fault("get_runner", github.refuse(404, "Not Found"))
     steps.started(entry())
@@ -216,14 +221,12 @@ def test_server_errors_on_every_kind_of_call_are_retried(steps, sandbox):
     assert_one_healthy_runner(sandbox)
 
 
-@pytest.mark.in_memory
 def test_no_machine_is_blamed_for_githubs_silence(steps, sandbox):
     sandbox.github.fault("get_runner", github.refuse(500, "Oops"), times=15)
     steps.started(entry(boot_timeout="20s"))
     assert len(sandbox.ec2.instances) == 1
 
 
-@pytest.mark.in_memory
 def test_a_lasting_outage_ends_the_machine_and_says_why(steps, sandbox):
     sandbox.github.fault("get_runner", github.refuse(500, "Oops"), times=None)
     assert "could not be read whether the runners are online" in steps.start(entry()).error
@@ -232,7 +235,6 @@ def test_a_lasting_outage_ends_the_machine_and_says_why(steps, sandbox):
 
 @pytest.mark.parametrize("operation", ["mint", "get_runner"])
 @pytest.mark.parametrize("kind", ["retry-after", "reset", "bare"])
-@pytest.mark.in_memory
 def test_a_rate_limit_is_waited_out(steps, sandbox, clock, operation, kind):
     status, headers, pause = {
         "retry-after": (429, {"Retry-After": "45"}, 45),
@@ -258,6 +260,7 @@ def test_a_rate_limit_too_long_to_wait_for_fails_and_says_how_long(steps, sandbo
     assert tried(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_machine_that_appears_during_the_rollback_loses_its_registration_too(steps, sandbox):
     def arrive_late(call, proceed):
         until(lambda: sandbox.ec2.calls("DescribeInstances"))

@@ -46,6 +46,7 @@ def test_each_machine_gets_its_own_runners_files_and_no_token(steps, sandbox):
         ),
     ],
 )
+@pytest.mark.moto
 def test_the_labels_are_the_machines_and_not_this_computers(steps, sandbox, keys, labels):
     sandbox.ec2.add_image("ami-arm", architecture="arm64")
     steps.started(MANY | keys)

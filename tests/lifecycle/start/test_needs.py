@@ -14,6 +14,7 @@ def types_for(steps, **keys):
 
 
 @pytest.mark.parametrize("typed", [["L4", "A10G"], "nvidia l4,\n a10g: 1", "[L4: 1, A10G, l4]"])
+@pytest.mark.moto
 def test_any_listed_model_will_do_in_the_users_order(steps, typed):
     types, warnings = types_for(steps, gpu=typed, min_cpus=32)
     assert types == ["g6.8xlarge", "gr6.8xlarge", "g6.16xlarge", "g5.8xlarge", "g5.16xlarge"]
@@ -30,6 +31,7 @@ def test_any_listed_model_will_do_in_the_users_order(steps, typed):
         ({"gpu": "L4", "min_memory": "128GiB"}, "gr6.4xlarge", {"g6", "gr6"}),
     ],
 )
+@pytest.mark.moto
 def test_a_need_chooses_the_types(steps, keys, first, families):
     types, _ = types_for(steps, **keys)
     assert types[0] == first
@@ -38,6 +40,7 @@ def test_a_need_chooses_the_types(steps, keys, first, families):
     assert not (found - families) & {"g4dn", "g4ad", "g5", "g5g", "g6", "g6f", "p3", "p4d"}
 
 
+@pytest.mark.moto
 def test_a_model_that_is_lacking_or_a_size_that_brings_more_gpus_is_a_warning(steps):
     types, warnings = types_for(steps, gpu="A10, L4", min_cpus=96)
     assert types == ["g6.24xlarge"]
@@ -74,6 +77,7 @@ def test_the_gate_is_given_the_same_need(steps, sandbox):
         ({"gpu": "L4", "max_cost": "0"}, "Give more than 0"),
     ],
 )
+@pytest.mark.moto
 def test_what_cannot_be_met_is_refused_before_any_launch(steps, sandbox, keys, said):
     result = steps.start(entry(), entry(**{"aws_type": None} | keys))
     assert result.status == 2
@@ -81,6 +85,7 @@ def test_what_cannot_be_met_is_refused_before_any_launch(steps, sandbox, keys, s
     assert tried(sandbox) == []
 
 
+@pytest.mark.moto
 def test_gpu_memory_alone_is_an_entry_only_with_a_label(steps, sandbox):
     rows = [{"os": "linux", "min-gpu-memory": 24}, {"runs-on": "big", "min-gpu-memory": 40}]
     assert "entry 1: has no 'gpu' and no 'runs-on'" in steps.started(*rows).warnings
@@ -94,12 +99,14 @@ def test_a_rows_own_memory_stays_ignored_and_is_pointed_to_ours(steps, sandbox):
     assert tried(sandbox) == [("g5.xlarge", "on-demand")]
 
 
+@pytest.mark.moto
 def test_a_fallback_by_memory_keeps_the_count_and_one_by_model_drops_the_memory(steps):
     fallback = [{"min-gpu-memory": 48}, {"gpu": "T4:8"}]
     types, _ = types_for(steps, gpu="H100:8", min_gpu_memory=80, fallback=fallback)
     assert (types[:2], types[-1]) == (["p5.48xlarge", "g6e.48xlarge"], "g4dn.metal")
 
 
+@pytest.mark.moto
 def test_an_entrys_regions_are_tried_in_order_and_all_cleaned(steps, sandbox):
     sandbox.ec2.add_image("ami-west", "us-west-2", name="own")
     sandbox.ec2.add_image("ami-east", name="own")
@@ -142,6 +149,7 @@ def test_one_models_shortage_leaves_another_on_the_same_n1_type(steps, sandbox):
         ("RTX PRO 6000 Blackwell:8", ["g7e.48xlarge"], ["g4-standard-384"]),
     ],
 )
+@pytest.mark.moto
 def test_a_cards_own_name_has_offers_on_both_clouds(steps, gpu, on_ec2, on_google):
     in_google = {"gcp-project": "acme-ci", "gcp-zone": "us-central1-a"}
     assert types_for(steps, gpu=gpu, fallback=in_google)[0] == on_ec2 + on_google

@@ -4,10 +4,11 @@ from datetime import datetime
 
 import pytest
 
-from provisioner.lifecycle.start import ordering
 from provisioner.sandbox import ec2
 from tests.rig.scene import job
 from tests.rig.steps import WEST, Hang, entry, google, planned, tried
+
+pytestmark = pytest.mark.moto
 
 PRICE_CALLS = ("GetProducts", "DescribeSpotPriceHistory")
 L40S = {"aws_type": None, "gpu": "L40S:4", "aws_spot": True}  # Two types have four of them.
@@ -72,7 +73,7 @@ def test_after_a_refusal_dear_spot_comes_after_cheaper_on_demand(steps, sandbox)
 @pytest.mark.parametrize("operation", PRICE_CALLS)
 @pytest.mark.parametrize("is_late", [False, True])
 def test_with_unknown_prices_spot_stays_first(steps, sandbox, monkeypatch, operation, is_late):
-    monkeypatch.setattr(ordering, "_PRICES_WITHIN_S", 0.3)
+    monkeypatch.setattr("provisioner.lifecycle.supply.offers._PRICES_WITHIN_S", 0.3)
     hang, denied = Hang(), ec2.refuse("UnauthorizedOperation", status=403)
     sandbox.ec2.fault(operation, hang if is_late else denied, times=None)
     sandbox.ec2.sell_out()

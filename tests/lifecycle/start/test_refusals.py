@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.refusals import refusal_for
-from provisioner.lifecycle.start.refusals import KnownRefusals
+from provisioner.backends.ec2.source import Ec2Source
+from provisioner.lifecycle.supply.refusals import KnownRefusals
 from provisioner.model import Alike, Market, Offer, Place
 from provisioner.sandbox import Boot, ec2, github
 from provisioner.sandbox.github_state import Group
@@ -29,6 +29,7 @@ def test_a_sold_out_market_falls_back_to_on_demand(steps, sandbox):
     assert tried(sandbox) == [("g5.xlarge", "spot"), ("g5.xlarge", "on-demand")]
 
 
+@pytest.mark.moto
 def test_a_sold_out_zone_rules_out_its_other_subnets(steps, sandbox):
     moto = sandbox.ec2.moto()
     a, b = sandbox.ec2.subnet("us-east-1a"), sandbox.ec2.subnet("us-east-1b")
@@ -40,6 +41,7 @@ def test_a_sold_out_zone_rules_out_its_other_subnets(steps, sandbox):
     assert [call.parameters["SubnetId"] for call in sandbox.ec2.calls("RunInstances")] == [a, b]
 
 
+@pytest.mark.moto
 def test_a_quota_rules_out_its_group_from_that_size_up(steps, sandbox):
     sandbox.ec2.fault("RunInstances", ec2.refuse("VcpuLimitExceeded"), times=None)
     result = steps.start(entry(aws_type=["g5.4xlarge", "g6.8xlarge", "g5.xlarge", "p4d.24xlarge"]))
@@ -50,12 +52,14 @@ def test_a_quota_rules_out_its_group_from_that_size_up(steps, sandbox):
 @pytest.mark.parametrize(
     "code", ["MaxSpotInstanceCountExceeded", "AuthFailure.ServiceLinkedRoleCreationNotPermitted"]
 )
+@pytest.mark.moto
 def test_a_refusal_of_spot_leaves_on_demand(steps, sandbox, code):
     sandbox.ec2.fault("RunInstances", ec2.refuse(code))
     steps.started(entry(aws_type=TWO_TYPES, aws_spot=True))
     assert tried(sandbox) == [("g5.2xlarge", "spot"), ("g5.2xlarge", "on-demand")]
 
 
+@pytest.mark.moto
 def test_when_all_is_sold_out_each_offer_is_named_and_nothing_is_left(steps, sandbox):
     sandbox.ec2.sell_out()
     result = steps.start(entry(aws_type=TWO_TYPES, aws_spot="only"))
@@ -77,6 +81,7 @@ def test_one_failed_entry_rolls_back_the_others_but_not_an_earlier_start(steps, 
     assert leftovers(sandbox) == before
 
 
+@pytest.mark.moto
 def test_throttling_repeats_the_offer_and_never_takes_a_dearer_one(steps, sandbox):
     sandbox.ec2.fault("RunInstances", ec2.refuse("RequestLimitExceeded", status=503), times=9)
     steps.started(entry(aws_type=TWO_TYPES, aws_spot=True))
@@ -84,6 +89,7 @@ def test_throttling_repeats_the_offer_and_never_takes_a_dearer_one(steps, sandbo
     assert len({call.parameters["ClientToken"] for call in sandbox.ec2.calls("RunInstances")}) == 1
 
 
+@pytest.mark.moto
 def test_endless_throttling_fails_on_the_same_offer(steps, sandbox):
     sandbox.ec2.fault("RunInstances", ec2.refuse("RequestLimitExceeded", status=503), times=None)
     result = steps.start(entry(aws_type=TWO_TYPES))
@@ -92,6 +98,7 @@ def test_endless_throttling_fails_on_the_same_offer(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_config_is_replaced_after_five_minutes_of_refusals(steps, sandbox, clock):
     def slow_shortage(call, proceed):
         clock.sleep(301)
@@ -103,6 +110,7 @@ def test_a_config_is_replaced_after_five_minutes_of_refusals(steps, sandbox, clo
     assert [runner.id for runner in sandbox.github.runners.values()] == [2]
 
 
+@pytest.mark.moto
 def test_a_missing_image_fails_at_once_unless_a_source_is_left(steps, sandbox, clock):
     began = clock.now()
     result = steps.start(entry(aws_ami="ami-gone", aws_type=TWO_TYPES, aws_spot=True))
@@ -127,6 +135,7 @@ def test_a_missing_image_fails_at_once_unless_a_source_is_left(steps, sandbox, c
         ({"aws_instance_profile": "a-role"}, "'aws-instance-profile'"),
     ],
 )
+@pytest.mark.moto
 def test_a_missing_resource_names_its_key(steps, sandbox, keys, remedy):
     result = steps.start(entry(aws_type=TWO_TYPES, **keys))
     assert result.status == 1
@@ -135,6 +144,7 @@ def test_a_missing_resource_names_its_key(steps, sandbox, keys, remedy):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_missing_permission_fails_at_once_unless_a_source_is_left(steps, sandbox, clock):
     denial = ec2.refuse(
         "UnauthorizedOperation", "No. Encoded authorization failure message: x9", 403
@@ -151,6 +161,7 @@ def test_a_missing_permission_fails_at_once_unless_a_source_is_left(steps, sandb
     assert steps.started(entry(fallback=[WEST])).outputs["region"] == "us-west-2"
 
 
+@pytest.mark.moto
 def test_start_does_not_leave_a_machine_that_stop_could_not_find(steps, sandbox):
     sandbox.ec2.fault(
         "DescribeInstances", ec2.refuse("UnauthorizedOperation", status=403), times=None
@@ -159,6 +170,7 @@ def test_start_does_not_leave_a_machine_that_stop_could_not_find(steps, sandbox)
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_missing_aws_credentials_are_named(steps, sandbox):
     result = steps.start(entry(aws_type=TWO_TYPES), aws_access_key="", aws_secret_key="")
     assert result.status == 1
@@ -166,6 +178,7 @@ def test_missing_aws_credentials_are_named(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_rollback_that_is_denied_prints_the_command(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=None)
     sandbox.ec2.fault(
@@ -210,19 +223,16 @@ def test_a_group_that_shuts_out_the_repository_fails_before_any_launch(steps, sa
     assert "Runner groups" in result.error
 
 
-@pytest.mark.in_memory
 def test_a_group_closed_to_public_repositories_admits_a_private_one(steps, sandbox):
     sandbox.github.groups[1], sandbox.github.private = Group(allows_public=False), True
     assert not steps.started(entry(), organization="acme").warnings
 
 
-@pytest.mark.in_memory
 def test_a_group_that_cannot_be_read_only_warns(steps, sandbox):
     sandbox.github.fault("group", github.refuse(403, "Forbidden"))
     assert "Could not check" in steps.started(entry(), organization="acme").warnings
 
 
-@pytest.mark.in_memory
 def test_an_unknown_group_is_named(steps):
     assert (
         "runner group 9 exists"
@@ -265,6 +275,7 @@ def test_user_data_over_the_limit_is_refused_before_any_call(steps, sandbox):
     assert sandbox.ec2.log == sandbox.github.log == []
 
 
+@pytest.mark.moto
 def test_a_long_script_that_fits_when_compressed_is_sent(steps, sandbox):
     steps.started(entry(pre_runner_script=noise(8_000)))
     [instance] = sandbox.ec2.running

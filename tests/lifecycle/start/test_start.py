@@ -13,6 +13,7 @@ from provisioner.sandbox.github_state import Group
 from tests.rig.steps import AMI, REAL_LIST, SCOPE, WEST, WEST_AMI, entry, leftovers, planned, tried
 
 
+@pytest.mark.moto
 def test_the_real_input_starts_and_stops(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=40)
     result = steps.started(runs_on_list=REAL_LIST)
@@ -38,6 +39,7 @@ def test_the_real_input_starts_and_stops(steps, sandbox):
     assert not sandbox.ec2.moto().volumes
 
 
+@pytest.mark.moto
 def test_the_launch_call_writes_the_lease_on_the_instance_and_its_volumes(steps, sandbox):
     steps.started(entry(tags={"team": "ml", "empty": ""}), env={"GITHUB_RUN_ATTEMPT": "2"})
 
@@ -65,6 +67,7 @@ def test_the_launch_call_writes_the_lease_on_the_instance_and_its_volumes(steps,
 
 
 @pytest.mark.parametrize(("own", "optional"), [(39, 3), (41, 1), (42, 0)])
+@pytest.mark.moto
 def test_the_leases_optional_tags_give_way_to_the_entrys(steps, sandbox, own, optional):
     listed = entry(tags={f"tag-{number}": "x" for number in range(own)})
     steps.started(listed, env={"GITHUB_REPOSITORY_ID": "41"})
@@ -76,6 +79,7 @@ def test_the_leases_optional_tags_give_way_to_the_entrys(steps, sandbox, own, op
     assert sandbox.ec2.running == []
 
 
+@pytest.mark.moto
 def test_the_machine_is_configured_as_asked(steps, sandbox):
     moto = sandbox.ec2.moto()
     groups = [moto.create_security_group(name, name).id for name in ("a", "b")]
@@ -112,6 +116,7 @@ def test_the_machine_is_configured_as_asked(steps, sandbox):
         ("/dev/sda1:64", "/dev/sda1", "64", "adds an empty disk"),
     ],
 )
+@pytest.mark.moto
 def test_the_disk_is_fitted_to_the_image(steps, sandbox, disk, device, size, warning):
     sandbox.ec2.add_image("ami-xvda", root_device_name="/dev/xvda")
     result = steps.started(entry(aws_ami="ami-xvda", aws_disk=disk))
@@ -121,6 +126,7 @@ def test_the_disk_is_fitted_to_the_image(steps, sandbox, disk, device, size, war
     assert bool(warning) == bool(result.warnings)
 
 
+@pytest.mark.moto
 def test_offers_go_by_market_then_type_then_subnet_then_region(steps, sandbox):
     a, b = sandbox.ec2.subnet("us-east-1a"), sandbox.ec2.subnet("us-east-1b")
     sandbox.ec2.sell_out(region="us-east-1")
@@ -145,12 +151,14 @@ def test_offers_go_by_market_then_type_then_subnet_then_region(steps, sandbox):
     assert len(sandbox.github.calls("mint")) == 1
 
 
+@pytest.mark.moto
 def test_a_fallback_region_is_not_called_until_it_is_needed(steps, sandbox):
     steps.started(entry(fallback=[WEST]))
     assert {ec2.region_of(call) for call in sandbox.ec2.log} == {"us-east-1"}
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_entries_and_counts_launch_side_by_side(steps, sandbox):
     together = threading.Barrier(4, timeout=30)
 
@@ -174,7 +182,6 @@ def test_entries_and_counts_launch_side_by_side(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_only_a_runner_that_may_wait_for_others_gets_extra_idle_time(steps, sandbox):
     steps.started(entry())
     steps.started(entry(count=2, boot_timeout="5m"))
@@ -184,6 +191,7 @@ def test_only_a_runner_that_may_wait_for_others_gets_extra_idle_time(steps, sand
 
 
 @pytest.mark.parametrize("image_readable", [True, False])
+@pytest.mark.moto
 def test_an_arm_machine_is_labelled_arm64(steps, sandbox, image_readable):
     sandbox.ec2.add_image("ami-arm", architecture="arm64")
     if not image_readable:
@@ -219,7 +227,6 @@ def test_other_runners_do_not_make_waiting_dearer(steps, sandbox, others, count)
     assert len(leftovers(sandbox)) == others
 
 
-@pytest.mark.in_memory
 def test_start_warns_when_another_run_has_the_label(steps):
     assert not steps.started(entry(), env={"GITHUB_RUN_ID": "122"}).warnings
     assert not steps.started(entry(), env={"GITHUB_REPOSITORY": "acme/other"}).warnings
@@ -233,7 +240,6 @@ def test_a_list_without_machines_succeeds_without_a_call(steps, sandbox, listed)
 
 
 @pytest.mark.parametrize("source", ["downloads", "digest", "notes"])
-@pytest.mark.in_memory
 def test_the_checksum_is_found_wherever_github_has_it(steps, sandbox, source):
     sandbox.github.checksums_in = {source}
     steps.started(entry())
@@ -241,7 +247,6 @@ def test_the_checksum_is_found_wherever_github_has_it(steps, sandbox, source):
         assert hashlib.sha256(archive).hexdigest() in sandbox.ec2.running[0].script
 
 
-@pytest.mark.in_memory
 def test_a_download_without_a_checksum_is_not_offered_to_the_machine(steps, sandbox):
     sandbox.github.checksums_in = set()
     assert "unless the image has the runner" in steps.started(entry()).warnings
@@ -266,6 +271,7 @@ def test_a_dry_run_prints_the_offers_in_order_and_makes_nothing(steps, sandbox):
     assert result.outputs.get("label") is None
 
 
+@pytest.mark.moto
 def test_an_image_named_by_a_parameter_works_in_every_region(steps, sandbox):
     name = "/aws/service/deeplearning/ami-id"
     sandbox.ec2.account.parameters |= {("us-east-1", name): AMI, ("us-west-2", name): WEST_AMI}

@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from provisioner.backends.ec2.declaration import Ec2Source
 from provisioner.backends.ec2.parameters import user_data
+from provisioner.backends.ec2.source import Ec2Source
 from provisioner.boot.render import Enrolment, boot_script
 from provisioner.model import Place
 from provisioner.model.gpu import Gpu
 from tests.rig.steps import AMI, entry, google
+
+pytestmark = pytest.mark.moto
 
 MARKS = {
     "disk": "use_local_disks",

@@ -66,6 +66,7 @@ def test_a_machine_with_no_registration_yet_is_found_in_the_second_region(steps,
 
 
 @pytest.mark.parametrize("is_released_lease", [False, True])
+@pytest.mark.moto
 def test_a_dead_machine_at_home_does_not_hide_its_replacement(steps, sandbox, is_released_lease):
     sandbox.machines.next = [Boot(online_after_s=None, dies_after_s=2)]
     steps.started(entry(fallback=[WEST]))
@@ -90,6 +91,7 @@ def start_in_two_regions(steps, sandbox):
     sandbox.github.runners.clear()
 
 
+@pytest.mark.moto
 def test_a_live_machine_at_home_leads_to_the_others_of_its_start(steps, sandbox):
     start_in_two_regions(steps, sandbox)
     assert steps.stop(label="gpu").status == 0
@@ -97,6 +99,7 @@ def test_a_live_machine_at_home_leads_to_the_others_of_its_start(steps, sandbox)
     assert sandbox.ec2.calls("DescribeRegions") == []
 
 
+@pytest.mark.moto
 def test_a_region_that_a_lease_names_must_be_searched(steps, sandbox):
     start_in_two_regions(steps, sandbox)
     sandbox.ec2.fault("DescribeInstances", lose_request, times=None, when=in_region("us-west-2"))
@@ -106,6 +109,7 @@ def test_a_region_that_a_lease_names_must_be_searched(steps, sandbox):
 
 
 @pytest.mark.parametrize(("is_released_lease", "status"), [(False, 0), (True, 1)])
+@pytest.mark.moto
 def test_a_far_region_that_is_down_fails_stop_only_if_the_machine_could_be_there(
     steps, sandbox, is_released_lease, status
 ):
@@ -118,6 +122,7 @@ def test_a_far_region_that_is_down_fails_stop_only_if_the_machine_could_be_there
 
 
 @pytest.mark.parametrize("operation", ["TerminateInstances", "DescribeInstances"])
+@pytest.mark.moto
 def test_a_registration_stays_while_its_machine_may_run(steps, sandbox, operation):
     steps.started(entry(**WEST))
     sandbox.github.runners[1].online = False
@@ -130,10 +135,12 @@ def test_a_registration_stays_while_its_machine_may_run(steps, sandbox, operatio
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_a_rollback_keeps_the_registration_of_a_machine_that_it_could_not_end(steps, sandbox):
     sandbox.ec2.fault("TerminateInstances", ec2.refuse("OperationNotPermitted"), times=None)
-    sandbox.machines.default = Boot(online_after_s=None)
-    assert steps.start(entry(**WEST, boot_timeout="20s")).status == 1
+    sandbox.machines.next = [Boot(online_after_s=None)]
+    sandbox.machines.default = Boot(online_after_s=None, dies_after_s=5)
+    assert steps.start(entry(**WEST, count=2)).status == 1
     assert len(leftovers(sandbox)) == 2
 
 
@@ -162,7 +169,6 @@ def test_only_a_label_with_the_run_id_and_this_attempt_has_earlier_forms(label, 
     assert [form for form, _ in Run("123", 3).earlier_labels(label)] == earlier
 
 
-@pytest.mark.in_memory
 def test_a_stop_that_is_re_run_alone_ends_the_earlier_attempts_machines(steps, sandbox):
     steps.started(entry(runs_on="cuda-123-1"), entry(runs_on="rocm-123-1"))
     sandbox.github.jobs += [Job(run_id=123, attempt=2, labels=["ubuntu-latest"])] * 2
@@ -171,7 +177,6 @@ def test_a_stop_that_is_re_run_alone_ends_the_earlier_attempts_machines(steps, s
     assert len(sandbox.github.runners) == 1
 
 
-@pytest.mark.in_memory
 def test_an_earlier_attempts_machine_is_spared_while_a_job_asks_for_it(steps, sandbox):
     steps.started(entry(runs_on="shard-123-1"))
     sandbox.github.jobs.append(Job(run_id=123, attempt=2, labels=["shard-123-1"]))
@@ -179,6 +184,7 @@ def test_an_earlier_attempts_machine_is_spared_while_a_job_asks_for_it(steps, sa
     assert f"Spared {sandbox.ec2.running[0].id}" in result.warnings
 
 
+@pytest.mark.moto
 def test_the_printed_command_also_reaches_the_earlier_attempt(steps, sandbox):
     steps.started(entry(runs_on="cuda-123-1"))
     sandbox.ec2.fault("DescribeInstances", lose_request, times=None, when=in_region("us-east-1"))
@@ -195,14 +201,13 @@ def test_the_id_of_a_google_vm_needs_its_project(steps, sandbox):
     first, second = sandbox.gce.vms
     asked = cli(sandbox, "stop", first.id, "--yes")
     assert asked.exit_code == 2
-    assert "{gcp-project: PROJECT}" in asked.stderr
+    assert "{gcp-project: my-ci-123}" in asked.stderr
     assert sandbox.ec2.log == []
     where = ["--runs-on-list", "{gcp-project: acme-ci}", "--repository", "Acme/Kernels"]
     assert cli(sandbox, "stop", first.id, "--yes", *where).exit_code == 0
     assert sandbox.gce.existing == [second]
 
 
-@pytest.mark.in_memory
 def test_a_renamed_repository_keeps_its_machines_by_its_id(steps, sandbox, clock):
     for name, number in (("acme/old-name", "41"), ("acme/another", "42")):
         env = {"GITHUB_REPOSITORY": name, "GITHUB_REPOSITORY_ID": number}
@@ -223,6 +228,7 @@ def test_the_workflows_id_is_not_lent_to_another_repository(steps, sandbox, monk
     assert len(sandbox.ec2.running) == 1
 
 
+@pytest.mark.moto
 def test_reap_follows_githubs_redirect_for_a_lease_that_has_no_id(steps, sandbox, clock):
     for name in ("acme/old-name", "acme/another"):
         steps.started(entry(max_lifetime="1h"), env={"GITHUB_REPOSITORY": name})

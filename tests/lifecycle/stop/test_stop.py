@@ -20,6 +20,7 @@ def labels_running(sandbox):
 
 
 @pytest.mark.parametrize("by", ["list", "label", "id", "nothing"])
+@pytest.mark.moto
 def test_stop_ends_the_machine_and_can_run_twice(steps, sandbox, by):
     sandbox.github.jobs.append(THIS_JOB)
     outputs = steps.started(entry()).outputs
@@ -78,7 +79,6 @@ def test_a_list_without_labels_ends_the_machines_whose_labels_were_made_up(steps
 
 
 @pytest.mark.parametrize("status", ["queued", "in_progress", "waiting"])
-@pytest.mark.in_memory
 def test_with_no_selector_unfinished_siblings_keep_their_runners(steps, sandbox, status):
     steps.started(entry(runs_on="done"))
     steps.started(entry(runs_on="sibling"))
@@ -92,7 +92,6 @@ def test_with_no_selector_unfinished_siblings_keep_their_runners(steps, sandbox,
     assert list(sandbox.github.runners) == [2, minted.id]
 
 
-@pytest.mark.in_memory
 def test_a_sibling_on_our_runner_is_not_taken_for_the_stop_job(steps, sandbox):
     steps.started(entry())
     sandbox.github.begin_job(sandbox.github.runners[1], 123)
@@ -100,7 +99,6 @@ def test_a_sibling_on_our_runner_is_not_taken_for_the_stop_job(steps, sandbox):
     assert labels_running(sandbox) == ["gpu"]
 
 
-@pytest.mark.in_memory
 def test_a_runner_busy_with_another_runs_job_is_spared_until_it_expires(steps, sandbox, clock):
     steps.started(entry(max_lifetime="1h"))
     sandbox.github.begin_job(sandbox.github.runners[1], 999)
@@ -115,7 +113,6 @@ def test_a_runner_busy_with_another_runs_job_is_spared_until_it_expires(steps, s
     assert labels_running(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_runner_for_many_jobs_that_has_moved_on_to_another_run_is_spared(steps, sandbox, clock):
     steps.started(entry(one_job=False))
     runner = sandbox.github.runners[1]
@@ -144,7 +141,6 @@ def test_a_busy_runner_of_this_run_is_ended_and_then_waited_out(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_a_runner_that_stays_busy_only_warns(steps, sandbox):
     steps.started(entry())
     sandbox.github.begin_job(sandbox.github.runners[1], 123)
@@ -154,7 +150,6 @@ def test_a_runner_that_stays_busy_only_warns(steps, sandbox):
     assert "was not removed" in result.warnings
 
 
-@pytest.mark.in_memory
 def test_jobs_are_read_with_the_pat_when_the_workflow_token_may_not(steps, sandbox):
     steps.started(entry())
     sandbox.github.begin_job(sandbox.github.runners[1], 999)
@@ -183,6 +178,7 @@ def test_machines_are_ended_with_github_out_of_reach(steps, sandbox, effect, key
 
 
 @pytest.mark.slow
+@pytest.mark.moto
 def test_machines_are_ended_while_github_hangs(steps, sandbox):
     steps.started(entry())
     hang = Hang()
@@ -218,6 +214,7 @@ def test_an_unreadable_list_is_an_error_but_the_label_is_still_ended(steps, sand
     assert labels_running(sandbox) == ["other"]
 
 
+@pytest.mark.moto
 def test_places_come_from_the_list(steps, sandbox):
     sandbox.ec2.sell_out(region="us-east-1")
     steps.started(entry(fallback=[WEST]))
@@ -244,7 +241,6 @@ def test_a_machine_that_is_not_listed_yet_is_found_by_listing_again(steps, sandb
     assert leftovers(sandbox) == []
 
 
-@pytest.mark.in_memory
 def test_an_online_runner_without_a_machine_fails_and_is_kept(steps, sandbox):
     sandbox.github.add_runner("provisioner-123-1-0000aaaa", SCOPE, ["gpu"], online=True)
     result = steps.stop(entry())
@@ -253,6 +249,7 @@ def test_an_online_runner_without_a_machine_fails_and_is_kept(steps, sandbox):
     assert "is online, but its machine is not in eu-west-1, us-east-1, us-west-2" in result.error
 
 
+@pytest.mark.moto
 def test_an_offline_runner_without_a_machine_is_removed(steps, sandbox):
     sandbox.github.add_runner("provisioner-123-1-0000aaaa", SCOPE, ["gpu"])
     sandbox.ec2.fault("*", DENIED, times=None, when=in_region("eu-west-1"))
@@ -260,6 +257,7 @@ def test_an_offline_runner_without_a_machine_is_removed(steps, sandbox):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_ids_of_another_run_or_without_a_lease_are_left(steps, sandbox):
     for run in ("122", "123", "123"):
         steps.started(entry(), env={"GITHUB_RUN_ID": run})
@@ -273,6 +271,7 @@ def test_ids_of_another_run_or_without_a_lease_are_left(steps, sandbox):
     assert "schema 2, which needs a newer provisioner" in result.warnings
 
 
+@pytest.mark.moto
 def test_a_stopped_machine_is_terminated(steps, sandbox):
     steps.started(entry())
     sandbox.ec2.moto().stop_instances([sandbox.ec2.running[0].id])
@@ -282,6 +281,7 @@ def test_a_stopped_machine_is_terminated(steps, sandbox):
 
 @pytest.mark.parametrize("operation", ["DescribeInstances", "TerminateInstances"])
 @pytest.mark.parametrize("effect", [lose_reply, ec2.refuse("RequestLimitExceeded", status=503)])
+@pytest.mark.moto
 def test_passing_errors_of_ec2_are_retried(steps, sandbox, operation, effect):
     steps.started(entry())
     sandbox.ec2.fault(operation, effect, times=3)
@@ -289,6 +289,7 @@ def test_passing_errors_of_ec2_are_retried(steps, sandbox, operation, effect):
     assert leftovers(sandbox) == []
 
 
+@pytest.mark.moto
 def test_one_machine_that_cannot_be_ended_does_not_save_the_rest(steps, sandbox):
     steps.started(entry(count=3))
     stuck = sandbox.ec2.running[1]
@@ -303,6 +304,7 @@ def test_one_machine_that_cannot_be_ended_does_not_save_the_rest(steps, sandbox)
     )
 
 
+@pytest.mark.moto
 def test_a_region_that_cannot_be_listed_fails_and_the_printed_command_works(steps, sandbox):
     entries = entry(runs_on="it's; $(odd)"), entry(runs_on="west", **WEST)
     steps.started(*entries)

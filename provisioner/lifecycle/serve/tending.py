@@ -1,0 +1,215 @@
+"""Finds the served machines that are of no more use, and takes each through its retirement."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from provisioner.boot.console import Console
+from provisioner.errors import Denied, ProvisionerError
+from provisioner.github.transport import FEW_TRIES
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.leftovers import may_still_be_running
+from provisioner.lifecycle.ending.retire import ASSIGNMENT_LAG_S, drain
+from provisioner.lifecycle.ending.rule import Basis, Facts, Purpose, verdict
+from provisioner.lifecycle.ending.termination import end, why_ended
+from provisioner.lifecycle.serve.machines import ServedMachines
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
+from provisioner.lifecycle.serve.wants import Wants
+from provisioner.lifecycle.supply.bad_machines import CONSOLES_EVERY_S, BadMachines
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.slot import Slot
+from provisioner.model import EndingReason, Market, State
+from provisioner.runtime.threads import spawn
+
+# A job that has just been released, as by 'needs', can still use a machine that lost its own.
+_UNWANTED_FOR_S = 10
+# A runner that idles this long beside a queued job shows that the job is held, or that it is bad.
+_HELD_AFTER_S, _BAD_AFTER_S = 300, 600
+_MOST_FAILURES = 3
+# Once so many runners for one job have vanished, other jobs no longer explain it.
+_MOST_LOST_RUNNERS = 6
+
+
+Step = Callable[[MachineRecord], object]
+
+
+class Tender:
+    def __init__(
+        self,
+        context: Context,
+        queue: QueueSnapshot,
+        wants: Wants,
+        machines: ServedMachines,
+        bad: BadMachines,
+    ) -> None:
+        self._context = context
+        self._queue = queue
+        self._wants = wants
+        self._machines = machines
+        self._bad = bad
+        self._tasks: dict[MachineRecord, Future[None]] = {}
+        # Each of these forgets a machine when the rest of serve does.
+        self._wanted_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
+        self._console_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
+        self._failures: WeakKeyDictionary[MachineRecord, int] = WeakKeyDictionary()
+        self.lost_to_spot: set[str] = set()  # These are the names of runners.
+        self.problems: list[str] = []  # Each names a machine that could not be ended.
+
+    def tend(self) -> list[Future[None]]:
+        """Begins whatever is due for each machine, in the background. Returns those tasks."""
+        for record in [record for record, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(record).result()
+        records = self._machines.all
+        for record in records:
+            is_open = not (
+                record in self._tasks or record.spared_for or record.phase is Phase.ENDED
+            )
+            if is_open and (step := self._next_step(record, len(records))):
+                self._tasks[record] = spawn(partial(self._attempt, step, record))
+        return list(self._tasks.values())
+
+    def _next_step(self, record: MachineRecord, machines: int) -> Step | None:
+        now = self._context.clock.now()
+        if record.was_taken:
+            record.fault = ""
+        is_explained = record.was_taken or record.is_found or record.has_done_its_job
+        if not (record.is_live or is_explained or record.phase is Phase.DRAINING):
+            # It may have done a short job, which only newer lists of jobs would show.
+            record.fault, record.quiet_at = record.fault or record.why_not_coming() or "", now
+            record.become(Phase.DRAINING, now)
+        if record.phase is Phase.DRAINING and record.fault and not record.is_live:
+            return self._finish if self._queue.all_read_since(record.since) else None
+        if verdict(record, Facts(now=now), Purpose.UNWANTED).basis is Basis.MACHINE:
+            if record.has_surely_failed and not is_explained:
+                record.fault = record.fault or record.why_not_coming() or ""
+            return self._finish
+        if record.phase is Phase.DRAINING:
+            return self._finish if self._queue.all_read_since(record.quiet_at) else None
+        if record.phase is Phase.BUSY:
+            self._wanted_at[record] = now
+            return None
+        if reason := self._why_unwanted(record, now):
+            return partial(self._drain, reason)
+        if record.is_up or now < self._console_at.get(record, 0) + max(
+            CONSOLES_EVERY_S, machines / 5
+        ):
+            return None
+        self._console_at[record] = now
+        return self._bad.read_console
+
+    def _why_unwanted(self, record: MachineRecord, now: float) -> str | None:
+        """Returns why a machine that has no job is of no use, and notes if it is a bad one."""
+        want = self._machines.counted_for.get(record)
+        if want or record not in self._wanted_at:
+            self._wanted_at[record] = now
+        idle_s = now - record.since if record.is_up else 0
+        is_unregistered = all(runner.read_at and not runner.listed for runner in record.runners)
+        is_removed = any(runner.is_removed for runner in record.runners)
+        if is_unregistered and (record.was_taken or record.is_found or is_removed):
+            return "its runner has gone"
+        record.fault = record.why_not_coming() or ""
+        if want and not record.fault and idle_s >= _HELD_AFTER_S:
+            if self._wants.note_held(want):
+                return "its job is held back"
+            if idle_s >= _BAD_AFTER_S:
+                record.fault = "was online, but GitHub gave it no job"
+        if record.fault:
+            return f"it {record.fault}"
+        is_known = self._queue.trouble is None and self._queue.all_read_since(record.known_at)
+        if is_known and now >= self._wanted_at[record] + _UNWANTED_FOR_S:
+            return "nothing is queued for it"
+        return None
+
+    def _attempt(self, step: Step, record: MachineRecord) -> None:
+        try:
+            step(record)
+        except Denied:
+            raise
+        except ProvisionerError as error:  # The next round takes the same step again.
+            self._context.log.warn(f"{record.machine} is kept until GitHub answers. {error}")
+
+    def _drain(self, reason: str, record: MachineRecord) -> None:
+        context, was_up = self._context, record.is_up
+        wanted = {runner.name: runner.claim.runner_id for runner in record.runners}
+        record.see_runners(context.github.look_up(wanted, FEW_TRIES), context.clock.now())
+        has_come_up = record.fault and record.is_up and not was_up
+        if record.phase is not Phase.BUSY and not has_come_up and not record.spared_for:
+            context.log.info(f"Draining {record.machine}: {reason}.")
+            drain(context, record, FEW_TRIES)
+        if record.phase is not Phase.DRAINING:
+            record.fault = ""
+
+    def _finish(self, record: MachineRecord) -> None:
+        now = self._context.clock.now()
+        if not (
+            verdict(record, Facts(now=now), Purpose.UNWANTED).end
+            or verdict(record, self._queue.facts(record.quiet_at), Purpose.UNWANTED).end
+        ):
+            record.quiet_at, record.fault = now + ASSIGNMENT_LAG_S, ""
+            return
+        self._account_for(record)
+        end(self._context, [record])
+        if record.phase is Phase.ENDED:
+            self._release_runners(record)
+            return
+        self._failures[record] = self._failures.get(record, 0) + 1
+        if self._failures[record] >= _MOST_FAILURES:
+            record.spared_for = record.failure
+            self.problems.append(
+                may_still_be_running(self._context, record.machine, record.failure)
+            )
+
+    def _release_runners(self, record: MachineRecord) -> None:
+        if record.machine.state is State.ENDED:
+            self._context.log.info(f"{record.machine} has ended.")
+        for runner in record.runners:
+            # GitHub removes a runner after its one job, and each removal would cost a request.
+            if runner.listed and not (runner.job and runner.job.finished):
+                runner.claim.give_up()
+            else:
+                runner.claim.mark_unregistered()
+
+    def _account_for(self, record: MachineRecord) -> None:
+        """Learns what the machine's end means for its job, while its console can still be read."""
+        if record.fault and self._may_have_worked(record):
+            names = ", ".join(record.runner_names)
+            self._context.log.info(f"{names} has gone, probably after another run's short job.")
+        elif record.fault:
+            self._blame(record)
+        elif record.was_taken and record.machine.market is Market.SPOT:
+            self._check_for_a_spot_loss(record)
+        record.fault = ""
+
+    def _may_have_worked(self, record: MachineRecord) -> bool:
+        """A job of a run that is not watched can come and go between two lists of runners."""
+        if not any(runner.missing_since and not runner.is_removed for runner in record.runners):
+            return False
+        self._bad.read_console(record)
+        if record.console and record.console.failure:
+            return False
+        if want := self._machines.counted_for.get(record):
+            want.runners_lost += 1
+        return want is None or want.runners_lost <= _MOST_LOST_RUNNERS
+
+    def _blame(self, record: MachineRecord) -> None:
+        assert record.request is not None
+        want = self._machines.counted_for.get(record)
+        try:
+            self._bad.discard(want.slot if want else Slot(record.request), record)
+        except ProvisionerError as error:
+            if want:
+                want.give_up(str(error), self._context.clock.now(), final=True)
+
+    def _check_for_a_spot_loss(self, record: MachineRecord) -> None:
+        context, machine = self._context, record.machine
+        if record.jobs and all(job.conclusion == "success" for job in record.jobs):
+            return
+        is_lost = not record.is_live and why_ended(context, machine) is EndingReason.PREEMPTED
+        if not is_lost:  # A machine that has had its notice fails its job before it is taken.
+            self._bad.read_console(record)
+            is_lost = (record.console or Console("")).had_spot_notice
+        if is_lost:
+            self.lost_to_spot.update(record.runner_names)
+            context.journal.note(machine, "was lost to a spot interruption or preemption")
+            context.log.warn(f"{machine} was lost to a spot interruption during its job.")

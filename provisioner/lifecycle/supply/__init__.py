@@ -1,0 +1,1 @@
+"""Getting machines, which start, serve and run all do in the same way."""

@@ -1,0 +1,215 @@
+"""The one record of a machine: its runners, its phase, and what has been seen of them.
+
+GitHub's view of a runner is only a hint. It sometimes lists a working runner as offline or idle, so
+one read never condemns a machine.
+"""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from provisioner.boot.console import Console
+from provisioner.github.records import Job, Runner
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.supply.claim import Claim
+from provisioner.model import Machine, Offer, Request, State
+from provisioner.model.lease import Lease
+from provisioner.runtime.clock import format_duration
+
+# A new registration, or the job that took it, can be missing from one read.
+_CONFIRMED_AFTER_S = 3
+# A runner that has been online is given this long to be listed as online again.
+_LONGEST_LAPSE_S = 60
+# A job can be on its runner for a moment before the run's list of jobs says so.
+JOB_LISTED_WITHIN_S = 10
+
+
+class Phase(Enum):
+    BOOTING = "booting"  # None of its runners has been seen online.
+    IDLE = "idle"
+    BUSY = "busy"
+    DRAINING = "draining"  # It can get no new job, and is ended unless one turns up on it.
+    ENDED = "ended"
+
+
+MAY_BECOME: dict[Phase, set[Phase]] = {
+    Phase.BOOTING: {Phase.IDLE, Phase.BUSY, Phase.DRAINING, Phase.ENDED},
+    Phase.IDLE: {Phase.BUSY, Phase.DRAINING, Phase.ENDED},
+    Phase.BUSY: {Phase.IDLE, Phase.DRAINING, Phase.ENDED},
+    Phase.DRAINING: {Phase.BUSY, Phase.ENDED},
+    Phase.ENDED: set(),
+}
+
+
+@dataclass(eq=False)
+class RunnerRecord:
+    claim: Claim
+    labels: frozenset[str] | None = None  # These are in lower case, and None until they are known.
+    listed: Runner | None = None  # This is how GitHub last showed it, if it did.
+    read_at: float = 0
+    job: Job | None = None  # This job names it.
+    was_online: bool = False
+    taken_at: float | None = None  # It was first seen busy at this time.
+    missing_since: float | None = None
+    offline_since: float | None = None
+    is_removed: bool = False  # This process has asked GitHub to remove it.
+
+    @property
+    def name(self) -> str:
+        return self.claim.name
+
+    @property
+    def is_up(self) -> bool:
+        return self.listed is not None and (self.listed.online or self.listed.busy)
+
+    @property
+    def is_busy(self) -> bool:
+        if self.job is not None:
+            return not self.job.finished
+        return self.listed is not None and self.listed.busy
+
+    def see(self, listed: Runner | None, at: float) -> None:
+        self.listed, self.read_at = listed, at
+        self.was_online |= self.is_up
+        self.offline_since = None if self.is_up else self.offline_since or at
+        if listed is not None:
+            self.claim.learn_runner_id(listed.id)
+            self.labels, self.missing_since = frozenset(map(str.lower, listed.labels)), None
+        elif self.claim.runner_id is not None:
+            self.missing_since = self.missing_since or at
+
+
+@dataclass(eq=False, kw_only=True)
+class MachineRecord:
+    machine: Machine  # This is how its back end last showed it.
+    runners: list[RunnerRecord]  # There is one, or none on a machine that runs a command.
+    phase: Phase = Phase.BOOTING
+    since: float = 0  # The phase began at this time.
+    is_found: bool = False  # Another process launched it, so its past is not known.
+    launched_at: float = 0  # Its boot is timed from here, whatever a later listing says.
+    known_at: float = 0  # A listing from before this time says nothing of it.
+    # These three say where it came from, if this process looks after it.
+    request: Request | None = None
+    offer: Offer | None = None
+    node: str = ""  # A cluster has put it on this node.
+    console: Console | None = None
+    fault: str = ""  # This says why it is a bad machine.
+    quiet_at: float = 0  # While it drains, any job that it has got is listed by this time.
+    spared_for: str = ""  # For this reason, this process will not end it.
+    failure: str = ""  # This says why it could not be ended.
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    @classmethod
+    def of(cls, machine: Machine, claim: Claim) -> "MachineRecord":
+        runners = [] if machine.holds_results else [RunnerRecord(claim)]
+        return cls(machine=machine, runners=runners, launched_at=machine.launched_at)
+
+    @classmethod
+    def found(cls, machine: Machine) -> "MachineRecord":
+        """Returns the record of a leased machine that a listing has shown."""
+        assert machine.lease is not None
+        return replace(cls.of(machine, Claim(machine.lease.runner)), is_found=True)
+
+    @property
+    def lease(self) -> Lease:
+        assert self.machine.lease is not None
+        return self.machine.lease
+
+    @property
+    def runner_names(self) -> list[str]:
+        return [runner.name for runner in self.runners]
+
+    @property
+    def is_live(self) -> bool:
+        is_running = self.machine.state in (State.PENDING, State.RUNNING)
+        return is_running and self.phase is not Phase.ENDED
+
+    @property
+    def is_up(self) -> bool:
+        return any(runner.is_up for runner in self.runners)
+
+    @property
+    def was_online(self) -> bool:
+        return any(runner.was_online for runner in self.runners)
+
+    @property
+    def may_have_been_online(self) -> bool:
+        return self.was_online or (self.is_found and bool(self.runners))
+
+    @property
+    def was_taken(self) -> bool:
+        return any(runner.taken_at for runner in self.runners)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [runner.job for runner in self.runners if runner.job]
+
+    @property
+    def has_done_its_job(self) -> bool:
+        """Returns whether each of its runners has finished the one job that it may take."""
+        is_done = all(runner.job and runner.job.finished for runner in self.runners)
+        return is_done and bool(self.runners) and self.lease.one_job is not False
+
+    @property
+    def has_surely_failed(self) -> bool:
+        """Returns whether the machine itself shows that it is not working, whatever GitHub says."""
+        has_failed_to_boot = bool(self.console and self.console.failure) and not self.was_online
+        return has_failed_to_boot or not self.is_live
+
+    def become(self, phase: Phase, at: float) -> None:
+        """Changes the phase if the table allows. An answer that comes late then changes nothing."""
+        with self._lock:
+            if phase in MAY_BECOME[self.phase]:
+                self.phase, self.since = phase, at
+
+    def see_runners(self, listed: Mapping[str, Runner], at: float) -> None:
+        for runner in self.runners:
+            if at >= runner.read_at:
+                runner.see(listed.get(runner.name), at)
+        self._follow_its_runners(at)
+
+    def see_jobs(self, by_runner: Mapping[str, Job], at: float) -> None:
+        for runner in self.runners:
+            # Of a job whose run is no longer read, only its end is still known to be true.
+            over = runner.job if runner.job and runner.job.finished else None
+            runner.job = by_runner.get(runner.name) or over
+            runner.was_online |= runner.job is not None
+        self._follow_its_runners(at)
+
+    def _follow_its_runners(self, at: float) -> None:
+        for runner in self.runners:
+            if runner.is_busy or runner.job:
+                runner.taken_at = runner.taken_at or at
+        if any(runner.is_busy for runner in self.runners):
+            self.become(Phase.BUSY, at)
+        elif self.was_online:
+            self.become(Phase.IDLE, at)
+
+    def why_not_coming(self) -> str | None:
+        """Returns why the machine will not become a runner, or None if it still may."""
+        if self.machine.state in (State.STOPPED, State.ENDED):
+            return f"died ({self.machine.state_reason or 'no reason given'})"
+        return next(filter(None, map(self._why_absent, self.runners)), None)
+
+    def _why_absent(self, runner: RunnerRecord) -> str | None:
+        if runner.offline_since is None or self.offer is None:
+            return None
+        if runner.missing_since is not None:
+            is_gone = runner.read_at - runner.missing_since >= _CONFIRMED_AFTER_S
+            return "lost its registration, which GitHub dropped" if is_gone else None
+        if self.console and self.console.failure:
+            return "did not come online"
+        lapse_s = _LONGEST_LAPSE_S if runner.was_online else _CONFIRMED_AFTER_S
+        is_late = runner.read_at - self.launched_at > self.offer.boot_s
+        if is_late and runner.read_at - runner.offline_since >= lapse_s:
+            key = self.offer.source.name_of("boot-timeout")
+            return f"was not online within '{key}' ({format_duration(self.offer.boot_s)})"
+        return None
+
+
+def note_online(context: Context, record: MachineRecord, at: float) -> str:
+    """Notes in the journal that the machine has come online, and returns a line that says so."""
+    context.journal.note(record.machine, "came online").online_at = at
+    took = format_duration(at - record.launched_at)
+    return f"{', '.join(record.runner_names)} is online, {took} after launch."

@@ -1,0 +1,222 @@
+"""Registrations with GitHub, and the boot script that carries one to a machine."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from provisioner.backends import kind_of
+from provisioner.boot.render import Enrolment, boot_script, runner_handover
+from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled
+from provisioner.github.client import NameTaken
+from provisioner.github.downloads import find_downloads
+from provisioner.github.groups import check_group
+from provisioner.github.runner_files import secrets_in
+from provisioner.github.runner_program import RunnerProgram
+from provisioner.github.transport import MANY_TRIES, ONE_TRY
+from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.supply.claim import Claim
+from provisioner.lifecycle.supply.ledger import Ledger
+from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES
+from provisioner.lifecycle.supply.user_data import with_what_fits
+from provisioner.model import Downloads, Market, Offer, Payload, Request
+from provisioner.model.lease import MANUAL, Lease, stored_regions
+from provisioner.model.remote import Handover
+from provisioner.runtime.retry import retrying
+
+# GitHub does not say how long an unused config lasts, and some have gone within minutes.
+FRESH_S = 300
+_DOWNLOADS_LAST_S = 3600
+
+
+@dataclass(frozen=True)
+class Registration:
+    claim: Claim
+    labels: tuple[str, ...]
+    enrolment: Enrolment
+    minted_at: float
+
+
+class Registrar:
+    def __init__(self, context: Context, ledger: Ledger, requests: Sequence[Request]) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._downloads: Downloads = {}
+        self._read_at = 0.0
+        self._group = ""
+        self._requests = requests
+        self._program = RunnerProgram(context.github)
+        self._grace_s = _longest_wait_s(requests, [])
+        places = {source.place for request in requests for source in request.sources}
+        self._regions = stored_regions(place for place in places if kind_of(place).has_regions)
+
+    def allow_for(self, offers: Sequence[Offer]) -> None:
+        """Lengthens the idle grace if the types that were chosen for a GPU are slow to boot."""
+        self._grace_s = _longest_wait_s(self._requests, offers)
+
+    def prepare(self) -> None:
+        github, log = self._context.github, self._context.log
+        self._group = check_group(github, log.warn) or ""
+        self._read_downloads()
+        if not all(request.one_job for request in self._requests):
+            log.waiting("Fetching the runner program")
+            self._program.fetch(self._downloads)
+
+    def close(self) -> None:
+        self._program.close()
+
+    def confirm(self, kept: Registration) -> None:
+        """Checks the kept registrations, since GitHub can drop an unused one within minutes."""
+        claim = kept.claim
+        if claim.wanted and claim.runner_id is not None and self._is_fresh(kept.minted_at):
+            try:
+                runner = self._context.github.runner(claim.name, claim.runner_id, ONE_TRY)
+            except ProvisionerError:
+                runner = None
+            if runner is None:
+                claim.give_up()
+
+    def registration_for(
+        self, request: Request, offer: Offer, kept: Registration | None
+    ) -> Registration:
+        """Returns the registration kept from a refused offer if it suits, or else a new one."""
+        labels = _labels(request, offer)
+        if kept is not None:
+            fresh = self._is_fresh(kept.minted_at)
+            if fresh and kept.claim.wanted and kept.labels == labels:
+                return kept
+            kept.claim.give_up()
+        retry = retrying(
+            self._context.clock, attempts=MANY_TRIES.attempts, on=(NoAnswer, NameTaken)
+        )
+        return retry(self._register, request, labels)
+
+    def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
+        lease = self._lease(request, offer, registration)
+        is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
+
+        limits = replace(offer.source.limits, lifetime_s=offer.lifetime_s)
+
+        def render(without: frozenset[str]) -> str:
+            return boot_script(
+                replace(offer.source, limits=limits),
+                registration.enrolment,
+                self._downloads,
+                machine_type=offer.machine_type,
+                deadline=lease.expires.timestamp(),
+                grace_s=self._idle_grace_s(request),
+                spot=is_spot,
+                without=without,
+            )
+
+        script = with_what_fits(self._context, offer.source, render, spot=is_spot)
+        return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
+
+    def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
+        lease, enrolment = self._lease(request, offer, registration), registration.enrolment
+        return runner_handover(
+            offer.source, lease, enrolment, self._downloads, self._idle_grace_s(request)
+        )
+
+    def _idle_grace_s(self, request: Request) -> int:
+        # A served runner's job is queued already, and waits for no other runner.
+        return 0 if request.job else self._grace_s
+
+    def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
+        """Returns the machine's lease, and makes sure that the downloads suit this offer."""
+        # Enterprise Server's download tokens expire, and a long wait can outlast a release.
+        has_tokens = any(download.token for download in self._downloads.values())
+        if self._context.clock.now() - self._read_at >= (
+            FRESH_S if has_tokens else _DOWNLOADS_LAST_S
+        ):
+            self._read_downloads()
+        if offer.architecture not in self._downloads:
+            self._context.log.warn(
+                f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
+                "boot will fail unless the image has the runner in /opt/actions-runner."
+            )
+        lease = self._context.new_lease(
+            label=request.label,
+            runner=registration.claim.name,
+            lasts_s=offer.lifetime_s,
+            one_job=request.one_job,
+            regions=self._regions,
+        )
+        # A cloud's bill can be grouped by this, but on a cluster everyone could read it.
+        if kind_of(offer.place).lease_is_public:
+            return lease
+        workflow = request.job.workflow if request.job else self._context.settings.workflow
+        return replace(lease, workflow="".join(filter(str.isprintable, workflow))[:256])
+
+    def _is_fresh(self, since: float) -> bool:
+        return self._context.clock.now() - since < FRESH_S
+
+    def _read_downloads(self) -> None:
+        self._read_at = self._context.clock.now()
+        self._downloads = find_downloads(self._context.github)
+        for download in self._downloads.values():
+            self._context.log.hide(download.token)
+
+    def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
+        """Registers a runner.
+
+        Each try has a new name, since a lost reply leaves the old one taken.
+        """
+        context = self._context
+        while self._ledger.has_claimed(name := request.new_runner_name(context.settings.run)):
+            pass
+        claim = self._ledger.claim(name)
+        try:
+            with self._ledger.calling(claim):
+                if request.one_job:
+                    runner_id, files = context.github.mint(name, labels)
+                else:
+                    runner_id, files = self._program.register(name, labels, self._group)
+                claim.learn_runner_id(runner_id)
+        except (Denied, Throttled):
+            claim.mark_unregistered()
+            raise
+        except Exception:
+            claim.give_up()  # Whatever GitHub made under this name is removed.
+            raise
+        for secret in secrets_in(files):
+            context.log.hide(secret)
+        run_id = context.settings.run.id
+        enrolment = Enrolment(
+            files=files,
+            allows_forks=request.allow_forks,
+            # Serve's own run did not choose the job, as a start's has.
+            own_run="" if request.job or run_id == MANUAL else run_id,
+        )
+        return Registration(claim, labels, enrolment, context.clock.now())
+
+
+def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int:
+    """Returns how long start may wait for other runners.
+
+    An early one must not idle out meanwhile.
+    """
+    if sum(request.count for request in requests) == 1:
+        return 0
+    sources = [source for request in requests for source in request.sources]
+    boots = [source.limits.boot_s_of(name) for source in sources for name in source.types or [""]]
+    boots += [offer.boot_s for offer in offers]
+    wait_s = max(request.wait_s + _queueing_s(request) for request in requests)
+    return wait_s + MOST_BAD_MACHINES * max(boots)
+
+
+def _queueing_s(request: Request) -> int:
+    """Returns the longest that one pass through the offers can spend in Slurm's queues."""
+    return sum(source.longest_queueing_s for source in request.sources)
+
+
+def _labels(request: Request, offer: Offer) -> tuple[str, ...]:
+    """Returns all the runner's labels, since it is registered with no default ones."""
+    if request.job:
+        return request.job.labels
+    if request.shard:
+        return (request.name,)
+    labels: dict[str, str] = {}
+    common = ("self-hosted", "Linux", offer.architecture.upper()) if request.common_labels else ()
+    for label in (*request.labels, *common):
+        labels.setdefault(label.lower(), label)
+    return tuple(labels.values())
