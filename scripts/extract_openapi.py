@@ -50,6 +50,7 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/dispatches": ["post"],
     "/repos/{owner}/{repo}/contents/{path}": ["get"],
     "/repos/{owner}/{repo}/rulesets": ["get"],
+    "/repos/{owner}/{repo}/environments": ["get"],
     **{
         f"/repos/{{owner}}/{{repo}}/environments/{{environment_name}}{rest}": methods
         for rest, methods in ENVIRONMENT_OPERATIONS.items()

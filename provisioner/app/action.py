@@ -20,7 +20,6 @@ from provisioner.app.prepare import (
     is_dry_run,
     prepare_reap,
     prepare_run,
-    prepare_serve,
     prepare_start,
     prepare_stop,
 )
@@ -88,13 +87,13 @@ def _start(inputs: Fields, process: Process) -> None:
 
 
 def _serve(inputs: Fields, process: Process) -> None:
-    from provisioner.lifecycle.serve import serve
+    from provisioner.app.serving import Serving
 
-    context, options = prepare_serve(inputs, process)
-    if is_dry_run(inputs):
-        _show_plan(context, "serve", options.entries)
+    serving = Serving(inputs, process)
+    if serving.is_dry_run:
+        _show_plan(serving.context, "serve", serving.options.entries)
     else:
-        serve(context, options)
+        serving.run()
 
 
 def _run(inputs: Fields, process: Process) -> None:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 
 from provisioner.app.evidence.record import Record, describe_jobs
-from provisioner.app.prepare import Process, prepare_serve
+from provisioner.app.prepare import Process
+from provisioner.app.serving import Serving
 from provisioner.errors import ProvisionerError
-from provisioner.lifecycle.serve import serve
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import Fields
@@ -35,7 +35,7 @@ def serve_a_matrix(log: Log) -> list[Record]:
         given = {"runs-on-list": runs_on_list, "workflows": "CI", **sandbox.secrets}
         environ = sandbox.environ | {"GITHUB_RUN_ID": ""}
         process = Process(environ=environ, log=log, clock=sandbox.clock)
-        serve(*prepare_serve(Fields("Input", given), process))
+        Serving(Fields("Input", given), process).run()
 
         jobs = describe_jobs(process.journal, sandbox.clock.now())
         for job in jobs:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 from provisioner.app.evidence import summarizing
-from provisioner.app.prepare import Process, fail_on, is_dry_run, prepare_doctor
+from provisioner.app.prepare import Process, fail_on, is_dry_run, prepare_doctor, read_remote
 from provisioner.app.report import checks_text, failed_checks
-from provisioner.errors import InputError
+from provisioner.errors import Denied, InputError, NotFound, Transient
+from provisioner.github.transport import FEW_TRIES
 from provisioner.inputs import keys, machulav
-from provisioner.inputs.list_file import DEFAULT_LIST
+from provisioner.inputs.list_file import DEFAULT_LIST, is_from_a_file, path_in
+from provisioner.lifecycle import workflow_labels
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.doctor import run_checks
 from provisioner.lifecycle.live import as_trial, prove
@@ -21,8 +23,10 @@ from provisioner.model import Check, CheckStatus, Request
 from provisioner.model.lease import is_made_up
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.text.fields import Fields
+from provisioner.runtime.text.parse import decode, read_start
 
 _SAY_WHAT_TO_LAUNCH = ("runs-on-list", "gpu", "ec2-instance-type")
+_WORKFLOWS = ".github/workflows"
 
 
 class Doctor:
@@ -57,15 +61,52 @@ class Doctor:
             inputs = Fields(inputs.where, inputs.values | {"runs-on-list": DEFAULT_LIST})
         with self.working():
             context, area, entries = prepare_doctor(inputs, self.process)
-        entries = machulav.with_input_names(inputs, entries)
+        every = entries = machulav.with_input_names(inputs, entries)
         if is_live:
             entries = _chosen(inputs, entries)
-        self._add(lambda: run_checks(context, area, entries))
+        is_file = bool(path_in(inputs)) or is_from_a_file(inputs)
+        self._add(
+            lambda: [
+                *run_checks(context, area, entries),
+                *(self._check_labels(context, every) if is_file and every else ()),
+            ]
+        )
         if is_live and failed_checks(self.checks):
             why = "nothing is launched while a check fails"
             self._add(lambda: [Check("live", CheckStatus.NOT_CHECKED, why)])
         elif is_live:
             self._prove(context, entries)
+
+    def _check_labels(self, context: Context, entries: Sequence[Request]) -> list[Check]:
+        def check() -> list[Check]:
+            files = self._workflow_files(context)
+            has_token = files and context.settings.token
+            runners = context.github.all_runners(FEW_TRIES) if has_token else []
+            return workflow_labels.check_labels(files, entries, runners) if files else []
+
+        try:
+            return context.interrupt.run("Doctor", check)
+        except (Denied, Transient, InputError, OSError) as error:
+            return [Check(workflow_labels.NAME, CheckStatus.NOT_CHECKED, str(error))]
+
+    def _workflow_files(self, context: Context) -> dict[str, str]:
+        """Reads the clone's files, which may not be pushed yet, or else the repository's."""
+        folder, github = (
+            Path(self.process.environ.get("GITHUB_WORKSPACE", ""), _WORKFLOWS),
+            context.github,
+        )
+        if folder.is_dir():
+            found = {path.name: read_start(path) for path in sorted(folder.glob("*.y*ml"))}
+        else:
+            found = {}
+            paths = [each.path for each in github.workflows.all(FEW_TRIES)]
+            for path in (path for path in paths if path.startswith(_WORKFLOWS)):
+                with suppress(NotFound):  # GitHub also lists the workflows of other branches.
+                    data = read_remote(
+                        context, context.settings.repository, path, context.settings.commit
+                    )
+                    found[Path(path).name] = data or b""
+        return {name: decode(name, data) for name, data in found.items()}
 
     def _prove(self, context: Context, entries: Sequence[Request]) -> None:
         with self.working():

@@ -27,7 +27,7 @@ from provisioner.inputs.unasked_places import (
 )
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
-from provisioner.model import Area, Place, Request, ServeOptions, StartRequests
+from provisioner.model import Area, Place, Request, StartRequests
 from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
@@ -77,13 +77,13 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
     default_places = read_default_places(process.environ, process.bad_settings)
     order = read_order(inputs, context.settings.run, default_places, process.log.warn)
     if order.requests and not is_dry_run(inputs):
-        _need_a_token(context)
+        need_a_token(context)
     if process.environ.get("GITHUB_EVENT_NAME") == MERGE_QUEUE_EVENT:
         order = replace(order, requests=[replace(r, avoids_spot=True) for r in order.requests])
     return context, order
 
 
-def _need_a_token(context: Context) -> None:
+def need_a_token(context: Context) -> None:
     if context.settings.token is None:
         choose = context.settings.front_end.choose
         raise InputError(
@@ -110,21 +110,6 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
     if is_caused_by_a_fork(process.environ):
         request = without_kept_workspaces(request, process.log.info)
     return context, request, read_work(inputs, process.environ, process.log.warn)
-
-
-def prepare_serve(inputs: Fields, process: Process) -> tuple[Context, ServeOptions]:
-    from provisioner.inputs.serving import read_serving, with_defaults
-
-    context, inputs = connect_and_read(with_defaults(inputs), process)
-    options = read_serving(
-        inputs,
-        context.settings.run,
-        read_default_places(process.environ, process.bad_settings),
-        process.log.warn,
-    )
-    if not is_dry_run(inputs):
-        _need_a_token(context)
-    return context, options
 
 
 def prepare_stop(inputs: Fields, process: Process) -> tuple[Context, Selection]:
@@ -182,7 +167,7 @@ def _runners_file_of_default_branch(context: Context) -> Fields | None:
     if not repository:
         return None
     try:
-        data = _read_remote(context, repository, DEFAULT_LIST, "") or b""
+        data = read_remote(context, repository, DEFAULT_LIST, "") or b""
         return Fields("Input", {"runs-on-list": decode(DEFAULT_LIST, data)})
     except NotFound:
         return None
@@ -191,7 +176,7 @@ def _runners_file_of_default_branch(context: Context) -> Fields | None:
         return None
 
 
-def _read_remote(context: Context, repository: str, path: str, ref: str) -> bytes | None:
+def read_remote(context: Context, repository: str, path: str, ref: str) -> bytes | None:
     read = partial(context.github.runs.read_file, repository, path, ref, FEW_TRIES)
     return context.interrupt.run("Reading the list", read)
 
@@ -216,7 +201,7 @@ def connect_and_read(
     context = connect(inputs, process, any_repository=any_repository)
     try:
         inputs = list_file.with_the_list_read(
-            inputs, process.environ, context.settings, partial(_read_remote, context)
+            inputs, process.environ, context.settings, partial(read_remote, context)
         )
     except ProvisionerError as error:
         if not process.bad_settings.put_off:

@@ -29,6 +29,10 @@ class NameTaken(ProvisionerError):
     pass
 
 
+class LabelsRefused(ProvisionerError):
+    pass
+
+
 class RunnerBusy(ProvisionerError):
     pass
 
@@ -64,6 +68,10 @@ class GitHub:
         settings = replace(self.settings, token=token, workflow_token=None)
         return Runs(settings, self._transport), self._transport.meters[token]
 
+    def doubt_rejections(self, for_s: float) -> None:
+        """Makes a 401 count as a passing fault until it has lasted so long."""
+        self._transport.rejections.doubted_for_s = for_s
+
     @property
     def expiry_notice(self) -> str:
         """Returns a warning if a reply has shown that the token expires soon."""
@@ -88,6 +96,11 @@ class GitHub:
         if reply.status == 409:
             raise NameTaken(
                 f"GitHub refused the runner name {name} ({reply.message}).", "Run again."
+            )
+        if reply.status == 422:
+            raise LabelsRefused(
+                f"GitHub refused a runner with the labels {', '.join(labels)} ({reply.message}).",
+                "Use fewer, shorter or plainer labels.",
             )
         if reply.status in (403, 404) and (self.settings.organization or group != 1):
             denied = self._denied(reply)

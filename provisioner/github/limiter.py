@@ -60,5 +60,6 @@ class Meter:
     def note(self, headers: Mapping[str, str], *, is_counted_read: bool) -> None:
         self.reads += is_counted_read
         given = [headers.get(f"X-RateLimit-{name}", "") for name in ("Limit", "Remaining", "Reset")]
-        if all(map(str.isdecimal, given)):
+        # Registrations have a limit of their own, whose figures say nothing of the reads.
+        if all(map(str.isdecimal, given)) and headers.get("X-RateLimit-Resource", "core") == "core":
             self.limit, self.remaining, self.resets_at = map(int, given)

@@ -83,6 +83,8 @@ class RunState:
     triggered_by: str
     knows_attempt: bool = True  # GitHub need not give the attempt, which then reads as 1.
     workflow_id: int = 0
+    workflow_file: str = ""
+    is_public: bool = False
     sha: str = ""
     branch: str | None = None
     head_id: int | None = None  # This is the id of the repository that its commit comes from.
@@ -102,6 +104,8 @@ class RunState:
         )
         return cls(
             workflow_id=data.get("workflow_id", 0),
+            workflow_file=str(data.get("path", "")).partition("@")[0].rpartition("/")[2],
+            is_public=(data.get("repository") or {}).get("private") is False,
             sha=data.get("head_sha", ""),
             branch=data.get("head_branch"),
             head_id=head_id,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Success:
     status: int
     shape: object  # This is a shape in the form that runtime.shape.fits takes.
+    also: int | None = None  # GitHub has been known to answer with this status instead.
 
 
 # Every error of GitHub's has a message. One without it comes from something in between.
@@ -62,7 +63,7 @@ IDENTITY = Success(200, {"value": _TEXT})
 # A path that is a folder gives a list, and one that is a link gives no content.
 CONTENTS = Success(200, ({"type": str, "content": (str, None)}, [{"type": str}]))
 WORKFLOWS = Success(200, {"workflows": [{"id": int, "name": str, "path": str}]})
-DISPATCHED = Success(204, None)
+DISPATCHED = Success(204, _NOTHING, also=200)
 SETTINGS = Success(
     200,
     {
@@ -90,6 +91,9 @@ CHANGED = Success(204, None)
 RULESETS = Success(200, [{"id": int}])
 ENVIRONMENT = Success(
     200, {"name": str, "deployment_branch_policy": ({"custom_branch_policies": bool}, None)}
+)
+ENVIRONMENTS = Success(
+    200, {"environments": ([{"protection_rules": ([{"type": str}], None)}], None)}
 )
 BRANCH_RULE = Success(200, {"name": str})
 BRANCH_RULES = Success(200, {"branch_policies": [{"name": str}]})

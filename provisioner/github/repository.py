@@ -43,8 +43,9 @@ class RepositoryCalls:
         query: Mapping[str, str],
         *,
         paged: bool = False,
+        under: str = "/actions",
     ) -> list[Any]:
-        path, transport = f"{self._repository}/actions{rest}", self._transport
+        path, transport = self._repository + under + rest, self._transport
 
         def read(token: str) -> list[Reply]:
             asked: dict[str, Any] = {"retries": retries, "query": query, "success": success}
@@ -75,7 +76,7 @@ class RepositoryCalls:
         post = partial(self._transport.request, "POST", self._repository + rest, success=success)
         self._with_a_token(
             lambda token: [post(token=token, retries=retries, body=body)],
-            (success.status, *harmless),
+            (success.status, success.also or success.status, *harmless),
             lambda message: (
                 f"GitHub refused to change {self._settings.repository} ({message}).",
                 self._how_to_allow(permission, "write"),

@@ -4,33 +4,33 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from provisioner.errors import Denied
+from provisioner.errors import Denied, NotFound
 from provisioner.github import replies
 from provisioner.github.records import Job, RunState
 from provisioner.github.repository import RepositoryCalls
-from provisioner.github.transport import MANY_TRIES, RetryPolicy
+from provisioner.github.transport import MANY_TRIES, BadGateway, RetryPolicy, Transport
 from provisioner.model import CommitStatus
 from provisioner.model.lease import MANUAL, Run
+from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
-_UNFINISHED = ("queued", "in_progress", "waiting")
+_UNFINISHED = ("queued", "in_progress", "waiting", "pending", "requested")
+_SHORT_PAGE = {"per_page": "30"}
 # Any step may ask, and a workflow's token has 1,000 requests an hour for the whole repository.
 MOST_OTHER_RUNS = 30
 
 
 class Runs(RepositoryCalls):
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        super().__init__(settings, transport)
+        self._need_short_pages: set[str] = set()  # These are the ids of runs.
+
     def jobs(self, run: Run, retries: RetryPolicy) -> list[Job]:
         """Returns the jobs of every attempt of the run."""
-        if run.id == MANUAL:
-            return []
-        bodies = self._read(
-            f"/runs/{run.id}/jobs", replies.JOBS, retries, {"filter": "all"}, paged=True
-        )
-        return [Job.read(job, run.id) for body in bodies for job in body["jobs"]]
+        return [] if run.id == MANUAL else self._jobs(run.id, retries, {"filter": "all"})
 
     def latest_jobs(self, run_id: str, retries: RetryPolicy) -> list[Job]:
-        bodies = self._read(f"/runs/{run_id}/jobs", replies.JOBS, retries, {}, paged=True)
-        return [Job.read(job, run_id) for body in bodies for job in body["jobs"]]
+        return self._jobs(run_id, retries, {})
 
     def attempt_of(self, run_id: str, state: RunState, retries: RetryPolicy) -> int:
         """Returns the run's latest attempt. Where GitHub did not say, each is asked for."""
@@ -50,6 +50,18 @@ class Runs(RepositoryCalls):
         return RunState.read(attempt).finished
 
     def unfinished(self, retries: RetryPolicy) -> dict[str, RunState]:
+        """Returns the runs that are not completed."""
+        older, newest = gather(lambda read: read(retries), (self.listed_as_unfinished, self.newest))
+        return {run_id: run for run_id, run in (older | newest).items() if not run.finished}
+
+    def newest(self, retries: RetryPolicy) -> dict[str, RunState]:
+        """Returns the newest runs, whatever their status. Only this list is never out of date."""
+        [body] = self._read("/runs", replies.RUNS, retries, _SHORT_PAGE)
+        return {str(run["id"]): RunState.read(run) for run in body["workflow_runs"]}
+
+    def listed_as_unfinished(self, retries: RetryPolicy) -> dict[str, RunState]:
+        """Returns what the lists by status say, which may have been true some time ago."""
+
         def read(status: str) -> list[Any]:
             return self._read("/runs", replies.RUNS, retries, {"status": status}, paged=True)
 
@@ -74,6 +86,21 @@ class Runs(RepositoryCalls):
         [body] = self._read("/runs", replies.RUNS, retries, query)
         runs = [Run(str(run["id"])) for run in body["workflow_runs"]]
         return [job for jobs in gather(lambda run: self.jobs(run, retries), runs) for job in jobs]
+
+    def can_hold_jobs(self, retries: RetryPolicy) -> bool:
+        """Returns whether any environment makes its jobs wait, for an approval or a timer."""
+        try:
+            bodies = self._read(
+                "/environments", replies.ENVIRONMENTS, retries, {}, paged=True, under=""
+            )
+        except NotFound:  # Its plan has no environments.
+            return False
+        return any(
+            rule["type"] != "branch_policy"
+            for body in bodies
+            for environment in body.get("environments") or ()
+            for rule in environment.get("protection_rules") or ()
+        )
 
     def check_readable(self, retries: RetryPolicy) -> None:
         self._read("/runs", replies.RUNS, retries, {"per_page": "1"})
@@ -103,6 +130,22 @@ class Runs(RepositoryCalls):
 
     def link(self, run_id: str) -> str:
         return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
+
+    def _jobs(self, run_id: str, retries: RetryPolicy, query: dict[str, str]) -> list[Job]:
+        """Some runs' lists always give 502 at the longest page, and work at a shorter one."""
+
+        def read(retries: RetryPolicy, page: dict[str, str]) -> list[Job]:
+            path = f"/runs/{run_id}/jobs"
+            bodies = self._read(path, replies.JOBS, retries, query | page, paged=True)
+            return [Job.read(job, run_id) for body in bodies for job in body["jobs"]]
+
+        if run_id not in self._need_short_pages:
+            with suppress(BadGateway):
+                return read(retries, {})
+        jobs = read(retries, _SHORT_PAGE)
+        if len(jobs) > int(_SHORT_PAGE["per_page"]):
+            self._need_short_pages.add(run_id)
+        return jobs
 
     def _cancel(self, path: str, retries: RetryPolicy) -> None:
         # A 409 means that the run has ended meanwhile.

@@ -18,7 +18,9 @@ from provisioner import __version__
 from provisioner.errors import InputError, NoAnswer, ProvisionerError, Throttled, Transient
 from provisioner.github.expiry import ExpiryWatch
 from provisioner.github.limiter import Limiter, Meter
+from provisioner.github.rejections import Rejections
 from provisioner.github.replies import ERROR, Success
+from provisioner.github.reply_cache import ReplyCache
 from provisioner.runtime.clock import Clock, format_duration
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import Errors, retrying
@@ -48,6 +50,10 @@ ONE_TRY = RetryPolicy(attempts=1, timeout_s=10, longest_hold_s=0)
 QUICK_READ = RetryPolicy(attempts=2, timeout_s=2, longest_hold_s=0)
 
 
+class BadGateway(NoAnswer):
+    """GitHub answered 502, as it does when a page takes it too long."""
+
+
 @dataclass(frozen=True)
 class Reply:
     status: int
@@ -74,7 +80,8 @@ class Transport:
         self._clock = clock
         self.log = log
         self._limiter = Limiter(clock)
-        self._cache: dict[tuple[str, str], tuple[str, Reply]] = {}
+        self._cache: ReplyCache[Reply] = ReplyCache(clock)
+        self.rejections = Rejections(clock)
         # For a token that is renewed, this holds what stands in for it and a way to the current
         # one. The function's second argument is a token that GitHub has rejected.
         self.renewing: dict[str, Callable[[RetryPolicy, str], str]] = {}
@@ -114,11 +121,14 @@ class Transport:
             except Throttled as error:
                 return error
             send = partial(self._send, method, url, token, body, retries.timeout_s, success)
-            if token not in self.renewing:
-                return send(token)
             once = replace(retries, attempts=1)  # This whole attempt is what gets repeated.
-            reply = send(current := self.renewing[token](once, ""))
-            return send(self.renewing[token](once, current)) if reply.status == 401 else reply
+            bearer = self.renewing.get(token, lambda *_: token)
+            reply = send(current := bearer(once, ""))
+            if reply.status == 401:  # Even a good token sometimes gets one.
+                reply = send(bearer(once, current))
+            if self.rejections.is_in_doubt(token, method, reply.status):
+                raise Throttled(f"GitHub rejected the token, perhaps in passing ({reply.message}).")
+            return reply
 
         outcome = retry(attempt)
         if isinstance(outcome, Throttled):
@@ -137,7 +147,7 @@ class Transport:
         # Pages are counted, not followed by URL, so that the token only ever goes to the API.
         page, more = 1, True
         while more:
-            paged: dict[str, str | int] = {**query, "per_page": PAGE_SIZE, "page": page}
+            paged: dict[str, str | int] = {"per_page": PAGE_SIZE, **query, "page": page}
             reply = self.request(
                 "GET", path, token=token, retries=retries, query=paged, success=success
             )
@@ -185,7 +195,6 @@ class Transport:
             "User-Agent": f"provisioner/{__version__}",
             "X-GitHub-Api-Version": "2022-11-28",
         }
-        # A 304 does not count against the hourly limit.
         cached = self._cache.get((token, url)) if method == "GET" else None
         if cached:
             headers["If-None-Match"] = cached[0]
@@ -209,7 +218,7 @@ class Transport:
             return cached[1]
         reply = self._read(response, token, success)
         if method == "GET" and reply.status == 200 and "ETag" in response.headers:
-            self._cache[token, url] = (response.headers["ETag"], reply)
+            self._cache.put((token, url), response.headers["ETag"], reply)
         return reply
 
     def _silence(self, cause: object) -> ProvisionerError:
@@ -238,7 +247,7 @@ class Transport:
             raise Throttled(f"GitHub is limiting this token ({reply.message}).", "Run again later.")
         is_garbled = body is None and response.data
         if is_garbled or not _is_githubs(reply, success):
-            raise NoAnswer(
+            raise (BadGateway if reply.status == 502 else NoAnswer)(
                 f"GitHub gave no usable answer ({reply.message}).",
                 "Check its status, GITHUB_API_URL and any proxy, then run again.",
             )
@@ -260,7 +269,7 @@ def _is_githubs(reply: Reply, success: Success | None) -> bool:
         return fits(reply.body, ERROR)
     if success is None:
         return reply.status < 300
-    return reply.status == success.status and fits(reply.body, success.shape)
+    return reply.status in (success.status, success.also) and fits(reply.body, success.shape)
 
 
 def _pool_for(api_url: str) -> urllib3.PoolManager:

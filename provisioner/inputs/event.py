@@ -23,3 +23,9 @@ def is_caused_by_a_fork(environ: Mapping[str, str]) -> bool:
         return any(head["id"] != event["repository"]["id"] for head in heads)
     except (LookupError, TypeError):  # A fork that has been deleted has no id.
         return True
+
+
+def triggering_run(environ: Mapping[str, str]) -> str | None:
+    """Returns the id of the run that a workflow_run event is about."""
+    run = read_event(environ).get("workflow_run")
+    return str(run["id"]) if isinstance(run, dict) and isinstance(run.get("id"), int) else None

@@ -7,7 +7,7 @@ from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces, Request, ServeOptions
 from provisioner.model.defaults import FOR_SERVE
-from provisioner.model.lease import MANUAL, Run, is_made_up
+from provisioner.model.lease import COMMON_LABELS, MANUAL, Run, is_made_up
 from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
@@ -35,6 +35,13 @@ def read_serving(
         raise inputs.error(
             "runs-on-list", "has an entry with no 'runs-on'", "Give it the label that jobs ask for"
         )
+    for entry in entries:
+        if "*" in entry.labels or set(map(str.lower, entry.labels)) <= set(COMMON_LABELS):
+            raise inputs.error(
+                "runs-on-list",
+                f"has an entry for [{', '.join(entry.labels)}], which does not tell its jobs apart",
+                "Give it and its jobs a label of their own, such as 'runs-on: gpu'",
+            )
     return ServeOptions(
         entries=tuple(_for_one_job(entry, warn) for entry in entries),
         workflows=workflows,

@@ -1,5 +1,6 @@
 """What a start or a stop did, noted as it happens, for the summary and the evidence."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +50,7 @@ class JobHistory:
     waited_until: float | None  # This is None while it is queued.
     runner: str | None
     result: str
+    is_over: bool
 
 
 class Journal:
@@ -62,6 +64,7 @@ class Journal:
         self.has_summary = False
         self.console_time_s = 0.0  # This is how long the teardown has waited for consoles.
         self._histories: dict[str, MachineHistory] = {}
+        self.keep_part: Callable[[Journal], None] = lambda _: None  # This writes it as evidence.
 
     @property
     def keeps_consoles(self) -> bool:
@@ -79,3 +82,21 @@ class Journal:
         if event not in history.events:
             history.events.append(event)
         return history
+
+    def set_aside_what_is_over(self) -> None:
+        """Writes the finished jobs and the ended machines as evidence, and forgets them."""
+        part, trials, remarks = Journal(), len(self.trials), len(self.remarks)
+        part.trials, part.remarks = self.trials[:trials], self.remarks[:remarks]
+        del self.trials[:trials], self.remarks[:remarks]
+        # A job's row shows its machine, so the two go together.
+        in_use = {job.runner for job in self.jobs.values() if not job.is_over}
+        for history in self.histories:
+            runner = history.machine.lease.runner if history.machine.lease else ""
+            if history.ended_at and runner not in in_use:
+                part._histories[history.machine.id] = self._histories.pop(history.machine.id)
+            else:
+                in_use.add(runner)
+        for job_id, job in list(self.jobs.items()):
+            if job.is_over and not (job.runner and job.runner in in_use):
+                part.jobs[job_id] = self.jobs.pop(job_id)
+        self.keep_part(part)

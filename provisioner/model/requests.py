@@ -221,3 +221,4 @@ class ServeOptions:
     workflows: tuple[str, ...] = ()  # With none, serve is the companion of its own run.
     forever: bool = False
     mirror_result: bool = True
+    woken_by: str | None = None  # This run's event started a dispatcher.

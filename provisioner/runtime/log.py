@@ -37,15 +37,13 @@ class Log:
 
     def hide(self, secret: str | None, *, shortest: int = _SHORTEST_SECRET) -> None:
         """Hides each line of the secret, also as a shell prints it without padding or quotes."""
-        for line in re.split(r"[\r\n]", secret or ""):
-            line = _plain(line).strip()
-            forms = {line, " ".join(line.split())}
-            if line[:1] + line[-1:] in ('""', "''"):
-                forms.add(line[1:-1].strip())
-            # A key's markers are no secret, and a line may mention them.
-            if not is_key_marker(line):
-                with self._lock:
-                    self._secrets.update(form for form in forms if len(form) >= shortest)
+        with self._lock:
+            self._secrets.update(form for form in _forms_of(secret) if len(form) >= shortest)
+
+    def forget(self, secret: str) -> None:
+        """Stops looking for a secret that no longer opens anything."""
+        with self._lock:
+            self._secrets.difference_update(_forms_of(secret))
 
     def info(self, text: str) -> None:
         if not self._is_muted:
@@ -148,6 +146,16 @@ class Log:
     def _emit(self, line: str) -> None:
         self._stream.write(line + "\n")
         self._stream.flush()
+
+
+def _forms_of(secret: str | None) -> Iterator[str]:
+    for line in re.split(r"[\r\n]", secret or ""):
+        line = _plain(line).strip()
+        # A key's markers are no secret, and a line may mention them.
+        if not is_key_marker(line):
+            yield from (line, " ".join(line.split()))
+            if line[:1] + line[-1:] in ('""', "''"):
+                yield line[1:-1].strip()
 
 
 def _plain(text: str) -> str:

@@ -47,6 +47,7 @@ _ROUTES = {
     "contents": ("GET", "/repos/([^/]+/[^/]+)/contents/(.+)"),
     "installation": ("GET", "/repos/([^/]+/[^/]+)/installation"),
     "app_token": ("POST", r"/app/installations/(\d+)/access_tokens"),
+    "environments": ("GET", "/repos/[^/]+/[^/]+/environments"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
     "repository": ("GET", "/repos/([^/]+/[^/]+)"),
     **github_settings.ROUTES,
@@ -54,7 +55,7 @@ _ROUTES = {
 _OPEN_TO_WORKFLOWS = (
     *("jobs", "run", "attempt", "runs", "release", "repository", "contents"),
     *("cancel", "force_cancel", "rerun", "rerun_failed", "status"),
-    *("workflows", "workflow_runs", "dispatch"),
+    *("workflows", "workflow_runs", "dispatch", "environments"),
 )
 
 
@@ -70,7 +71,9 @@ class GitHub(RunCalls):
         self.login = f"gho_{secrets.token_hex(18)}"  # This is an admin's own token, as gh has.
         self.settings = github_settings.RepositorySettings()
         self.prefix = ""  # This is /api/v3 on Enterprise Server.
-        self.private = False
+        # One read in so many gets a 401 or a 502 for no reason, in turn. With None, none does.
+        self.strays_every: int | None = 97
+        self._reads = 0
         self.statuses: list[tuple[str, Json]] = []  # Each status is kept with its commit.
         self.groups = {1: Group()}
         self.registration_tokens: dict[str, str] = {}  # This maps each token to its scope.
@@ -131,12 +134,27 @@ class GitHub(RunCalls):
             return error(404, "Not Found")
         if token == self.workflow_token and call.operation not in _OPEN_TO_WORKFLOWS:
             return error(403, "Resource not accessible by integration")
+        if stray := self._stray(call):
+            return stray
         answer = self._within_the_limit(token, lambda: self._answer(call, match))
         if token == self.token and self.token_expires_at:
             stamp = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.token_expires_at))
             expiry = {"github-authentication-token-expiration": stamp}
             return replace(answer, headers={**answer.headers, **expiry})
         return answer
+
+    def _stray(self, call: Call) -> Answer | None:
+        self._reads += call.method == "GET"
+        if call.method != "GET" or not self.strays_every or self._reads % self.strays_every:
+            return None
+        call.faulted, is_even = True, self._reads // self.strays_every % 2 == 0
+        return error(502, "Server Error") if is_even else error(401, "Bad credentials")
+
+    def _environments(self, call: Call) -> Answer:
+        known = dict(self.settings.environments)
+        if self.queue.has_approvals:
+            known["approved"] = github_settings.Environment({"wait_timer": 1})
+        return self._page(call, "environments", [each.json(name) for name, each in known.items()])
 
     def _within_the_limit(self, token: str, answer: Callable[[], Answer]) -> Answer:
         if self.hourly_limit is None:
@@ -196,7 +214,7 @@ class GitHub(RunCalls):
     def _mint(self, call: Call, scope: str) -> Answer:
         asked = json.loads(call.body)
         name, labels, group_id = asked["name"], asked["labels"], asked["runner_group_id"]
-        if not 1 <= len(labels) <= 100 or len(name) > 64:
+        if not 1 <= len(labels) <= 100 or len(name) > 64 or max(map(len, labels)) > 256:
             return error(422, "Validation Failed")
         if group_id not in self.groups:
             return error(404, "Not Found")

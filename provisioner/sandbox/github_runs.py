@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from provisioner.runtime.clock import Clock
 from provisioner.sandbox import shapes
@@ -12,6 +13,9 @@ from provisioner.sandbox.github_state import Job, Run, Runner
 from provisioner.sandbox.queue import Queue
 from provisioner.sandbox.service import Answer, Call, Service
 from provisioner.sandbox.shapes import Json
+
+# Users report that a page of about so many jobs takes GitHub too long.
+_TOO_LONG_A_PAGE = 90
 
 
 def error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
@@ -24,6 +28,8 @@ class RunCalls(Service):
         super().__init__(clock, lock, tick)
         self.workflow_token = f"ghs_{secrets.token_hex(18)}"
         self.sends_optional_fields = False
+        self.private = False
+        self.lists_lag_s = 60.0  # A list of runs by status is this far out of date.
         self.runners: dict[int, Runner] = {}
         self.jobs: list[Job] = []
         self.runs: dict[int, Run] = {}
@@ -49,11 +55,18 @@ class RunCalls(Service):
 
     def _jobs(self, call: Call, run_id: str) -> Answer:
         jobs = [job for job in self.jobs if job.run_id == int(run_id)]
+        if min(len(jobs), int(call.parameters.get("per_page", 30))) >= _TOO_LONG_A_PAGE:
+            call.faulted = True
+            return error(502, "Server Error")
         if call.parameters.get("filter") != "all":
             latest = max((job.attempt for job in jobs), default=0)
             jobs = [job for job in jobs if job.attempt == latest]
-        shown = [job.json(self.url, number) for number, job in enumerate(jobs, 1)]
-        return self._page(call, "jobs", [self._without(job, "run_attempt") for job in shown])
+        return self._page(
+            call,
+            "jobs",
+            list(enumerate(jobs, 1)),
+            lambda each: self._without(each[1].json(self.url, each[0]), "run_attempt"),
+        )
 
     def _run(self, call: Call, repository: str, run_id: str) -> Answer:
         run = self.runs.get(int(run_id))
@@ -73,14 +86,16 @@ class RunCalls(Service):
         return Answer.json(200, self._run_json(run, int(run_id)))
 
     def _runs(self, call: Call, repository: str) -> Answer:
-        own = {
-            number: run
-            for number, run in self.runs.items()
-            if run.repository == repository
-            and call.parameters.get("status")
-            in (None, run.status, run.status == "completed" and run.conclusion)
-        }
-        return self._page(call, "workflow_runs", [self._run_json(run, n) for n, run in own.items()])
+        asked, then = call.parameters.get("status"), self.clock.now() - self.lists_lag_s
+        listed = []
+        for number, run in reversed(self.runs.items()):
+            status = run.status_at(then) if asked else run.status
+            is_asked_for = asked in (None, status, status == "completed" and run.conclusion)
+            if run.repository == repository and status and is_asked_for:
+                listed.append(
+                    (run if status == run.status else replace(run, status=status), number)
+                )
+        return self._page(call, "workflow_runs", listed, lambda each: self._run_json(*each))
 
     def _force_cancel(self, call: Call, run_id: str) -> Answer:
         return self._cancel(call, run_id, by_force=True)
@@ -104,26 +119,32 @@ class RunCalls(Service):
         run = self.runs[int(run_id)]
         if run.status != "completed":
             return error(403, "This workflow is already running")
-        run.status, run.attempt = "queued", run.attempt + 1
         self.queue.rerun(int(run_id), only_failed=only_failed)
         by_workflow = call.headers["authorization"].endswith(self.workflow_token)
         run.triggered_by = "github-actions[bot]" if by_workflow else "acme"
         return Answer.json(201, {})
 
     def _run_json(self, run: Run, number: int) -> Json:
-        return self._without(run.json(self.url, number), "run_attempt", "triggering_actor")
+        return self._without(
+            run.json(self.url, number, private=self.private), "run_attempt", "triggering_actor"
+        )
 
     def _without(self, data: Json, *optional: str) -> Json:
         """Leaves out the fields that GitHub's description makes optional, unless asked not to."""
         left_out = () if self.sends_optional_fields else optional
         return {name: value for name, value in data.items() if name not in left_out}
 
-    def _page(self, call: Call, key: str, items: Sequence[Json]) -> Answer:
+    def _page(
+        self, call: Call, key: str, items: Sequence[Any], show: Callable[[Any], Json] = dict
+    ) -> Answer:
         size = min(100, int(call.parameters.get("per_page", 30)))
         page = int(call.parameters.get("page", 1))
         link = f'<{self.url}{call.path}?per_page={size}&page={page + 1}>; rel="next"'
         return Answer.json(
             200,
-            {"total_count": len(items), key: items[(page - 1) * size : page * size]},
+            {
+                "total_count": len(items),
+                key: list(map(show, items[(page - 1) * size : page * size])),
+            },
             {"Link": link} if page * size < len(items) else {},
         )

@@ -80,10 +80,20 @@ class Run:
     event: str = "push"
     conclusion: str = "success"
     updated_at: float | None = None
+    # Each is a time, and the status that it had until then. It had None before it existed.
+    was: list[tuple[float, str | None]] = field(default_factory=list)
 
-    def json(self, url: str, number: int) -> Json:
+    def change(self, status: str, now: float) -> None:
+        if status != self.status:
+            self.was.append((now, self.status))
+            self.status, self.updated_at = status, now
+
+    def status_at(self, moment: float) -> str | None:
+        return next((status for until, status in self.was if moment < until), self.status)
+
+    def json(self, url: str, number: int, *, private: bool) -> Json:
         links = "html jobs logs check_suite artifacts cancel rerun workflow"
-        repository = shapes.repository(url, self.repository, private=False)
+        repository = shapes.repository(url, self.repository, private)
         return {
             **shapes.resource(f"{url}/runs/{number}", links, number),
             "head_sha": "0" * 40,
@@ -93,7 +103,7 @@ class Run:
             "updated_at": shapes.timestamp(self.updated_at) if self.updated_at else shapes.EPOCH,
             "pull_requests": [],
             "event": self.event,
-            "path": "ci.yml",
+            "path": f".github/workflows/{self.workflow_id}.yml",
             "display_title": "CI",
             "workflow_id": self.workflow_id,
             "repository": repository,

@@ -12,6 +12,8 @@ from provisioner.sandbox.github_state import Runner
 
 # A machine powers itself off this long after the one job of its runner.
 _POWER_OFF_S = 8
+# An idle runner exits within this time of being removed, and then its machine powers off too.
+_NOTICES_REMOVAL_S = 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class _Machine:
     runner: Runner | None = None
     powers_off_at: float | None = None
     taken_back_at: float | None = None
+    removed_at: float | None = None
 
 
 class Machines:
@@ -87,7 +90,12 @@ class Machines:
                 self._connect(machine)
 
     def _end_if_due(self, machine: _Machine) -> None:
-        instance, now = machine.instance, self._clock.now()
+        instance, now, runner = machine.instance, self._clock.now(), machine.runner
+        if runner and runner.ephemeral and runner.id not in self._github.runners:
+            machine.removed_at = machine.removed_at or now
+            if now >= machine.removed_at + _NOTICES_REMOVAL_S and not machine.powers_off_at:
+                jobs = (job for job in self._github.jobs if job.runner_name == runner.name)
+                machine.powers_off_at = None if any(jobs) else now
         if instance.running and now >= (machine.taken_back_at or math.inf):
             if isinstance(instance, Vm):
                 instance.delete("compute.instances.preempted")

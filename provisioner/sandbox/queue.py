@@ -9,6 +9,9 @@ from provisioner.sandbox.github_state import Job, Run, Runner
 
 # GitHub takes this long to notice that a runner has died in a job.
 _LOST_AFTER_S = 600
+_NEEDS_LAG_S = 3
+# A job that needs an approval reads as queued for this long first.
+_WAITING_LAG_S = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class JobSpec:
 @dataclass
 class _Pipeline:
     specs: Sequence[JobSpec]
+    group: str  # This is its concurrency group, if it has one.
     jobs: dict[str, Job] = field(default_factory=dict)  # These are of the latest attempt.
     is_approved: bool = False
     is_cancelled: bool = False
@@ -44,6 +48,10 @@ class Queue:
         self._ids = itertools.count(5001)
         self._working: dict[int, Runner] = {}  # The key is the job's id.
         self._lost_at: dict[int, float] = {}
+        self.has_approvals = False
+        self.shut_out: set[int] = set()  # These runner groups do not admit the repository.
+        # These are the runs for which workflow_run has fired. A re-run is not "requested".
+        self.events: list[int] = []
         self.workflows: dict[str, int] = {}  # This maps each name to its id.
         # This says whether a runner's job-started hook would refuse a fork's job.
         self.refuses_forks: Callable[[Runner, int], bool] = lambda runner, run_id: False
@@ -59,6 +67,7 @@ class Queue:
         run_id: int | None = None,
         is_fork: bool = False,
         branch: str = "main",
+        concurrency: str = "",
     ) -> int:
         run_id = run_id or next(self._ids)
         self._runs[run_id] = Run(
@@ -67,8 +76,11 @@ class Queue:
             is_fork=is_fork,
             branch=branch,
             updated_at=self._clock.now(),
+            was=[(self._clock.now(), None)],
         )
-        self._pipelines[run_id] = _Pipeline(specs)
+        self._pipelines[run_id] = _Pipeline(specs, concurrency)
+        self.has_approvals |= any(spec.needs_approval for spec in specs)
+        self.events.append(run_id)
         self.tick()
         return run_id
 
@@ -77,6 +89,11 @@ class Queue:
 
     def approve(self, run_id: int) -> None:
         self._pipelines[run_id].is_approved = True
+        self._runs[run_id].updated_at = self._clock.now()
+
+    def delete(self, run_id: int) -> None:
+        del self._runs[run_id], self._pipelines[run_id]
+        self._jobs[:] = [job for job in self._jobs if job.run_id != run_id]
 
     def finish(self, job: Job, conclusion: str) -> None:
         job.status, job.conclusion, job.completed_at = "completed", conclusion, self._clock.now()
@@ -98,53 +115,68 @@ class Queue:
 
     def rerun(self, run_id: int, *, only_failed: bool) -> None:
         """Begins the run's next attempt, in which jobs that are not repeated appear as copies."""
+        run = self._runs[run_id]
+        run.change("queued", self._clock.now())
+        run.attempt += 1
         if pipeline := self._pipelines.get(run_id):
-            run, passed = self._runs[run_id], {}
+            passed = {}
             for name, job in pipeline.jobs.items():
                 if only_failed and job.conclusion == "success":
                     passed[name] = replace(job, id=next(self._ids), attempt=run.attempt)
             self._jobs += passed.values()
             pipeline.jobs, pipeline.is_cancelled = passed, False
-            run.updated_at = self._clock.now()
 
     def tick(self) -> None:
         free = [runner for runner in self._runners.values() if self._is_free(runner)]
+        now, groups = self._clock.now(), set()
         for run_id, pipeline in list(self._pipelines.items()):
             run = self._runs[run_id]
             if run.status == "completed":
                 continue
+            if pipeline.group and pipeline.group in groups and not pipeline.is_cancelled:
+                run.change("pending", now)
+                continue
+            groups.add(pipeline.group)
             for spec in pipeline.specs:
                 job = pipeline.jobs.get(spec.name) or self._release(run_id, pipeline, spec)
-                if job and job.status == "waiting" and pipeline.is_approved:
-                    job.status, job.created_at = "queued", self._clock.now()
-                if job and job.status == "queued" and not _is_held(pipeline, spec):
+                is_waiting = spec.needs_approval and not pipeline.is_approved
+                if job and job.status in ("queued", "waiting") and spec.needs_approval:
+                    is_shown = now >= (job.created_at or now) + _WAITING_LAG_S
+                    job.status = "waiting" if is_waiting and is_shown else "queued"
+                if job and job.status == "queued" and not (is_waiting or _is_held(pipeline, spec)):
                     self._assign(job, run, free)
                 if job and job.status == "in_progress":
                     self._advance(job, spec)
-            _update(run, pipeline, self._clock.now())
+            was_running = run.status == "in_progress"
+            _update(run, pipeline, now)
+            if run.status == "in_progress" and not was_running:
+                self.events.append(run_id)
 
     def _is_free(self, runner: Runner) -> bool:
-        return runner.online and not runner.busy and runner not in self._working.values()
+        is_idle = runner.online and not runner.busy and runner not in self._working.values()
+        return is_idle and runner.group_id not in self.shut_out
 
     def _release(self, run_id: int, pipeline: _Pipeline, spec: JobSpec) -> Job | None:
         """Lists the job once those that it needs are over. Until then GitHub does not show it."""
         needed = [pipeline.jobs.get(name) for name in spec.needs]
         if not all(job and job.status == "completed" for job in needed):
             return None
+        is_clear = not pipeline.is_cancelled and all(
+            j and j.conclusion == "success" for j in needed
+        )
+        last = max((job.completed_at or 0 for job in needed if job), default=0)
+        if (is_clear or spec.always) and self._clock.now() < last + _NEEDS_LAG_S:
+            return None
         job = pipeline.jobs[spec.name] = Job(
             id=next(self._ids),
             name=spec.name,
             run_id=run_id,
             attempt=self._runs[run_id].attempt,
-            status="waiting" if spec.needs_approval else "queued",
             labels=list(spec.runs_on),
             created_at=self._clock.now(),
             always=spec.always,
         )
         self._jobs.append(job)
-        is_clear = not pipeline.is_cancelled and all(
-            j and j.conclusion == "success" for j in needed
-        )
         if not (is_clear or spec.always):
             self.finish(job, "skipped")
         return job
@@ -184,14 +216,12 @@ def _is_held(pipeline: _Pipeline, spec: JobSpec) -> bool:
 
 def _update(run: Run, pipeline: _Pipeline, now: float) -> None:
     statuses = {job.status for job in pipeline.jobs.values()}
-    before = run.status
     if len(pipeline.jobs) == len(pipeline.specs) and statuses <= {"completed"}:
         failed = any(job.conclusion == "failure" for job in pipeline.jobs.values())
-        run.status, run.ends_at = "completed", None
+        run.change("completed", now)
+        run.ends_at = None
         run.conclusion = (
             "cancelled" if pipeline.is_cancelled else "failure" if failed else "success"
         )
     else:
-        run.status = next((s for s in ("in_progress", "waiting") if s in statuses), "queued")
-    if run.status != before:
-        run.updated_at = now
+        run.change(next((s for s in ("in_progress", "waiting") if s in statuses), "queued"), now)

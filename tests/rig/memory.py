@@ -66,6 +66,8 @@ class MemoryCloud(Cloud):
 
     def __init__(self, sandbox):
         self.instances, self.lacked, self.tried, self._sold_out = [], [], [], []
+        self.refusals = {}  # Every launch of one of these types gets its refusal.
+        self.errors = {}  # Every call to one of these regions raises its error.
         self.log = []  # This names each thing that it was asked.
         self.lock = sandbox.github.lock
         self.on_launch = sandbox.machines.launched
@@ -82,11 +84,15 @@ class MemoryCloud(Cloud):
     def sell_out(self, machine_type=None, *, market=None, region=None):
         self._sold_out.append((machine_type, market, region))
 
+    def restock(self):
+        self._sold_out.clear()
+        self.refusals.clear()
+
     def validate(self, source, script):
         Ec2Backend.validate(self, source, script)
 
     def offers(self, source):
-        self.log.append("offers")
+        self._reach(source.place, "offers")
         has_limit = source.max_cost or source.max_hourly_price
         if source.subnets or source.reservations or has_limit or not source.types:
             self.lacked.append(source)
@@ -100,6 +106,8 @@ class MemoryCloud(Cloud):
         sent, now = payload(), self._sandbox.clock.now()
         asked = (offer.machine_type, offer.market.value, offer.place.name)
         self.tried.append(asked[:2])
+        if refusal := self.refusals.get(offer.machine_type):
+            return refusal
         for stock in self._sold_out:
             if all(part in (None, own) for part, own in zip(stock, asked, strict=True)):
                 return Refusal(
@@ -147,8 +155,13 @@ class MemoryCloud(Cloud):
     def all_places(self, near):
         return [Place(near.backend, name) for name in sorted(REGIONS)]
 
+    def _reach(self, place, what):
+        self.log.append(what)
+        if error := self.errors.get(place.name):
+            raise error
+
     def _listed_in(self, place):
-        self.log.append("list")
+        self._reach(place, "list")
         self._sandbox.tick()
         now = self._sandbox.clock.now()
         listed = (instance.seen_as for instance in self.instances if instance.listed_from <= now)

@@ -1,10 +1,18 @@
 """A repository with a queue of jobs, in which serve runs while a test watches and interferes."""
 
+import json
+import threading
+from contextlib import suppress
+from unittest import mock
+
+from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.runtime.threads import gather
 from provisioner.sandbox import JobSpec
 from tests.rig.steps import entry
 
 OWN_JOB = JobSpec(name="serve", takes_s=None)
-_TOO_LONG_S = 8 * 3600
+FROM_THE_FILE = {"runs_on_list": "", "env": {"GITHUB_SHA": "abc"}}
+_TOO_LONG_S = 3 * 3600
 
 
 def job(name="test", *labels, **details):
@@ -24,6 +32,7 @@ class Scene:
         self._cues, self._began_at = [], self.sandbox.clock.now()
         self._tick_the_queue, self.queue.tick = self.queue.tick, self._tick
         self._is_ticking = False
+        self.github.private = True  # In a public one, serve stays for ten minutes after a failure.
 
     @property
     def elapsed_s(self):
@@ -58,9 +67,38 @@ class Scene:
         return self._as_a_job(run_id, entries, inputs)
 
     def dispatcher(self, *entries, workflows="CI", **inputs):
-        self.queue.workflow_id("CI")
-        run_id = self.submit(OWN_JOB, workflow="Serve")
+        with self.github.lock:
+            self.queue.workflow_id("CI")
+            run_id = self.submit(OWN_JOB, workflow="Serve")
         return self._as_a_job(run_id, entries, {"workflows": workflows, **inputs})
+
+    def two_dispatchers(self, *entries, **inputs):
+        """They begin each round at the same moment, until one leaves."""
+        together, run_one = threading.Barrier(2), Rounds.run_one
+
+        def in_step(rounds):
+            with suppress(threading.BrokenBarrierError):
+                together.wait()
+            return run_one(rounds)
+
+        def serve(_):
+            try:
+                return self.dispatcher(*entries, **inputs)
+            finally:
+                together.abort()
+
+        with mock.patch.object(Rounds, "run_one", in_step):
+            return gather(serve, range(2))
+
+    def commit(self, *entries, text=None):
+        """Puts a runners file on the default branch. The dispatcher's commit has the first."""
+        data, path = (text or json.dumps(entries)).encode(), ".github/runners.yml"
+        self.github.files.setdefault((self.sandbox.repository, path, "abc"), data)
+        self.github.files[self.sandbox.repository, path, "refs/heads/main"] = data
+
+    def waited_s(self, run_id, name="test"):
+        found = self.queue.job(run_id, name)
+        return found.started_at - found.created_at
 
     def _as_a_job(self, run_id, entries, inputs):
         self.sandbox.tick()

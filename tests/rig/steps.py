@@ -16,6 +16,7 @@ from provisioner.app.action import run_action
 from provisioner.app.prepare import Process
 from provisioner.errors import ProvisionerError
 from provisioner.runtime.log import Log
+from provisioner.runtime.signals import Interrupt
 from provisioner.sandbox.ec2 import region_of
 from tests.rig.memory import MemoryCloud
 from tests.rig.needs import ROOT
@@ -157,12 +158,13 @@ class Steps:
     def reap(self, *entries, **options):
         return self.run("reap", entries, **options)
 
-    def run(self, mode, entries, *, env=None, **inputs):
+    def run(self, mode, entries, *, env=None, interrupt=None, **inputs):
         stream = io.StringIO()
         process = Process(
             environ=self._environ(mode, entries, env, inputs),
             log=Log(stream, annotate=True),
             clock=self.sandbox.clock,
+            interrupt=interrupt or Interrupt(),
         )
         status = 0
         try:

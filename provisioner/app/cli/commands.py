@@ -22,6 +22,7 @@ from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence, summarizing
 from provisioner.app.evidence.record import describe_jobs
 from provisioner.app.offer_tables import DryRun
+from provisioner.app.serving import Serving
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
@@ -30,7 +31,6 @@ from provisioner.lifecycle.prices import ask_prices, await_prices
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
 from provisioner.lifecycle.search import live_machines, survey
-from provisioner.lifecycle.serve import serve as serve_jobs
 from provisioner.lifecycle.start import StartedRunner
 from provisioner.lifecycle.start import start as start_runners
 from provisioner.model import Request
@@ -163,22 +163,19 @@ def serve(**options: Any) -> None:
       provisioner serve --workflow all -f runners.yml
     """
     options["workflows"] = json.dumps(options["workflows"]) if options["workflows"] else None
-    # A standing serve starts afresh every few hours, and reads its files again.
+    # A standing serve starts afresh every few hours.
     while True:
         with invoked(options) as call, keeping_evidence("serve", call.inputs, call.process):
-            context, asked = prepare.prepare_serve(call.inputs, call.process)
-            if prepare.is_dry_run(call.inputs):
-                _show_plan(call, context, "serve", asked.entries)
+            serving = Serving(call.inputs, call.process)
+            if serving.is_dry_run:
+                _show_plan(call, serving.context, "serve", serving.options.entries)
                 return
-            if asked.forever and options["file"] == "-":
-                raise InputError(
-                    "--forever reads its list again, which stdin cannot.", "Give a file."
-                )
             with call.working():
-                serve_jobs(context, asked)
-            if not asked.forever:
-                call.show(describe_jobs(context.journal, context.clock.now()))
+                serving.run()
+            if not serving.options.forever:
+                call.show(describe_jobs(call.process.journal, call.process.clock.now()))
                 return
+            options |= {"file": None, "runs_on_list": serving.last_good_list}
 
 
 @main.command("run")

@@ -21,7 +21,7 @@ from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.list_file import FileText
 from provisioner.runtime.log import Log
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
-from provisioner.runtime.text.parse import decode
+from provisioner.runtime.text.parse import LONGEST_FILE, decode, read_start
 
 _FILES = {"ssh_config": "--ssh-config", "env": "--env-file", "github_app_key": "--github-app-key"}
 _BY_LINES = ("sync", "collect")
@@ -107,7 +107,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     values = {
         name: ("\n" if name in _BY_LINES else ",").join(value)
         if isinstance(value, tuple)
-        else value and str(value)
+        else value and (value if isinstance(value, str) else str(value))
         for name, value in options.items()
     }
     # The token is never a flag, because other users can read a command line.
@@ -118,8 +118,10 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
         if values["runs_on_list"]:
             raise InputError("Both --file and --runs-on-list were given.", "Give one.")
         # What comes through a pipe may be the rows of a matrix.
-        values["runs_on_list"] = (str if path == "-" else FileText)(_read("--file", path))
-        if not values["runs_on_list"].strip():
+        values["runs_on_list"] = text = (str if path == "-" else FileText)(_read("--file", path))
+        if isinstance(text, FileText) and Path(path).is_file():
+            text.path = str(Path(path).absolute())
+        if not text.strip():
             raise InputError(f"--file {path!r} is empty.", "Write the entries in it.")
     if "PRIVATE KEY" in (values.get("github_app_key") or ""):
         raise InputError(
@@ -133,7 +135,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
 
 def _read(flag: str, path: str) -> str:
     try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        data = sys.stdin.buffer.read(LONGEST_FILE + 1) if path == "-" else read_start(Path(path))
     except OSError as error:
         raise InputError(f"{flag} {path!r} cannot be read: {error.strerror}.") from None
     return decode(f"{flag} {path!r}", data)

@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from provisioner.app.evidence.markdown import add_to_the_summary
@@ -11,6 +12,7 @@ from provisioner.app.evidence.record import Record, make_record, with_each_messa
 from provisioner.app.evidence.summary import summary_of
 from provisioner.app.prepare import Process
 from provisioner.errors import InputError, explain
+from provisioner.lifecycle.journal import Journal
 from provisioner.lifecycle.prices import await_prices
 from provisioner.runtime.files import open_new
 from provisioner.runtime.text.fields import Fields
@@ -21,6 +23,14 @@ _PRICES_WITHIN_S = 2
 @contextmanager
 def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[None]:
     began_at, folder, error = process.clock.now(), None, None
+
+    def keep(journal: Journal) -> None:
+        try:
+            _keep(mode, replace(process, journal=journal), folder, began_at, error)
+        except Exception as failure:  # Evidence must not change the step's result.
+            message = str(failure) if isinstance(failure, OSError) else explain(failure)
+            process.log.warn(f"The summary or the evidence could not be written: {message}")
+
     try:
         try:
             folder = _folder(inputs)
@@ -28,7 +38,7 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
             if mode != "stop":
                 raise
             process.log.warn(str(problem))  # This is no reason to leave a machine running.
-        process.journal.folder = folder
+        process.journal.folder, process.journal.keep_part = folder, keep
         process.journal.has_summary = bool(process.environ.get("GITHUB_STEP_SUMMARY"))
         process.journal.keeps_prices = bool(folder) or process.journal.has_summary
         yield
@@ -36,11 +46,7 @@ def keeping_evidence(mode: str, inputs: Fields, process: Process) -> Iterator[No
         error = explain(failure) if str(failure) else "It was called off."
         raise
     finally:
-        try:
-            _keep(mode, process, folder, began_at, error)
-        except Exception as failure:  # Evidence must not change the step's result.
-            message = str(failure) if isinstance(failure, OSError) else explain(failure)
-            process.log.warn(f"The summary or the evidence could not be written: {message}")
+        keep(process.journal)
 
 
 def _folder(inputs: Fields) -> Path | None:

@@ -11,7 +11,7 @@ from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.steps import State, Step
 from provisioner.errors import InputError, ProvisionerError
 from provisioner.runtime.text.fields import truth_of
-from provisioner.runtime.text.parse import decode
+from provisioner.runtime.text.parse import decode, read_start
 
 _TEMPLATES = resources.files(__package__) / "templates"
 
@@ -40,7 +40,7 @@ class Clone:
 
     def read(self, name: str) -> str | None:
         try:
-            return decode(name, (self._root / name).read_bytes()).replace("\r\n", "\n")
+            return decode(name, read_start(self._root / name)).replace("\r\n", "\n")
         except FileNotFoundError:
             return None
         except OSError as error:

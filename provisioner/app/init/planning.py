@@ -113,6 +113,7 @@ class Planner:
                 repository.default_branch,
                 entries[0].label,
                 has_environment=not why_none,
+                is_private=repository.is_private,
             ),
             *quota_steps(self._aws, needs, dialogue),
         ]

@@ -48,7 +48,14 @@ def present_ref(clone: Clone) -> ActionRef | None:
 
 
 def workflow_steps(
-    clone: Clone, style: Style, action: ActionRef, branch: str, label: str, *, has_environment: bool
+    clone: Clone,
+    style: Style,
+    action: ActionRef,
+    branch: str,
+    label: str,
+    *,
+    has_environment: bool,
+    is_private: bool,
 ) -> list[Step]:
     # In a filter of branches, these two characters are patterns unless they are escaped.
     values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
@@ -56,7 +63,9 @@ def workflow_steps(
     values["environment"] = (
         f"\n    {line} # holds the token, and admits only its branches" * has_environment
     )
-    reaper = render("reaper.yml", **values)
+    # A re-run can wait for this schedule, and a public repository's minutes are free.
+    minutes = "7-57/10" if style is Style.DISPATCHER and not is_private else "37"
+    reaper = render("reaper.yml", minutes=minutes, **values)
     if style is Style.START_STOP:
         texts = {TESTS: render("start-stop.yml", **values), _REAPER: reaper}
     else:

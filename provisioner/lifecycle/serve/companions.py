@@ -10,7 +10,8 @@ from provisioner.github.client import NameTaken
 from provisioner.github.records import Job, Runner
 from provisioner.github.transport import FEW_TRIES, ONE_TRY, QUICK_READ
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot, WatchedRun
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
+from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.model.lease import COMPANION_MARKER, looks_served
 
 _LABEL = "provisioner-companion"
@@ -23,16 +24,17 @@ class Companions:
         self._name: str | None = None
         self._marked_at = 0.0
 
-    def among(self, run: WatchedRun) -> set[int]:
-        """Returns the ids of the run's jobs that are companions, including this process's."""
-        running = [job for job in run.jobs if job.status == "in_progress"]
-        marked = {j.id for j in running if _marker_name(run, j) in self._queue.runners}
-        own = self._own_job(run)
-        return marked | {own.id} if own else marked
+    def find(self) -> None:
+        """Notes in each run which of its jobs are companions, including this process's."""
+        for run in self._queue.runs.values():
+            running = [job for job in run.jobs if job.status == "in_progress"]
+            run.companions = {j.id for j in running if _marker_name(run, j) in self._queue.runners}
+            if own := self._own_job(run):
+                run.companions.add(own.id)
 
     def serve_it_instead(self, run: WatchedRun) -> bool:
         """Returns whether a dispatcher must leave this run to its companion."""
-        return not self._queue.is_companion and bool(self.among(run))
+        return not self._queue.is_companion and bool(run.companions)
 
     def keep_marked(self) -> None:
         """Registers this companion's marker, and does so again if GitHub has dropped it."""

@@ -1,21 +1,27 @@
-"""Launches a machine for each job that needs one, and judges the refusals."""
+"""Launches a machine for each job that needs one, within the bounds on what it may spend."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from weakref import WeakSet
 
 from provisioner.backends import kind_of
 from provisioner.errors import Denied, InputError, ProvisionerError
+from provisioner.github.client import LabelsRefused
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.serve.holds import Approvals
 from provisioner.lifecycle.serve.inventory import Inventory
 from provisioner.lifecycle.serve.machines import ServedMachines
+from provisioner.lifecycle.serve.matching import is_free
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
+from provisioner.lifecycle.serve.scarcity import Scarcity
 from provisioner.lifecycle.serve.wants import Want, Wants
-from provisioner.lifecycle.supply.shortages import CapacityWait, Shortage
+from provisioner.lifecycle.supply.bad_machines import why_spent
+from provisioner.lifecycle.supply.shortages import Shortage
 from provisioner.lifecycle.supply.walk import OfferWalk
-from provisioner.model import Machine, Offer, Refusal, State
+from provisioner.model import Request
 from provisioner.runtime.threads import spawn
 
 # A job may have been taken or cancelled since an older list of its run's jobs. When reads are
@@ -41,16 +47,14 @@ class Launcher:
         self._inventory = inventory
         self._wants = wants
         self._machines = machines
+        self._approvals = Approvals(context, queue)
+        self._scarcity = Scarcity(context, walk, inventory, wants, machines)
+        self._given_up: WeakSet[Want] = WeakSet()  # Their entries may yet prove to be sound.
         self.under_way: dict[Want, Future[Shortage | None]] = {}
-        self._shortages: dict[object, Shortage] = {}
-        # Until a launch succeeds for one of these keys, only its oldest job tries, and so is first.
-        self._scarce: set[object] = set()
-        self._wait = CapacityWait(context, walk)
-        self._holders: set[str] = set()  # When one of these machines has gone, a round is due.
         self.urgent_runs: set[str] = set()  # A launch waits for a new list of these runs' jobs.
 
     def collect(self) -> None:
-        """Takes the results of the walks that are over. Raises for a fault in our credentials."""
+        """Takes the results of the walks that are over."""
         for want, walk in list(self.under_way.items()):
             if not walk.done():
                 continue
@@ -58,11 +62,10 @@ class Launcher:
             want.is_launching, shortage = False, walk.result()
             if record := want.slot.record:
                 self._machines.add(record, want)
-                want.slot.record, want.slot.waiting_since, want.verdict = None, None, ""
-                self._wait.forget_pauses()
-                self._scarce.discard(_key(want))
+                want.slot.record = None
+                self._scarcity.note_a_launch(want)
             elif shortage and (shortage.refused or shortage.lacks or shortage.error):
-                self._note(want, shortage)
+                self._scarcity.note(want, shortage)
             elif shortage:
                 self._wants.rule_out(want)
             if not self._wants.has(want):  # Its job went while the walk held a registration.
@@ -73,29 +76,75 @@ class Launcher:
 
         Elsewhere counts each entry's runners whose machines are not in any listing.
         """
-        self._begin_a_round_if_due()
-        now, self.urgent_runs = self._context.clock.now(), set()
-        fresh_s = _FRESH_ENOUGH_S if self._queue.is_short_of_reads() else _FRESH_S
-        walking = Counter(want.entry.label.lower() for want in self.under_way)
-        taken = self._machines.count_by_entry() + elsewhere + walking
-        held = {key: self._is_held(shortage) for key, shortage in self._shortages.items()}
+        self._scarcity.update()
+        self.urgent_runs = set()
+        by_entry: dict[int, list[Want]] = defaultdict(list)
         for want in unmet:
-            entry, label = want.entry, want.entry.label.lower()
-            places = [source.place for source in entry.sources]
-            is_paced = all(kind_of(place).needs_pacing for place in places)
-            at_once = 1 if _key(want) in self._scarce else _AT_ONCE
-            if taken[label] >= entry.max_machines:
-                want.slot.waiting_since, want.verdict = None, ""
-            elif shortage := self._shortages.get(_key(want)):
-                self._refuse(want, shortage, is_held=held[_key(want)])
-            elif self._inventory.can_count(places) and not (is_paced and walking[label] >= at_once):
-                taken[label] += 1
-                walking[label] += 1
-                if now - want.run.read_at > fresh_s:
-                    self.urgent_runs.add(want.run.id)
-                else:
-                    want.is_launching = True
-                    self.under_way[want] = spawn(partial(self._try, want))
+            if not (want.run.trouble.has_lasted or want.run.id in self._machines.undecided_runs):
+                by_entry[id(want.entry)].append(want)
+        machines, working = (
+            self._machines.count_by_entry() + elsewhere,
+            self._machines.working_entries(),
+        )
+        walking = Counter(want.entry.label.lower() for want in self.under_way)
+        untried = {r.lease.label.lower() for r in self._machines.all if is_free(r)}
+        for wants in by_entry.values():
+            entry, label = wants[0].entry, wants[0].entry.label.lower()
+            wants = self._within_bounds(wants, is_on_trial=label in untried or label in walking)
+            if (room := entry.max_machines - machines[label]) > 0:
+                wants = [want for want in wants if not self._scarcity.refuses(want)]
+                walking[label] += self._launch(entry, wants, room - walking[label], walking[label])
+                continue
+            for want in wants:
+                want.verdict = ""
+                if label in working:  # Waiting for one's turn is no shortage.
+                    want.slot.waiting_since = None
+
+    def _within_bounds(self, wants: list[Want], *, is_on_trial: bool) -> list[Want]:
+        """Returns those of an entry's wants that may have another machine, and gives up others."""
+        streak, now = self._walk.streaks.of(wants[0].entry), self._context.clock.now()
+        undecided = set(self._machines.charged_to.values())
+        if not is_on_trial and any(streak.is_hopeless(want.slot) for want in wants):
+            streak.give_up([want.slot for want in self._wants.all if want.entry is wants[0].entry])
+        allowed = []
+        for want in wants:
+            if want in self._given_up and want.slot not in streak.given_up:
+                self._given_up.remove(want)
+                want.verdict = ""
+            if reason := why_spent(self._context.journal, want.slot):
+                if want.slot not in undecided:
+                    want.give_up(reason, now, final=True)
+            elif reason := streak.given_up.get(want.slot):
+                want.give_up(reason, now, final=False)
+                self._given_up.add(want)
+            elif not streak.is_one_at_a_time(want.slot):
+                allowed.append(want)
+            elif not is_on_trial:
+                allowed.append(want)
+                is_on_trial = True
+        return allowed
+
+    def _launch(self, entry: Request, wants: list[Want], room: int, walking: int) -> int:
+        """Launches for as many as may be now, and returns for how many."""
+        if not (wants and self._inventory.can_count(entry)):
+            return 0
+        now, launched = self._context.clock.now(), 0
+        fresh_s = _FRESH_ENOUGH_S if self._queue.is_short_of_reads() else _FRESH_S
+        is_paced = all(kind_of(source.place).needs_pacing for source in entry.sources)
+        for want in wants:
+            at_once = 1 if self._scarcity.is_scarce(want) else _AT_ONCE
+            if launched >= room or (is_paced and walking + launched >= at_once):
+                break
+            if now < (known_at := self._approvals.known_at(want)):
+                continue
+            launched += 1
+            if want.run.read_at < max(known_at, now - fresh_s):
+                self.urgent_runs.add(want.run.id)
+            else:
+                want.is_launching = True
+                self._scarcity.note_a_walk()
+                self.under_way[want] = spawn(partial(self._try, want))
+        return launched
 
     def _try(self, want: Want) -> Shortage | None:
         """Walks the offers. Returns None if that gave a machine, or must simply be done again."""
@@ -106,71 +155,11 @@ class Launcher:
             slot.request = replace(slot.request, job=job)
             if walk.try_offers(slot):
                 return None
-            shortage = self._wait.shortage(slot)
-        except Denied:
-            raise
+            shortage = self._scarcity.wait.shortage(slot)
         except ProvisionerError as error:
-            return Shortage({}, [], is_permanent=isinstance(error, InputError), error=str(error))
+            is_permanent = isinstance(error, InputError | LabelsRefused | Denied)
+            return Shortage({}, [], is_permanent, error)
         if walk.round == began_in:
             return shortage
-        # A round that began meanwhile has forgotten some refusals, all of which were temporary.
+        # A round that began meanwhile has forgotten some refusals, so this is not the whole answer.
         return replace(shortage, is_permanent=False) if shortage.refused or shortage.lacks else None
-
-    def _note(self, want: Want, shortage: Shortage) -> None:
-        own_faults = [refusal for refusal in shortage.refused.values() if refusal.of_credentials]
-        if shortage.is_permanent and own_faults:
-            raise Denied(
-                f"Serve may not launch for {want.entry.label!r}: {own_faults[0].reason}",
-                own_faults[0].remedy,
-            )
-        self._shortages[_key(want)] = shortage
-        self._scarce.add(_key(want))
-        if shortage.error:
-            self._context.log.warn(f"{want.entry.label}: {shortage.error}")
-        if self._wait.next_round_at is None:
-            self._wait.schedule()
-
-    def _begin_a_round_if_due(self) -> None:
-        is_freed = bool(self._holders - {machine.id for machine in self._holding()})
-        if self._wait.begin_round_if_due(early=is_freed):
-            self._shortages, self._holders = {}, set()
-
-    def _refuse(self, want: Want, shortage: Shortage, *, is_held: bool) -> None:
-        now, slot = self._context.clock.now(), want.slot
-        if slot.waiting_since is None and not shortage.is_permanent:
-            awaited = "one of the leased machines to end" if is_held else "capacity"
-            self._context.log.info(f"{want.entry.label}: {want} waits for {awaited}.")
-        if is_held:  # The wait does not count while a machine that will end stands in the way.
-            slot.waiting_since, want.verdict = now, ""
-        elif not self._wait.left_s(slot) or shortage.is_permanent:
-            want.give_up(shortage.message(slot, runners=1), now, final=shortage.is_permanent)
-
-    def _is_held(self, shortage: Shortage) -> bool:
-        holders = {
-            machine.id
-            for machine in self._holding()
-            if any(_holds(machine, offer, refusal) for offer, refusal in shortage.refused.items())
-        }
-        self._holders |= holders
-        return bool(holders)
-
-    def _holding(self) -> list[Machine]:
-        """Returns the leased machines, whoever they belong to, that hold a quota or a host."""
-        new = [record.machine for record in self._machines.all if record.is_live]
-        listed = self._inventory.machines()
-        return new + [
-            m for m in listed if m.shutting_down or m.state in (State.PENDING, State.RUNNING)
-        ]
-
-
-def _key(want: Want) -> object:
-    """Jobs with the same key have the same offers, so one's refusals hold for all."""
-    return id(want.entry), want.architecture
-
-
-def _holds(machine: Machine, offer: Offer, refusal: Refusal) -> bool:
-    if refusal.permanent or machine.place != offer.place:
-        return False
-    if refusal.quota:
-        return refusal.quota.used_by(machine) > 0
-    return kind_of(offer.place).has_queue or machine.machine_type == offer.machine_type

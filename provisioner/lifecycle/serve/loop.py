@@ -1,7 +1,9 @@
 """Repeats serve's rounds until nothing needs it, and leaves nothing behind that is not working."""
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from typing import TypeVar
 
 from provisioner.errors import ProvisionerError, Transient, explain
 from provisioner.github.transport import FEW_TRIES, QUICK_READ
@@ -12,34 +14,42 @@ from provisioner.lifecycle.serve.rounds import Rounds
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.lifecycle.supply.rollback import Rollback
 from provisioner.lifecycle.supply.user_data import validate
-from provisioner.model import ServeOptions
-from provisioner.runtime.clock import format_duration
+from provisioner.model import Request, ServeOptions
 from provisioner.runtime.signals import GRACE_S
 from provisioner.runtime.threads import spawn, spawn_each
 
 _COMPANION_ROUND_S, _DISPATCHER_ROUND_S = 2, 4
 _LEAVE_AFTER_S = 20
-_LONGEST_BLINDNESS_S = 1800
+_ENTRIES_EVERY_S = 30
+_LONGEST_PAUSE_S = 30
 # A hosted job lasts six hours at most, and its set-up has used some of that.
 _HAND_OVER_AFTER_S = 5 * 3600 + 40 * 60
-# A standing serve starts afresh when it is idle, to read its list again and to free its memory.
+# This often, a standing serve sets its evidence aside. If it is idle it starts afresh, and so
+# forgets the images and the prices that it has read.
 _REFRESH_AFTER_S = 3600
 # This is real time. It lets background work keep up with a clock that skips its waits.
 _BACKGROUND_WITHIN_S = 1
 
 
-def serve(context: Context, options: ServeOptions) -> None:
-    """Serves the queued jobs until nothing needs it, or until it is time to hand over."""
+T = TypeVar("T")
+NewEntries = Callable[[], Sequence[Request] | None]
+
+
+def serve(context: Context, options: ServeOptions, new_entries: NewEntries) -> None:
+    """Serves the queued jobs until nothing needs it, or until it is time to hand over.
+
+    New_entries returns the entries if they have changed since it was last called.
+    """
     validate(context, options.entries)
-    rounds = context.interrupt.run("Serve", lambda: _begin(context, options))
-    loop = _Loop(context, options, rounds)
+    rounds = outlasting_outages(context, lambda: Rounds(context, options))
+    loop = _Loop(context, options, rounds, new_entries)
     failure: Exception | None = None
     try:
         context.interrupt.run("Serve", loop.run)
     except Exception as error:
         failure = error
     left = loop.leave()
-    problems = [*rounds.tender.problems, *rounds.canceller.problems, *left]
+    problems = [*rounds.problems, *left]
     if rounds.queue.is_companion:
         problems = [*rounds.canceller.reasons, *problems]
         problems += [] if failure or problems or not options.mirror_result else _mirrored(rounds)
@@ -51,16 +61,19 @@ def serve(context: Context, options: ServeOptions) -> None:
         raise ProvisionerError("\n".join([explain(failure), *problems] if failure else problems))
 
 
-def _begin(context: Context, options: ServeOptions) -> Rounds:
-    """Nothing would start a standing serve again, so it waits for a service that is down."""
-    while True:
-        try:
-            return Rounds(context, options)
-        except Transient as error:
-            if not options.forever:
-                raise
-            context.log.warn(f"Serve cannot begin yet, and tries again in a minute. {error.cause}")
-            context.clock.sleep(60)
+def outlasting_outages(context: Context, begin: Callable[[], T]) -> T:
+    """Repeats a step of serve's start until it works, since nothing may start serve again."""
+
+    def keep_trying() -> T:
+        pause_s = 1
+        while True:
+            try:
+                return begin()
+            except Transient as error:
+                context.log.warn(f"Serve cannot begin yet, and keeps trying. {error.cause}")
+                context.clock.sleep(pause_s := min(_LONGEST_PAUSE_S, 2 * pause_s))
+
+    return context.interrupt.run("Serve", keep_trying)
 
 
 def _mirrored(rounds: Rounds) -> list[str]:
@@ -75,16 +88,19 @@ def _mirrored(rounds: Rounds) -> list[str]:
 
 
 class _Loop:
-    def __init__(self, context: Context, options: ServeOptions, rounds: Rounds) -> None:
+    def __init__(
+        self, context: Context, options: ServeOptions, rounds: Rounds, new_entries: NewEntries
+    ) -> None:
         self._context = context
         self._options = options
         self._rounds = rounds
+        self._new_entries = new_entries
         self._has_a_successor = False
 
     def run(self) -> None:
         rounds, clock = self._rounds, self._context.clock
         round_s = _COMPANION_ROUND_S if rounds.queue.is_companion else _DISPATCHER_ROUND_S
-        began_at = needed_at = seeing_at = clock.now()
+        began_at = needed_at = entries_at = evidence_at = clock.now()
         while True:
             due_at = clock.now() + round_s
             background = rounds.run_one()
@@ -92,15 +108,15 @@ class _Loop:
             # It may be needed until just before the next round shows that it is not.
             is_needed = rounds.is_needed()
             needed_at = max(now, due_at) if is_needed else needed_at
-            seeing_at = seeing_at if rounds.is_blind() else now
             if self._is_done(now - began_at, idle_s=now - needed_at):
                 return
-            if now - seeing_at > _LONGEST_BLINDNESS_S and not self._options.forever:
-                waited = format_duration(_LONGEST_BLINDNESS_S)
-                raise ProvisionerError(
-                    f"For {waited}, GitHub or a place could not be read.",
-                    "The log above says which. Run again when it answers.",
-                )
+            if now >= entries_at + _ENTRIES_EVERY_S and not rounds.queue.is_companion:
+                entries_at = now
+                if entries := self._new_entries():
+                    rounds.take_up(entries)
+            if now >= evidence_at + _REFRESH_AFTER_S and self._options.forever:
+                evidence_at = now
+                self._context.journal.set_aside_what_is_over()
             self._context.log.waiting("Serving" if is_needed else "Waiting for jobs")
             wait(background, timeout=_BACKGROUND_WITHIN_S)
             clock.sleep(max(0, due_at - clock.now()))

@@ -13,12 +13,15 @@ from provisioner.lifecycle.serve.machines import ServedMachines
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.wants import Wants
 from provisioner.lifecycle.supply.ledger import Ledger
+from provisioner.lifecycle.supply.registrar import FRESH_S
 from provisioner.model import State
 from provisioner.model.lease import looks_served, run_of
 from provisioner.runtime.threads import gather
 
 # A serve that was killed may have launched a machine that is not listed for this long.
 _LISTED_WITHIN_S = 30
+# Another serve keeps one registration for this long while it tries its offers.
+_IN_USE_FOR_S = FRESH_S + 60
 _REMOVALS_A_ROUND = 4
 
 
@@ -53,7 +56,9 @@ class LooseRunners:
         accounted_for |= {name for record in self._machines.all for name in record.runner_names}
         states = {m.lease.runner: m.state for m in self._inventory.machines() if m.lease}
         self.spare, self.by_entry, self.is_tidy, doomed = [], Counter(), True, []
-        for runner in self._queue.runners.values():
+        runners, wanted = self._queue.runners, {want.labels for want in self._wants.all}
+        self._noticed_at = {name: at for name, at in self._noticed_at.items() if name in runners}
+        for runner in runners.values():
             run = run_of(runner.name)
             is_own = self._ledger.has_claimed(runner.name) and runner.name not in handed_on
             if runner.name in accounted_for:
@@ -66,12 +71,13 @@ class LooseRunners:
             is_ours = self._machines.is_ours(run.id, noticed_at)
             has_machine = not is_own and states.get(runner.name, State.ENDED) is not State.ENDED
             is_unlisted = not is_own and runner.name not in states
-            may_boot = is_unlisted and self._inventory.read_at() < noticed_at + _LISTED_WITHIN_S
-            if (
-                is_idle
-                and not is_own
-                and (runner.online or (is_ours and (may_boot or has_machine)))
-            ):
+            may_boot = is_unlisted and not self._inventory.is_known_since(
+                noticed_at + _LISTED_WITHIN_S
+            )
+            is_coming = (is_ours or self._machines.is_served_here(run.id)) and (
+                may_boot or has_machine
+            )
+            if is_idle and not is_own and (runner.online or is_coming):
                 self.spare.append(runner)
             entry = self._wants.entry_for(runner.labels, run.id)
             if entry and is_unlisted and (may_boot or runner.online) and self._is_here(is_ours):
@@ -79,7 +85,9 @@ class LooseRunners:
             if (is_ours or is_own) and not has_machine and not runner.busy:
                 is_dead = is_own or not runner.online
                 self.is_tidy &= not is_dead
-                doomed += [runner] if is_dead and not may_boot else []
+                is_wanted = not is_own and frozenset(map(str.lower, runner.labels)) in wanted
+                may_be_used = may_boot or (is_wanted and now < noticed_at + _IN_USE_FOR_S)
+                doomed += [runner] if is_dead and not may_be_used else []
         gather(self._remove, doomed[:_REMOVALS_A_ROUND])
         # GitHub refuses to remove a runner that it counts as busy, even if its machine has gone.
         busy = {runner.name for runner in self._queue.runners.values() if runner.busy}

@@ -1,7 +1,6 @@
 """The served machines that this process looks after, kept in step with the listings and GitHub."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from provisioner.lifecycle.context import Context
@@ -9,9 +8,11 @@ from provisioner.lifecycle.prices import ask_prices
 from provisioner.lifecycle.serve.companions import Companions
 from provisioner.lifecycle.serve.inventory import Inventory
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
-from provisioner.lifecycle.serve.wants import Want
+from provisioner.lifecycle.serve.wants import Want, Wants
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.record import MachineRecord, Phase, note_online
+from provisioner.lifecycle.supply.slot import Slot
+from provisioner.lifecycle.supply.streaks import Streaks
 from provisioner.model import Machine, Offer, Request, State
 
 # A machine that a listing lacks for this long is gone, and not merely late.
@@ -22,24 +23,30 @@ class ServedMachines:
     def __init__(
         self,
         context: Context,
-        entries: Sequence[Request],
+        wants: Wants,
         queue: QueueSnapshot,
         companions: Companions,
         inventory: Inventory,
         ledger: Ledger,
+        streaks: Streaks,
     ) -> None:
         self._context = context
-        self._entries = entries
+        self._wants = wants
         self._queue = queue
         self._companions = companions
         self._inventory = inventory
         self._ledger = ledger
+        self._streaks = streaks
         self._by_id: dict[str, MachineRecord] = {}
         self._listed_at: dict[MachineRecord, float] = {}
         # Each of these machines stands for that job, though any job may take it.
         self.counted_for: dict[MachineRecord, Want] = {}
+        # Each of these counts against that job's limit, until it is known to have had a job.
+        self.charged_to: dict[MachineRecord, Slot] = {}
         self._noticed_at: dict[str, float] = {}
-        self._finished: set[str] = set()  # A listing can show these as live for a while yet.
+        self.undecided_runs: set[str] = set()  # These have a machine that may be taken over next.
+        self.came_online: set[str] = set()  # A runner of these entries did so in this round.
+        self._finished: dict[str, float] = {}  # A listing can show these as live for a while yet.
         self.others: list[Machine] = []  # These are served, and not ours to end.
 
     @property
@@ -47,10 +54,27 @@ class ServedMachines:
         return list(self._by_id.values())
 
     def count_by_entry(self) -> Counter[str]:
-        """Counts each entry's live served machines in the whole repository."""
-        machines = [*(record.machine for record in self.all if record.is_live), *self.others]
-        live = (m for m in machines if m.state in (State.PENDING, State.RUNNING))
-        return Counter(machine.lease.label.lower() for machine in live if machine.lease)
+        """Counts each entry's live served machines in the whole repository.
+
+        A faulty one keeps its place until it has been judged, since that decides what follows it.
+        """
+        own = (record.machine for record in self.all if record.is_live or record.fault)
+        others = (m for m in self.others if m.state in (State.PENDING, State.RUNNING))
+        return Counter(machine.lease.label.lower() for machine in (*own, *others) if machine.lease)
+
+    def working_entries(self) -> set[str]:
+        """Returns the entries that have a machine which is more than an accepted launch."""
+        machines = [*(r.machine for r in self.all if r.is_live and r.was_online), *self.others]
+        return {machine.lease.label.lower() for machine in machines if machine.lease}
+
+    def note_a_job_on(self, record: MachineRecord) -> None:
+        if slot := self.charged_to.pop(record, None):
+            slot.machines.pop(record.machine.id, None)
+            self._streaks.of(slot.request).note_good(record)
+
+    def is_served_here(self, run_id: str) -> bool:
+        run = self._queue.runs.get(run_id)
+        return run is not None and not self._companions.serve_it_instead(run)
 
     def is_ours(self, run_id: str, noticed_at: float) -> bool:
         """Returns whether this serve may end a thing of the run that it noticed at that time."""
@@ -64,13 +88,14 @@ class ServedMachines:
 
     def add(self, record: MachineRecord, want: Want) -> None:
         self._by_id[record.machine.id], self.counted_for[record] = record, want
+        self.charged_to[record] = want.slot
 
     def update(self, launching_for: set[str]) -> None:
         """Takes in the latest listings. Launches are under way for the given runs."""
         for record in self.all:
             run = self._queue.runs.get(launched_for(record))
             if record.phase is Phase.ENDED:
-                self._finished.add(record.machine.id)
+                self._finished[record.machine.id] = record.since
                 self._forget(record)
             elif (
                 run
@@ -79,21 +104,32 @@ class ServedMachines:
             ):
                 record.spared_for = "a companion has it"
                 self._forget(record)
-        listed = {m.id: m for m in self._inventory.machines() if m.id not in self._finished}
-        self.others = []
+        every = {machine.id: machine for machine in self._inventory.machines()}
+        listed = {key: machine for key, machine in every.items() if key not in self._finished}
+        now = self._context.clock.now()
+        self._finished = {
+            key: at
+            for key, at in self._finished.items()
+            if key in every or now < at + _UNLISTED_FOR_S
+        }
+        self._noticed_at = {key: at for key, at in self._noticed_at.items() if key in listed}
+        self.others, self.undecided_runs, self.came_online = [], set(), set()
         for machine in listed.values():
             if machine.id not in self._by_id:
                 self._consider(machine, launching_for)
-        jobs, now = self._queue.jobs_by_runner(), self._context.clock.now()
+        jobs = self._queue.jobs_by_runner()
         for record in self.all:
             self._see_machine(record, listed.get(record.machine.id))
             self._see_runners(record)
             record.see_jobs(jobs, now)
+            if record.jobs:
+                self.note_a_job_on(record)
 
     def _forget(self, record: MachineRecord) -> None:
         del self._by_id[record.machine.id]
         self._listed_at.pop(record, None)
         self.counted_for.pop(record, None)
+        self.charged_to.pop(record, None)
 
     def _consider(self, machine: Machine, launching_for: set[str]) -> None:
         lease = machine.lease
@@ -104,11 +140,13 @@ class ServedMachines:
         if run.id in launching_for and self._ledger.has_claimed(lease.runner):
             return  # Its launch will report it.
         now = self._context.clock.now()
-        entries = [e for e in self._entries if e.label.lower() == lease.label.lower()]
+        entries = [e for e in self._wants.chooser.entries if e.label.lower() == lease.label.lower()]
         offers = [(entry, _offer_of(machine, entry)) for entry in entries]
         found = next(((entry, offer) for entry, offer in offers if offer), None)
         if found is None or not self.is_ours(run.id, self._noticed_at.setdefault(machine.id, now)):
             self.others.append(machine)
+            if found and self._queue.runners_read_at < self._noticed_at[machine.id]:
+                self.undecided_runs.add(run.id)
             return
         self._ledger.claim(lease.runner)
         record = self._ledger.add(machine)
@@ -134,6 +172,7 @@ class ServedMachines:
         if record.is_found or read_at >= record.known_at:
             record.see_runners(self._queue.runners, read_at)
         if record.was_online and not (was_online or record.is_found):
+            self.came_online.add(record.lease.label.lower())
             self._context.log.info(note_online(self._context, record, read_at))
 
 

@@ -9,8 +9,12 @@ from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.wants import Want
 from provisioner.lifecycle.supply.record import JOB_LISTED_WITHIN_S, MachineRecord, Phase
+from provisioner.model.lease import looks_served
 
 _UNLISTED_JOB_LASTS_S = 600
+# An idle runner that leaves a job queued for this long may be unable to take it, as in another
+# runner group.
+PASSED_OVER_AFTER_S = 180
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Matcher:
         self._queue = queue
         self._machines = machines
         self._unlisted: dict[str, _UnlistedJob] = {}  # The keys are runners' names.
+        self._idle_since: dict[str, float] = {}  # Each of these runners has idled beside a job.
+        self._useless: set[str] = set()  # These have done so for too long to be counted on.
+        # Another serve counts on each of these, so ending it would only have it launched again.
+        self.surplus: set[MachineRecord] = set()
 
     def unmet(self, wants: Sequence[Want], spare_runners: Sequence[Runner]) -> list[Want]:
         """Gives each free machine a want, and returns those that are left, oldest job first.
@@ -38,7 +46,7 @@ class Matcher:
             may_be_it = (w for w in left if w.run.read_at < job.at + JOB_LISTED_WITHIN_S)
             if want := next((w for w in may_be_it if w.labels <= job.labels), None):
                 del left[want]
-        free = [record for record in self._machines.all if _is_free(record)]
+        free = [record for record in self._machines.all if is_free(record)]
         for record in free:
             if (want := counted_for.get(record)) and want in left:
                 del left[want]
@@ -49,10 +57,36 @@ class Matcher:
             if want := next((want for want in left if _fits(record, want)), None):
                 counted_for[record] = want
                 del left[want]
-        for runner in spare_runners:
-            if want := next((want for want in left if runner.has_labels(want.labels)), None):
-                del left[want]
+        found = (record for record in free if record.is_found and record not in counted_for)
+        self.surplus = {record for record in found if any(_fits(record, want) for want in wants)}
+        self._count_on(spare_runners, left)
         return list(left)
+
+    def may_be_served(self, labels: frozenset[str], *, is_refused_fork: bool) -> bool:
+        """Returns whether some runner may yet take such a job, though none is meant for it.
+
+        A served runner refuses a fork, and takes only one job.
+        """
+        for runner in self._queue.runners.values():
+            is_spent = looks_served(runner.name) and (is_refused_fork or runner.busy)
+            is_usable = runner.online and not is_spent and runner.name not in self._useless
+            if is_usable and runner.has_labels(labels):
+                return True
+        coming = (r for r in self._machines.all if is_free(r) and not (r.fault or is_refused_fork))
+        return any(labels <= (each.labels or set()) for r in coming for each in r.runners)
+
+    def _count_on(self, spare_runners: Sequence[Runner], left: dict[Want, None]) -> None:
+        now, before, self._idle_since = self._clock.now(), self._idle_since, {}
+        self._useless &= {runner.name for runner in spare_runners}
+        for runner in (runner for runner in spare_runners if runner.name not in self._useless):
+            labels = frozenset(map(str.lower, runner.labels))
+            if want := next((want for want in left if want.labels <= labels), None):
+                del left[want]
+                if runner.online:
+                    self._idle_since[runner.name] = before.get(runner.name, now)
+        self._useless |= {
+            n for n, at in self._idle_since.items() if now >= at + PASSED_OVER_AFTER_S
+        }
 
     def _unlisted_jobs(self) -> list[_UnlistedJob]:
         now, named = self._clock.now(), self._queue.jobs_by_runner()
@@ -67,7 +101,7 @@ class Matcher:
         return list(self._unlisted.values())
 
 
-def _is_free(record: MachineRecord) -> bool:
+def is_free(record: MachineRecord) -> bool:
     """Returns whether the machine can stand for a queued job.
 
     A faulty one does until its fault has been judged, since that decides what is launched next.

@@ -4,11 +4,12 @@ A read that fails leaves the last answer in place, so an error is never taken fo
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import replace
 
-from provisioner.errors import Denied, InputError, ProvisionerError
+from provisioner.errors import Denied, InputError, NotFound
 from provisioner.github.limiter import Meter
 from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.runs import MOST_OTHER_RUNS, Runs
@@ -16,46 +17,53 @@ from provisioner.github.transport import FEW_TRIES, ONE_TRY
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.rule import Facts
 from provisioner.lifecycle.serve.read_budget import ReadBudget
+from provisioner.lifecycle.serve.watched_run import Reading, Trouble, WatchedRun
+from provisioner.model import ServeOptions
 from provisioner.model.lease import MANUAL, Run
-from provisioner.runtime.threads import gather
+from provisioner.runtime.threads import gather, spawn_each
 
 # Even a 304 counts towards GitHub's limit for a minute, most of which launches may need.
 _LISTS_A_ROUND, _LISTS_WHILE_LAUNCHING, _URGENT_LISTS = 25, 5, 10
 _OTHER_RUNS_LAST_S = 10
-
-
-@dataclass(eq=False)
-class WatchedRun:
-    id: str
-    state: RunState
-    jobs: list[Job] = field(default_factory=list)  # These are of its latest attempt.
-    read_at: float = 0  # This is when the jobs were asked for, and 0 until they have been read.
-    attempt: int | None = None
-    attempt_lock: threading.Lock = field(default_factory=threading.Lock)
-    is_over: bool = False  # It has completed, and its jobs have been read since.
+# The lists by status lag anyway, and only show what is too old for the list of the newest runs.
+_BY_STATUS_EVERY_S = 20
+# This is real time. A list of jobs that takes longer is used by a later round.
+_JOBS_WITHIN_S = 2
 
 
 class QueueSnapshot:
-    def __init__(self, context: Context, workflows: Collection[str]) -> None:
+    def __init__(self, context: Context, options: ServeOptions) -> None:
         """With no workflows, it watches only this process's own run."""
         self._context = context
         self._reader, meter = _choose_a_token(context)
         self._budget = ReadBudget(meter, context.clock)
-        self._due = {"runs": 0.0, "runners": 0.0}
+        self._due = dict.fromkeys(("runners", "runs by status", "newest runs"), 0.0)
+        self._troubles = {what: Trouble(context, f"The {what}") for what in self._due}
         self._others: tuple[float, Mapping[str, list[Job]]] = (0, {})
         self._others_lock = threading.Lock()
         own = context.settings.run
         self.own = self._reader.state(own.id, FEW_TRIES) if own.id != MANUAL else None
-        self.is_companion = not workflows
-        self._watches = _filter_for(context, workflows, self.own)
+        self.is_companion = not options.workflows
+        self._watches = _filter_for(context, options.workflows, self.own)
         self.runs: dict[str, WatchedRun] = {}
         if self.is_companion and self.own:
-            self.runs[own.id] = WatchedRun(own.id, self.own, attempt=own.attempt)
+            self._watch(own.id, self.own).attempt = own.attempt
+        elif options.woken_by:  # No list need show it yet.
+            with suppress(NotFound):
+                state = self._reader.state(options.woken_by, FEW_TRIES)
+                if self._watches(state) and not state.finished:
+                    self._watch(options.woken_by, state)
+        self._by_status: dict[str, RunState] | None = None
+        self._readings: dict[WatchedRun, Future[Reading]] = {}
         self.unfinished: Collection[str] = ()  # This also has the runs that are not watched.
         self.runs_read_at = 0.0
         self.runners: dict[str, Runner] = {}
         self.runners_read_at = 0.0
-        self.trouble: ProvisionerError | None = None  # A read failed in the last round.
+
+    @property
+    def is_blind(self) -> bool:
+        """Returns whether a list that every run depends on cannot be read."""
+        return any(trouble.has_lasted for trouble in self._troubles.values())
 
     def refresh(
         self, urgent: Collection[str], expected: Collection[str], *, launching: bool, is_rush: bool
@@ -64,29 +72,32 @@ class QueueSnapshot:
 
         In a rush, new jobs have just been found, and the reads that were kept back are spent.
         """
-        before, self.trouble = self.trouble, None
         self.runs = {run_id: run for run_id, run in self.runs.items() if not run.is_over}
         # The runners come first, so that a job which takes one is never older news than that.
         self._when_due("runners", lambda: self._read_runners(expected))
         if not self.is_companion:
-            self._when_due("runs", self._read_runs)
+            self._when_due("runs by status", self._read_by_status, every_s=_BY_STATUS_EVERY_S)
+            self._when_due("newest runs", self._read_runs)
         affordable = self._budget.left() if is_rush else self._budget.left_for_routine()
         most = min(affordable, _LISTS_WHILE_LAUNCHING if launching else _LISTS_A_ROUND)
-        oldest = sorted(self.runs.values(), key=lambda run: run.read_at)
-        first = [run for run in oldest if run.id in urgent or not run.read_at][:_URGENT_LISTS]
+        due = [
+            run for run in self.runs.values() if run.trouble.may_try and run not in self._readings
+        ]
+        due.sort(key=lambda run: run.asked_at)
+        first = [run for run in due if run.id in urgent or run.has_news][:_URGENT_LISTS]
         if self._budget.left() < -_URGENT_LISTS * 10:
             first = []
-        rest = [run for run in oldest if run not in first][: max(0, most)]
-        gather(self._read_jobs, first + rest)
-        if self.trouble and not before:
-            self._context.log.info(f"GitHub could not be read; trying again. {self.trouble}")
+        self._read_jobs(first + [run for run in due if run not in first][: max(0, most)])
 
     def is_short_of_reads(self) -> bool:
         return self._budget.is_short()
 
-    def all_read_since(self, moment: float) -> bool:
-        lists = [run.read_at for run in list(self.runs.values())]
-        return min(lists if self.is_companion else [*lists, self.runs_read_at]) >= moment
+    def all_read_since(self, moment: float, is_needed: Callable[[WatchedRun], bool]) -> bool:
+        """A run that cannot be read is passed over, unless it is needed."""
+        runs = (run for run in list(self.runs.values()) if run.read_at < moment)
+        if any(not run.trouble.has_lasted or is_needed(run) for run in runs):
+            return False
+        return self.is_companion or self.runs_read_at >= moment
 
     def jobs_by_runner(self) -> dict[str, Job]:
         runs = list(self.runs.values())
@@ -104,80 +115,78 @@ class QueueSnapshot:
             jobs = {**self._others[1], **{run.id: run.jobs for run in list(self.runs.values())}}
         return Facts(now=now, jobs=jobs, unfinished=jobs.keys())
 
+    def can_hold_jobs(self) -> bool:
+        return self._reader.can_hold_jobs(ONE_TRY)
+
     def latest_attempt(self, run: WatchedRun) -> Run:
         with run.attempt_lock:  # The run's launches share one look-up.
             if run.attempt is None or (run.state.knows_attempt and not self.is_companion):
                 run.attempt = self._reader.attempt_of(run.id, run.state, FEW_TRIES)
-            return Run(run.id, run.attempt or 1)
+            return Run(run.id, run.newest_attempt)
 
-    def _when_due(self, what: str, read: Callable[[], None]) -> None:
-        if self._context.clock.now() >= self._due[what]:
-            with self._noting_trouble():
-                read()
+    def _watch(self, run_id: str, state: RunState) -> WatchedRun:
+        if run_id not in self.runs:
+            trouble = Trouble(self._context, f"The jobs of run {run_id}")
+            self.runs[run_id] = WatchedRun(run_id, state, trouble)
+        return self.runs[run_id]
 
-    @contextmanager
-    def _pacing(self, what: str) -> Iterator[None]:
-        """Sets when the list is next due, by what reading it has cost."""
+    def _when_due(self, what: str, read: Callable[[], None], every_s: float = 0) -> None:
+        """Reads the list, and sets when it is next due by what that has cost."""
         began, reads = self._context.clock.now(), self._budget.reads
-        yield
-        self._due[what] = began + self._budget.pause_after(self._budget.reads - reads)
-
-    @contextmanager
-    def _noting_trouble(self) -> Iterator[None]:
-        try:
-            yield
-        except Denied:
-            raise
-        except ProvisionerError as error:
-            self.trouble = error
+        if began >= self._due[what]:
+            with self._troubles[what].noting():
+                read()
+                pause_s = self._budget.pause_after(self._budget.reads - reads)
+                self._due[what] = began + max(every_s, pause_s)
 
     def _read_runners(self, expected: Collection[str]) -> None:
         github, began = self._context.github, self._context.clock.now()
-        with self._pacing("runners"):
-            found = {runner.name: runner for runner in github.all_runners(ONE_TRY)}
+        found = {runner.name: runner for runner in github.all_runners(ONE_TRY)}
         if github.is_paged:  # Pages shift while they are read, so a runner can fall between two.
             missing = [name for name in expected if name not in found]
             again = gather(lambda name: github.runner(name, None, ONE_TRY), missing)
             found |= {runner.name: runner for runner in again if runner}
         self.runners, self.runners_read_at = found, began
 
+    def _read_by_status(self) -> None:
+        self._by_status = self._reader.listed_as_unfinished(ONE_TRY)
+
     def _read_runs(self) -> None:
-        with self._pacing("runs"):
-            began, listed = self._context.clock.now(), self._reader.unfinished(ONE_TRY)
+        began = self._context.clock.now()
+        listed = (self._by_status or {}) | self._reader.newest(ONE_TRY)
         for run_id, state in listed.items():
-            if self._watches(state):
-                self.runs.setdefault(run_id, WatchedRun(run_id, state)).state = state
-        # A run can change its status between the lists, so its own record says if it is over.
-        gather(self._read_unlisted, [run for run in self.runs.values() if run.id not in listed])
-        self.unfinished = {*listed, *(run.id for run in self.runs.values() if not run.is_over)}
-        self.runs_read_at = began
+            if self._watches(state) and not state.finished:
+                self._watch(run_id, state)
+        for run in self.runs.values():
+            run.see_in_a_list(listed.get(run.id))
+        self.unfinished = {*self.runs, *(key for key, run in listed.items() if not run.finished)}
+        if self._by_status is not None:
+            self.runs_read_at = began
 
-    def _read_unlisted(self, run: WatchedRun) -> None:
-        with self._unless_deleted(run):
-            run.state = self._reader.state(run.id, ONE_TRY)
-            if run.state.finished:
-                run.jobs = self._reader.latest_jobs(run.id, ONE_TRY)
-                run.read_at, run.is_over = self._context.clock.now(), True
+    def _read_jobs(self, runs: list[WatchedRun]) -> None:
+        """A run whose list hangs holds up no other."""
+        for run, future in zip(runs, spawn_each(self._read_run, runs), strict=True):
+            run.asked_at, self._readings[run] = self._context.clock.now(), future
+        awaited = [self._readings[run] for run in runs if not run.trouble.has_lasted]
+        wait(awaited, timeout=_JOBS_WITHIN_S)
+        for run in [run for run, future in self._readings.items() if future.done()]:
+            with run.trouble.noting():
+                reading = self._readings.pop(run).result()
+                run.see(reading, self._context.clock.now(), knows_attempt=self.is_companion)
+            run.is_over |= run.state.finished and run.trouble.has_lasted
 
-    def _read_jobs(self, run: WatchedRun) -> None:
-        with self._unless_deleted(run):
-            if not run.is_over:
-                began, jobs = self._context.clock.now(), self._reader.latest_jobs(run.id, ONE_TRY)
-                # The jobs of a new attempt have new ids.
-                if not self.is_companion and {j.id for j in run.jobs} - {j.id for j in jobs}:
-                    run.attempt = None
-                run.jobs, run.read_at = jobs, began
-
-    @contextmanager
-    def _unless_deleted(self, run: WatchedRun) -> Iterator[None]:
-        with self._noting_trouble():
-            try:
-                yield
-            except Denied:
-                if self.is_companion:
-                    raise
-                self._reader.check_readable(ONE_TRY)  # This raises if the token is at fault.
-                run.jobs, run.is_over = [], True
+    def _read_run(self, run: WatchedRun) -> Reading:
+        began = self._context.clock.now()
+        try:
+            # A run can be missing from every list, so its own record says if it is over.
+            state = run.state if run.is_listed else self._reader.state(run.id, ONE_TRY)
+            jobs = self._reader.latest_jobs(run.id, ONE_TRY)
+        except Denied:
+            if self.is_companion:
+                raise
+            self._reader.check_readable(ONE_TRY)  # This raises if the token is at fault.
+            state, jobs = replace(run.state, status="completed"), []  # It has been deleted.
+        return Reading(began, state, jobs)
 
 
 def _choose_a_token(context: Context) -> tuple[Runs, Meter]:

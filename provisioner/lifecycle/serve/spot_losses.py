@@ -3,9 +3,12 @@
 from collections.abc import Collection
 
 from provisioner.errors import Denied, ProvisionerError
+from provisioner.github.records import Job
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot, WatchedRun
+from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
+from provisioner.lifecycle.serve.watched_run import WatchedRun
+from provisioner.model.lease import looks_served
 
 # GitHub promises no event for a re-run, so serve waits this long for the attempt to be listed.
 _LISTED_WITHIN_S = 300
@@ -25,14 +28,13 @@ class SpotRetries:
         """
         now = self._context.clock.now()
         for run in self._queue.runs.values():
-            if run.is_over and any(job.has_failed for job in run.jobs):
+            if run.is_over and any(map(_may_be_lost, run.jobs)):
                 self._finished[run.id] = (run, now)
             elif not run.is_over:
                 self._awaited.pop(run.id, None)
         for run, since in list(self._finished.values()):
-            runners = {job.runner_name for job in run.jobs if job.has_failed}
-            is_possible = runners <= {*lost, *undecided} and now < since + _LISTED_WITHIN_S
-            if not is_possible or (runners <= set(lost) and self._rerun(run)):
+            is_possible = _is_explained(run, {*lost, *undecided}) and now < since + _LISTED_WITHIN_S
+            if not is_possible or (_is_explained(run, lost) and self._rerun(run)):
                 del self._finished[run.id]
         return bool(self._finished) or any(now < until for until in self._awaited.values())
 
@@ -57,3 +59,26 @@ class SpotRetries:
         self._context.journal.remarks.append(remark)
         log.info(remark)
         return True
+
+
+def _may_be_lost(job: Job) -> bool:
+    """GitHub records a job whose runner has shut down as failed, or sometimes as cancelled."""
+    return job.has_failed or job.conclusion == "cancelled"
+
+
+def _is_explained(run: WatchedRun, lost_runners: Collection[str]) -> bool:
+    """Returns whether the loss of these runners accounts for every job that went wrong."""
+    wrong = list(filter(_may_be_lost, run.jobs))
+    lost = [job for job in wrong if job.runner_name in lost_runners]
+    if not lost:
+        return False
+    lost_at = min(job.completed_at or 0 for job in lost)
+
+    def follows_from_it(job: Job) -> bool:
+        if not job.has_failed:  # A matrix cancels the rest of its jobs when one fails.
+            return any(each.has_failed for each in lost)
+        # A job that sums up the others fails with them. One on a GPU must have waited for them.
+        began_at = job.created_at if looks_served(job.runner_name or "") else job.started_at
+        return (began_at or 0) >= lost_at
+
+    return all(job in lost or follows_from_it(job) for job in wrong)

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from provisioner.boot.console import Console
-from provisioner.errors import Denied, ProvisionerError
+from provisioner.errors import Denied, ProvisionerError, Transient
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import ASSIGNMENT_LAG_S, drain
 from provisioner.lifecycle.ending.rule import Basis, Facts, Purpose, verdict
 from provisioner.lifecycle.ending.termination import end, why_ended
-from provisioner.lifecycle.serve.machines import ServedMachines
+from provisioner.lifecycle.serve.holds import MaxParallel
+from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
+from provisioner.lifecycle.serve.matching import Matcher
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
-from provisioner.lifecycle.serve.wants import Wants
+from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.bad_machines import CONSOLES_EVERY_S, BadMachines
-from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.record import JOB_LISTED_WITHIN_S, MachineRecord, Phase
 from provisioner.lifecycle.supply.slot import Slot
 from provisioner.model import EndingReason, Market, State
 from provisioner.runtime.threads import spawn
@@ -26,9 +29,9 @@ from provisioner.runtime.threads import spawn
 _UNWANTED_FOR_S = 10
 # A runner that idles this long beside a queued job shows that the job is held, or that it is bad.
 _HELD_AFTER_S, _BAD_AFTER_S = 300, 600
+# A machine that ends itself after idling this long may have been waiting for a held job too.
+_MAY_BE_HELD_AFTER_S = 60
 _MOST_FAILURES = 3
-# Once so many runners for one job have vanished, other jobs no longer explain it.
-_MOST_LOST_RUNNERS = 6
 
 
 Step = Callable[[MachineRecord], object]
@@ -39,20 +42,24 @@ class Tender:
         self,
         context: Context,
         queue: QueueSnapshot,
-        wants: Wants,
+        holds: MaxParallel,
         machines: ServedMachines,
+        matcher: Matcher,
         bad: BadMachines,
     ) -> None:
         self._context = context
         self._queue = queue
-        self._wants = wants
+        self._holds = holds
+        self._matcher = matcher
         self._machines = machines
         self._bad = bad
         self._tasks: dict[MachineRecord, Future[None]] = {}
         # Each of these forgets a machine when the rest of serve does.
         self._wanted_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
         self._console_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
+        self._asked_for_job_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
         self._failures: WeakKeyDictionary[MachineRecord, int] = WeakKeyDictionary()
+        self._with_other_jobs: list[MachineRecord] = []
         self.lost_to_spot: set[str] = set()  # These are the names of runners.
         self.problems: list[str] = []  # Each names a machine that could not be ended.
 
@@ -60,6 +67,8 @@ class Tender:
         """Begins whatever is due for each machine, in the background. Returns those tasks."""
         for record in [record for record, task in self._tasks.items() if task.done()]:
             self._tasks.pop(record).result()
+        while self._with_other_jobs:
+            self._machines.note_a_job_on(self._with_other_jobs.pop())
         records = self._machines.all
         for record in records:
             is_open = not (
@@ -79,16 +88,21 @@ class Tender:
             record.fault, record.quiet_at = record.fault or record.why_not_coming() or "", now
             record.become(Phase.DRAINING, now)
         if record.phase is Phase.DRAINING and record.fault and not record.is_live:
-            return self._finish if self._queue.all_read_since(record.since) else None
+            return (
+                self._finish if self._queue.all_read_since(record.since, lambda _: False) else None
+            )
         if verdict(record, Facts(now=now), Purpose.UNWANTED).basis is Basis.MACHINE:
             if record.has_surely_failed and not is_explained:
                 record.fault = record.fault or record.why_not_coming() or ""
+            elif not is_explained and record in self._machines.counted_for:
+                record.fault = record.fault or "reached its deadline before it had a job"
             return self._finish
         if record.phase is Phase.DRAINING:
-            return self._finish if self._queue.all_read_since(record.quiet_at) else None
+            is_quiet = self._queue.all_read_since(record.quiet_at, partial(_may_use, record))
+            return self._finish if is_quiet else None
         if record.phase is Phase.BUSY:
             self._wanted_at[record] = now
-            return None
+            return self._look_for_its_job if self._is_time_to_look(record, now) else None
         if reason := self._why_unwanted(record, now):
             return partial(self._drain, reason)
         if record.is_up or now < self._console_at.get(record, 0) + max(
@@ -98,28 +112,45 @@ class Tender:
         self._console_at[record] = now
         return self._bad.read_console
 
+    def _is_time_to_look(self, record: MachineRecord, now: float) -> bool:
+        """Each look reads the runs that are not watched, so the time between them doubles."""
+        asked_after_s = self._asked_for_job_at.get(record, record.since) - record.since
+        due_s = max(JOB_LISTED_WITHIN_S, 2 * asked_after_s)
+        return record in self._machines.charged_to and now >= record.since + due_s
+
+    def _look_for_its_job(self, record: MachineRecord) -> None:
+        """A machine that runs another run's job was not wasted, though its own job still waits."""
+        self._asked_for_job_at[record] = self._context.clock.now()
+        with suppress(ProvisionerError):
+            if self._queue.facts(record.since).by_runner.keys() & record.runner_names:
+                self._with_other_jobs.append(record)
+
     def _why_unwanted(self, record: MachineRecord, now: float) -> str | None:
         """Returns why a machine that has no job is of no use, and notes if it is a bad one."""
         want = self._machines.counted_for.get(record)
-        if want or record not in self._wanted_at:
-            self._wanted_at[record] = now
         idle_s = now - record.since if record.is_up else 0
+        is_surplus = record in self._matcher.surplus and idle_s < _HELD_AFTER_S
+        if want or is_surplus or record not in self._wanted_at:
+            self._wanted_at[record] = now
         is_unregistered = all(runner.read_at and not runner.listed for runner in record.runners)
         is_removed = any(runner.is_removed for runner in record.runners)
         if is_unregistered and (record.was_taken or record.is_found or is_removed):
             return "its runner has gone"
         record.fault = record.why_not_coming() or ""
         if want and not record.fault and idle_s >= _HELD_AFTER_S:
-            if self._wants.note_held(want):
+            if self._holds.explains(want):
                 return "its job is held back"
             if idle_s >= _BAD_AFTER_S:
                 record.fault = "was online, but GitHub gave it no job"
+                self._holds.forget(want.run)
         if record.fault:
             return f"it {record.fault}"
-        is_known = self._queue.trouble is None and self._queue.all_read_since(record.known_at)
-        if is_known and now >= self._wanted_at[record] + _UNWANTED_FOR_S:
-            return "nothing is queued for it"
-        return None
+        if now < self._wanted_at[record] + _UNWANTED_FOR_S or self._queue.is_blind:
+            return None
+        is_known = self._queue.all_read_since(
+            record.known_at, lambda run: run.id == launched_for(record)
+        )
+        return "nothing is queued for it" if is_known else None
 
     def _attempt(self, step: Step, record: MachineRecord) -> None:
         try:
@@ -144,7 +175,7 @@ class Tender:
         now = self._context.clock.now()
         if not (
             verdict(record, Facts(now=now), Purpose.UNWANTED).end
-            or verdict(record, self._queue.facts(record.quiet_at), Purpose.UNWANTED).end
+            or verdict(record, self._facts_for(record), Purpose.UNWANTED).end
         ):
             record.quiet_at, record.fault = now + ASSIGNMENT_LAG_S, ""
             return
@@ -160,6 +191,15 @@ class Tender:
                 may_still_be_running(self._context, record.machine, record.failure)
             )
 
+    def _facts_for(self, record: MachineRecord) -> Facts:
+        try:
+            return self._queue.facts(record.quiet_at)
+        except Transient:
+            if record.may_have_been_online:
+                raise
+            # No run that cannot be read may keep a machine which has never been a runner.
+            return Facts(now=self._context.clock.now(), unfinished=())
+
     def _release_runners(self, record: MachineRecord) -> None:
         if record.machine.state is State.ENDED:
             self._context.log.info(f"{record.machine} has ended.")
@@ -174,7 +214,10 @@ class Tender:
         """Learns what the machine's end means for its job, while its console can still be read."""
         if record.fault and self._may_have_worked(record):
             names = ", ".join(record.runner_names)
+            self._context.journal.note(record.machine, "lost its runner to an unknown job or tool")
             self._context.log.info(f"{names} has gone, probably after another run's short job.")
+        elif record.fault and self._may_have_been_held(record):
+            self._context.journal.note(record.machine, "waited for a job that was held back")
         elif record.fault:
             self._blame(record)
         elif record.was_taken and record.machine.market is Market.SPOT:
@@ -186,11 +229,18 @@ class Tender:
         if not any(runner.missing_since and not runner.is_removed for runner in record.runners):
             return False
         self._bad.read_console(record)
-        if record.console and record.console.failure:
-            return False
-        if want := self._machines.counted_for.get(record):
-            want.runners_lost += 1
-        return want is None or want.runners_lost <= _MOST_LOST_RUNNERS
+        return not (record.console and record.console.failure)
+
+    def _may_have_been_held(self, record: MachineRecord) -> bool:
+        """Its deadline or its idle timeout can come before serve would have judged it."""
+        now, want = self._context.clock.now(), self._machines.counted_for.get(record)
+        has_idled = now - (record.online_at or now) >= _MAY_BE_HELD_AFTER_S
+        ended_itself = record.machine.ending in (
+            None,
+            EndingReason.POWERED_OFF,
+            EndingReason.DEADLINE,
+        )
+        return bool(want and has_idled and ended_itself and self._holds.explains(want))
 
     def _blame(self, record: MachineRecord) -> None:
         assert record.request is not None
@@ -213,3 +263,12 @@ class Tender:
             self.lost_to_spot.update(record.runner_names)
             context.journal.note(machine, "was lost to a spot interruption or preemption")
             context.log.warn(f"{machine} was lost to a spot interruption during its job.")
+
+
+def _may_use(record: MachineRecord, run: WatchedRun) -> bool:
+    """Returns whether a job of the run could be on the machine. A label may name another run."""
+    own = launched_for(record)
+    labels = [label for runner in record.runners for label in runner.labels or ()]
+    return record.may_have_been_online and (
+        run.id == own or not any(f"-{own}" in label for label in labels)
+    )

@@ -1,31 +1,25 @@
 """The queued jobs that are ours, and which entry each belongs to."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import JobHistory
-from provisioner.lifecycle.serve.queue_snapshot import WatchedRun
+from provisioner.lifecycle.labels import EntryChooser, is_hosted
+from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.slot import Slot
 from provisioner.model import Request, ServedJob
-from provisioner.model.lease import COMMON_LABELS, Run
+from provisioner.model.lease import Run
 
 # GitHub gives up on a job after a day in the queue, but can go on listing it for weeks.
 _OLDEST_JOB_S = 86400
 
 
-def belongs_to(entry: Request, labels: Collection[str], run_id: str) -> bool:
-    asked, own = set(map(str.lower, labels)), set(map(str.lower, entry.labels))
-    if asked & own and asked <= own.union(COMMON_LABELS):
-        return True
-    # A label that has the run id in it keeps other runs' jobs off the runner.
-    return len(asked) == 1 and asked.pop().startswith(f"{entry.label.lower()}-{run_id}")
-
-
-def is_current(job: Job, now: float) -> bool:
-    return job.status in ("queued", "in_progress") and now - (job.created_at or now) < _OLDEST_JOB_S
+def is_current(job: Job | None, run: WatchedRun, now: float) -> bool:
+    """Returns whether the job, or the run, is recent. An approval makes an old job's run recent."""
+    began_at = (job.created_at or now) if job else 0
+    return now - max(began_at, run.state.updated_at or 0) < _OLDEST_JOB_S
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,15 +31,17 @@ class Want:
     entry: Request
     slot: Slot
     labels: frozenset[str]  # These are in lower case.
+    noticed_at: float
     is_launching: bool = False
-    runners_lost: int = 0  # This many vanished, as they do after a short job of another run.
     verdict: str = ""  # This says why it will get no machine.
     verdict_at: float = 0
     is_final: bool = False  # Nothing more is tried for it.
+    denial: str = ""  # Our own credentials keep it from a machine, which is no fault of its run.
+    denied_at: float = 0
 
     @property
     def architecture(self) -> str | None:
-        return ServedJob(run=Run(), labels=self.job.labels).architecture
+        return self.slot.request.job.architecture if self.slot.request.job else None
 
     @property
     def is_refused_fork(self) -> bool:
@@ -62,99 +58,90 @@ class Want:
 class Wants:
     def __init__(self, context: Context, entries: Sequence[Request]) -> None:
         self._context = context
-        self._entries = entries
-        self._by_job: dict[int, Want] = {}
+        self.chooser = EntryChooser(entries)
         # These entries turned out to have no machine of this architecture.
-        self._misfits: set[tuple[Request, str | None]] = set()
-        # For a run and an entry whose other jobs GitHub holds back, this many run at once.
-        self._widths: dict[tuple[str, str], int] = {}
+        self._misfits: list[tuple[Request, str | None]] = []
+        self._entries: dict[int, Request | None] = {}  # This has each listed job's entry.
+        self._latest: dict[int, Want] = {}  # This has each unfinished job's last want.
+        self.by_job: dict[int, Want] = {}
+        self.all: list[Want] = []  # The oldest job comes first.
+        self.without_entry: list[tuple[Job, WatchedRun]] = []  # These are queued, and not hosted.
         self.newest_at = 0.0  # A want was last made at this time.
-        self.running: Counter[tuple[str, str]] = Counter()
-
-    @property
-    def all(self) -> list[Want]:
-        """Returns the wants, oldest job first."""
-        return sorted(
-            self._by_job.values(), key=lambda want: (want.job.created_at or 0, want.job.id)
-        )
+        self.public_failure_at = 0.0  # In a public repository, a job of ours last failed then.
 
     def has(self, want: Want) -> bool:
-        return self._by_job.get(want.job.id) is want
+        return self.by_job.get(want.job.id) is want
+
+    def is_ours(self, job: Job) -> bool:
+        return self._entries.get(job.id) is not None
+
+    def take_up(self, entries: Sequence[Request]) -> None:
+        """An entry that has not changed stays the same object, and so keeps its jobs' wants."""
+        known = {entry: entry for entry in self.chooser.entries}
+        self.chooser = EntryChooser([known.get(entry, entry) for entry in entries])
+        self._entries = {}
 
     def entry_for(self, labels: Collection[str], run_id: str) -> Request | None:
-        fitting = [entry for entry in self._entries if belongs_to(entry, labels, run_id)]
-        architecture = ServedJob(run=Run(), labels=tuple(labels)).architecture
-        misfits = {entry for entry, wanted in self._misfits if wanted == architecture}
-        return next((entry for entry in fitting if not (misfits and entry in misfits)), None)
+        fitting = self.chooser.fitting(labels, run_id)
+        if self._misfits:
+            architecture = ServedJob(run=Run(), labels=tuple(labels)).architecture
+            fitting = [entry for entry in fitting if (entry, architecture) not in self._misfits]
+        return fitting[0] if fitting else None
 
     def rule_out(self, want: Want) -> None:
         """Notes that the job asks for an architecture which its entry does not have."""
-        self._misfits.add((want.entry, want.architecture))
+        self._misfits.append((want.entry, want.architecture))
+        self._entries = {}
         self._context.log.info(f"{want.entry.label} has no machine of the architecture for {want}.")
 
     def update(self, runs: Iterable[WatchedRun]) -> list[Want]:
         """Brings the wants and the journal up to date. Returns the wants that have gone."""
-        now, before = self._context.clock.now(), self._by_job
-        self._by_job, self.running = {}, Counter()
+        now, entries, latest = self._context.clock.now(), self._entries, self._latest
+        self._entries, self._latest, self.by_job, self.without_entry = {}, {}, {}, []
         for run in runs:
             for job in run.jobs:
-                if (entry := self.entry_for(job.labels, run.id)) is None:
-                    continue
-                self._record(job, run, is_current(job, now))
-                self.running[run.id, entry.label] += job.status == "in_progress"
-                if job.status == "queued" and is_current(job, now):
-                    known = before.get(job.id)
-                    is_same = known is not None and known.entry is entry and known.run is run
-                    self._by_job[job.id] = (
-                        known if known and is_same else self._new(job, run, entry)
-                    )
-        return [want for job_id, want in before.items() if self._by_job.get(job_id) is not want]
+                entry = entries[job.id] if job.id in entries else self.entry_for(job.labels, run.id)
+                self._entries[job.id], want = entry, latest.get(job.id)
+                is_news = not job.finished and is_current(job, run, now)
+                if entry is not None:
+                    self._record(job, run, is_news)
+                if is_news and job.status == "queued":
+                    if entry is not None:
+                        if want is None or want.entry is not entry or want.run is not run:
+                            want = self._new(job, run, entry, want)
+                        self.by_job[job.id] = want
+                    elif not is_hosted(job.labels):
+                        self.without_entry.append((job, run))
+                if want and is_news:
+                    self._latest[job.id] = want
+        gone = [want for want in self.all if not self.has(want)]
+        self.all = sorted(self.by_job.values(), key=lambda w: (w.job.created_at or 0, w.job.id))
+        return gone
 
-    def to_be_served(self) -> list[Want]:
-        """Returns the wants that may have a machine now, without those that seem to be held."""
-        taken, wants = self.running.copy(), []
-        for want in self.all:
-            key = (want.run.id, want.entry.label)
-            if not want.is_final and taken[key] < self._widths.get(key, taken[key] + 1):
-                taken[key] += 1
-                wants.append(want)
-        return wants
-
-    def note_held(self, want: Want) -> bool:
-        """Notes that a runner idles though the job is queued. Returns whether a hold explains it.
-
-        A job that strategy.max-parallel holds back is listed as queued like any other.
-        """
-        key = (want.run.id, want.entry.label)
-        if width := self.running[key]:
-            self._widths[key] = width
-            self._context.log.info(
-                f"Run {want.run.id} seems to run only {width} of its {want.entry.label} jobs at a "
-                "time, so a machine is launched as each one ends. 'max-machines' would cost less."
-            )
-        return bool(width)
-
-    def _new(self, job: Job, run: WatchedRun, entry: Request) -> Want:
-        self.newest_at = self._context.clock.now()
+    def _new(self, job: Job, run: WatchedRun, entry: Request, earlier: Want | None) -> Want:
+        self.newest_at = now = self._context.clock.now()
         served = ServedJob(run=Run(run.id), labels=job.labels, workflow=job.workflow)
-        request = replace(entry, job=served, avoids_spot=run.state.is_in_merge_queue)
+        slot = Slot(replace(entry, job=served, avoids_spot=run.state.is_in_merge_queue))
+        if earlier:  # What a job has cost stays with it when its entry is changed.
+            slot.machines = earlier.slot.machines
         labels = frozenset(map(str.lower, job.labels))
-        want = Want(job=job, run=run, entry=entry, slot=Slot(request), labels=labels)
+        want = Want(job=job, run=run, entry=entry, slot=slot, labels=labels, noticed_at=now)
         if want.is_refused_fork:
             verdict = (
                 f"The run is a fork's, and the entry for {entry.label!r} lacks 'allow-forks: true'."
             )
-            want.give_up(verdict, self._context.clock.now(), final=True)
+            want.give_up(verdict, now, final=True)
         return want
 
     def _record(self, job: Job, run: WatchedRun, is_news: bool) -> None:
         known = self._context.journal.jobs
-        if job.id not in known and not is_news:
-            return
         result = job.conclusion or job.status.replace("_", " ")
-        if job.id not in known or known[job.id].result != result:
-            where = f" on {job.runner_name}" if job.runner_name else ""
-            self._context.log.info(f"The job {job.name!r} of run {run.id}: {result}{where}.")
+        if known[job.id].result == result if job.id in known else not is_news:
+            return
+        where = f" on {job.runner_name}" if job.runner_name else ""
+        self._context.log.info(f"The job {job.name!r} of run {run.id}: {result}{where}.")
+        if job.has_failed and run.state.is_public:
+            self.public_failure_at = self._context.clock.now()
         known[job.id] = JobHistory(
             run_id=run.id,
             name=job.name,
@@ -164,4 +151,5 @@ class Wants:
             waited_until=job.started_at if job.runner_name else job.completed_at,
             runner=job.runner_name,
             result=result,
+            is_over=job.finished,
         )

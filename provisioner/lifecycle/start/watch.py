@@ -111,6 +111,7 @@ class Watcher:
             was_online = record.was_online
             record.see_runners(listed, now)
             if record.was_online and not was_online:
+                self._filler.note_online(record)
                 news = note_online(context, record, now)
                 # The command prints each runner as its result.
                 if context.settings.front_end is FrontEnd.ACTION:

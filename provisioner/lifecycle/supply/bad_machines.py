@@ -4,9 +4,10 @@ from provisioner.boot.console import Console
 from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.termination import why_ended
+from provisioner.lifecycle.journal import Journal
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.record import MachineRecord
-from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES, Slot
+from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES, MOST_MACHINES, Slot
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Alike, EndingReason, Machine, Market, Offer, Refusal, State
 
@@ -71,6 +72,7 @@ class BadMachines:
         if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
             self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
             self._walk.note(slot.request, offer, refusal)
+            slot.machines.pop(machine.id, None)
             return
         has_died = machine.state in (State.STOPPED, State.ENDED)
         ending = why_ended(self._context, machine) if has_died else None
@@ -98,10 +100,12 @@ class BadMachines:
                 slot.bad_nodes.append((offer.place, record.node))
             advice = _advice_for(machine, ending, record.console)
             slot.advice.append(offer.source.in_users_words(advice))
+            self._walk.streaks.of(slot.request).note_bad(slot, record, story, slot.advice[-1])
             if len(slot.bad) >= MOST_BAD_MACHINES:
                 raise ProvisionerError(_bad_machines_message(slot))
 
     def _tell(self, slot: Slot, record: MachineRecord, event: str) -> str:
+        event = self._context.log.redact(event)  # The log may later forget a dead secret.
         story = f"{record.machine} {event}"
         self._context.journal.note(record.machine, event)
         self._context.log.warn(f"{slot.request.name}: {story}.")
@@ -174,3 +178,25 @@ def _bad_machines_message(slot: Slot) -> str:
     stories = [story for _, story in slot.bad]
     head = f"{len(stories)} machines in a row did not become a runner for {slot.request.name!r}."
     return "\n".join([head, *(f"  {story}" for story in stories), *dict.fromkeys(slot.advice)])
+
+
+def why_spent(journal: Journal, slot: Slot) -> str | None:
+    """Returns why the slot may have no more machines, if it has had all that it may."""
+    if len(slot.machines) < MOST_MACHINES:
+        return None
+    advice = list(slot.advice)
+    if slot.reclaimed:
+        advice.append(_reclaimed_again(slot.reclaimed[-1]).remedy)
+    if len(slot.bad) + len(slot.reclaimed) < len(slot.machines):
+        advice.append(
+            "Put the run id in the job's label, so that no other job can take its runner, and "
+            "check that nothing else removes runners."
+        )
+    return "\n".join(
+        [
+            f"{len(slot.machines)} machines were launched for {slot.request.name!r}, which is the "
+            "most for one job, and none of them served it.",
+            *(f"  {m} {'; '.join(journal.of(m).events)}" for m in list(slot.machines.values())),
+            *dict.fromkeys(advice),
+        ]
+    )

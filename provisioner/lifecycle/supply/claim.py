@@ -24,7 +24,13 @@ class Claim:
     wanted: bool = True
     unsettled: Place | None = None
     calling: bool = False  # A call that may make a runner or a machine is under way.
+    secrets: list[str] = field(default_factory=list, repr=False)  # The log hides these.
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    @property
+    def is_settled(self) -> bool:
+        """Returns whether nothing but a known machine can still bear this name."""
+        return not (self.registered or self.unsettled or self.calling)
 
     def begin_call(self, launch_in: Place | None) -> None:
         """A launch counts as having made a machine from the moment that it is sent."""

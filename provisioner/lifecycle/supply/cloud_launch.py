@@ -29,6 +29,10 @@ class BackendSilent(Transient):
     """The back end, not GitHub, gave no answer."""
 
 
+class GitHubDown(ProvisionerError):
+    """GitHub's trouble has been retried already, and must not pass for the back end's."""
+
+
 class OfferRuledOut(Exception):
     """Another runner's refusal ruled the offer out while this one waited for its turn."""
 
@@ -159,8 +163,7 @@ class CloudLaunch:
                     self._request, self._offer, self.registration
                 )
             except Transient as error:
-                # GitHub's trouble has been retried already, and must not pass for the back end's.
-                raise ProvisionerError(error.cause, error.remedy) from None
+                raise GitHubDown(error.cause, error.remedy) from None
             if self._payload is None or self.registration is not before:
                 self._payload = self._registrar.payload(
                     self._request, self._offer, self.registration

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from provisioner.errors import ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.termination import end
+from provisioner.lifecycle.supply.bad_machines import why_spent
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.quota_wait import PAUSE_S, QuotaWait
 from provisioner.lifecycle.supply.record import MachineRecord
 from provisioner.lifecycle.supply.shortages import CapacityWait
 from provisioner.lifecycle.supply.slot import Queued, Slot
+from provisioner.lifecycle.supply.streaks import Streak
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Machine
 from provisioner.runtime.clock import format_duration
@@ -60,6 +62,10 @@ class SlotFiller:
             clock.sleep(max(0, min(*due, self.next_round_at or math.inf) - clock.now()))
             self._step()
 
+    def note_online(self, record: MachineRecord) -> None:
+        assert record.request is not None
+        self._walk.streaks.of(record.request).note_good(record)
+
     def end_strays(self, ledger: Ledger) -> list[MachineRecord]:
         """Ends the machines that no slot holds or waits for, such as those of lost launches.
 
@@ -75,9 +81,32 @@ class SlotFiller:
         if self._wait.begin_round_if_due():
             self._waiting, self._holders = {}, []
             self._quota_wait.begin_round()
-        gather(self._try, [s for s in self._slots if not s.record and s not in self._waiting])
+        gather(self._try, self._allowed_to_try())
         if self._waiting and self.next_round_at is None:
             self._end_round()
+
+    def _allowed_to_try(self) -> list[Slot]:
+        """Returns the empty slots that may launch now. Raises if too much has been spent."""
+        allowed, on_trial = [], None
+        for slot in (s for s in self._slots if not s.record and s not in self._waiting):
+            if reason := why_spent(self._context.journal, slot):
+                raise ProvisionerError(reason)
+            streak = self._walk.streaks.of(slot.request)
+            if streak.is_one_at_a_time(slot) and slot not in self._paused:
+                on_trial = self._on_trial() if on_trial is None else on_trial
+                if streak in on_trial:
+                    continue
+                if streak.is_hopeless(slot):
+                    streak.give_up([slot])
+                    raise ProvisionerError(streak.given_up[slot])
+                on_trial.add(streak)
+            allowed.append(slot)
+        return allowed
+
+    def _on_trial(self) -> set[Streak]:
+        booting = [slot for slot in self._slots if slot.record and not slot.record.was_online]
+        trying = (*booting, *self._paused, *self._waiting)
+        return {self._walk.streaks.of(slot.request) for slot in trying if not slot.is_settled}
 
     def _end_round(self) -> None:
         log, number = self._context.log, self._walk.round

@@ -20,6 +20,7 @@ class Ledger:
         self._closed = False
         self._claims: dict[str, Claim] = {}
         self._records: dict[str, MachineRecord] = {}
+        self._were_settled: set[str] = set()
 
     def claim(self, name: str) -> Claim:
         with self._lock:
@@ -62,6 +63,19 @@ class Ledger:
     def running_as(self) -> dict[str, MachineRecord]:
         """Returns the machines that may be running, spared or not, by their runners' names."""
         return {name: r for r in (*self.live(), *self.spared()) for name in r.runner_names}
+
+    def forget_settled(self) -> list[Claim]:
+        """Forgets and returns the claims that were over at the last call too, with their machines.
+
+        The time between two calls lets whatever was under way find its claim still there.
+        """
+        with self._lock:
+            left = (record for record in self._records.values() if record.phase is not Phase.ENDED)
+            in_use = {name for r in left for name in (r.lease.runner, *r.runner_names)}
+            settled = {name for name, claim in self._claims.items() if claim.is_settled} - in_use
+            gone, self._were_settled = settled & self._were_settled, settled
+            self._records = {k: r for k, r in self._records.items() if r.lease.runner not in gone}
+            return [self._claims.pop(name) for name in gone]
 
     def close(self) -> None:
         with self._lock:

@@ -63,10 +63,11 @@ class OfferCatalogue:
         """Returns the offers of the sources that have been read so far."""
         return [offer for offers in list(self._offers.values()) for offer in offers]
 
-    def forget_temporary(self) -> None:
-        for source in [source for source, lack in list(self.lacks.items()) if not lack.permanent]:
-            with self._locks[source]:
-                del self._offers[source], self.lacks[source]
+    def forget(self, *, permanent_too: bool) -> None:
+        for source, lack in list(self.lacks.items()):
+            if permanent_too or not lack.permanent:
+                with self._locks[source]:
+                    del self._offers[source], self.lacks[source]
 
 
 class OfferOrder:

@@ -86,6 +86,7 @@ class MachineRecord:
     runners: list[RunnerRecord]  # There is one, or none on a machine that runs a command.
     phase: Phase = Phase.BOOTING
     since: float = 0  # The phase began at this time.
+    online_at: float | None = None  # It was first seen online at this time.
     is_found: bool = False  # Another process launched it, so its past is not known.
     launched_at: float = 0  # Its boot is timed from here, whatever a later listing says.
     known_at: float = 0  # A listing from before this time says nothing of it.
@@ -181,6 +182,8 @@ class MachineRecord:
         for runner in self.runners:
             if runner.is_busy or runner.job:
                 runner.taken_at = runner.taken_at or at
+        if self.was_online:
+            self.online_at = self.online_at or at
         if any(runner.is_busy for runner in self.runners):
             self.become(Phase.BUSY, at)
         elif self.was_online:

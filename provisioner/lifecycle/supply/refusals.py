@@ -72,8 +72,8 @@ class KnownRefusals:
         """
         return self._index.look_up(offer)
 
-    def forget_temporary(self) -> None:
-        kept = [item for item in self._refusals if item[1].permanent]
+    def forget(self, *, permanent_too: bool) -> None:
+        kept = [item for item in self._refusals if item[1].permanent and not permanent_too]
         self._refusals, self._index = [], _Index()
         for offer, refusal in kept:
             self.add(offer, refusal)

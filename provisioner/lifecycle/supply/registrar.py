@@ -43,8 +43,11 @@ class Registrar:
         self._downloads: Downloads = {}
         self._read_at = 0.0
         self._group = ""
-        self._requests = requests
         self._program = RunnerProgram(context.github)
+        self.work_for(requests)
+
+    def work_for(self, requests: Sequence[Request]) -> None:
+        self._requests = requests
         self._grace_s = _longest_wait_s(requests, [])
         places = {source.place for request in requests for source in request.sources}
         self._regions = stored_regions(place for place in places if kind_of(place).has_regions)
@@ -178,7 +181,8 @@ class Registrar:
         except Exception:
             claim.give_up()  # Whatever GitHub made under this name is removed.
             raise
-        for secret in secrets_in(files):
+        claim.secrets = list(secrets_in(files))
+        for secret in claim.secrets:
             context.log.hide(secret)
         run_id = context.settings.run.id
         enrolment = Enrolment(

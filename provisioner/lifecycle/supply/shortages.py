@@ -4,8 +4,9 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from provisioner.errors import NoOffers
+from provisioner.errors import NoOffers, ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.supply.refusals import refusal_table
 from provisioner.lifecycle.supply.slot import Slot
@@ -23,7 +24,14 @@ class Shortage:
     refused: Mapping[Offer, Refusal]
     lacks: Sequence[NoOffers]
     is_permanent: bool  # Waiting would not help.
-    error: str = ""  # The walk failed with this before it had tried every offer.
+    error: ProvisionerError | None = None  # The walk failed with this before its last offer.
+
+    @cached_property
+    def rests_on_memory(self) -> bool:
+        """Returns whether it has a refusal that later rounds remember, and do not ask for again."""
+        return any(r.permanent for r in self.refused.values()) or any(
+            lack.permanent for lack in self.lacks
+        )
 
     def message(self, slot: Slot, runners: int, holders: Sequence[Machine] = ()) -> str:
         """Returns what was tried, why it was refused, and what to do next.
@@ -32,7 +40,7 @@ class Shortage:
         shutting down while their quota was waited for.
         """
         if self.error:
-            return self.error
+            return str(self.error)
         request, refused, lacks = slot.request, self.refused, self.lacks
         can_pass = not self.is_permanent
         waited = f" within {format_duration(request.wait_s)}" if request.wait_s and can_pass else ""
@@ -104,11 +112,11 @@ class CapacityWait:
     def forget_pauses(self) -> None:
         self._pause_s = _FIRST_PAUSE_S
 
-    def begin_round_if_due(self, *, early: bool = False) -> bool:
+    def begin_round_if_due(self, *, early: bool = False, afresh: bool = False) -> bool:
         if self.next_round_at is None or not (early or self._clock.now() >= self.next_round_at):
             return False
         self.next_round_at = None
-        self._walk.begin_round()
+        self._walk.begin_round(afresh=afresh)
         return True
 
 

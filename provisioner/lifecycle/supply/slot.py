@@ -10,6 +10,8 @@ from provisioner.runtime.clock import Clock
 
 # Each costs money, and a third in a row points to the image or the network, not to bad luck.
 MOST_BAD_MACHINES = 3
+# This bounds what one job can cost, whatever became of its machines.
+MOST_MACHINES = 6
 
 T = TypeVar("T")
 
@@ -27,6 +29,8 @@ class Slot:
     request: Request
     record: MachineRecord | None = None
     waiting_since: float | None = None  # Its 'capacity-wait' runs from this time.
+    # These were launched for it, by id. Any that was refused after all or ran a job is taken out.
+    machines: dict[str, Machine] = field(default_factory=dict)
     bad: list[tuple[Offer, str]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)  # This says what to do about each bad machine.
     reclaimed: list[Offer] = field(default_factory=list)  # The provider took their machines back.

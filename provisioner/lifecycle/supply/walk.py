@@ -23,6 +23,7 @@ from provisioner.lifecycle.supply.refusals import KnownRefusals
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
 from provisioner.lifecycle.supply.remote_launch import RemoteLaunch
 from provisioner.lifecycle.supply.slot import Queued, Slot, to_the_end
+from provisioner.lifecycle.supply.streaks import Streaks
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
 from provisioner.runtime.clock import format_duration
@@ -44,6 +45,7 @@ class OfferWalk:
         # A refused offer's registration is kept here for the next.
         self._kept: dict[Slot, Registration] = {}
         self.round = 1
+        self.streaks = Streaks()
         self.catalogue = OfferCatalogue(context)
         self._order = OfferOrder(context, self.catalogue)
 
@@ -80,12 +82,12 @@ class OfferWalk:
         if self.round == 1 or refusal.permanent:
             self._context.log.info(f"{request.name}: {offer} was refused. {refusal.reason}")
 
-    def begin_round(self) -> None:
-        """Forgets the refusals that may have passed."""
+    def begin_round(self, *, afresh: bool) -> None:
+        """Forgets the refusals that may have passed, and afresh, also the permanent ones."""
         self.round += 1
         self._silences.clear()
-        self._refusals.forget_temporary()
-        self.catalogue.forget_temporary()
+        self._refusals.forget(permanent_too=afresh)
+        self.catalogue.forget(permanent_too=afresh)
         if self._registrar:
             gather(self._registrar.confirm, list(self._kept.values()))
 
@@ -140,6 +142,7 @@ class OfferWalk:
             raise
         if isinstance(outcome, Machine):
             slot.record = self._record_of(outcome, request, offer, launch.registration)
+            slot.machines[outcome.id] = outcome
             trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
             context.log.info(f"{request.name}: launched {outcome}.")
             context.journal.of(outcome)

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from pathlib import Path
 
 from provisioner.errors import InputError
 from provisioner.runtime.text.tree import (
@@ -14,9 +15,20 @@ from provisioner.runtime.text.tree import (
     too_deep,
 )
 
+# This is more than any file that is within its own limit, even in UTF-16.
+LONGEST_FILE = 1_000_000
+
+
+def read_start(path: Path) -> bytes:
+    """Reads no more of a file than decode needs, to accept it or to refuse it."""
+    with path.open("rb") as file:
+        return file.read(LONGEST_FILE + 1)
+
 
 def decode(name: str, data: bytes) -> str:
     """Decodes UTF-8, or the UTF-16 that PowerShell writes."""
+    if len(data) > LONGEST_FILE:
+        raise InputError(f"{name} is over 1 MB.", "Check that it is the right file, or shorten it.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -316,3 +317,20 @@ def test_a_request_that_finds_no_room_after_all_is_left_for_the_user(project, sa
 def test_the_free_plan_is_named_beforehand(project, sandbox):
     sandbox.ec2.account.is_on_free_plan = True
     assert "upgrade to the Paid plan" in project.init("--dry-run").stdout
+
+
+@pytest.mark.parametrize(("is_private", "cron"), [(False, "7-57/10 * * * *"), (True, "37 * * * *")])
+def test_where_minutes_are_free_the_dispatcher_is_woken_every_ten(
+    project, sandbox, is_private, cron
+):
+    sandbox.github.private = is_private
+    project.set_up("--style", "dispatcher")
+    assert f'cron: "{cron}"' in Path(".github/workflows/gpu-reaper.yml").read_text()
+
+
+def test_a_huge_runners_file_is_refused(project):
+    Path(".github").mkdir(exist_ok=True)
+    with Path(".github/runners.yml").open("wb") as file:
+        file.truncate(2_000_000)
+    result = project.init("--yes")
+    assert (result.exit_code, "runners.yml is over 1 MB" in result.output) == (2, True)

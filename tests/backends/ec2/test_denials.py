@@ -16,7 +16,7 @@ UNAUTHORIZED = ec2.refuse("UnauthorizedOperation", status=403)
 def test_a_new_id_is_retried_until_ec2_knows_it(steps, sandbox, enforces_policy):
     sandbox.ec2.enforces_policy = enforces_policy
     sandbox.machines.default = Boot(online_after_s=None, unlisted_for_s=8)
-    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"))
+    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"), times=2)
     assert "Nothing was left running" in steps.start(entry()).error
     code = b"UnauthorizedOperation" if enforces_policy else b"InvalidInstanceID.NotFound"
     assert code in sandbox.ec2.calls("TerminateInstances")[0].answer.body
@@ -25,7 +25,7 @@ def test_a_new_id_is_retried_until_ec2_knows_it(steps, sandbox, enforces_policy)
 
 def test_a_new_id_that_stays_unknown_is_not_taken_for_gone(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=None, unlisted_for_s=200)
-    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"))
+    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"), times=2)
     error = steps.start(entry()).error
     assert f"--instance-ids {sandbox.ec2.running[0].id}" in error
 

@@ -4,6 +4,7 @@ import pytest
 
 from provisioner.sandbox import Boot
 from provisioner.sandbox.ec2 import refuse
+from provisioner.sandbox.service import lose_request
 from tests.rig.scene import job, shards
 from tests.rig.steps import SCOPE, entry, leftovers
 
@@ -41,10 +42,10 @@ def test_a_quota_makes_waves_and_is_no_failure_however_long_they_take(scene, san
 
 
 @pytest.mark.moto
-def test_a_permanent_refusal_cancels_at_once_and_by_force_if_need_be(scene, sandbox):
+def test_a_permanent_refusal_cancels_after_a_minute_and_by_force_if_need_be(scene, sandbox):
     run = scene.submit(job(always=True))
     result = scene.dispatcher(entry(aws_ami="ami-00000000000000000"))
-    assert (scene.conclusion(run), scene.elapsed_s < 120) == ("cancelled", True)
+    assert (scene.conclusion(run), scene.elapsed_s < 150) == ("cancelled", True)
     assert len(sandbox.github.calls("cancel")) == len(sandbox.github.calls("force_cancel")) == 1
     assert result.warnings.count("there is no machine for 'test'") == 1
     assert "ami-00000000000000000" in result.warnings
@@ -113,8 +114,8 @@ def test_registrations_that_keep_vanishing_do_not_launch_for_ever(scene, sandbox
     drop_the_next()
     run = scene.submit(job())
     result = scene.dispatcher()
-    assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("cancelled", 9)
-    assert "lost its registration" in result.warnings
+    assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("cancelled", 6)
+    assert "lost its runner" in result.warnings
 
 
 @pytest.mark.slow
@@ -128,3 +129,64 @@ def test_the_oldest_job_is_first_when_a_quota_is_freed(scene, sandbox):
     scene.dispatcher()
     names = [machine.tags["provisioner:runner"] for machine in sandbox.ec2.instances]
     assert [int(name.split("-")[1]) for name in names] == runs
+
+
+def test_a_run_is_not_cancelled_between_two_of_its_hosted_jobs(scene, sandbox):
+    hosted = (
+        job("build", "ubuntu-latest", takes_s=90),
+        job("unit", "ubuntu-latest", needs=["build"]),
+    )
+    run = scene.submit(job(), *hosted, is_fork=True)
+    result = scene.dispatcher()
+    unit, (cancel,) = scene.queue.job(run, "unit"), sandbox.github.calls("cancel")
+    assert (unit.conclusion, cancel.at - unit.completed_at >= 60) == ("success", True)
+    assert "The run is not cancelled while it has other jobs" in result.log
+
+
+@pytest.mark.moto
+@pytest.mark.parametrize(("spot", "quota"), [(False, G_ON_DEMAND), ("only", "L-3819A6DF")])
+def test_a_permanent_refusal_is_asked_again_for_the_next_run(scene, sandbox, spot, quota):
+    def mend():
+        sandbox.ec2.account.quotas[quota] = 8
+        scene.submit(job(takes_s=1), run_id=77)
+
+    sandbox.ec2.account.quotas[quota], sandbox.machines.default = 0, Boot()
+    first = scene.submit(job())
+    scene.when(lambda: sandbox.github.calls("cancel"), mend)
+    scene.dispatcher(entry(aws_spot=spot))
+    assert (scene.conclusion(first), scene.conclusion(77)) == ("cancelled", "success")
+
+
+def test_a_label_that_github_refuses_cancels_only_its_own_run(scene, sandbox):
+    odd, run = scene.submit(job("odd", "gpu-70-" + "x" * 300), run_id=70), scene.submit(job())
+    result = scene.dispatcher(entry(max_machines=1, capacity_wait="0"))
+    assert (scene.conclusion(odd), scene.conclusion(run)) == ("cancelled", "success")
+    assert "GitHub refused a runner with the labels" in result.warnings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["l4", "ubuntu-latest"])
+def test_max_parallel_across_entries_blames_no_machine(scene, sandbox, first):
+    held = {"matrix": "m", "max_parallel": 1}
+    run = scene.submit(job("first", first, takes_s=1000, **held), job("second", "h100", **held))
+    result = scene.dispatcher(entry(runs_on="l4"), entry(runs_on="h100"))
+    assert (scene.conclusion(run), result.warnings) == ("success", "")
+    assert sum(machine.lease.label == "h100" for machine in sandbox.ec2.instances) == 2
+
+
+def test_each_workflow_has_its_own_status_which_a_served_rerun_turns_green(scene, sandbox):
+    sandbox.ec2.sell_out()
+    run, _ = scene.submit(job()), scene.submit(job(), workflow="Docs")
+    scene.dispatcher(workflows="all", capacity_wait="0")
+    sandbox.ec2.restock()
+    scene.queue.rerun(run, only_failed=False)
+    scene.dispatcher(workflows="all")
+    latest = {status["context"]: status["state"] for _, status in sandbox.github.statuses}
+    assert latest == {"provisioner / 1.yml": "success", "provisioner / 2.yml": "error"}
+
+
+def test_a_cancel_that_failed_is_repeated_without_force(scene, sandbox):
+    sandbox.github.fault("cancel", lose_request, times=4)
+    run = scene.submit(job(), is_fork=True)
+    scene.dispatcher()
+    assert (scene.conclusion(run), sandbox.github.calls("force_cancel")) == ("cancelled", [])

@@ -7,8 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from provisioner.app.cli import main
-from provisioner.lifecycle.serve import loop
+from provisioner.lifecycle.serve import giving_up, loop
 from provisioner.runtime.clock import SystemClock
+from provisioner.runtime.signals import Interrupt
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from tests.rig.scene import OWN_JOB, job, shards
@@ -53,7 +54,9 @@ def test_it_leaves_20_s_after_the_last_job(scene, specs, least_s, most_s):
 
 
 def test_a_job_that_has_queued_for_a_day_gets_nothing(scene, sandbox):
-    scene.queue.job(scene.submit(job()), "test").created_at -= 86400
+    run = scene.submit(job())
+    scene.queue.job(run, "test").created_at -= 86400
+    sandbox.github.runs[run].updated_at -= 86400
     scene.dispatcher()
     assert (sandbox.ec2.instances, scene.elapsed_s < 60) == ([], True)
 
@@ -106,6 +109,8 @@ def test_workflows_as_people_write_them(scene, written):
         ({"runs_on_list": "[]"}, "has no entry to serve"),
         ({"runs_on_list": "[{gpu: L4}]"}, "'runs-on'"),
         ({"runs_on_list": "[{runs-on: a, gpu: L4, max-machines: 0}]"}, "'max-machines'"),
+        ({"runs_on_list": "[{runs-on: '*', gpu: L4}]"}, "does not tell its jobs apart"),
+        ({"runs_on_list": "[{runs-on: [self-hosted, X64], gpu: L4}]"}, "a label of their own"),
         ({"mirror_result": "perhaps"}, "'mirror-result'"),
     ],
 )
@@ -167,11 +172,14 @@ class TestInRealTime:
         assert len(sandbox.ec2.running) == 1
 
     @pytest.mark.slow
-    def test_a_companion_forces_the_cancel_that_ends_it(self, scene, sandbox, steps):
+    def test_a_companion_forces_the_cancel_that_ends_it(self, scene, sandbox, steps, monkeypatch):
         scene.submit(OWN_JOB, job(always=True), run_id=sandbox.run_id)
         env = {"RUNNER_NAME": scene.queue.job(123, OWN_JOB.name).runner_name}
-        process = steps.spawn("serve", entry(aws_ami="ami-00000000000000000"), env=env)
-        until(lambda: sandbox.github.calls("cancel"))
-        process.send_signal(signal.SIGINT)
-        assert "there is no machine for 'test'" in steps.finish(process).error
+        interrupt = Interrupt()
+        scene.when(lambda: sandbox.github.calls("cancel"), lambda: interrupt.fire("SIGINT"))
+        monkeypatch.setattr(giving_up, "_QUIET_S", 0)
+        result = steps.run(
+            "serve", [entry(aws_ami="ami-00000000000000000")], env=env, interrupt=interrupt
+        )
+        assert "there is no machine for 'test'" in result.error
         assert (scene.conclusion(123), leftovers(sandbox)) == ("cancelled", [])

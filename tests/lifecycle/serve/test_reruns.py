@@ -61,7 +61,6 @@ def test_a_companion_fails_with_its_run_so_that_a_rerun_has_it_too(scene, sandbo
     assert result.status == 1
     assert "fails on purpose, because 'test' did not succeed" in result.error
     assert scene.conclusion(123) == "failure"
-    sandbox.github.runs[123].status, sandbox.github.runs[123].attempt = "queued", 2
     scene.queue.rerun(123, only_failed=True)
     assert scene.companion(entries=[EITHER]).status == 0
     assert (scene.conclusion(123), markets(sandbox)) == ("success", ["spot", "on-demand"])
@@ -77,3 +76,34 @@ def test_stop_says_whether_a_machine_was_taken_back(steps, sandbox, is_lost):
     if is_lost:
         sandbox.ec2.running[0].end("Server.SpotInstanceTermination")
     assert steps.stop(EITHER).outputs["interrupted"] == str(is_lost).lower()
+
+
+def test_a_summary_job_that_fails_with_a_lost_one_prevents_no_rerun(scene, sandbox):
+    summary = job(
+        "summary", "ubuntu-latest", needs=["test"], always=True, result="failure", takes_s=5
+    )
+    run = scene.submit(job(), summary)
+    lose_its_machine(scene, run)
+    scene.dispatcher(EITHER)
+    assert (sandbox.github.runs[run].attempt, scene.queue.job(run, "test").conclusion) == (
+        2,
+        "success",
+    )
+
+
+def test_a_lost_job_that_is_recorded_as_cancelled_is_run_again(scene, sandbox):
+    run = scene.submit(job())
+    lose_its_machine(scene, run)
+    first = scene.queue.job(run, "test")
+    scene.when(scene.is_running(run), lambda: setattr(first, "conclusion", "cancelled"))
+    scene.dispatcher(EITHER)
+    assert (first.conclusion, sandbox.github.runs[run].attempt) == ("cancelled", 2)
+
+
+@pytest.mark.parametrize("is_private", [False, True])
+def test_only_in_a_public_repository_a_dispatcher_waits_for_a_rerun(scene, sandbox, is_private):
+    sandbox.github.private, run = is_private, scene.submit(job(result="failure"))
+    scene.at(200, lambda: scene.queue.rerun(run, only_failed=True))
+    scene.dispatcher()
+    assert len(sandbox.ec2.instances) == (1 if is_private else 2)
+    assert sandbox.clock.now() - scene.queue.job(run, "test").completed_at <= 600

@@ -6,20 +6,35 @@ Set STATE_MACHINE_SEEDS to a larger number for a soak.
 import itertools
 import os
 import random
+from collections import Counter
 
 import pytest
 
+from provisioner.errors import Denied, NoAnswer
+from provisioner.lifecycle.serve import giving_up, launching, unserved
+from provisioner.model import Refusal
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from provisioner.sandbox.service import lose_reply, lose_request
 from tests.rig.killing import kill_serve_when
-from tests.rig.scene import OWN_JOB, job
-from tests.rig.steps import entry, leftovers
+from tests.rig.scene import FROM_THE_FILE, OWN_JOB, job
+from tests.rig.steps import WEST, entry, leftovers
 
 pytestmark = pytest.mark.slow
 
-MOST = {"gpu": 2, "l4": 1}
-ENTRIES = [entry(runs_on=label, max_machines=n, aws_spot=True) for label, n in MOST.items()]
+MOST = {"gpu": 2, "l4": 1, "h100": 2, "spot": 1, "new": 1, "sound": 1}
+TYPES = {"l4": "g6.xlarge", "h100": "p5.4xlarge"}
+ENTRIES = {
+    label: entry(
+        runs_on=label,
+        aws_type=TYPES.get(label, "g5.xlarge"),
+        max_machines=most,
+        aws_spot="only" if label == "spot" else True,
+        capacity_wait="1h" if label == "spot" else "2m",
+        fallback=[WEST] if label == "sound" else None,
+    )
+    for label, most in MOST.items()
+}
 CALLS = ["jobs", "runs", "run", "list_runners", "mint", "delete_runner", "cancel", "rerun_failed"]
 BOOTS = [
     Boot(online_after_s=10),
@@ -27,20 +42,51 @@ BOOTS = [
     Boot(online_after_s=20, unlisted_for_s=15),
     Boot(online_after_s=None, dies_after_s=15),
 ]
+TAKEN_BACK = Boot(
+    online_after_s=None, dies_after_s=9, state_reason="Server.SpotInstanceTermination"
+)
+# Each of these is a method of History, which submits a run and makes its trouble.
+PLOTS = [
+    *("max_parallel", "approval", "sold_out", "refused", "always_taken_back"),
+    *("mistyped", "new_entry", "fork_between_jobs"),
+]
 
 
 class History:
-    def __init__(self, seed, scene):
+    def __init__(self, seed, scene, plots):
         self.random, self.scene, self.sandbox = random.Random(seed), scene, scene.sandbox
         self.runs, self.cancelled_by_a_person, self.taken_back = [], set(), set()
-        self.violations = []
-        self.sandbox.machines.next = self.random.choices(BOOTS, [4, 2, 2, 1], k=30)
+        self.violations, self.never_served, self.serves = [], set(), 1
+        self.trouble_until = {}  # For each label, this says until when no machine could be had.
+        self.boots = self.random.choices(BOOTS, [4, 2, 2, 1], k=30)
+        self.sandbox.ec2.on_launch = self.boot
+        scene.commit(*(listed for label, listed in ENTRIES.items() if label != "new"))
         for moment in (0, 0, 40, 150):
             scene.at(moment, self.submit)
+        for plot in plots:
+            scene.at(self.random.uniform(0, 200), getattr(self, plot))
+        self.expected_runs = 4 + len(plots)
         for _ in range(6):
             event = self.random.choice([self.cancel, self.take_back, self.misreport, self.spoil])
             scene.at(self.random.uniform(0, 300), event)
         scene.when(self.check, lambda: None)
+        self.sandbox.github.fault("cancel", None, times=None, when=self.judge_a_cancel)
+
+    def boot(self, machine):
+        label, machines = machine.lease.label, self.sandbox.machines
+        if label == "spot":
+            machines.next = [TAKEN_BACK]
+        elif label != "sound" and self.boots:
+            machines.next = [self.boots.pop()]
+        machines.launched(machine)
+
+    def add(self, *specs, **details):
+        run_id = 9000 + len(self.runs)
+        self.runs.append(run_id)
+        return self.scene.submit(*specs, run_id=run_id, **details)
+
+    def later(self, least_s, most_s, action):
+        self.scene.at(self.scene.elapsed_s + self.random.uniform(least_s, most_s), action)
 
     def submit(self):
         draw, specs, run_id = self.random, [], 9000 + len(self.runs)
@@ -55,10 +101,61 @@ class History:
                     always=draw.random() < 0.2,
                 )
             )
-        self.runs.append(self.scene.submit(*specs, run_id=run_id, is_fork=draw.random() < 0.15))
+        self.add(*specs, is_fork=draw.random() < 0.15)
+
+    def max_parallel(self):
+        held = {"matrix": "m", "max_parallel": 1}
+        self.add(job("first", "gpu", takes_s=700, **held), job("second", "h100", takes_s=5, **held))
+
+    def approval(self):
+        run = self.add(job(needs_approval=True, takes_s=5))
+        self.later(30, 400, lambda: self.scene.queue.approve(run))
+
+    def sold_out(self):
+        self.sandbox.ec2.sell_out(TYPES["l4"])
+        self.trouble("l4")
+
+    def refused(self):
+        refusal = Refusal(
+            reason="No quota.",
+            remedy="",
+            permanent=True,
+            rules_out=lambda offer: offer.machine_type == TYPES["h100"],
+        )
+        self.sandbox.ec2.refusals[TYPES["h100"]] = refusal
+        self.trouble("h100")
+
+    def trouble(self, label):
+        def mend():
+            self.sandbox.ec2.restock()
+            self.trouble_until[label] = self.sandbox.clock.now()
+            self.add(job("after", label, takes_s=5))
+
+        self.trouble_until[label] = float("inf")
+        self.expected_runs += 1
+        self.add(job("during", label, takes_s=5))
+        self.later(30, 250, mend)
+
+    def always_taken_back(self):
+        self.add(job("test", "spot"))
+
+    def mistyped(self):
+        self.never_served.add(self.add(job("mistyped", "self-hosted", "l4", "gpu")))
+
+    def new_entry(self):
+        self.add(job("test", "new", takes_s=5))
+        self.later(0, 90, lambda: self.scene.commit(*ENTRIES.values()))
+
+    def fork_between_jobs(self):
+        names = [f"step {number}" for number in range(6)]
+        steps = [
+            job(name, "ubuntu-latest", needs=names[:number], takes_s=70 + number)
+            for number, name in enumerate(names)
+        ]
+        self.add(job("test", f"gpu-{9000 + len(self.runs)}"), *steps, is_fork=True)
 
     def cancel(self):
-        run = self.random.choice(self.runs)
+        run = self.random.choice(self.runs[:2])
         self.cancelled_by_a_person.add(run)
         self.scene.queue.cancel(run, by_force=False)
 
@@ -73,51 +170,157 @@ class History:
             runner.busy = False
 
     def spoil(self):
-        effect = self.random.choice([lose_reply, lose_request, refuse(502, "Bad Gateway")])
+        effect = self.random.choice(
+            [lose_reply, lose_request, refuse(502, "Bad Gateway"), refuse(401, "Bad credentials")]
+        )
         times = self.random.choice([1, 8])
         self.sandbox.github.fault(self.random.choice(CALLS), effect, times=times)
+
+    def jobs_of(self, run):
+        attempt = self.sandbox.github.runs[run].attempt
+        return [j for j in self.sandbox.github.jobs if (j.run_id, j.attempt) == (run, attempt)]
 
     def working(self):
         jobs = (each for each in self.sandbox.github.jobs if each.status == "in_progress")
         return [each.runner_name for each in jobs if each.runner_name.startswith("provisioner-")]
+
+    def wasted(self, machines):
+        used = {each.runner_name for each in self.sandbox.github.jobs}
+        return [machine for machine in machines if machine.lease.runner not in used]
 
     def check(self):
         running = self.sandbox.ec2.running
         for name in set(self.working()) - {machine.lease.runner for machine in running}:
             self.violations.append(f"The machine of {name} was ended during its job.")
         for label, most in MOST.items():
-            if sum(machine.lease.label == label for machine in running) > most:
+            # Two serves may each launch for the same job, so each gets the limit to itself.
+            if sum(machine.lease.label == label for machine in running) > most * self.serves:
                 self.violations.append(f"{label} had more than {most} machines.")
+
+    def judge_a_cancel(self, call):
+        """Returns False, so that the call goes on."""
+        run = int(call.path.split("/")[-2])
+        jobs, now = self.jobs_of(run), self.sandbox.clock.now()
+        # A runner's guard can fail a fork's job at any moment, and none of its steps runs.
+        ran = [j for j in jobs if j.runner_name and j.started_at != j.completed_at]
+        if run not in self.cancelled_by_a_person and self.scene.conclusion(run) != "cancelled":
+            if any(now - (each.completed_at or now) < 60 for each in ran):
+                self.violations.append(f"A cancel came within a minute of a running job: {jobs}")
+            if not any(self.has_a_reason(run, each) for each in jobs if each.status == "queued"):
+                self.violations.append(f"Run {run} was cancelled for no reason of its own.")
+        return False
+
+    def has_a_reason(self, run, queued):
+        label = queued.labels[0].partition("-")[0]
+        dead = [
+            m for m in self.sandbox.ec2.instances if m.seen_as.ending and m.lease.label == label
+        ]
+        was_refused = self.trouble_until.get(label, 0) >= queued.created_at
+        return self.sandbox.github.runs[run].is_fork or was_refused or len(self.wasted(dead)) >= 3
+
+    def serve(self, serves=1):
+        """Returns each serve's result, once they have left or been killed."""
+        self.serves, first = max(serves, self.serves), len(self.sandbox.ec2.instances)
+        try:
+            if serves == 2:
+                return self.scene.two_dispatchers(**FROM_THE_FILE)
+            return [self.scene.dispatcher(**FROM_THE_FILE)]
+        finally:
+            self.count_machines(self.sandbox.ec2.instances[first:], serves)
+
+    def count_machines(self, launched, serves):
+        wasted = Counter((m.lease.served_run, m.lease.label) for m in self.wasted(launched))
+        for (run, label), count in wasted.items():
+            own = [j for j in self.jobs_of(int(run.id)) if j.labels[0].startswith(label)]
+            if count > 6 * serves * len(own):
+                self.violations.append("A job had more than six machines from one serve.")
+
+    def add_a_bystander(self):
+        """Its first machine dies, while another run cannot be read and its fallback is down."""
+        scene, unreadable = self.scene, self.scene.submit(job("lint", "ubuntu-latest"))
+        until_s = scene.elapsed_s + 400
+        self.sandbox.github.fault(
+            "jobs",
+            refuse(502, "Bad Gateway"),
+            times=None,
+            when=lambda call: f"/{unreadable}/" in call.path and scene.elapsed_s < until_s,
+        )
+        self.sandbox.ec2.errors["us-west-2"] = self.random.choice(
+            [Denied("No."), NoAnswer("Down.")]
+        )
+        self.sandbox.machines.next = []
+        scene.when(
+            lambda: any(m.lease.label == "sound" for m in self.sandbox.ec2.running),
+            lambda: next(m for m in self.sandbox.ec2.running if m.lease.label == "sound").end(
+                "Server.InternalError"
+            ),
+        )
+        return scene.submit(job("test", "sound", takes_s=5))
 
     def is_over(self):
         self.sandbox.tick()
-        runs = [self.sandbox.github.runs[run] for run in self.runs]
-        return len(runs) == 4 and all(run.status == "completed" for run in runs)
+        runs = [self.sandbox.github.runs[run] for run in set(self.runs) - self.never_served]
+        return len(self.runs) == self.expected_runs and all(r.status == "completed" for r in runs)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STATE_MACHINE_SEEDS", 10))))
-def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, monkeypatch, seed):
-    history, draw = History(seed, scene), random.Random(-seed)
-    for _ in range(8):
+def play(scene, monkeypatch, seed, plots, kills):
+    """Returns the history, whose violations say which invariants were broken."""
+    history, draw, sandbox = History(seed, scene, plots), random.Random(-seed), scene.sandbox
+    for _ in range(kills):
         calls, last = itertools.count(), draw.randint(1, 250)
         with kill_serve_when(sandbox, monkeypatch, lambda c=calls, n=last: next(c) >= n):
-            scene.dispatcher(*ENTRIES)
+            history.serve()
         for each in sandbox.github.jobs:
             if each.name == OWN_JOB.name and each.status != "completed":
                 scene.queue.finish(each, "failure")
         sandbox.clock.sleep(draw.choice([0, 5, 60]))
-    sandbox.clock.sleep(max(0, 300 - scene.elapsed_s))
-    # A serve fails if GitHub is down as it begins. Each event of a run then begins another.
-    assert any(scene.dispatcher(*ENTRIES).status == 0 for _ in range(8))
+    if not kills:
+        history.serve()
+    while scene.elapsed_s < 300:
+        sandbox.clock.sleep(10)
+        sandbox.tick()
+    sandbox.github.faults[1:] = []
+    bystander, violations = history.add_a_bystander(), history.violations
+    results = history.serve(serves=2 if seed % 3 == 2 else 1)
 
-    assert history.is_over()
+    if [result.status for result in results] != [0] * len(results):
+        violations.append(f"Serve failed: {[result.error for result in results]}")
+    # An approval makes each launch wait for 25 s, and each boot takes 40.
+    if scene.conclusion(bystander) != "success" or scene.waited_s(bystander) > 150:
+        violations.append("A fault in one run or place delayed a job of another.")
+    for each in (each for each in sandbox.github.jobs if each.status == "queued"):
+        if f"run {each.run_id} waits with {each.name!r}" not in results[0].warnings:
+            violations.append("A queued job was neither served nor named.")
+    jobs = [each for each in sandbox.github.jobs if each.name != OWN_JOB.name]
+    if sandbox.clock.now() - max(each.completed_at or 0 for each in jobs) > 600:
+        violations.append("Serve stayed with nothing to do.")
+    return history
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STATE_MACHINE_SEEDS", 8))))
+def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, monkeypatch, seed):
+    plots = {PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
+    history = play(scene, monkeypatch, seed, sorted(plots), kills=8)
+
     assert set(history.violations) == set()
+    assert history.is_over()
     cancelled = {run for run in history.runs if scene.conclusion(run) == "cancelled"}
     assert len(cancelled - history.cancelled_by_a_person) <= len(sandbox.github.statuses)
-    used = {each.runner_name for each in sandbox.github.jobs}
-    bad_boots = [
-        m for m in sandbox.ec2.instances if m.seen_as.ending and m.lease.runner not in used
-    ]
-    for run in cancelled - history.cancelled_by_a_person:
-        assert sandbox.github.runs[run].is_fork or len(bad_boots) >= 3
     assert leftovers(sandbox) == []
+
+
+@pytest.mark.parametrize(
+    ("plot", "where", "name", "value", "found"),
+    [
+        ("always_taken_back", launching, "why_spent", None, "more than six machines"),
+        ("fork_between_jobs", giving_up, "_QUIET_S", 0, "within a minute of a running job"),
+        ("mistyped", unserved, "_NAMED_AFTER_S", 86400, "neither served nor named"),
+    ],
+)
+def test_it_finds_a_fault_that_is_put_back(scene, monkeypatch, plot, where, name, value, found):
+    def a_higher_bound(journal, slot):
+        return "Spent." if len(slot.machines) >= 9 else None
+
+    monkeypatch.setattr(where, name, a_higher_bound if value is None else value)
+    history = play(scene, monkeypatch, 0, [plot], kills=0)
+    assert any(found in violation for violation in history.violations)

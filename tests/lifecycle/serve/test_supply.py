@@ -57,15 +57,6 @@ def test_whose_job_it_is_and_the_runner_has_exactly_its_labels(scene, sandbox, l
     assert scene.conclusion(77) == ("success" if is_ours else "cancelled")
 
 
-def test_a_job_that_awaits_approval_gets_nothing_and_keeps_nobody(scene, sandbox):
-    run = scene.submit(job(needs_approval=True))
-    scene.dispatcher()
-    assert (sandbox.ec2.instances, scene.elapsed_s < 60) == ([], True)
-    scene.queue.approve(run)
-    scene.dispatcher()
-    assert scene.conclusion(run) == "success"
-
-
 def test_the_lease_names_no_run_so_that_stop_leaves_the_machine(scene, sandbox, steps):
     scene.submit(job(takes_s=None), run_id=77)
     scene.when(scene.is_running(77), lambda: setattr(sandbox.github, "token", "ghp_replaced"))
@@ -175,7 +166,7 @@ def test_an_outage_is_not_read_as_an_empty_queue(scene, sandbox, operation):
     result = scene.dispatcher()
     assert (result.status, scene.conclusion(run)) == (0, "success")
     assert len(sandbox.ec2.instances) == 1
-    assert result.log.count("GitHub could not be read") == 1
+    assert result.log.count("could not be read") == (2 if operation == "runs" else 1)
 
 
 def test_each_change_is_one_line_and_each_job_is_one_row(scene, sandbox, steps, tmp_path):

@@ -114,7 +114,7 @@ def test_a_machine_missing_from_describe_is_not_taken_for_dead(steps, sandbox):
 @pytest.mark.moto
 def test_a_rollback_waits_for_ec2_to_know_a_new_machine(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=None, unlisted_for_s=8)
-    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"))
+    sandbox.github.fault("get_runner", github.refuse(401, "Bad credentials"), times=2)
     assert "wrong, expired or revoked" in steps.start(entry()).error
     assert len(sandbox.ec2.calls("TerminateInstances")) > 1
     assert leftovers(sandbox) == []

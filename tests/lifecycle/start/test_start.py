@@ -221,7 +221,7 @@ def test_other_runners_do_not_make_waiting_dearer(steps, sandbox, others, count)
     steps.started(entry(count=count))
 
     reads = sandbox.github.calls("get_runner") + sandbox.github.calls("list_runners")
-    assert sum(call.answer.status != 304 for call in reads) <= 1 + 2 * count
+    assert sum(call.answer.status != 304 and not call.faulted for call in reads) <= 1 + 2 * count
     assert len(sandbox.ec2.instances) == count
     assert steps.stop(entry()).status == 0
     assert len(leftovers(sandbox)) == others

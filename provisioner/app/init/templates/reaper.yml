@@ -3,7 +3,7 @@ name: GPU reaper
 
 on:
   schedule:
-    - cron: "37 * * * *" # off the hour, when scheduled runs are most often late
+    - cron: "__MINUTES__ * * * *" # off the hour, when scheduled runs are most often late
   workflow_dispatch:
 
 permissions: {}

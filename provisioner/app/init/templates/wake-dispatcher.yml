@@ -1,5 +1,5 @@
 
-  # GitHub promises no event for a re-run, so this wakes the dispatcher for any job that waits.
+  # A re-run does not wake the dispatcher, so this does, for any job that waits.
   wake-dispatcher:
     runs-on: ubuntu-slim
     timeout-minutes: 5
