@@ -30,8 +30,9 @@ jobs:
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           github-token: ${{ secrets.RUNNER_PAT }}
 
-  # GitHub promises no event for a re-run, so this wakes serve's dispatcher. It is skipped unless
-  # the variable holds the name of that workflow's file, such as serve-dispatcher.yml.
+  # A re-run does not wake serve's dispatcher, so this does. It is skipped unless the variable holds
+  # the name of that workflow's file, such as serve-dispatcher.yml. In a public repository, the
+  # schedule "7-57/10 * * * *" shortens the wait to 10 minutes at no cost.
   wake-dispatcher:
     if: vars.PROVISIONER_DISPATCHER
     runs-on: ubuntu-slim

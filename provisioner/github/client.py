@@ -70,7 +70,8 @@ class GitHub:
 
     def doubt_rejections(self, for_s: float) -> None:
         """Makes a 401 count as a passing fault until it has lasted so long."""
-        self._transport.rejections.doubted_for_s = for_s
+        tokens = filter(None, (self.settings.token, self.settings.workflow_token))
+        self._transport.rejections.doubted_for_s = dict.fromkeys(tokens, for_s)
 
     @property
     def expiry_notice(self) -> str:

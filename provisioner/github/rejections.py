@@ -9,7 +9,7 @@ _LONGEST_GAP_S = 180
 class Rejections:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.doubted_for_s = 0.0
+        self.doubted_for_s: dict[str, float] = {}  # For any other token, a 401 is believed.
         # For a token and a method, this has the first and the last of the 401s in a row.
         self._in_a_row: dict[tuple[str, str], tuple[float, float]] = {}
 
@@ -17,8 +17,8 @@ class Rejections:
         """Notes an answer, and returns whether it is a 401 that is too new to be believed."""
         now, key = self._clock.now(), (token, method)
         first, last = self._in_a_row.pop(key, (now, now))
-        if status != 401:
+        if status != 401 or token not in self.doubted_for_s:
             return False
         first = first if now - last < _LONGEST_GAP_S else now
         self._in_a_row[key] = first, now
-        return now - first < self.doubted_for_s
+        return now - first < self.doubted_for_s[token]

@@ -77,6 +77,10 @@ class Journal:
     def of(self, machine: Machine) -> MachineHistory:
         return self._histories.setdefault(machine.id, MachineHistory(machine))
 
+    def events_of(self, machine: Machine) -> list[str]:
+        history = self._histories.get(machine.id)
+        return history.events if history else []
+
     def note(self, machine: Machine, event: str) -> MachineHistory:
         history = self.of(machine)
         if event not in history.events:
@@ -99,4 +103,5 @@ class Journal:
         for job_id, job in list(self.jobs.items()):
             if job.is_over and not (job.runner and job.runner in in_use):
                 part.jobs[job_id] = self.jobs.pop(job_id)
-        self.keep_part(part)
+        if part.jobs or part.histories or part.trials or part.remarks:
+            self.keep_part(part)

@@ -10,6 +10,7 @@ from benchmarks import (
     scale,
     serving,
     speed,
+    standing,
     streaming,
     teardown,
 )
@@ -30,6 +31,8 @@ BENCHMARKS = {
     "reap": teardown.reap_at_scale,
     "serve": serving.queued_to_launch,
     "busy-hour": serving.busy_hour,
+    "crowded-round": standing.crowded_round,
+    "standing-day": standing.standing_day,
     "large-log": streaming.large_log,
     "boot": machine.boot,
     "gpu-report": machine.gpu_report,

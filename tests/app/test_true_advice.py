@@ -135,7 +135,7 @@ def test_an_app_signs_by_githubs_clock(steps, sandbox, clock, ahead_s):
     app = sandbox.github.app
     sandbox.github.clock = app._clock = GitHubsClock()
     steps.started(entry(), github_app_id=app.id, github_app_key=app.key)
-    assert len(sandbox.github.calls("installation")) == 2
+    assert len(sandbox.github.calls("installation")) == 3  # A 401 is first repeated as it was.
 
 
 @pytest.mark.parametrize("mode", ["start", "stop", "reap", "doctor"])

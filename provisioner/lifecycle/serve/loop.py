@@ -20,12 +20,11 @@ from provisioner.runtime.threads import spawn, spawn_each
 
 _COMPANION_ROUND_S, _DISPATCHER_ROUND_S = 2, 4
 _LEAVE_AFTER_S = 20
-_ENTRIES_EVERY_S = 30
+_ENTRIES_EVERY_S, _EVIDENCE_EVERY_S = 30, 900
 _LONGEST_PAUSE_S = 30
 # A hosted job lasts six hours at most, and its set-up has used some of that.
 _HAND_OVER_AFTER_S = 5 * 3600 + 40 * 60
-# This often, a standing serve sets its evidence aside. If it is idle it starts afresh, and so
-# forgets the images and the prices that it has read.
+# A standing serve starts afresh when it is idle, and so forgets the images and prices that it knew.
 _REFRESH_AFTER_S = 3600
 # This is real time. It lets background work keep up with a clock that skips its waits.
 _BACKGROUND_WITHIN_S = 1
@@ -114,7 +113,7 @@ class _Loop:
                 entries_at = now
                 if entries := self._new_entries():
                     rounds.take_up(entries)
-            if now >= evidence_at + _REFRESH_AFTER_S and self._options.forever:
+            if now >= evidence_at + _EVIDENCE_EVERY_S and self._options.forever:
                 evidence_at = now
                 self._context.journal.set_aside_what_is_over()
             self._context.log.waiting("Serving" if is_needed else "Waiting for jobs")

@@ -196,7 +196,7 @@ def why_spent(journal: Journal, slot: Slot) -> str | None:
         [
             f"{len(slot.machines)} machines were launched for {slot.request.name!r}, which is the "
             "most for one job, and none of them served it.",
-            *(f"  {m} {'; '.join(journal.of(m).events)}" for m in list(slot.machines.values())),
+            *(f"  {m} {'; '.join(journal.events_of(m))}" for m in list(slot.machines.values())),
             *dict.fromkeys(advice),
         ]
     )

@@ -110,6 +110,7 @@ def test_a_standing_serve_keeps_its_last_good_file_and_all_its_evidence(
 ):
     interrupt, file = Interrupt(), tmp_path / "runners.yml"
     monkeypatch.setattr(loop, "_REFRESH_AFTER_S", 150)
+    monkeypatch.setattr(loop, "_EVIDENCE_EVERY_S", 150)
     monkeypatch.setattr(
         invocation,
         "Process",
@@ -185,3 +186,15 @@ def test_a_reply_that_is_not_used_is_forgotten(clock):
         clock.sleep(600)
         assert cache.get("used") == ("tag", "used")
     assert cache.get("unused") is None
+
+
+@pytest.mark.parametrize(("id_is_right", "conclusion"), [(True, "success"), (False, "queued")])
+def test_an_app_serves_and_one_that_github_does_not_know_fails(
+    scene, sandbox, id_is_right, conclusion
+):
+    app, run = sandbox.github.app, scene.submit(job())
+    result = scene.dispatcher(
+        github_app_id=app.id if id_is_right else "999", github_app_key=app.key
+    )
+    assert (scene.conclusion(run), scene.elapsed_s < 200) == (conclusion, True)
+    assert ("rejected the app's key" in result.error) != id_is_right
