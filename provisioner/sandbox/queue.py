@@ -9,7 +9,6 @@ from provisioner.sandbox.github_state import Job, Run, Runner
 
 # GitHub takes this long to notice that a runner has died in a job.
 _LOST_AFTER_S = 600
-_NEEDS_LAG_S = 3
 # A job that needs an approval reads as queued for this long first.
 _WAITING_LAG_S = 20
 
@@ -48,6 +47,7 @@ class Queue:
         self._ids = itertools.count(5001)
         self._working: dict[int, Runner] = {}  # The key is the job's id.
         self._lost_at: dict[int, float] = {}
+        self.needs_lag_s = 3.0  # A job appears this long after those that it needs have ended.
         self.has_approvals = False
         self.shut_out: set[int] = set()  # These runner groups do not admit the repository.
         # These are the runs for which workflow_run has fired. A re-run is not "requested".
@@ -165,7 +165,7 @@ class Queue:
             j and j.conclusion == "success" for j in needed
         )
         last = max((job.completed_at or 0 for job in needed if job), default=0)
-        if (is_clear or spec.always) and self._clock.now() < last + _NEEDS_LAG_S:
+        if (is_clear or spec.always) and self._clock.now() < last + self.needs_lag_s:
             return None
         job = pipeline.jobs[spec.name] = Job(
             id=next(self._ids),

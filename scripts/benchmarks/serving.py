@@ -48,6 +48,7 @@ def _worst_wait_s(*, is_companion: bool) -> float:
     """Each GPU job is behind a build, which ends at a moment that serve cannot foresee."""
     with Sandbox() as sandbox:
         queue, draw, waits = sandbox.github.queue, random.Random(0), []
+        queue.needs_lag_s = 0  # The wait is timed from the end of the build.
         sandbox.ec2.latency_s = sandbox.github.latency_s = LATENCY_S
         own = JobSpec(name="serve", takes_s=None)
         pairs = [

@@ -7,6 +7,8 @@ from tests.rig.killing import kill_serve_when
 from tests.rig.scene import job, shards
 from tests.rig.steps import entry, leftovers
 
+pytestmark = pytest.mark.slow
+
 BROKEN = Boot(online_after_s=None, dies_after_s=20)
 TAKEN_BACK = Boot(
     online_after_s=None, dies_after_s=20, state_reason="Server.SpotInstanceTermination"
@@ -14,7 +16,6 @@ TAKEN_BACK = Boot(
 NEVER_ASSIGNED = {"matrix": "m", "max_parallel": 0}
 
 
-@pytest.mark.slow
 def test_a_machine_that_expires_without_a_job_is_a_bad_one(scene, sandbox):
     sandbox.machines.default = Boot(online_after_s=400)
     run = scene.submit(job(**NEVER_ASSIGNED))
@@ -95,7 +96,6 @@ def test_runners_that_turn_busy_and_vanish_stop_at_six(scene, sandbox):
     assert (scene.conclusion(run), len(sandbox.ec2.instances)) == ("cancelled", 6)
 
 
-@pytest.mark.slow
 def test_machines_that_run_other_runs_jobs_do_not_count_against_a_job(scene, sandbox):
     scene.submit(*shards(7, takes_s=40), workflow="Unwatched")
     run = scene.submit(job())

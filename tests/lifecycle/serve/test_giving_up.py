@@ -131,6 +131,7 @@ def test_the_oldest_job_is_first_when_a_quota_is_freed(scene, sandbox):
     assert [int(name.split("-")[1]) for name in names] == runs
 
 
+@pytest.mark.slow
 def test_a_run_is_not_cancelled_between_two_of_its_hosted_jobs(scene, sandbox):
     hosted = (
         job("build", "ubuntu-latest", takes_s=90),
@@ -145,6 +146,7 @@ def test_a_run_is_not_cancelled_between_two_of_its_hosted_jobs(scene, sandbox):
 
 @pytest.mark.moto
 @pytest.mark.parametrize(("spot", "quota"), [(False, G_ON_DEMAND), ("only", "L-3819A6DF")])
+@pytest.mark.slow
 def test_a_permanent_refusal_is_asked_again_for_the_next_run(scene, sandbox, spot, quota):
     def mend():
         sandbox.ec2.account.quotas[quota] = 8

@@ -17,6 +17,8 @@ from provisioner.sandbox.github import refuse
 from tests.rig.scene import FROM_THE_FILE, job, shards
 from tests.rig.steps import WEST, entry, key_of, leftovers
 
+pytestmark = pytest.mark.slow
+
 OUTAGE = refuse(502, "Bad Gateway")
 
 
@@ -141,7 +143,6 @@ def test_a_file_of_a_gigabyte_is_refused_unread(cli, tmp_path, way):
     assert (result.exit_code, "is over 1 MB" in result.output) == (2, True)
 
 
-@pytest.mark.slow
 def test_among_many_runs_one_whose_status_has_changed_is_read_first(scene, monkeypatch):
     monkeypatch.setattr(queue_snapshot, "_LISTS_A_ROUND", 0)  # No routine read can be afforded.
     run = scene.submit(job("build", "ubuntu-latest"), job(needs=["build"], takes_s=5))
@@ -151,7 +152,6 @@ def test_among_many_runs_one_whose_status_has_changed_is_read_first(scene, monke
     assert (scene.conclusion(run), scene.waited_s(run) < 140) == ("success", True)
 
 
-@pytest.mark.slow
 def test_it_forgets_what_is_over_and_its_evidence_still_has_no_secret(
     scene, sandbox, tmp_path, monkeypatch
 ):

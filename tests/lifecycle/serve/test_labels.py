@@ -52,6 +52,7 @@ def test_the_jobs_of_real_workflows_are_served_unchanged(scene, sandbox, labels,
 @pytest.mark.parametrize(
     ("labels", "has_ours"), [(["self-hosted", "l4", "gpu"], True), (["l44"], False)]
 )
+@pytest.mark.slow
 def test_a_job_that_nothing_fits_is_named_and_never_cancelled(scene, sandbox, labels, has_ours):
     run = scene.submit(job("test", *labels), job("refused", "h100"), is_fork=True)
     result = scene.dispatcher(entry(runs_on="h100"), entry(runs_on="l4"))
@@ -61,6 +62,7 @@ def test_a_job_that_nothing_fits_is_named_and_never_cancelled(scene, sandbox, la
     assert [status["state"] for _, status in sandbox.github.statuses] == ["error"] * has_ours
 
 
+@pytest.mark.slow
 def test_a_job_that_waits_for_someone_elses_runner_is_not_named(scene, sandbox):
     theirs = sandbox.github.add_runner("theirs", SCOPE, ["mac"], online=True, busy=True)
     run = scene.submit(job("build", "mac"), job(needs=["build"]))
@@ -68,6 +70,7 @@ def test_a_job_that_waits_for_someone_elses_runner_is_not_named(scene, sandbox):
     assert (scene.dispatcher().warnings, scene.conclusion(run)) == ("", "success")
 
 
+@pytest.mark.slow
 def test_an_idle_runner_that_never_takes_the_job_is_not_counted_on_for_ever(scene, sandbox):
     theirs = sandbox.github.add_runner("theirs", SCOPE, ["gpu"], online=True, group_id=2)
     sandbox.github.queue.shut_out.add(theirs.group_id)
@@ -77,6 +80,7 @@ def test_an_idle_runner_that_never_takes_the_job_is_not_counted_on_for_ever(scen
     assert scene.waited_s(run, "next") < 60
 
 
+@pytest.mark.slow
 def test_a_dispatcher_takes_up_a_changed_file_and_keeps_the_last_good_one(scene, sandbox):
     scene.commit(entry())
     run = scene.submit(job("new", "gpu", "l4"), job(needs=["new"]))
@@ -90,6 +94,7 @@ def test_a_dispatcher_takes_up_a_changed_file_and_keeps_the_last_good_one(scene,
 
 
 @pytest.mark.parametrize("was_edited", [False, True])
+@pytest.mark.slow
 def test_the_branch_replaces_a_checked_out_file_unless_a_step_wrote_that(
     scene, tmp_path, was_edited
 ):
@@ -145,6 +150,7 @@ def test_doctor_finds_the_mistake_beforehand(
     assert result.log.count("asks for") == (row != "l4")
 
 
+@pytest.mark.slow
 def test_a_job_whose_only_runner_never_takes_it_is_named_too(scene, sandbox):
     sandbox.github.add_runner("theirs", SCOPE, ["mac"], online=True, group_id=2)
     scene.queue.shut_out.add(2)

@@ -78,6 +78,7 @@ def test_stop_says_whether_a_machine_was_taken_back(steps, sandbox, is_lost):
     assert steps.stop(EITHER).outputs["interrupted"] == str(is_lost).lower()
 
 
+@pytest.mark.slow
 def test_a_summary_job_that_fails_with_a_lost_one_prevents_no_rerun(scene, sandbox):
     summary = job(
         "summary", "ubuntu-latest", needs=["test"], always=True, result="failure", takes_s=5
@@ -91,6 +92,7 @@ def test_a_summary_job_that_fails_with_a_lost_one_prevents_no_rerun(scene, sandb
     )
 
 
+@pytest.mark.slow
 def test_a_lost_job_that_is_recorded_as_cancelled_is_run_again(scene, sandbox):
     run = scene.submit(job())
     lose_its_machine(scene, run)
@@ -101,6 +103,7 @@ def test_a_lost_job_that_is_recorded_as_cancelled_is_run_again(scene, sandbox):
 
 
 @pytest.mark.parametrize("is_private", [False, True])
+@pytest.mark.slow
 def test_only_in_a_public_repository_a_dispatcher_waits_for_a_rerun(scene, sandbox, is_private):
     sandbox.github.private, run = is_private, scene.submit(job(result="failure"))
     scene.at(200, lambda: scene.queue.rerun(run, only_failed=True))

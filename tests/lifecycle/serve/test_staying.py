@@ -7,6 +7,8 @@ import pytest
 from tests.rig.scene import job
 from tests.rig.steps import entry, leftovers
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("position", "after_s"), [("dispatcher", 300), ("companion", 700)])
 def test_it_waits_for_an_approval_and_launches_nothing_before_it(scene, sandbox, position, after_s):
