@@ -91,15 +91,12 @@ class Doctor:
 
     def _workflow_files(self, context: Context) -> dict[str, str]:
         """Reads the clone's files, which may not be pushed yet, or else the repository's."""
-        folder, github = (
-            Path(self.process.environ.get("GITHUB_WORKSPACE", ""), _WORKFLOWS),
-            context.github,
-        )
+        folder = Path(self.process.environ.get("GITHUB_WORKSPACE", ""), _WORKFLOWS)
         if folder.is_dir():
             found = {path.name: read_start(path) for path in sorted(folder.glob("*.y*ml"))}
         else:
             found = {}
-            paths = [each.path for each in github.workflows.all(FEW_TRIES)]
+            paths = [each.path for each in context.github.workflows.all(FEW_TRIES)]
             for path in (path for path in paths if path.startswith(_WORKFLOWS)):
                 with suppress(NotFound):  # GitHub also lists the workflows of other branches.
                     data = read_remote(

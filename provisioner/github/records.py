@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provisioner.model.github import MERGE_QUEUE_EVENT
+from provisioner.model.lease import in_lower_case
 from provisioner.runtime.clock import parse_timestamp
 
 
@@ -19,7 +20,7 @@ class Runner:
 
     def has_labels(self, asked: Iterable[str]) -> bool:
         """Returns whether a job that asks for these fits, as GitHub judges it: in any case."""
-        return set(map(str.lower, asked)) <= set(map(str.lower, self.labels))
+        return in_lower_case(asked) <= in_lower_case(self.labels)
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "Runner":

@@ -134,15 +134,15 @@ class Runs(RepositoryCalls):
     def _jobs(self, run_id: str, retries: RetryPolicy, query: dict[str, str]) -> list[Job]:
         """Some runs' lists always give 502 at the longest page, and work at a shorter one."""
 
-        def read(retries: RetryPolicy, page: dict[str, str]) -> list[Job]:
+        def read(page: dict[str, str]) -> list[Job]:
             path = f"/runs/{run_id}/jobs"
             bodies = self._read(path, replies.JOBS, retries, query | page, paged=True)
             return [Job.read(job, run_id) for body in bodies for job in body["jobs"]]
 
         if run_id not in self._need_short_pages:
             with suppress(BadGateway):
-                return read(retries, {})
-        jobs = read(retries, _SHORT_PAGE)
+                return read({})
+        jobs = read(_SHORT_PAGE)
         if len(jobs) > int(_SHORT_PAGE["per_page"]):
             self._need_short_pages.add(run_id)
         return jobs

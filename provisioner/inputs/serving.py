@@ -7,7 +7,7 @@ from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.inputs.order import read_order
 from provisioner.model import DefaultPlaces, Request, ServeOptions
 from provisioner.model.defaults import FOR_SERVE
-from provisioner.model.lease import COMMON_LABELS, MANUAL, Run, is_made_up
+from provisioner.model.lease import COMMON_LABELS, MANUAL, Run, in_lower_case, is_made_up
 from provisioner.runtime.text.fields import Fields, Warn, as_list, trim
 from provisioner.runtime.text.parse import is_collection
 
@@ -36,7 +36,7 @@ def read_serving(
             "runs-on-list", "has an entry with no 'runs-on'", "Give it the label that jobs ask for"
         )
     for entry in entries:
-        if "*" in entry.labels or set(map(str.lower, entry.labels)) <= set(COMMON_LABELS):
+        if "*" in entry.labels or in_lower_case(entry.labels) <= set(COMMON_LABELS):
             raise inputs.error(
                 "runs-on-list",
                 f"has an entry for [{', '.join(entry.labels)}], which does not tell its jobs apart",

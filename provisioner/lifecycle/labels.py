@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from difflib import SequenceMatcher
 
 from provisioner.model import Request
-from provisioner.model.lease import COMMON_LABELS
+from provisioner.model.lease import COMMON_LABELS, in_lower_case
 
 _HOSTED = re.compile(
     r"(?i)(ubuntu|windows|macos)-(latest|slim|[\d.]+)(-(arm|x?large|intel|vs\d+))?"
@@ -20,7 +20,7 @@ def is_hosted(labels: Sequence[str]) -> bool:
 
 def telling(labels: Iterable[str]) -> frozenset[str]:
     """Returns the labels that can choose an entry, in lower case."""
-    return frozenset(map(str.lower, labels)).difference(COMMON_LABELS)
+    return in_lower_case(labels).difference(COMMON_LABELS)
 
 
 class EntryChooser:

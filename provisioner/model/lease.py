@@ -83,6 +83,11 @@ def companion_run(runner_name: str) -> str | None:
     return match[1] if match else None
 
 
+def in_lower_case(labels: Iterable[str]) -> frozenset[str]:
+    """Returns the labels as GitHub compares them."""
+    return frozenset(map(str.lower, labels))
+
+
 def looks_served(runner_name: str) -> bool:
     run = run_of(runner_name)
     return run is not None and run.id != MANUAL and runner_name[-8:].startswith(SERVED_MARK)

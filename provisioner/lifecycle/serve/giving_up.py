@@ -82,11 +82,13 @@ class Canceller:
         cancelled_at, job_ids = self._cancelled.get(run.id, (0, set()))
         is_repeat = {want.job.id for want in lost} <= job_ids
         by_force = is_repeat and run.id not in self._unconfirmed
-        quiet_at = cancelled_at + _FORCE_AFTER_S if is_repeat else 0
-        quiet_at = quiet_at if by_force else max(quiet_at, run.changed_at + _QUIET_S)
-        if now < quiet_at:
+        due_at = max(
+            cancelled_at + _FORCE_AFTER_S if is_repeat else 0,
+            0 if by_force else run.changed_at + _QUIET_S,
+        )
+        if now < due_at:
             return
-        if run.read_at < max(since, quiet_at, now - _FRESH_S):
+        if run.read_at < max(since, due_at, now - _FRESH_S):
             self.urgent_runs.add(run.id)
             return
         # A listing would show if the real fault is in our own credentials.

@@ -82,10 +82,8 @@ class Launcher:
         for want in unmet:
             if not (want.run.trouble.has_lasted or want.run.id in self._machines.undecided_runs):
                 by_entry[id(want.entry)].append(want)
-        machines, working = (
-            self._machines.count_by_entry() + elsewhere,
-            self._machines.working_entries(),
-        )
+        machines = self._machines.count_by_entry() + elsewhere
+        working = self._machines.working_entries()
         walking = Counter(want.entry.label.lower() for want in self.under_way)
         untried = {r.lease.label.lower() for r in self._machines.all if is_free(r)}
         for wants in by_entry.values():
@@ -103,7 +101,6 @@ class Launcher:
     def _within_bounds(self, wants: list[Want], *, is_on_trial: bool) -> list[Want]:
         """Returns those of an entry's wants that may have another machine, and gives up others."""
         streak, now = self._walk.streaks.of(wants[0].entry), self._context.clock.now()
-        undecided = set(self._machines.charged_to.values())
         if not is_on_trial and any(streak.is_hopeless(want.slot) for want in wants):
             streak.give_up([want.slot for want in self._wants.all if want.entry is wants[0].entry])
         allowed = []
@@ -112,7 +109,8 @@ class Launcher:
                 self._given_up.remove(want)
                 want.verdict = ""
             if reason := why_spent(self._context.journal, want.slot):
-                if want.slot not in undecided:
+                # A machine that is still there may yet turn out to have run a job.
+                if want.slot not in self._machines.charged_to.values():
                     want.give_up(reason, now, final=True)
             elif reason := streak.given_up.get(want.slot):
                 want.give_up(reason, now, final=False)

@@ -15,7 +15,7 @@ from provisioner.lifecycle.serve.wants import Wants
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import FRESH_S
 from provisioner.model import State
-from provisioner.model.lease import looks_served, run_of
+from provisioner.model.lease import in_lower_case, looks_served, run_of
 from provisioner.runtime.threads import gather
 
 # A serve that was killed may have launched a machine that is not listed for this long.
@@ -85,7 +85,7 @@ class LooseRunners:
             if (is_ours or is_own) and not has_machine and not runner.busy:
                 is_dead = is_own or not runner.online
                 self.is_tidy &= not is_dead
-                is_wanted = not is_own and frozenset(map(str.lower, runner.labels)) in wanted
+                is_wanted = not is_own and in_lower_case(runner.labels) in wanted
                 may_be_used = may_boot or (is_wanted and now < noticed_at + _IN_USE_FOR_S)
                 doomed += [runner] if is_dead and not may_be_used else []
         gather(self._remove, doomed[:_REMOVALS_A_ROUND])

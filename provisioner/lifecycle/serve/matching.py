@@ -9,7 +9,7 @@ from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.wants import Want
 from provisioner.lifecycle.supply.record import JOB_LISTED_WITHIN_S, MachineRecord, Phase
-from provisioner.model.lease import looks_served
+from provisioner.model.lease import in_lower_case, looks_served
 
 _UNLISTED_JOB_LASTS_S = 600
 # An idle runner that leaves a job queued for this long may be unable to take it, as in another
@@ -79,7 +79,7 @@ class Matcher:
         now, before, self._idle_since = self._clock.now(), self._idle_since, {}
         self._useless &= {runner.name for runner in spare_runners}
         for runner in (runner for runner in spare_runners if runner.name not in self._useless):
-            labels = frozenset(map(str.lower, runner.labels))
+            labels = in_lower_case(runner.labels)
             if want := next((want for want in left if want.labels <= labels), None):
                 del left[want]
                 if runner.online:

@@ -104,10 +104,8 @@ class Scarcity:
                 slot.waiting_since = now
         elif denial:
             want.denied_at = want.denied_at if want.denial else now
-            want.verdict, want.denial = (
-                "",
-                f"Serve may not launch for {want.entry.label!r}: {denial}",
-            )
+            want.verdict = ""
+            want.denial = f"Serve may not launch for {want.entry.label!r}: {denial}"
             self._context.log.warn(want.denial)
         elif is_over and shortage.rests_on_memory and want.noticed_at > self._remembers_from:
             self._must_ask_again = True  # It may have been mended since an earlier job met it.

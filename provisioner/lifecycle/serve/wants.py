@@ -10,7 +10,7 @@ from provisioner.lifecycle.labels import EntryChooser, is_hosted
 from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.slot import Slot
 from provisioner.model import Request, ServedJob
-from provisioner.model.lease import Run
+from provisioner.model.lease import Run, in_lower_case
 
 # GitHub gives up on a job after a day in the queue, but can go on listing it for weeks.
 _OLDEST_JOB_S = 86400
@@ -124,7 +124,7 @@ class Wants:
         slot = Slot(replace(entry, job=served, avoids_spot=run.state.is_in_merge_queue))
         if earlier:  # What a job has cost stays with it when its entry is changed.
             slot.machines = earlier.slot.machines
-        labels = frozenset(map(str.lower, job.labels))
+        labels = in_lower_case(job.labels)
         want = Want(job=job, run=run, entry=entry, slot=slot, labels=labels, noticed_at=now)
         if want.is_refused_fork:
             verdict = (

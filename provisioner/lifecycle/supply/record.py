@@ -14,7 +14,7 @@ from provisioner.github.records import Job, Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.model import Machine, Offer, Request, State
-from provisioner.model.lease import Lease
+from provisioner.model.lease import Lease, in_lower_case
 from provisioner.runtime.clock import format_duration
 
 # A new registration, or the job that took it, can be missing from one read.
@@ -75,7 +75,7 @@ class RunnerRecord:
         self.offline_since = None if self.is_up else self.offline_since or at
         if listed is not None:
             self.claim.learn_runner_id(listed.id)
-            self.labels, self.missing_since = frozenset(map(str.lower, listed.labels)), None
+            self.labels, self.missing_since = in_lower_case(listed.labels), None
         elif self.claim.runner_id is not None:
             self.missing_since = self.missing_since or at
 

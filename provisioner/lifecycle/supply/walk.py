@@ -26,6 +26,7 @@ from provisioner.lifecycle.supply.slot import Queued, Slot, to_the_end
 from provisioner.lifecycle.supply.streaks import Streaks
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
+from provisioner.model.lease import in_lower_case
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
@@ -173,7 +174,7 @@ class OfferWalk:
         record.known_at = record.since = self._context.clock.now()
         # A lent machine has had a name of no runner until now.
         if registration:
-            labels = frozenset(map(str.lower, registration.labels))
+            labels = in_lower_case(registration.labels)
             record.runners = [RunnerRecord(registration.claim, labels)]
         return record
 
