@@ -77,6 +77,8 @@ inputs:
     description: For status, pending or a job's result.
   status-sha:
     description: For status, the commit. The head commit of the triggering run if not set.
+  kubeconfig:
+    description: The text of a kubeconfig, which is a secret. kubectl's own is used if not set.
   ssh-config:
     description: The text of an ssh_config, in place of the user's own.
   ssh-key:
@@ -86,7 +88,7 @@ inputs:
   ssh-known-hosts:
     description: The pinned host keys of every hop, as known_hosts lines.
   command:
-    description: For run, the bash to run on the host or the node.
+    description: For run, the bash to run on the host, the node or the pod.
   env:
     description: For run, KEY=value lines. Their values are hidden, so give stop the same.
   sync:

@@ -8,6 +8,7 @@ _IN_THE_COMMAND = {
     "ec2-instance-id": "INSTANCE_ID",
     "env": "--env-file",
     "github-token": "GH_TOKEN",
+    "kubeconfig": "KUBECONFIG",
     "runs-on-list": "--file (or --runs-on-list)",
     "workflows": "--workflow",
 }

@@ -11,6 +11,7 @@ from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import Boot, FakeClock, Sandbox
 from tests.rig import boto_caches, openapi
 from tests.rig.memory import move_into_memory
+from tests.rig.pods import Pods
 from tests.rig.scene import Scene
 from tests.rig.site import Cluster, Site
 from tests.rig.steps import AMI, WEST_AMI, Steps, entry
@@ -116,6 +117,15 @@ def site(cluster, sandbox, steps):
         steps.inputs |= site.inputs
         steps.env |= site.env
         yield site
+
+
+@pytest.fixture
+def pods(sandbox, steps):
+    """This has no node until the test adds one. It needs BriskClock too."""
+    with Pods(sandbox) as pods:
+        steps.inputs |= pods.inputs
+        steps.env |= pods.env
+        yield pods
 
 
 @pytest.fixture

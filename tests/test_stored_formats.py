@@ -7,6 +7,7 @@ from google.cloud.compute_v1 import Instance
 
 from provisioner.backends.ec2 import instances as ec2
 from provisioner.backends.gce import instances as gce
+from provisioner.backends.kubernetes import machines as kubernetes
 from provisioner.backends.remote.records import encode, read_machines
 from provisioner.model import Place
 from provisioner.model.lease import Run
@@ -56,7 +57,26 @@ def in_a_slurm_comment():
     return read_machines(line, Place("slurm", "login"), 0)[0]
 
 
-@pytest.mark.parametrize("read", [on_ec2, on_compute_engine, on_a_host, in_a_slurm_comment])
+def on_a_job():
+    metadata = {
+        "name": "provisioner-9-2-0123abcd",
+        "creationTimestamp": "2030-01-01T00:00:00Z",
+        "labels": {"provisioner": "lease", "provisioner/name": "provisioner-9-2-0123abcd"},
+        "annotations": {
+            "provisioner/lease": GCE_METADATA,
+            "provisioner/type": "2xH100",
+            "provisioner/for-command": "false",
+        },
+    }
+    [machine] = kubernetes.read_machines(
+        [{"metadata": metadata, "spec": {}}], [], Place("kubernetes", "ci")
+    )
+    return machine
+
+
+@pytest.mark.parametrize(
+    "read", [on_ec2, on_compute_engine, on_a_host, in_a_slurm_comment, on_a_job]
+)
 def test_a_lease_of_schema_1_is_read_whole(read):
     lease = read().lease
     assert lease.repository == "acme/kernels"

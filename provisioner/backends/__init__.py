@@ -6,13 +6,15 @@ from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.gce import declaration as gce
 from provisioner.backends.interface import Backend
 from provisioner.backends.kind import BackendKind, Wiring
+from provisioner.backends.kubernetes import declaration as kubernetes
 from provisioner.backends.remote import declaration as remote
 from provisioner.model import Place
 from provisioner.model.settings import Settings
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 
-KINDS = {kind.name: kind for kind in (ec2.KIND, gce.KIND, remote.SLURM_KIND, remote.HOST_KIND)}
+_DECLARED = (ec2.KIND, gce.KIND, kubernetes.KIND, remote.SLURM_KIND, remote.HOST_KIND)
+KINDS = {kind.name: kind for kind in _DECLARED}
 
 
 def kind_of(place: Place) -> BackendKind:

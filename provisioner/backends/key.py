@@ -157,6 +157,13 @@ class Script(Key):
         return fields.verbatim(self.name)
 
 
+@dataclass(eq=False, repr=False)
+class Document(Key):
+    """The key takes a mapping in another service's own form. A subclass reads it."""
+
+    example: Mapping[str, object]
+
+
 class Items(Key):
     """The key takes mappings that have an entry's keys."""
 

@@ -45,6 +45,9 @@ class BackendKind:
     lease_is_public: bool = False  # People outside the project can read its leases.
     is_billed: bool = True
     runs_as_login: bool = False  # A job runs as the user who logs in, on a machine that stays.
+    user_setting: str = ""  # Where the boot cannot choose a job's user, this setting does.
+    # Where forks are refused, this says what one's job would do. It is formatted with the place.
+    fork_risk: str = ""
     has_regions: bool = False  # Its places can be listed, so a search can cover them all.
 
     # These say how it logs in. Whatever read_login returns is in Settings.logins when it is opened.
@@ -52,6 +55,8 @@ class BackendKind:
     inputs: tuple[str, ...] = ()  # These are the action's inputs that the login reads.
     secret_inputs: tuple[str, ...] = ()
     secret_variables: tuple[str, ...] = ()
+    # An earlier step often logs in, so a reaper that has none of the inputs still tries its places.
+    may_be_logged_in: bool = False
 
     # These say how an entry is read.
     keys: Sequence[Key]
@@ -73,7 +78,7 @@ class BackendKind:
 
     @property
     def needs_its_place(self) -> bool:
-        """Returns whether an entry must name the place, which is then enough for a launch."""
+        """Returns whether an entry must name the place."""
         return self.place_key in self.launch_keys
 
     @cached_property

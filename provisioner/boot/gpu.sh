@@ -12,6 +12,9 @@ takes_any='' harmless_errors=''
 # Others may be using a host's cards. CUDA gives these errors for one that is full or is taken.
 harmless_errors='2 46 101'
 # end of part
+# part: pod
+harmless_errors='' # A pod has its cards to itself.
+# end of part
 
 has() { command -v "$1" >/dev/null; }
 
@@ -65,6 +68,36 @@ faults = ["CUDA error %d on GPU %d%s" % (e, n, ": uncorrectable ECC error" * (e 
 sys.exit(", ".join(faults) or 0)' "$count" "$harmless_errors" && return
   trouble="; CUDA does not start (${out##*$'\n'})"
   # No wait mends a card's memory.
+  [[ $trouble != *ECC* ]] || return 2
+  return 1
+}
+# end of part
+
+# part: pod
+# NVIDIA's own images have no Python. Those that have a compiler get the same check in C.
+has python3 || has python || cuda_starts() {
+  local program=${0%.sh}-check
+  if ! { [[ -x $program ]] || cc -w -xc - -o "$program" -ldl &>/dev/null; } <<<'
+    void *dlopen(const char *, int), *dlsym(void *, const char *), *cuda, *context;
+    int printf(const char *, ...), atoi(const char *), found, card, error, n;
+    int call(const char *name, void *a, long b, long c) {
+      return error = ((int (*)(void *, long, long)) dlsym(cuda, name))(a, b, c);
+    }
+    int main(int count, char **given) {
+      if (!(cuda = dlopen("libcuda.so.1", 1))) return printf("there is no libcuda.so.1");
+      if (call("cuInit", 0, 0, 0) || call("cuDeviceGetCount", &found, 0, 0))
+        return printf("CUDA error %d%s", error, error == 802 ? ": the fabric manager is not running" : "");
+      if (found < atoi(given[1])) return printf("CUDA sees %d", found);
+      for (; n < found; n++)
+        if (call("cuDeviceGet", &card, n, 0) || call("cuCtxCreate_v2", &context, 0, card) || call("cuCtxDestroy_v2", context, 0, 0))
+          return printf("CUDA error %d on GPU %d%s", error, n, error == 214 ? ": uncorrectable ECC error" : "");
+      return 0;
+    }'; then
+    echo "provisioner: warning: the image has neither Python nor a C compiler, so only nvidia-smi checked the GPUs" >&2
+    return 0
+  fi
+  ask "$program" "$count" && return
+  trouble="; CUDA does not start ($out)"
   [[ $trouble != *ECC* ]] || return 2
   return 1
 }
@@ -127,7 +160,7 @@ look() {
   has nvidia-smi || has amd-smi || has rocm-smi || has rocminfo ||
     trouble='; the image has none of nvidia-smi, amd-smi, rocm-smi and rocminfo'
   # part: host
-  if [[ -z $takes_any && ${CUDA_VISIBLE_DEVICES-} == MIG-* ]]; then
+  if [[ -z $takes_any && ${CUDA_VISIBLE_DEVICES-${NVIDIA_VISIBLE_DEVICES-}} == MIG-* ]]; then
     trouble='; the job was given a MIG slice, and a fraction of a GPU never counts'
     return 2
   fi

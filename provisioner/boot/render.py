@@ -29,6 +29,7 @@ _WORK_FILES = {
     "forks.sh": "forks",
     "spot.sh": "spot",
     "report.sh": "gpu-report",
+    "container.sh": "pod",
     "work.sh": None,
 }
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
@@ -65,6 +66,7 @@ def boot_script(
     extras = {extra.part for extra in extras_of(source, spot=spot)} - without
     is_needed = {
         "host": False,
+        "pod": False,
         "service": setup.as_service,
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
@@ -136,8 +138,9 @@ def _joined(files: Mapping[str, str | None], unused: frozenset[str]) -> str:
 
 
 def _files(source: Source, *, has_guard: bool) -> dict[str, str]:
-    files = {name: script_text(name) for name in ("gpu.sh", "keep_state.sh")}
-    unused = {"cloud", "spot", "warnings", "service"}
+    unused = {"cloud", "ec2", "google", "warnings", "service"}
+    unused |= set() if source.is_a_container else {"pod", "spot"}
+    files = {name: script_text(name, frozenset(unused)) for name in ("gpu.sh", "keep_state.sh")}
     files["pre-runner.sh"] = source.pre_runner_script
     if source.size and source.is_of_unknown_size:
         files["size.sh"] = size_script(source.size)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Fails the job as soon as the provider gives notice that it will take a spot machine back. GitHub
+# Fails the job as soon as there is notice that a spot machine or a pod will be taken back. GitHub
 # would otherwise take ten minutes to notice, and give no reason. This is a part of work.sh.
 # shellcheck disable=SC2154,SC2329 # work.sh sets the hooks' folder, and calls one has_notice.
 
@@ -20,9 +20,16 @@ has_notice() {
 }
 # end of part
 
+# part: pod
+has_notice() { [[ -e $state/notice ]]; }
+# end of part
+
 # The argument is the runner's process group.
 give_way() {
   local worker=0 step target=-$1 why='the provider is taking this spot machine back'
+  # part: pod
+  why='its pod is being ended, as by an eviction, a preemption or a stop'
+  # end of part
   say "ended: $why"
   if working && read -r _ worker <"$hooks/job"; then
     # The runner skips its hooks when it shuts down, so the error goes into the running step's output.

@@ -2,8 +2,8 @@
 # Checks the GPUs, then runs the runner, or else STATE_DIR/command.sh. Needs no privileges.
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S, GRACE_S, KEEP_RUNNER, OWN_RUN, RUNNER_FILES, and an archive for each
-# architecture. The functions of steps.sh and idle.sh come before it, and those of forks.sh, spot.sh
-# and report.sh where they are needed.
+# architecture. The functions of steps.sh and idle.sh come before it, and those of forks.sh, spot.sh,
+# report.sh and container.sh where they are needed.
 # shellcheck disable=SC2034,SC2317,SC2329 # The other scripts share its variables, and a part exits.
 set -euo pipefail
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
@@ -48,7 +48,12 @@ download() {
   [[ $url ]] || fail 'the image has no runner, and GitHub listed no download with a checksum'
   local tries=4 status
   # The header comes on standard input to keep the token off the command line.
-  until printf '%s' "${token:+Authorization: Bearer $token}" |
+  until
+    # part: pod
+    # An image that has no curl has been sent the archive.
+    mv "$state/$sum.tar.gz" "$archive" 2>/dev/null ||
+    # end of part
+    printf '%s' "${token:+Authorization: Bearer $token}" |
     curl -fsSL -H @- --connect-timeout 15 --speed-limit 10000 --speed-time 30 \
       -o "$archive" --url "$url"; do
     status=$?
@@ -124,6 +129,14 @@ trap 'finish $?' EXIT
 cd -P "$runner_dir"
 
 # part: host
+shell_options=-lc
+# end of part
+# part: pod
+# An image sets its variables itself, and a login shell could reset its PATH.
+shell_options=-c
+# end of part
+
+# part: host
 # On a host there is no vm.sh to run the pre-runner script, which may be empty. It runs in a login
 # shell, since the profile may provide "module" or the GPU's tools. The script's own process then runs
 # this file again, with "resumed" as a third argument, and does the rest of the work.
@@ -133,7 +146,7 @@ elif [[ -e $state/pre-runner.sh ]]; then
   if [[ -s $state/pre-runner.sh ]]; then begin pre-runner-script; else begin profile; fi
   trap 'status=$?; [[ -e $state/resumed ]] || finish $status' EXIT
   # shellcheck disable=SC2016
-  (become "$BASH" -lc 'cd "$1" && shift && . "$0"' "$state/keep_state.sh" "$PWD" \
+  (become "$BASH" $shell_options 'cd "$1" && shift && . "$0"' "$state/keep_state.sh" "$PWD" \
     "$state/pre-runner.sh" "$BASH" "$0" "$state" "$PWD" resumed)
   [[ ! -e $state/resumed ]] || exit 0
   echo 'pre-runner-script left its shell, so the job lacks its exports.'
@@ -179,7 +192,7 @@ run_command() (
   rm "$state/env"
   # The profile has shown its banner once already, so the output is connected only after it.
   # shellcheck disable=SC2016
-  become "$BASH" -lc '. /dev/fd/3; exec 3<&- >&4 2>&4 4>&-; set -eo pipefail; cd "$1"; shift; . "$0"' \
+  become "$BASH" $shell_options '. /dev/fd/3; exec 3<&- >&4 2>&4 4>&-; set -eo pipefail; cd "$1"; shift; . "$0"' \
     "$state/command.sh" "$PWD" 3< <(printf '%s\n' "$job_environment" "$variables") 4>&1 &>/dev/null
 )
 
@@ -224,6 +237,9 @@ before_job+=$'\n'"cat ${state%/*}/warnings 2>/dev/null || true"
 # end of part
 # part: gpu-report
 report_in_hooks
+# end of part
+# part: pod
+prepare_container
 # end of part
 
 add_hook ACTIONS_RUNNER_HOOK_JOB_STARTED started "$before_job"

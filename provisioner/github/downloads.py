@@ -4,8 +4,12 @@ It is never pinned, as GitHub refuses old versions.
 """
 
 import re
+import tempfile
+import threading
+from pathlib import Path
 from typing import Any
 
+from provisioner.errors import ProvisionerError
 from provisioner.github import replies
 from provisioner.github.client import GitHub
 from provisioner.github.transport import MANY_TRIES
@@ -13,6 +17,34 @@ from provisioner.model import Download, Downloads
 
 ARCHITECTURES = ("x64", "arm64")
 _SHA256 = "[0-9a-fA-F]{64}"
+
+
+class Archives:
+    """This downloads each archive once, for machines that cannot download it themselves."""
+
+    def __init__(self, github: GitHub) -> None:
+        self._github = github
+        self._lock = threading.Lock()
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def file_of(self, download: Download) -> Path:
+        with self._lock:
+            try:
+                self._folder = self._folder or tempfile.TemporaryDirectory(prefix="provisioner-")
+                path = Path(self._folder.name, f"{download.sha256}.tar.gz")
+                if not path.exists():
+                    (part := path.with_suffix("")).write_bytes(self._github.download(download))
+                    part.rename(path)
+            except OSError as error:
+                raise ProvisionerError(
+                    f"The runner program could not be saved on this computer ({error}).",
+                    "Check that the temp folder has 500 MB free.",
+                ) from None
+            return path
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
 
 
 def find_downloads(github: GitHub) -> Downloads:

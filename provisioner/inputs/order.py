@@ -109,8 +109,12 @@ def _is_in_each_entry(key: str | None, inputs: Fields) -> bool:
 
 def _refuse_another_user(inputs: Fields, source: Source) -> None:
     user, host = source.setup.user, source.place.name
-    if user and kind_of(source.place).runs_as_login and not host.startswith(f"{user}@"):
-        line = f"{kind_of(source.place).place_key.name}: {user}@{host.rpartition('@')[2]}"
+    kind = kind_of(source.place)
+    if user and kind.user_setting:
+        problem = f"cannot name a job's user on {kind.title}"
+        raise inputs.error("run-runner-as-user", problem, f"Remove it, and set {kind.user_setting}")
+    if user and kind.runs_as_login and not host.startswith(f"{user}@"):
+        line = f"{kind.place_key.name}: {user}@{host.rpartition('@')[2]}"
         raise inputs.error(
             "run-runner-as-user",
             f"is {user!r}, but on {host} a job runs as the user who logs in",
@@ -119,8 +123,8 @@ def _refuse_another_user(inputs: Fields, source: Source) -> None:
 
 
 def _refuse_what_a_fork_could_take(request: Request, source: Source) -> None:
-    if kind_of(source.place).runs_as_login:
-        prize = f"run as your own user on {source.place}, and could stay there"
+    if risk := kind_of(source.place).fork_risk:
+        prize = risk.format(source.place)
     elif key := source.identity_key:
         prize = f"get the cloud credentials of '{source.name_of(key)}'"
     else:

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+from provisioner.backends import KINDS
 from provisioner.backends import common_keys as common
 from provisioner.backends.key import AN_ENTRY
 from provisioner.errors import InputError
@@ -25,7 +26,7 @@ _ALSO_INPUTS = (
     common.PRE_RUNNER_SCRIPT,
 )
 # Each of these names a place, and is also enough to start a machine there.
-_PLACES_TO_CHECK = set(blanks.HOST_KEYS)
+_PLACES_TO_CHECK = {k.place_key.name for k in KINDS.values() if [*k.launch_keys] == [k.place_key]}
 
 
 def read_requests(

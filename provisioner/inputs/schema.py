@@ -77,6 +77,8 @@ def _of(key: kinds.Key) -> Schema:
         case kinds.Tags():
             names = {"type": "object", "additionalProperties": {"type": _ANY_SCALAR}}
             return {"anyOf": [names, {"type": "array", "items": names}, {"type": "null"}]}
+        case kinds.Document():
+            return {"type": ["object", "string", "null"], "examples": [key.example]}
         case kinds.Items():
             return _one_or_several("item", {"type": "null"})
     raise TypeError(f"The schema has no rule for {key!r}.")

@@ -57,15 +57,16 @@ def with_places_of_file(
         for place in places
         if not (kind := kind_of(place)).needs_its_place or any(x in inputs for x in kind.inputs)
     ]
+    tried = [place for place in places if place not in named and kind_of(place).may_be_logged_in]
     # With any EC2 entry, a login to AWS is needed.
     needs_aws = any(place.backend == EC2 for place in named)
     return replace(
         area,
-        places=tuple(dict.fromkeys([*area.places, *named])),
+        places=tuple(dict.fromkeys([*area.places, *named, *tried])),
         assumed=tuple(place for place in area.assumed if place not in named),
         guessed=tuple(
             place
-            for place in area.guessed
+            for place in (*area.guessed, *tried)
             if place not in named and (place.backend != EC2 or not needs_aws)
         ),
     )

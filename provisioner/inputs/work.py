@@ -37,7 +37,7 @@ def only_request(order: StartRequests, front_end: FrontEnd) -> Request:
     if clouds := [source for source in request.sources if not kind_of(source.place).runs_commands]:
         raise InputError(
             f"{the_list} has a cloud source ({clouds[0].place}), and run works only with "
-            "'slurm-host' and 'ssh-host'.",
+            "'k8s-namespace', 'slurm-host' and 'ssh-host'.",
             "Remove it, or use start and stop.",
         )
     return request

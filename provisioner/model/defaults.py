@@ -29,3 +29,5 @@ FOR_SERVE = Defaults(capacity_wait_s=1800)
 FOR_MACHULAV = Defaults(
     lifetime_s=24 * _HOUR_S, idle_s=6 * _HOUR_S, one_job=False, user="root", follows_cd=True
 )
+# A GPU image can take a quarter of an hour to pull.
+FOR_A_POD = Defaults(boot_s=1200)

@@ -9,6 +9,7 @@ from provisioner.model.places import Place
 
 # A lent machine has this as its type, unless it is a job in a cluster's partition.
 WHOLE_HOST = "host"
+KUBERNETES = "kubernetes"
 
 
 class Market(Enum):
@@ -34,17 +35,20 @@ class EndingReason(Enum):
     POWERED_OFF = "powered off"
     PREEMPTED = "preempted"
     DEADLINE = "deadline"
+    OUT_OF_MEMORY = "out of memory"
     FAULT = "fault"
 
 
 def describe_lent(place: Place, machine_type: str) -> str:
+    if place.backend == KUBERNETES:
+        return f"{machine_type} pod in {place}"
     is_host = machine_type in (WHOLE_HOST, "")
     return f"host {place}" if is_host else f"partition {machine_type} of {place}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """A machine is a cloud instance, a Slurm job or a claim on a host, as last seen."""
+    """A machine is a cloud instance, a cluster's job or a claim on a host, as last seen."""
 
     id: str
     place: Place

@@ -145,7 +145,7 @@ class Refusal:
     vcpus: int = 0  # If a vCPU quota refused the machine, this is how many it has.
     quota: Quota | None = None
     of_credentials: bool = False  # The fault is in our own credentials, and not in the entry.
-    is_worth_repeating: bool = False  # The back end will ask for less if it gets the offer again.
+    instead: Offer | None = None  # This is tried at once, and asks for what the place allows.
 
 
 @dataclass(frozen=True, kw_only=True)

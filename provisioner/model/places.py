@@ -8,7 +8,7 @@ from provisioner.errors import Forbidden, NoLogin
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """A place is where machines can be listed: a region, a Google project or an SSH host."""
+    """A place is where machines can be listed: a region, a project, a namespace or a host."""
 
     backend: str
     name: str

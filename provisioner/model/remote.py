@@ -15,6 +15,9 @@ class Allocation:
     waiting: str = ""  # Until it is ready, this says what it is waiting for.
     resources: str = ""  # This says in words what a cluster has given the job.
     granted: bool = False  # It has left the queue.
+    remedy: str = "Run it again, or add a 'fallback'."  # This applies if the wait is too long.
+    longest_pause_s: float = 15  # It is asked about again within this time.
+    can_download: bool = True  # Otherwise it must be sent the runner program.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,7 @@ class Handover:
     lease: Lease
     settings: str = field(repr=False)  # The arrival of this file starts the work.
     files: Mapping[str, str] = field(repr=False)
+    archive: Path | None = None  # This is the runner program, for a machine that cannot download.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +45,8 @@ class CommandProgress:
     status: int | None  # This is set once the work is over and this is the last of its output.
     gone: bool  # The work has ended without leaving a status.
     log_bytes: int = 0  # This is the size of the whole log.
-    ending: EndingReason | None = None  # This is DEADLINE or ASKED if the work was cut short.
+    ending: EndingReason | None = None  # This is set if the work was cut short.
+    detail: str = ""  # This is the cluster's own account of that.
 
 
 def left_outside(key: str, paths: Sequence[str]) -> str:

@@ -69,8 +69,9 @@ class Source:
     input_names: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
 
     @property
-    def names_gpu_and_types(self) -> bool:
-        """Returns whether the user gave types and a need, which can contradict each other."""
+    def is_checked_first(self) -> bool:
+        """Returns whether its offers are read before any launch, since that can show a mistake."""
+        # Types and a need can contradict each other.
         return bool(self.types and (self.gpu or self.size))
 
     @property
@@ -108,6 +109,10 @@ class Source:
     @property
     def is_of_unknown_size(self) -> bool:
         """Returns whether only the machine itself can say if it is large enough."""
+        return False
+
+    @property
+    def is_a_container(self) -> bool:
         return False
 
     @property

@@ -32,7 +32,17 @@ class Sandbox:
         self._stack.callback(self.github.close)
         self.machines = Machines(self.github, self.clock)
         self.ec2.on_launch = self.gce.on_launch = self.machines.launched
-        outside = ("AWS_", "GITHUB_", "GH_", "MOTO_", "RUNNER_", "GOOGLE_", "CLOUDSDK_", "GCLOUD_")
+        outside = (
+            "AWS_",
+            "GITHUB_",
+            "GH_",
+            "MOTO_",
+            "RUNNER_",
+            "GOOGLE_",
+            "CLOUDSDK_",
+            "GCLOUD_",
+            "KUBE",
+        )
         kept = {
             name: value
             for name, value in os.environ.items()
@@ -61,6 +71,7 @@ class Sandbox:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
             "NO_GCE_CHECK": "true",
+            "KUBECONFIG": os.devnull,
             "PROVISIONER_GCE_ENDPOINT": self.gce.url,
             "GITHUB_API_URL": self.github.url + self.github.prefix,
             "GITHUB_SERVER_URL": self.github.url,

@@ -26,6 +26,8 @@ def test_a_made_up_cloud_passes_the_contract_with_no_change_to_the_package():
         "i-0123456789abcdef0",
         "provisioner-1-1-0000aaaa",
         "ci@login:22:41",
+        "ci/provisioner-1-1-0000aaaa",
+        "arn:aws:eks:us-east-1:1:cluster/gpu/ci/provisioner-1-1-0000aaaa",
         "gpu-1:provisioner-1-1-0000aaaa",
     ],
 )

@@ -75,7 +75,7 @@ def gate(tmp_path):
             build_libcuda(tmp_path / "libcuda.so.1", **cuda)
         script("sleep", f"echo >>waits; {meanwhile}")
         gpu = GPU.read(Fields("Input", {"gpu": wanted})) if isinstance(wanted, str) else wanted
-        text = script_text("gpu.sh", frozenset(["host"] * in_a_cloud))
+        text = script_text("gpu.sh", frozenset(["pod", *["host"] * in_a_cloud]))
         text = text.replace(":/opt/rocm/bin", "")  # A real driver must stay out of reach.
         text = re.sub("/proc/driver/nvidia|/dev/kfd", f"{tmp_path}/loaded", text)
         result = subprocess.run(

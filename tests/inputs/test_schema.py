@@ -21,6 +21,7 @@ TEXT = (ROOT / "provisioner" / FILE_NAME).read_text()
 SCHEMA = Draft7Validator(json.loads(TEXT))
 BASES = {
     "gcp": {"gcp-type": "n1-standard-8"},
+    "k8s": {"k8s-namespace": "ci", "k8s-image": "ubuntu:24.04"},
     "slurm": {"slurm-host": "login"},
     "ssh": {"ssh-host": "gpu-1"},
     "keep": {"ssh-host": "gpu-1"},
@@ -63,6 +64,8 @@ def samples(key):
             return list(key.words), ["random"]
         case kinds.Number():
             return [1, key.most], [0, key.most + 1, 1.5, "many"]
+        case kinds.Document():
+            return [key.example, json.dumps(key.example)], [[key.example]]
         case kinds.Tags():
             return [{"team": "ml"}, [{"Key": "team", "Value": 7}]], [["team"], {"team": ["ml"]}]
     return [[{"aws-region": "us-west-2"}], {"gpu": "T4"}], [["us-west-2"], [{"count": 2}]]

@@ -33,6 +33,7 @@ CALLS = {
         "stop": "DescribeInstances TerminateInstances",
     },
     "gce": {"start": "insert wait list", "stop": "list delete wait"},
+    "kubernetes": {"start": "reserve list allocation relabel hand_over", "stop": "list end"},
     "ssh": {"start": "reserve allocation hand_over list", "stop": "list end"},
 }
 # These reads change nothing. The first three are repeated for as long as a real process takes.
@@ -41,7 +42,7 @@ MOST_KILLS = {"allocation": 2, "get_runner": 2, "list": 2, "runs": 1, "jobs": 1}
 WRITES = {
     *("mint", "registration_token", "program_register", "delete_runner"),
     *("RunInstances", "TerminateInstances"),
-    *("insert", "wait", "delete", "reserve", "hand_over", "end"),
+    *("insert", "wait", "delete", "reserve", "relabel", "hand_over", "end"),
 }
 # Just after one call is just before the next, so each back end gets both clean-ups.
 HISTORIES = (*grounds.NAMES, "machulav")
@@ -105,7 +106,7 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     steps.started(ground.entry | {"max-lifetime": "30d"}, env={"GITHUB_RUN_ID": "7"})
     bystanders, machines, run_ids = ground.holdings(), ground.machines(), itertools.count(1000)
     listed = {"ec2": [ON_EC2], "machulav": []}.get(name, [ground.entry])
-    clouds = {"machulav": ["ec2"], "slurm": [], "host": []}.get(name, [name])
+    clouds = {"machulav": ["ec2"], "slurm": [], "host": [], "kubernetes": []}.get(name, [name])
     draw, trickling = random.Random(f"{name} {victim} {when} {clean_up}"), Trickle(monkeypatch)
 
     def clean(run_id, faults):
@@ -130,8 +131,8 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
         sandbox.ec2.sell_out("g5.2xlarge", region="us-east-1")
         if victim == "stop":
             steps.started(*[entry(), entry(**WEST)] if name == "ec2" else listed, env=env, **inputs)
-        # Over SSH, a call has taken effect when its reply is on the way.
-        is_reply = when == "after" and ground.is_over_ssh(operation)
+        # Through ssh or kubectl, a call has taken effect when its reply is on the way.
+        is_reply = when == "after" and ground.has_a_reply_of_its_own(operation)
         passing = draw_fault(draw, victim, clouds, passing=True)
         if operation != "none":
             passing.inject(sandbox, trickling)
@@ -166,7 +167,7 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     expected = {
         "start": f"downloads release {registering} get_runner",
         "stop": "jobs runs list_runners delete_runner",
-    }[victim].split() + CALLS[clouds[0] if clouds else "ssh"][victim].split()
+    }[victim].split() + CALLS.get(clouds[0] if clouds else name, CALLS["ssh"])[victim].split()
     # With several runners, whether start reads them by list depends on the order of its threads.
     assert set(expected) <= killed_at | passed_over >= set(made) - {"list_runners"}
     if clouds == ["ec2"] and victim == "start":

@@ -26,6 +26,7 @@ from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github_state import Run
 from tests.rig.bystanders import add_bystanders
 from tests.rig.faults import Trickle, clear_faults, draw_fault
+from tests.rig.memory_cluster import IN_THE_CLUSTER, MemoryCluster, MemoryPod
 from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, google, leftovers
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,8 @@ BOOTS = [
 ]
 ON_GOOGLE = {"gcp-project": "acme-ci", "gcp-type": "g2-standard-4"}
 ZONES = json.dumps([{"imageId": AMI}, {"imageId": WEST_AMI, "region": "us-west-2"}])
-EVERY_PLACE = [WEST, ON_GOOGLE]
+EVERY_PLACE = [WEST, ON_GOOGLE, IN_THE_CLUSTER]
+EVERY_SERVICE = ["ec2", "gce", "kubernetes"]
 # The jobs that take other runs' runners belong to these runs.
 FOREIGN_RUNS = {"acme/kernels": 901, "acme/other": 903}
 
@@ -69,12 +71,14 @@ def start_inputs(draw, label):
             ([], machulav, 1, ["ec2"]),
             ([google(**keys)], {}, count, ["gce"]),
             ([entry(**keys, fallback=[ON_GOOGLE])], {}, count, ["ec2", "gce"]),
+            ([entry(**keys, fallback=[IN_THE_CLUSTER])], {}, count, ["ec2", "kubernetes"]),
+            ([{**keys, **IN_THE_CLUSTER}], {}, count, ["kubernetes"]),
         ]
     )
 
 
 class Fleet(RuleBasedStateMachine):
-    def __init__(self, trickling, salt):
+    def __init__(self, monkeypatch, trickling, salt):
         super().__init__()
         self.trickling, self.salt, self.acts = trickling, salt, 0
         self.stack = ExitStack()
@@ -82,6 +86,7 @@ class Fleet(RuleBasedStateMachine):
         sandbox.ec2.add_image(AMI)
         sandbox.ec2.add_image(WEST_AMI, "us-west-2")
         sandbox.gce.images[DEFAULT_IMAGE] = 50
+        self.cluster = MemoryCluster(sandbox, monkeypatch)
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.steps = Steps(sandbox, self.folder)
         self.bystanders = add_bystanders(self.steps, sandbox)
@@ -99,14 +104,18 @@ class Fleet(RuleBasedStateMachine):
             self.shared_a_runner |= max(names.values()) > 1
             self.on_launch()
 
-        sandbox.ec2.on_launch = sandbox.gce.on_launch = check_each_launch
+        sandbox.ec2.on_launch = sandbox.gce.on_launch = self.cluster.on_launch = check_each_launch
 
     def random(self, number):
         self.acts += 1
         return random.Random(f"{self.salt} {self.acts} {number}")
 
     def running(self):
-        return [*self.sandbox.ec2.running, *(vm for vm in self.sandbox.gce.vms if vm.running)]
+        return [
+            *self.sandbox.ec2.running,
+            *self.cluster.running,
+            *(vm for vm in self.sandbox.gce.vms if vm.running),
+        ]
 
     def ours(self, run_id):
         return [m for m in self.running() if lease_of(m).get("run", "").startswith(f"{run_id}/")]
@@ -185,9 +194,9 @@ class Fleet(RuleBasedStateMachine):
         label, selected = self.label(run_id), self.ours(run_id)
         how = draw.choice(["list", "label", "nothing"])
         entries = [entry(runs_on=label, fallback=EVERY_PLACE)] if how == "list" else []
-        if how != "list":  # Only the list can tell stop of a Google project.
-            selected = [machine for machine in selected if not isinstance(machine, Vm)]
-        clouds = ["ec2", "gce"] if how == "list" else ["ec2"]
+        if how != "list":  # Only the list can tell stop of a Google project or a cluster.
+            selected = [machine for machine in selected if not isinstance(machine, Vm | MemoryPod)]
+        clouds = EVERY_SERVICE if how == "list" else ["ec2"]
         faults = [draw_fault(draw, "stop", clouds) for _ in range(2)]
         result = self.act("stop", run_id, faults, *entries, label=label if how == "label" else "")
         assert result.status == 0 or "To end it, run:" in result.log
@@ -227,8 +236,8 @@ class Fleet(RuleBasedStateMachine):
         run_id = draw.choice(list(REPOSITORIES))
         if draw.random() < 0.6:
             self.complete(run_id)
-        faults = [draw_fault(draw, "reap", ["ec2", "gce"]) for _ in range(2)]
-        self.act("reap", run_id, faults, ON_GOOGLE, aws_region="all")
+        faults = [draw_fault(draw, "reap", EVERY_SERVICE) for _ in range(2)]
+        self.act("reap", run_id, faults, *EVERY_PLACE[1:], aws_region="all")
 
     @rule(seconds=st.sampled_from([60, 3600, 8000]))
     def wait(self, seconds):
@@ -244,7 +253,11 @@ class Fleet(RuleBasedStateMachine):
 
     @invariant()
     def no_machine_is_ended_while_its_run_needs_it_or_it_has_a_job(self):
-        for machine in (*self.sandbox.ec2.instances, *self.sandbox.gce.vms):
+        for machine in (
+            *self.sandbox.ec2.instances,
+            *self.sandbox.gce.vms,
+            *self.cluster.instances,
+        ):
             is_in_use = machine.id in self.needed or machine.id in self.working
             if is_in_use and self.sandbox.clock.now() < expiry(machine):
                 assert machine.running or machine.id in self.dying, machine.id
@@ -261,8 +274,9 @@ class Fleet(RuleBasedStateMachine):
             for run_id in REPOSITORIES:
                 self.complete(run_id)
             for run_id in (101, 103):
-                assert self.act("reap", run_id, [], ON_GOOGLE, aws_region="all").status == 0
+                assert self.act("reap", run_id, [], *EVERY_PLACE[1:], aws_region="all").status == 0
             assert leftovers(self.sandbox) == self.bystanders
+            assert self.cluster.existing == []
 
 
 @pytest.mark.parametrize("part", range(int(os.environ.get("STATE_MACHINE_SEEDS", "6"))))
@@ -277,4 +291,4 @@ def test_random_histories_leave_nothing(part, monkeypatch):
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate],
     )
-    run_state_machine_as_test(seed(part)(lambda: Fleet(trickling, part)), settings=few)
+    run_state_machine_as_test(seed(part)(lambda: Fleet(monkeypatch, trickling, part)), settings=few)

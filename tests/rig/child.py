@@ -6,6 +6,7 @@ from google.cloud import compute_v1
 
 import provisioner.backends.ec2.backend
 import provisioner.backends.gce.backend
+import provisioner.backends.kubernetes.backend
 import provisioner.backends.remote.host
 import provisioner.backends.remote.slurm
 import provisioner.lifecycle.start

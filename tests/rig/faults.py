@@ -62,6 +62,7 @@ CALLS = {
     "start": {
         "ec2": ["RunInstances", "DescribeInstances", "TerminateInstances"],
         "gce": ["insert", "wait", "list", "delete"],
+        "kubernetes": ["reserve", "list", "allocation", "relabel", "hand_over", "end"],
         "github": [
             "mint",
             "registration_token",
@@ -74,11 +75,13 @@ CALLS = {
     "stop": {
         "ec2": ["DescribeInstances", "TerminateInstances", "DescribeRegions"],
         "gce": ["list", "delete"],
+        "kubernetes": ["list", "end"],
         "github": ["list_runners", "jobs", "runs", "delete_runner"],
     },
     "reap": {
         "ec2": ["DescribeInstances", "TerminateInstances"],
         "gce": ["list", "delete"],
+        "kubernetes": ["list", "end"],
         "github": ["run", "runs", "jobs", "list_runners", "delete_runner"],
     },
 }
@@ -87,16 +90,19 @@ WRONG_VIEWS = ("wrong status", "wrong busy")
 _ERRORS = {
     "ec2": ec2.refuse("InternalError", status=500),
     "gce": gce.refuse(503, "backendError"),
+    "kubernetes": reply(Answer(500)),
     "github": github.refuse(502, "Bad Gateway"),
 }
 _THROTTLES = {
     "ec2": ec2.refuse("RequestLimitExceeded", status=503),
     "gce": gce.refuse(403, "rateLimitExceeded"),
+    "kubernetes": reply(Answer(429)),
     "github": github.refuse(429, "Slow down", {"Retry-After": "5"}),
 }
 _EXPIRIES = {
     "ec2": ec2.refuse("RequestExpired"),
     "gce": gce.refuse(401, "authError"),
+    "kubernetes": reply(Answer(401)),
     "github": github.refuse(401, "Bad credentials"),
 }
 # A cloud's listing lags by seconds, whereas GitHub can repeat a much older answer.
@@ -182,6 +188,6 @@ def draw_fault(random, mode, clouds, *, passing=False):
 
 
 def clear_faults(sandbox):
-    for service in (sandbox.ec2, sandbox.gce, sandbox.github):
+    for service in filter(None, (getattr(sandbox, name, None) for name in _ERRORS)):
         # The rig's own runners come online through a fault for calls that GitHub does not have.
         service.faults[:] = [fault for fault in service.faults if fault.operation == "unknown"]

@@ -19,12 +19,13 @@ class Ground:
     listing: str
     machines: Callable[[], int]  # This counts those that use a GPU or wait for one.
     leftovers: Callable[[], list]
-    over_ssh: bool = False
+    is_tapped: bool = False  # A shim before ssh or kubectl reports each call, and then its reply.
     repeats_safely: bool = True  # A launch whose reply was lost can be sent again.
     regions: str = ""  # Its leases name these.
 
-    def is_over_ssh(self, operation):
-        return self.over_ssh and operation in ("reserve", "allocation", "hand_over", "list", "end")
+    def has_a_reply_of_its_own(self, operation):
+        calls = ("reserve", "allocation", "relabel", "hand_over", "list", "end")
+        return self.is_tapped and operation in calls
 
     def holdings(self):
         """Returns the leftovers that name a lease or a machine, without passing processes."""
@@ -32,7 +33,7 @@ class Ground:
 
     def spoil(self, operation, *, after_effect, times=1):
         """Loses the request, or only its reply."""
-        if after_effect and self.is_over_ssh(operation):
+        if after_effect and self.has_a_reply_of_its_own(operation):
             self.service.fault(f"{operation}:done", lose_request, times=times)
         else:
             self.service.fault(operation, lose_reply if after_effect else lose_request, times=times)
@@ -73,6 +74,18 @@ def ground(name, request):
             lambda: len(sandbox.gce.existing),
             lambda: leftovers(sandbox),
         )
+    if name == "kubernetes":
+        pods = request.getfixturevalue("pods")
+        pods.add_node({}, gpus=0)
+        return Ground(
+            pods.entry,
+            pods.tap,
+            "reserve",
+            "list",
+            lambda: len({*pods.names("jobs"), *(c.name[:-6] for c in pods.running)}),
+            lambda: leftovers(sandbox) + pods.leftovers(),
+            is_tapped=True,
+        )
     site = request.getfixturevalue("site")
     if name == "slurm":
         site.cluster.start_slurm()
@@ -86,5 +99,5 @@ def ground(name, request):
             len(site.cluster.jobs()) or len(list(site.home.glob(".provisioner/leases/host-*/p*")))
         ),
         lambda: leftovers(sandbox) + site.leftovers(),
-        over_ssh=True,
+        is_tapped=True,
     )

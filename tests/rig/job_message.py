@@ -15,6 +15,8 @@ def job_message(job, sandbox, url, access_token, server_url):
         "authorization": {"scheme": "OAuth", "parameters": {"AccessToken": access_token}},
     }
     variables = {
+        "system.culture": "en-US",
+        "DistributedTask.AllowRunnerContainerHooks": "true",
         "system.github.job": "job",
         "system.github.launch_endpoint": github.url,
         "system.github.results_endpoint": github.url,

@@ -37,7 +37,7 @@ class _Fused:
                 self._fuse.check()
             return result
 
-        return call if name in ("request", "find", "find_ids", "terminate") else found
+        return call if name in ("request", "find", "find_ids", "terminate", "run") else found
 
     def launch(self, offer, payload):
         sent = payload()  # This calls GitHub on other threads, so the lock must be free.
@@ -56,4 +56,6 @@ def kill_serve_when(sandbox, monkeypatch, is_due):
     with monkeypatch.context() as patch, suppress(Killed):
         patch.setitem(backends.KINDS, "ec2", kind)
         patch.setattr(transport, "_pool_for", lambda url: _Fused(pool_for(url), fuse, lock))
+        if cluster := getattr(sandbox, "kubernetes", None):
+            patch.setattr(cluster, "guard", lambda programs: _Fused(programs, fuse, lock))
         yield

@@ -190,6 +190,18 @@ class Tap(Service):
         return Answer(200)
 
 
+def let_runners_come_online(github):
+    """The stand-in for the runner program tells GitHub's stand-in when it begins and ends."""
+
+    def note(call, proceed):
+        assert call.path in ("/online", "/offline")
+        if runner := github.runners.get(shapes.runner_id_in(call.body.decode())):
+            runner.online = call.path == "/online"
+        return Answer(200)
+
+    github.fault("unknown", note, times=None)
+
+
 class Site(ExitStack):
     """These are one test's servers: two hosts, and a login that reaches the first by a gateway."""
 
@@ -221,7 +233,7 @@ class Site(ExitStack):
         (top / "bin/ssh").chmod(0o755)
         os.environ["PATH"] = f"{top}/bin:{os.environ['PATH']}"  # The sandbox restores the variable.
         self._sandbox.github.archives["x64"] = archive(RUNNER.format(url=self._sandbox.github.url))
-        self._sandbox.github.fault("unknown", self._come_online, times=None)
+        let_runners_come_online(self._sandbox.github)
         self.env = {"RUNNER_TEMP": str(self.temp)}
         self.inputs = {
             "ssh-config": self.config(),
@@ -283,12 +295,6 @@ class Site(ExitStack):
     def leftovers(self):
         files = [path.name for path in self.home.rglob("provisioner-*")]
         return sorted({*files, *self.cluster.jobs(), *self.processes()})
-
-    def _come_online(self, call, proceed):
-        assert call.path in ("/online", "/offline")
-        if runner := self._sandbox.github.runners.get(shapes.runner_id_in(call.body.decode())):
-            runner.online = call.path == "/online"
-        return Answer(200)
 
     def _tidy(self):
         if ids := self.cluster.jobs("%i"):

@@ -176,7 +176,9 @@ class Steps:
 
     def spawn(self, mode, *entries, env=None, **inputs):
         is_in_memory = isinstance(self.sandbox.ec2, MemoryCloud)
-        assert "ssh-config" in self.inputs or not is_in_memory, "Mark the test moto."
+        assert self.inputs.keys() & {"ssh-config", "kubeconfig"} or not is_in_memory, (
+            "Mark the test moto."
+        )
         process = subprocess.Popen(
             [sys.executable, "-m", "provisioner", "action"],
             env=os.environ | self._environ(mode, entries, env, inputs),

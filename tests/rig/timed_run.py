@@ -40,12 +40,13 @@ def measure(steps, site, folder):
     }
 
 
-with tempfile.TemporaryDirectory() as name, Sandbox() as sandbox, Cluster() as cluster:
-    path, folder = os.environ["PATH"], Path(name)
-    with Site(cluster, sandbox) as site:
-        os.environ["PATH"] = path  # The tests' shim before ssh would copy each reply to a file.
-        (folder / "workspace").mkdir()
-        steps = Steps(sandbox, folder)
-        steps.inputs = site.inputs | {"evidence-dir": f"{folder}/evidence"}
-        steps.env = site.env | {"GITHUB_WORKSPACE": f"{folder}/workspace"}
-        print(json.dumps(measure(steps, site, folder)))
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name, Sandbox() as sandbox, Cluster() as cluster:
+        path, folder = os.environ["PATH"], Path(name)
+        with Site(cluster, sandbox) as site:
+            os.environ["PATH"] = path  # The tests' shim before ssh would copy each reply to a file.
+            (folder / "workspace").mkdir()
+            steps = Steps(sandbox, folder)
+            steps.inputs = site.inputs | {"evidence-dir": f"{folder}/evidence"}
+            steps.env = site.env | {"GITHUB_WORKSPACE": f"{folder}/workspace"}
+            print(json.dumps(measure(steps, site, folder)))

@@ -1,1 +1,1 @@
-"""Machines that a team already has, reached over SSH: plain hosts and Slurm clusters."""
+"""Machines that a team already has: hosts and Slurm over SSH, and what pods share with them."""

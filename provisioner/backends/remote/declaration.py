@@ -109,6 +109,7 @@ _reached_by_ssh = partial(
     lease_is_public=True,
     is_billed=False,
     runs_as_login=True,
+    fork_risk="run as your own user on {}, and could stay there",
     read_login=read_login,
     inputs=("ssh-config", "ssh-key", "ssh-gateway-key", "ssh-known-hosts"),
     secret_inputs=("ssh-key", "ssh-gateway-key"),

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from provisioner.backends.remote.base import Refused, RemoteBackend
+from provisioner.backends.remote.base import RemoteBackend
 from provisioner.backends.remote.source import RemoteSource
 from provisioner.backends.remote.ssh import ssh_command
+from provisioner.backends.remote.work import HERE, Refused
 from provisioner.boot.render import gate_arguments, quote, script_text, size_script
 from provisioner.errors import Denied
 from provisioner.model import WHOLE_HOST, Check, CheckStatus, Machine, Market, Offer, Refusal
@@ -13,7 +14,7 @@ from provisioner.model.remote import Allocation
 
 
 class HostBackend(RemoteBackend[RemoteSource]):
-    script = "host.sh"
+    scripts = (HERE / "leases.sh", HERE / "host.sh")
     folder_key = "ssh-dir"
 
     def offers(self, source: RemoteSource) -> Sequence[Offer[RemoteSource]]:
@@ -51,7 +52,7 @@ class HostBackend(RemoteBackend[RemoteSource]):
     def _check_offers(self, source: RemoteSource) -> list[Check]:
         checks = []
         if gate := source.gate_for(WHOLE_HOST):
-            given = f"GPU_SCRIPT={quote(script_text('gpu.sh'))}"
+            given = f"GPU_SCRIPT={quote(script_text('gpu.sh', frozenset(['pod'])))}"
             words = gate_arguments(gate).split()
             answer = self._text(source.place, "gate", *words, given=given)
             checks.append(_check_of("GPUs", answer, "Correct 'gpu', or the host's driver."))

@@ -12,7 +12,8 @@ _LIVE = {"RUNNING": State.RUNNING, "SUSPENDED": State.RUNNING}
 _OVER = {
     **dict.fromkeys(("COMPLETED", "COMPLETING", "FAILED"), EndingReason.POWERED_OFF),
     **dict.fromkeys(("TIMEOUT", "DEADLINE"), EndingReason.DEADLINE),
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"), EndingReason.FAULT),
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), EndingReason.FAULT),
+    "OUT_OF_MEMORY": EndingReason.OUT_OF_MEMORY,
     "PREEMPTED": EndingReason.PREEMPTED,
     "CANCELLED": None,
 }

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from provisioner.backends.kind import Wiring
 from provisioner.backends.remote import records
-from provisioner.backends.remote.base import Refused, RemoteBackend
+from provisioner.backends.remote.base import RemoteBackend
 from provisioner.backends.remote.cluster import Cluster, read_cluster
 from provisioner.backends.remote.sbatch_options import excluding
 from provisioner.backends.remote.slurm_offers import DEFAULT_PARTITION, offers_in, plain_offer
 from provisioner.backends.remote.source import SlurmSource
 from provisioner.backends.remote.ssh import ssh_command
 from provisioner.backends.remote.transport import Transport
+from provisioner.backends.remote.work import HERE, Refused
 from provisioner.boot.render import quote
 from provisioner.errors import Denied, NoOffers, ProvisionerError
 from provisioner.model import Alike, Check, CheckStatus, Machine, Offer, Refusal
@@ -40,7 +41,7 @@ _OF_THE_SHARE = re.compile(
 
 
 class SlurmBackend(RemoteBackend[SlurmSource]):
-    script = "slurm.sh"
+    scripts = (HERE / "leases.sh", HERE / "slurm.sh")
     folder_key = "slurm-dir"
     looks_for_work_every_s = 60  # Each look is a call to the cluster's controller.
 
@@ -109,7 +110,8 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
             if re.fullmatch(pattern, reason):
                 cause = f"The job would stay pending ({reason})."
                 return self._refusal(offer, cause, remedy, permanent="Down" not in reason)
-        return Allocation(waiting=reason)
+        remedy = "Raise 'slurm-queue-wait', or list more partitions or a 'fallback'."
+        return Allocation(waiting=reason, remedy=remedy)
 
     def removal_command(self, machine: Machine) -> str:
         return f"{ssh_command(machine.place.name)} scancel --name={machine.handle}"
@@ -140,7 +142,7 @@ class SlurmBackend(RemoteBackend[SlurmSource]):
             remedy=remedy,
             permanent=permanent,
             rules_out=Alike.only(offer),
-            is_worth_repeating=is_of_the_share,
+            instead=offer if is_of_the_share else None,
         )
 
     def _check_offers(self, source: SlurmSource) -> list[Check]:

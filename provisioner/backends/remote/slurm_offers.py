@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from provisioner.backends.gpu_names import fitting_types
 from provisioner.backends.remote import sbatch_options
 from provisioner.backends.remote.cluster import Cluster, Node, Partition
-from provisioner.backends.remote.gres import fitting_types
 from provisioner.backends.remote.source import SlurmSource
 from provisioner.errors import NoOffers
 from provisioner.model import Market, Offer

@@ -3,16 +3,14 @@
 import os
 import secrets
 import shutil
-import signal
 import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
+from provisioner.backends.remote.children import Children, kill
 from provisioner.backends.remote.login import SshSettings
 from provisioner.backends.remote.ssh_config import make_folder
 from provisioner.backends.remote.ssh_refusals import refusal_in
@@ -56,9 +54,7 @@ class Ssh(Transport):
         self._lock = threading.Lock()
         self._folder: Path | None = None
         self._links: dict[str, _Link] = {}
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._guard: subprocess.Popen[bytes] | None = None
-        self._closed = False
+        self._children = Children()
 
     def run(self, host: str, script: str, *, timeout_s: float) -> Done:
         """The script goes on standard input, since other users can read a command line."""
@@ -114,21 +110,17 @@ class Ssh(Transport):
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-        for child in self._children:
-            _kill(child)
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        if self._guard:
-            _kill(self._guard)
+            self._children.close()
 
     def _connect(self, host: str) -> _Link:
         with self._lock:
-            self._check_open()
+            self._children.check_open()
             if self._folder is None:
                 self._folder = make_folder(self._settings, _program("ssh"))
                 (self._folder / "skip-greeting").write_text(_SKIP_GREETING)
-                self._guard = _remove_when_we_end(self._folder)
+                self._children.remove_when_we_end(self._folder)
+                path = os.environ.get("PATH", os.defpath)
+                self._children.variables = {"PATH": f"{self._folder}{os.pathsep}{path}"}
             link = self._links.setdefault(host, _Link(host, self._folder / str(len(self._links))))
         with link.lock:
             if link.master is None or link.master.poll() is not None:
@@ -144,13 +136,13 @@ class Ssh(Transport):
         command = [*link.ssh, "-M", "-o", "ControlPersist=no", "--", link.name, "cat >/dev/null"]
         errors, deadline = link.socket.with_suffix(".log"), time.monotonic() + _CONNECTING_S
         with errors.open("wb") as file:
-            link.master = self._spawn(command, file)
+            link.master = self._children.spawn(command, file, file, subprocess.PIPE)
         while link.master.poll() is None and time.monotonic() < deadline:
             if link.socket.exists():
                 return
             time.sleep(0.01)
-        _kill(link.master)
-        self._check_open()
+        kill(link.master)
+        self._children.check_open()
         answer = errors.read_bytes()
         if refusal := refusal_in(answer.decode(errors="replace"), self._settings.front_end):
             said, remedy = refusal
@@ -163,33 +155,10 @@ class Ssh(Transport):
         self, link: _Link, command: list[str], given: bytes, timeout_s: float | None
     ) -> Done:
         with link.sessions:
-            child = self._spawn(command, subprocess.PIPE)
-            try:
-                out, answer = child.communicate(given, timeout=timeout_s)
-            except subprocess.TimeoutExpired:
-                _kill(child)
-                raise _dropped(link.host, b"") from None
-        return Done(command, child.returncode, out, answer)
-
-    def _spawn(self, command: list[str], output: int | IO[bytes]) -> subprocess.Popen[bytes]:
-        environ = {k: value for k, value in os.environ.items() if k != "PROVISIONER_INPUTS"}
-        environ["PATH"] = f"{self._folder}{os.pathsep}{environ.get('PATH', os.defpath)}"
-        with self._lock:
-            self._check_open()
-            child = subprocess.Popen(
-                [_program(command[0]), *command[1:]],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=environ,
-                start_new_session=True,  # Ctrl-C must leave the connection open for the teardown.
-            )
-            self._children = [*(c for c in self._children if c.returncode is None), child]
-            return child
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ProvisionerError("provisioner is about to exit.")
+            done = self._children.run([_program(command[0]), *command[1:]], given, timeout_s)
+        if done is None:
+            raise _dropped(link.host, b"")
+        return done
 
 
 def ssh_command(host: str) -> str:
@@ -202,26 +171,6 @@ def _dropped(host: str, answer: bytes) -> NoAnswer:
     return NoAnswer(
         f"The connection to {host} was lost ({last_error_line(answer) or 'no answer'})."
     )
-
-
-def _remove_when_we_end(folder: Path) -> subprocess.Popen[bytes]:
-    """Starts a process that removes the folder when ours ends, even if ours is killed."""
-    return subprocess.Popen(
-        ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": os.environ.get("PATH", os.defpath)},
-        start_new_session=True,
-    )
-
-
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    """Kills the child's whole process group, which includes the hop to a gateway."""
-    if child.poll() is None:
-        with suppress(OSError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
 
 
 def _program(name: str) -> str:

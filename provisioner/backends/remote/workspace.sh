@@ -1,10 +1,10 @@
 #!/bin/bash
 # A command's work folder: what is collected from it, and keeping it between runs. This is a part of
-# leases.sh. A kept workspace lies outside the lease's folder, which holds only a link to it, so no
+# calls.sh. A kept workspace lies outside the lease's folder, which holds only a link to it, so no
 # release's teardown removes it.
 # shellcheck disable=SC2154,SC2153 # leases.sh and the controller set the variables.
 
-do_folder() { need_record "$1" && echo "$folder/work"; }
+do_folder() { need_record "$1" && echo "$folder"; }
 
 enter_work_folder() { cd -P "$folder/work" 2>/dev/null || return; }
 # Usage: is_inside PATH, from within the work folder. Every link on the way is followed.

@@ -77,6 +77,10 @@ def _acquire(context: Context, slot: Slot) -> MachineRecord | None:
     def rounds() -> MachineRecord | None:
         if slot.excluded and not any(walk.answers(slot)):
             return None
+        for source in slot.request.sources:
+            context.backend(source.place).validate(source, "")
+            if source.is_checked_first:
+                walk.catalogue.offers(source)
         while True:
             filler.fill()
             if slot.record:
@@ -170,7 +174,7 @@ class _Task:
                 if clock.now() > deadline + _SETTLING_S:
                     raise
             else:
-                if progress.status is not None:
+                if progress.status is not None or (progress.gone and progress.ending):
                     return progress
                 lost, gone_at = False, (gone_at or clock.now()) if progress.gone else None
                 if gone_at and clock.now() - gone_at > _SETTLING_S:
@@ -189,6 +193,15 @@ class _Task:
         if progress.ending is EndingReason.DEADLINE or "TIME LIMIT" in reasons:
             limit = format_duration(self._source.limits.lifetime_s)
             return CommandFailed(f"The command outran 'max-lifetime' ({limit}).", _TIMED_OUT)
+        if progress.ending is EndingReason.OUT_OF_MEMORY:
+            return ProvisionerError(
+                f"The command ran out of memory on {self._machine} ({progress.detail}).",
+                "Raise 'min-memory'.",
+            )
+        if progress.ending is EndingReason.PREEMPTED:
+            return ProvisionerError(
+                f"The cluster took {self._machine} back ({progress.detail}).", "Run it again."
+            )
         if "PREEMPTION" in reasons or "JOB REQUEUE" in reasons:
             return ProvisionerError(
                 f"Slurm preempted {self._machine} for another job.",

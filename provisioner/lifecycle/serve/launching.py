@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from provisioner.backends import kind_of
 from provisioner.errors import Denied, InputError, ProvisionerError
@@ -29,6 +29,8 @@ from provisioner.runtime.threads import spawn
 _FRESH_S, _FRESH_ENOUGH_S = 15, 120
 # More launches than this would only wait for the provider's rate limit.
 _AT_ONCE = 16
+# A job can be missing from one list.
+_UNWANTED_FOR_S = 10
 
 
 class Launcher:
@@ -50,6 +52,7 @@ class Launcher:
         self._approvals = Approvals(context, queue)
         self._scarcity = Scarcity(context, walk, inventory, wants, machines)
         self._given_up: WeakSet[Want] = WeakSet()  # Their entries may yet prove to be sound.
+        self._wanted_at: WeakKeyDictionary[Want, float] = WeakKeyDictionary()
         self.under_way: dict[Want, Future[Shortage | None]] = {}
         self.urgent_runs: set[str] = set()  # A launch waits for a new list of these runs' jobs.
 
@@ -60,6 +63,7 @@ class Launcher:
                 continue
             del self.under_way[want]
             want.is_launching, shortage = False, walk.result()
+            want.slot.is_abandoned = False  # Its job may yet be listed as queued again.
             if record := want.slot.record:
                 self._machines.add(record, want)
                 want.slot.record = None
@@ -79,7 +83,7 @@ class Launcher:
         self._scarcity.update()
         self.urgent_runs = set()
         by_entry: dict[int, list[Want]] = defaultdict(list)
-        for want in unmet:
+        for want in self._without_heirs(unmet):
             if not (want.run.trouble.has_lasted or want.run.id in self._machines.undecided_runs):
                 by_entry[id(want.entry)].append(want)
         machines = self._machines.count_by_entry() + elsewhere
@@ -97,6 +101,24 @@ class Launcher:
                 want.verdict = ""
                 if label in working:  # Waiting for one's turn is no shortage.
                     want.slot.waiting_since = None
+
+    def _without_heirs(self, unmet: Sequence[Want]) -> list[Want]:
+        """Lets a walk whose job has gone stand for a job like it, and otherwise calls it off.
+
+        GitHub gives a runner any job that fits, so a job can be served while its own machine still
+        waits in a cluster's queue.
+        """
+        left, now = list(unmet), self._context.clock.now()
+        for want in (want for want in self.under_way if not want.slot.is_abandoned):
+            alike = (w for w in left if (w.run, w.labels) == (want.run, want.labels))
+            if self._wants.has(want):
+                self._wanted_at[want] = now
+            elif heir := next((w for w in alike if w.entry is want.entry), None):
+                left.remove(heir)
+                self._wanted_at[want] = now
+            elif now >= self._wanted_at.setdefault(want, now) + _UNWANTED_FOR_S:
+                want.slot.is_abandoned = True
+        return left
 
     def _within_bounds(self, wants: list[Want], *, is_on_trial: bool) -> list[Want]:
         """Returns those of an entry's wants that may have another machine, and gives up others."""
@@ -151,7 +173,7 @@ class Launcher:
             assert slot.request.job is not None
             job = replace(slot.request.job, run=self._queue.latest_attempt(want.run))
             slot.request = replace(slot.request, job=job)
-            if walk.try_offers(slot):
+            if walk.try_offers(slot) or slot.is_abandoned:
                 return None
             shortage = self._scarcity.wait.shortage(slot)
         except ProvisionerError as error:

@@ -44,7 +44,9 @@ class Matcher:
         left, counted_for = dict.fromkeys(wants), self._machines.counted_for
         for job in self._unlisted_jobs():
             may_be_it = (w for w in left if w.run.read_at < job.at + JOB_LISTED_WITHIN_S)
-            if want := next((w for w in may_be_it if w.labels <= job.labels), None):
+            fitting = (w for w in may_be_it if w.labels <= job.labels)
+            # If the guess is wrong, the other job's launch will stand for this one.
+            if want := min(fitting, key=lambda w: w.is_launching, default=None):
                 del left[want]
         free = [record for record in self._machines.all if is_free(record)]
         for record in free:

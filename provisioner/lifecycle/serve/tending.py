@@ -14,6 +14,7 @@ from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import ASSIGNMENT_LAG_S, drain
 from provisioner.lifecycle.ending.rule import Basis, Facts, Purpose, verdict
 from provisioner.lifecycle.ending.termination import end, why_ended
+from provisioner.lifecycle.search import search_ids
 from provisioner.lifecycle.serve.holds import MaxParallel
 from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
 from provisioner.lifecycle.serve.matching import Matcher
@@ -220,8 +221,8 @@ class Tender:
             self._context.journal.note(record.machine, "waited for a job that was held back")
         elif record.fault:
             self._blame(record)
-        elif record.was_taken and record.machine.market is Market.SPOT:
-            self._check_for_a_spot_loss(record)
+        elif record.was_taken and record.machine.market in (Market.SPOT, Market.OWN):
+            self._check_for_a_loss(record)
         record.fault = ""
 
     def _may_have_worked(self, record: MachineRecord) -> bool:
@@ -251,18 +252,34 @@ class Tender:
             if want:
                 want.give_up(str(error), self._context.clock.now(), final=True)
 
-    def _check_for_a_spot_loss(self, record: MachineRecord) -> None:
+    def _check_for_a_loss(self, record: MachineRecord) -> None:
+        """Says why a job lost its machine, which GitHub cannot know."""
         context, machine = self._context, record.machine
         if record.jobs and all(job.conclusion == "success" for job in record.jobs):
             return
-        is_lost = not record.is_live and why_ended(context, machine) is EndingReason.PREEMPTED
-        if not is_lost:  # A machine that has had its notice fails its job before it is taken.
+        is_lent = machine.market is Market.OWN
+        if is_lent and record.is_live:  # A cluster may have ended it since the last listing.
+            machine = next(iter(search_ids(context, machine.place, [machine.id]).machines), machine)
+        has_ended = machine.state in (State.STOPPED, State.ENDED)
+        ending = why_ended(context, machine) if has_ended else None
+        if ending is not EndingReason.PREEMPTED and not is_lent:
+            # A machine that has had its notice fails its job before it is taken.
             self._bad.read_console(record)
-            is_lost = (record.console or Console("")).had_spot_notice
-        if is_lost:
+            ending = (
+                EndingReason.PREEMPTED if (record.console or Console("")).had_spot_notice else None
+            )
+        detail = f" ({machine.state_reason})" if is_lent else ""
+        if ending is EndingReason.PREEMPTED:
             self.lost_to_spot.update(record.runner_names)
             context.journal.note(machine, "was lost to a spot interruption or preemption")
-            context.log.warn(f"{machine} was lost to a spot interruption during its job.")
+            cause = "a preemption" if is_lent else "a spot interruption"
+            context.log.warn(f"{machine} was lost to {cause} during its job{detail}.")
+        elif ending is EndingReason.OUT_OF_MEMORY:
+            context.journal.note(machine, "ran out of memory")
+            jobs = ", ".join(f"{job.name!r} of run {job.run_id}" for job in record.jobs)
+            remark = f"The job {jobs or 'there'} ran out of memory on {machine}{detail}."
+            context.journal.remarks.append(remark)
+            context.log.warn(f"{remark} Raise 'min-memory'.")
 
 
 def _may_use(record: MachineRecord, run: WatchedRun) -> bool:

@@ -19,6 +19,7 @@ _LOSSES: dict[EndingReason | None, tuple[str, str]] = {
         "Re-run all jobs, or do without spot.",
     ),
     EndingReason.DEADLINE: ("its deadline", "Raise 'max-lifetime' if the job needs longer."),
+    EndingReason.OUT_OF_MEMORY: ("a lack of memory", "Raise 'min-memory'."),
     EndingReason.FAULT: ("a fault", "Re-run all jobs."),
 }
 
@@ -39,7 +40,8 @@ def explain_endings(context: Context, machines: Sequence[Machine]) -> None:
         if ending in _LOSSES or unsure:
             what, remedy = _LOSSES[ending if ending in _LOSSES else EndingReason.DEADLINE]
             verb = "may have been" if unsure and not machine.ended_at else "was"
-            detail = f" ({machine.state_reason})" if ending is EndingReason.FAULT else ""
+            is_lent = machine.market is Market.OWN and ending is not EndingReason.DEADLINE
+            detail = f" ({machine.state_reason})" if ending is EndingReason.FAULT or is_lent else ""
             journal.was_preempted |= ending is EndingReason.PREEMPTED
             journal.note(machine, f"{verb} lost to {what}{detail}")
             context.log.warn(f"{machine} {verb} lost to {what}{detail}. {_SIGN} {remedy}")

@@ -141,6 +141,7 @@ def _advice_for(machine: Machine, ending: EndingReason | None, console: Console 
         return _UNKNOWN_CAUSE
     return {
         EndingReason.FAULT: "The provider had a fault of its own. Run again, or add a 'fallback'.",
+        EndingReason.OUT_OF_MEMORY: "Raise 'min-memory'.",
         EndingReason.ASKED: "Something else ended them. Look for another stop or a clean-up tool.",
         EndingReason.DEADLINE: "Give the machines a 'max-lifetime' that is longer than their boot.",
         EndingReason.POWERED_OFF: "They powered themselves off. Check the image and your script.",

@@ -34,7 +34,7 @@ class GitHubDown(ProvisionerError):
 
 
 class OfferRuledOut(Exception):
-    """Another runner's refusal ruled the offer out while this one waited for its turn."""
+    """While the launch waited, another's refusal ruled its offer out, or its job went."""
 
 
 class _Unfindable(ProvisionerError):

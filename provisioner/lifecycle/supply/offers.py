@@ -37,7 +37,7 @@ class OfferCatalogue:
 
         def check(request: Request) -> None:
             try:
-                gather(self.offers, [s for s in request.sources if s.names_gpu_and_types])
+                gather(self.offers, [s for s in request.sources if s.is_checked_first])
                 if any(map(self.offers, request.sources)):
                     return
             except InputError as error:

@@ -3,12 +3,13 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from provisioner.backends import kind_of
 from provisioner.boot.render import Enrolment, boot_script, runner_handover
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
-from provisioner.github.downloads import find_downloads
+from provisioner.github.downloads import Archives, find_downloads
 from provisioner.github.groups import check_group
 from provisioner.github.runner_files import secrets_in
 from provisioner.github.runner_program import RunnerProgram
@@ -44,6 +45,7 @@ class Registrar:
         self._read_at = 0.0
         self._group = ""
         self._program = RunnerProgram(context.github)
+        self._archives = Archives(context.github)
         self.work_for(requests)
 
     def work_for(self, requests: Sequence[Request]) -> None:
@@ -66,6 +68,13 @@ class Registrar:
 
     def close(self) -> None:
         self._program.close()
+        self._archives.close()
+
+    def archive(self, architecture: str) -> Path | None:
+        """Returns the runner program as a file on this computer, if GitHub lists a download."""
+        self._renew_downloads()
+        download = self._downloads.get(architecture)
+        return self._archives.file_of(download) if download else None
 
     def confirm(self, kept: Registration) -> None:
         """Checks the kept registrations, since GitHub can drop an unused one within minutes."""
@@ -126,12 +135,7 @@ class Registrar:
 
     def _lease(self, request: Request, offer: Offer, registration: Registration) -> Lease:
         """Returns the machine's lease, and makes sure that the downloads suit this offer."""
-        # Enterprise Server's download tokens expire, and a long wait can outlast a release.
-        has_tokens = any(download.token for download in self._downloads.values())
-        if self._context.clock.now() - self._read_at >= (
-            FRESH_S if has_tokens else _DOWNLOADS_LAST_S
-        ):
-            self._read_downloads()
+        self._renew_downloads()
         if offer.architecture not in self._downloads:
             self._context.log.warn(
                 f"GitHub lists no {offer.architecture} runner download with a checksum, so the "
@@ -152,6 +156,14 @@ class Registrar:
 
     def _is_fresh(self, since: float) -> bool:
         return self._context.clock.now() - since < FRESH_S
+
+    def _renew_downloads(self) -> None:
+        # Enterprise Server's download tokens expire, and a long wait can outlast a release.
+        has_tokens = any(download.token for download in self._downloads.values())
+        if self._context.clock.now() - self._read_at >= (
+            FRESH_S if has_tokens else _DOWNLOADS_LAST_S
+        ):
+            self._read_downloads()
 
     def _read_downloads(self) -> None:
         self._read_at = self._context.clock.now()
@@ -209,7 +221,7 @@ def _longest_wait_s(requests: Sequence[Request], offers: Sequence[Offer]) -> int
 
 
 def _queueing_s(request: Request) -> int:
-    """Returns the longest that one pass through the offers can spend in Slurm's queues."""
+    """Returns the longest that one pass through the offers can spend in queues."""
     return sum(source.longest_queueing_s for source in request.sources)
 
 

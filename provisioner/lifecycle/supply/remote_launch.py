@@ -11,17 +11,16 @@ from provisioner.errors import NoAnswer, ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.termination import end
 from provisioner.lifecycle.supply.claim import Claim
-from provisioner.lifecycle.supply.cloud_launch import BackendSilent
+from provisioner.lifecycle.supply.cloud_launch import BackendSilent, OfferRuledOut
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
-from provisioner.lifecycle.supply.slot import Queued
-from provisioner.model import Alike, Machine, Offer, Refusal, Request, State
+from provisioner.lifecycle.supply.slot import Queued, Slot
+from provisioner.model import Alike, Machine, Offer, Refusal, State
 from provisioner.model.remote import Allocation
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.retry import retrying
 
 _ATTEMPTS = 4
-_LONGEST_POLL_S = 15
 _REMINDER_S = 300
 
 
@@ -31,7 +30,7 @@ class RemoteLaunch:
         context: Context,
         ledger: Ledger,
         registrar: Registrar | None,
-        request: Request,
+        slot: Slot,
         offer: Offer,
         *,
         kept: Registration | None,
@@ -40,7 +39,8 @@ class RemoteLaunch:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
-        self._request = request
+        self._slot = slot
+        self._request = request = slot.request
         self._offer = offer
         self._backend = context.remote(offer.place)
         self.registration = kept
@@ -60,11 +60,13 @@ class RemoteLaunch:
         record = self._ledger.add(machine)
         assert record is not None
         outcome = yield from self._await(machine)
-        if isinstance(outcome, Allocation):
+        if isinstance(outcome, Allocation) and outcome.processor:
             outcome = self._wrong_architecture(outcome) or outcome
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, Refusal) or self._slot.is_abandoned:
             record.machine = replace(machine, holds_results=False)
             end(self._context, [record])
+            if self._slot.is_abandoned or isinstance(outcome, Allocation):
+                raise OfferRuledOut
             return outcome
         if outcome.resources:
             self._context.log.info(f"{self._request.name}: {machine} has {outcome.resources}.")
@@ -106,23 +108,23 @@ class RemoteLaunch:
             except Transient as error:  # The job keeps its place in the queue meanwhile.
                 found = Allocation(waiting=str(error))
             now = context.clock.now()
-            if isinstance(found, Refusal) or found.processor:
+            if isinstance(found, Refusal) or found.processor or self._slot.is_abandoned:
                 return found
             if found.granted and not granted:
                 granted, deadline, pause_s = True, now + source.limits.boot_s, 0.5
             if now >= deadline:
-                return self._too_long(found.waiting, now - began)
+                return self._too_long(found, now - began)
             if found.waiting != told or now - told_at > _REMINDER_S:
                 told, told_at = found.waiting, now
                 context.log.info(f"{self._request.name}: {machine} is waiting ({told}).")
             context.log.waiting(f"Waiting in the queue ({told})")
             yield Queued(machine, min(pause_s, deadline - now))
-            pause_s = min(_LONGEST_POLL_S, pause_s * 1.3)
+            pause_s = min(found.longest_pause_s, pause_s * 1.3)
 
-    def _too_long(self, reason: str, waited_s: float) -> Refusal:
+    def _too_long(self, found: Allocation, waited_s: float) -> Refusal:
         return Refusal(
-            reason=f"It was still waiting after {format_duration(waited_s)} ({reason}).",
-            remedy="Raise 'slurm-queue-wait', or list more partitions or a 'fallback'.",
+            reason=f"It was still waiting after {format_duration(waited_s)} ({found.waiting}).",
+            remedy=found.remedy,
             permanent=False,
             rules_out=Alike.only(self._offer),
         )
@@ -142,6 +144,7 @@ class RemoteLaunch:
     def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:
         offer = replace(self._backend.as_sent(self._offer), architecture=_architecture(found))
         try:
+            archive = None if found.can_download else registrar.archive(offer.architecture)
             self.registration = registrar.registration_for(self._request, offer, self.registration)
             handover = registrar.handover(self._request, offer, self.registration)
         except Transient as error:  # GitHub's trouble must not pass for the host's.
@@ -149,7 +152,7 @@ class RemoteLaunch:
         self.claim = self.registration.claim
         self._ledger.check_open()
         try:
-            return self._backend.hand_over(machine, handover)
+            return self._backend.hand_over(machine, replace(handover, archive=archive))
         except Transient as error:
             self.claim.give_up()  # The work may have arrived, so the machine is ended as a stray.
             raise BackendSilent(str(error)) from None

@@ -37,6 +37,7 @@ class Slot:
     excluded: Sequence[Offer] = ()  # These are not tried at all.
     bad_nodes: list[tuple[Place, str]] = field(default_factory=list)  # Their GPUs failed the gate.
     taken: int = 0  # This counts its runners that were taken by other runs' jobs.
+    is_abandoned: bool = False  # Its job has gone, so a walk that is under way goes no further.
     is_settled: bool = False  # Its runner has a job, and start needs no more of it.
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from provisioner.backends import kind_of
@@ -59,6 +60,8 @@ class OfferWalk:
         request = slot.request
         self._context.log.waiting("Launching")
         for offer in self._offers_of(slot):
+            if slot.is_abandoned:
+                break
             if self._refusals.of(offer):
                 continue
             allowed = within_limits(self._context, offer)
@@ -66,7 +69,9 @@ class OfferWalk:
                 self._begin_trial(request, offer).finish(allowed.reason, self._context.clock.now())
                 self.note(request, offer, allowed)
                 continue
-            with self._refusals.first_runner_tries_alone(offer):
+            # A place with a queue answers late, so the others would gain nothing by waiting.
+            is_queued = offer.source.queue_wait_s > 0
+            with nullcontext() if is_queued else self._refusals.first_runner_tries_alone(offer):
                 if not self._refusals.of(offer) and (yield from self._launch(slot, allowed)):
                     return True
         return False
@@ -133,7 +138,8 @@ class OfferWalk:
             )
         except OfferRuledOut:
             outcome = None
-            trial.finish("not sent, since it had been ruled out", context.clock.now())
+            why = "its job had gone" if slot.is_abandoned else "it had been ruled out"
+            trial.finish(f"given up, since {why}", context.clock.now())
         except BackendSilent as silence:
             outcome = self._give_up_on(offer, launch, silence)
         except ProvisionerError as error:
@@ -158,8 +164,8 @@ class OfferWalk:
             self._kept[slot] = launch.registration
         if outcome:
             trial.finish(outcome.reason, context.clock.now())
-            if outcome.is_worth_repeating:
-                return (yield from self._launch(slot, offer))
+            if outcome.instead:
+                return (yield from self._launch(slot, outcome.instead))
             self.note(request, offer, outcome)
             free_quota(context, offer.place, outcome)
         return False
@@ -181,7 +187,7 @@ class OfferWalk:
     def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:
         context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)
         if kind_of(offer.place).has_queue:
-            return RemoteLaunch(context, ledger, self._registrar, slot.request, offer, kept=kept)
+            return RemoteLaunch(context, ledger, self._registrar, slot, offer, kept=kept)
         assert self._registrar is not None
         launch = CloudLaunch(
             context,

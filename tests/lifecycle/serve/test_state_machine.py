@@ -17,6 +17,7 @@ from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from provisioner.sandbox.service import lose_reply, lose_request
 from tests.rig.killing import kill_serve_when
+from tests.rig.memory_cluster import IN_THE_CLUSTER, MemoryCluster
 from tests.rig.scene import FROM_THE_FILE, OWN_JOB, job
 from tests.rig.steps import WEST, entry, leftovers
 
@@ -35,6 +36,7 @@ ENTRIES = {
     )
     for label, most in MOST.items()
 }
+ENTRIES["pods"], MOST["pods"] = {"runs-on": "pods", "max-machines": 2, **IN_THE_CLUSTER}, 2
 CALLS = ["jobs", "runs", "run", "list_runners", "mint", "delete_runner", "cancel", "rerun_failed"]
 BOOTS = [
     Boot(online_after_s=10),
@@ -59,7 +61,8 @@ class History:
         self.violations, self.never_served, self.serves = [], set(), 1
         self.trouble_until = {}  # For each label, this says until when no machine could be had.
         self.boots = self.random.choices(BOOTS, [4, 2, 2, 1], k=30)
-        self.sandbox.ec2.on_launch = self.boot
+        self.cluster = self.sandbox.kubernetes
+        self.sandbox.ec2.on_launch = self.cluster.on_launch = self.boot
         scene.commit(*(listed for label, listed in ENTRIES.items() if label != "new"))
         for moment in (0, 0, 40, 150):
             scene.at(moment, self.submit)
@@ -71,6 +74,11 @@ class History:
             scene.at(self.random.uniform(0, 300), event)
         scene.when(self.check, lambda: None)
         self.sandbox.github.fault("cancel", None, times=None, when=self.judge_a_cancel)
+
+    @property
+    def launched(self):
+        """A pod costs nothing worth counting until it is given a runner."""
+        return [*self.sandbox.ec2.instances, *(pod for pod in self.cluster.instances if pod.script)]
 
     def boot(self, machine):
         label, machines = machine.lease.label, self.sandbox.machines
@@ -94,7 +102,7 @@ class History:
             specs.append(
                 job(
                     f"job {number}",
-                    draw.choice(["gpu", "gpu", "l4", f"gpu-{run_id}", "ubuntu-latest"]),
+                    draw.choice(["gpu", "pods", "l4", f"gpu-{run_id}", "ubuntu-latest"]),
                     needs=[spec.name for spec in specs if draw.random() < 0.3],
                     takes_s=draw.choice([1, 30, 150]),
                     result=draw.choice(["success"] * 4 + ["failure"]),
@@ -189,7 +197,7 @@ class History:
         return [machine for machine in machines if machine.lease.runner not in used]
 
     def check(self):
-        running = self.sandbox.ec2.running
+        running = [machine for machine in self.launched if machine.running]
         for name in set(self.working()) - {machine.lease.runner for machine in running}:
             self.violations.append(f"The machine of {name} was ended during its job.")
         for label, most in MOST.items():
@@ -213,20 +221,22 @@ class History:
     def has_a_reason(self, run, queued):
         label = queued.labels[0].partition("-")[0]
         dead = [
-            m for m in self.sandbox.ec2.instances if m.seen_as.ending and m.lease.label == label
+            m
+            for m in self.launched
+            if m.lease.label == label and (m.reason if label == "pods" else m.seen_as.ending)
         ]
         was_refused = self.trouble_until.get(label, 0) >= queued.created_at
         return self.sandbox.github.runs[run].is_fork or was_refused or len(self.wasted(dead)) >= 3
 
     def serve(self, serves=1):
         """Returns each serve's result, once they have left or been killed."""
-        self.serves, first = max(serves, self.serves), len(self.sandbox.ec2.instances)
+        self.serves, earlier = max(serves, self.serves), {m.id for m in self.launched}
         try:
             if serves == 2:
                 return self.scene.two_dispatchers(**FROM_THE_FILE)
             return [self.scene.dispatcher(**FROM_THE_FILE)]
         finally:
-            self.count_machines(self.sandbox.ec2.instances[first:], serves)
+            self.count_machines([m for m in self.launched if m.id not in earlier], serves)
 
     def count_machines(self, launched, serves):
         wasted = Counter((m.lease.served_run, m.lease.label) for m in self.wasted(launched))
@@ -265,6 +275,7 @@ class History:
 
 def play(scene, monkeypatch, seed, plots, kills):
     """Returns the history, whose violations say which invariants were broken."""
+    MemoryCluster(scene.sandbox, monkeypatch)
     history, draw, sandbox = History(seed, scene, plots), random.Random(-seed), scene.sandbox
     for _ in range(kills):
         calls, last = itertools.count(), draw.randint(1, 250)
@@ -306,7 +317,7 @@ def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, m
     assert history.is_over()
     cancelled = {run for run in history.runs if scene.conclusion(run) == "cancelled"}
     assert len(cancelled - history.cancelled_by_a_person) <= len(sandbox.github.statuses)
-    assert leftovers(sandbox) == []
+    assert leftovers(sandbox) + sandbox.kubernetes.existing == []
 
 
 @pytest.mark.parametrize(

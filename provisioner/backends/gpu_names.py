@@ -22,10 +22,10 @@ _MOST_MEMORY_GB = {
 _SURE, _LIKELY, _POSSIBLE = range(3)
 
 
-def fitting_types(gpu: Gpu, names: Iterable[str]) -> list[str]:
+def fitting_types(gpu: Gpu, names: Iterable[str], *, only_sure: bool = False) -> list[str]:
     """Returns the names that may fit, the surest first. A guess is made only if none is sure."""
     ranked = sorted((rank, len(n), n) for n in names if (rank := _rank(gpu, n)) is not None)
-    if gpu.words and any(rank == _SURE for rank, _, _ in ranked):
+    if only_sure or (gpu.words and any(rank == _SURE for rank, _, _ in ranked)):
         ranked = [item for item in ranked if item[0] == _SURE]
     fitting = [name for _, _, name in ranked]
     exact = [name for name in fitting if not gpu.is_outsized_by(_described(name))]
