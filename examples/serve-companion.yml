@@ -21,6 +21,7 @@ jobs:
           mode: serve
           runs-on-list: "{ runs-on: l4, gpu: L4, max-machines: 2 }"
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
     strategy:

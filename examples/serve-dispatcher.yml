@@ -27,4 +27,5 @@ jobs:
           mode: serve
           workflows: CI # as in the trigger above
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -34,6 +34,7 @@ jobs:
               { config: "cpu", shard: 1, num_shards: 1, runner: "ubuntu-latest" },
             ]}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}
   test:
     # Without this, the check's name would hold the runner's label, which is new in every run.

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: A role that GitHub workflows assume by OIDC to run provisioner.
+Description: A role that GitHub workflows assume by OIDC to run provisioner, and its store.
 
 Parameters:
   Subjects:
@@ -283,7 +283,86 @@ Resources:
                         aws:ResourceTag/provisioner:repository: { Ref: Repository }
                   - Ref: AWS::NoValue
 
+  StoreBucket:
+    Type: AWS::S3::Bucket
+    # CloudFormation cannot delete a bucket that holds anything.
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      OwnershipControls:
+        Rules:
+          - ObjectOwnership: BucketOwnerEnforced
+      LifecycleConfiguration:
+        Rules:
+          - Id: Boot scripts and mailboxes
+            Status: Enabled
+            Prefix: machines/
+            ExpirationInDays: 2
+
+  StoreOnlyOverTls:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: { Ref: StoreBucket }
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}
+              - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}/*
+            Condition:
+              Bool:
+                aws:SecureTransport: "false"
+
+  StoreRights:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: provisioner-store
+      Roles: [{ Ref: Role }]
+      # What it allows is the same as in store-policy.json, which a test checks.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: ReadAndWriteObjects
+            Effect: Allow
+            Action:
+              - s3:GetObject
+              - s3:PutObject
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}/*
+          - Sid: ReadTheBucket
+            Effect: Allow
+            Action:
+              - s3:GetBucketLocation
+              - s3:GetBucketPublicAccessBlock
+              - s3:GetBucketTagging
+              - s3:GetLifecycleConfiguration
+              # Without this, S3 answers for a missing object as for a forbidden one.
+              - s3:ListBucket
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}
+          # Doctor reads here whom the role trusts. A role that has no stack needs no such right.
+          - Sid: ReadThisStack
+            Effect: Allow
+            Action:
+              - cloudformation:DescribeStacks
+            Resource:
+              - Ref: AWS::StackId
+
 Outputs:
   RoleArn:
     Description: For role-to-assume in aws-actions/configure-aws-credentials.
     Value: { Fn::GetAtt: [Role, Arn] }
+  Store:
+    Description: For provisioner's input of that name.
+    Value: { Fn::Sub: "s3://${StoreBucket}" }

@@ -27,6 +27,8 @@ inputs:
     description: An access key id. With neither this nor aws-role, the usual AWS variables are used.
   AWS_SECRET_KEY:
     description: The secret of AWS_ACCESS_KEY.
+  store:
+    description: The bucket that init made, as s3://BUCKET. share needs it on EC2.
   aws-region:
     description: The region of entries that name none. Other modes take a list, or all, as reap does unasked.
   gpu:

@@ -14,10 +14,12 @@ PROGRAMS = (
     "actionlint=1.7.12",
     "actions-runner=2.324.0",
     "bubblewrap=0.11",
+    "docker-cli=29",
     "etcd=3",
     "gh=2.102",
     "kubernetes-client=1.34.3",
     "kubernetes-server=1.34.3",
+    "minio-server=2025",
     "packer=1.15",
     "shellcheck=0.11",
 )

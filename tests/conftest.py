@@ -1,5 +1,6 @@
 import gc
 import os
+import threading
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +12,7 @@ from provisioner.backends.gce.parameters import DEFAULT_IMAGE
 from provisioner.sandbox import Boot, FakeClock, Sandbox
 from tests.rig import boto_caches, openapi
 from tests.rig.memory import move_into_memory
+from tests.rig.metadata import Metadata
 from tests.rig.pods import Pods
 from tests.rig.scene import Scene
 from tests.rig.site import Cluster, Site
@@ -70,6 +72,13 @@ def steps(sandbox, tmp_path):
 
 
 @pytest.fixture
+def store(steps, sandbox):
+    """Every step is given a store, whose address this returns."""
+    steps.inputs["store"] = sandbox.s3.add_bucket()
+    return steps.inputs["store"]
+
+
+@pytest.fixture
 def scene(steps, sandbox):
     sandbox.machines.default = Boot(online_after_s=40)
     return Scene(steps)
@@ -80,6 +89,14 @@ def vm(tmp_path):
     vm = Vm(tmp_path)
     yield vm
     vm.close()
+
+
+@pytest.fixture
+def metadata(vm, clock):
+    service = Metadata(clock, threading.RLock(), lambda: None)
+    vm.metadata = service.url.removeprefix("http://")
+    yield service
+    service.close()
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ class Options:
     region: str | None = None  # Except for start, this can be a comma-separated list, or "all".
     profile: str | None = None  # This names an AWS profile.
     log: TextIO | None = None  # The log goes here, and by default to standard error.
+    store: str | None = None  # This is s3://BUCKET.
 
 
 def start(entries: Entries, options: Options | None = None) -> list[StartedRunner]:
@@ -124,6 +125,7 @@ def _call(
         "organization": options.organization,
         "aws-region": options.region,
         "profile": options.profile,
+        "store": options.store,
     }
     process = prepare.Process(environ=environ, log=Log(options.log or sys.stderr))
     # Ctrl-C must roll a start back, but Python lets only the main thread handle signals.

@@ -7,7 +7,7 @@ from functools import partial
 
 from provisioner.backends import Backends
 from provisioner.backends.ec2.source import EC2
-from provisioner.backends.interface import Backend
+from provisioner.backends.interface import Backend, Store
 from provisioner.errors import InputError, NotFound, ProvisionerError
 from provisioner.github.app import AppToken
 from provisioner.github.client import GitHub
@@ -242,10 +242,15 @@ def connect(inputs: Fields, process: Process, *, any_repository: bool = False) -
         bad.check(place.backend)
         return backends.of(place)
 
+    def store() -> Store:
+        bad.check(EC2)
+        return backends.store()
+
     return Context(
         settings=settings,
         github=GitHub(settings, transport),
         backend=backend,
+        store=store,
         clock=clock,
         log=log,
         interrupt=process.interrupt,

@@ -42,7 +42,8 @@ def describe_machine(machine: Machine) -> dict[str, object]:
 
 def describe_runners(started: Sequence[StartedRunner]) -> list[dict[str, object]]:
     return [
-        describe_machine(item.machine) | {"runs-on": item.label, "runner-id": item.runner_id}
+        describe_machine(item.machine)
+        | {"runner": item.runner, "runs-on": item.label, "runner-id": item.runner_id}
         for item in started
     ]
 
@@ -58,7 +59,7 @@ def machine_outputs(started: Sequence[StartedRunner]) -> dict[str, str]:
     """Ids and regions are lists in the form that stop takes, so that no machine is left out."""
     on_ec2 = [item.machine for item in started if item.machine.place.backend == EC2]
     return {
-        "ec2-instance-id": ",".join(machine.id for machine in on_ec2),
+        "ec2-instance-id": ",".join(dict.fromkeys(machine.id for machine in on_ec2)),
         "region": ",".join(dict.fromkeys(machine.place.name for machine in on_ec2)),
         "runners": json.dumps(describe_runners(started)),
     }

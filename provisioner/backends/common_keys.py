@@ -160,6 +160,8 @@ GPU_REPORT = Switch(
 KEEP_WORKSPACE = _KeptName(
     "keep-workspace", "For run: keeps the folder under this name.", "main", _KEPT_NAME
 )
+SHARE = Switch("share", "true lets jobs share a machine, side by side and one after another.")
+KEEP_WARM = Duration("keep-warm", "How long a shared machine waits for its next job.", "1m")
 TAGS = Tags("tags", "Tags for the machine and its volumes.")
 
 COMMON_KEYS = keys_in(globals())
@@ -176,6 +178,7 @@ class Common(TypedDict):
     local_disk: bool | None
     docker_pull: tuple[str, ...]
     gpu_report: bool | None
+    is_shared: bool
     tags: tuple[tuple[str, str], ...]
     gpu: Gpu | None
     size: Size
@@ -191,6 +194,7 @@ def read_common(fields: Fields, defaults: Defaults = FOR_AN_ENTRY) -> Common:
         local_disk=LOCAL_DISK.read(fields),
         docker_pull=DOCKER_PULL.read(fields),
         gpu_report=GPU_REPORT.read(fields),
+        is_shared=bool(SHARE.read(fields)),
         tags=TAGS.read(fields),
         gpu=GPU.read(fields),
         size=Size(MIN_CPUS.read(fields) or 0, MIN_MEMORY.read(fields) or 0),
@@ -206,10 +210,12 @@ def read_limits(fields: Fields, defaults: Defaults) -> Limits:
             TIMEBOMB.name, f"is another name for '{MAX_LIFETIME.name}'", "Remove one"
         )
     boot_s = BOOT_TIMEOUT.read(fields)
+    usual_s = defaults.shared_lifetime_s if SHARE.read(fields) else defaults.lifetime_s
     return Limits(
-        lifetime_s=min(lifetimes, default=defaults.lifetime_s),
+        lifetime_s=min(lifetimes, default=usual_s),
         is_lifetime_chosen=bool(lifetimes),
         boot_s=boot_s or defaults.boot_s,
         idle_s=IDLE_TIMEOUT.read(fields) or defaults.idle_s,
         bare_metal_boot_s=boot_s or defaults.bare_metal_boot_s,
+        keep_warm_s=KEEP_WARM.read(fields) or defaults.keep_warm_s,
     )

@@ -23,6 +23,7 @@ from provisioner.model import (
 from provisioner.model.gpu import MachineType
 from provisioner.model.lease import Lease, Run
 from provisioner.model.remote import Allocation, CommandProgress, Handover
+from provisioner.model.store import Link
 
 if TYPE_CHECKING:  # Only type checkers need the default, which Python itself has from 3.13.
     from typing_extensions import TypeVar
@@ -123,6 +124,14 @@ class Cloud(Backend[OwnSource], Protocol[OwnSource]):
         may have worked and the cloud takes no token, the caller looks for its machine instead.
         """
 
+    def mailbox_link(self) -> Link:
+        """Returns where a shared machine reads its mailbox, if the cloud has its own."""
+        raise ProvisionerError("This back end has no mailbox.")
+
+    def change_mailbox(self, machine: Machine, change: Callable[[str], str]) -> None:
+        """Changes the text in the cloud's own mailbox, and loses no other writer's change."""
+        raise ProvisionerError("This back end has no mailbox.")
+
 
 class Remote(Backend[OwnSource], Protocol[OwnSource]):
     """A host or a cluster lends a machine, which is given its work once it is ours."""
@@ -153,3 +162,21 @@ class Remote(Backend[OwnSource], Protocol[OwnSource]):
 
     def pull(self, machine: Machine, folder: Path) -> list[str]:
         """Fetches the files that were to be collected. Returns the patterns that matched none."""
+
+
+class Store(Protocol):
+    """The store keeps what does not fit in a lease. No teardown may depend on it."""
+
+    def reach(self) -> None:
+        """Raises unless the store is there and takes these credentials."""
+
+    def write(self, key: str, text: str) -> None: ...
+
+    def change(self, key: str, change: Callable[[str], str]) -> None:
+        """Changes an object's text, which is empty at first, and loses no other writer's change."""
+
+    def link(self, key: str, lasts_s: float) -> Link:
+        """Returns a link that lasts so long if the login allows. It reaches no other folder."""
+
+    def check(self, default_branch: str | None) -> list[Check]:
+        """Returns doctor's checks."""

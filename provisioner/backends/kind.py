@@ -44,6 +44,7 @@ class BackendKind:
     needs_pacing: bool = True  # Many launches at once would only be throttled.
     lease_is_public: bool = False  # People outside the project can read its leases.
     is_billed: bool = True
+    has_own_mailbox: bool = False  # Otherwise a shared machine gets its runners through the store.
     runs_as_login: bool = False  # A job runs as the user who logs in, on a machine that stays.
     user_setting: str = ""  # Where the boot cannot choose a job's user, this setting does.
     # Where forks are refused, this says what one's job would do. It is formatted with the place.

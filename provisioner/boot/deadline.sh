@@ -2,6 +2,7 @@
 # The two limits that power a cloud machine off, whatever else happens. This is a part of vm.sh.
 # shellcheck disable=SC2154 # vm.sh sets the state folder.
 
+has_systemd() { [[ -d /run/systemd/system ]]; }
 power_off() { poweroff || shutdown -h now || poweroff -f; }
 # Start reads the console every 15 seconds, and the console is lost with the machine.
 linger() { sleep 90; }

@@ -25,8 +25,9 @@ is_there() { ls "$state" >/dev/null 2>&1 && [[ -e $state/$1 ]]; }
 finish() {
   trap '' TERM INT HUP
   end_tree "$name" $$
-  # The runner's folder holds its credentials.
-  rm -rf "$state/settings" "$state/env" "$folder/runner"
+  remove_lease_containers "$name" "$state"
+  # The runner's folder holds its credentials, and the job may have logged in to a registry.
+  rm -rf "$state/settings" "$state/env" "$folder/runner" "$state/docker"
   put over "$status"
 } 2>/dev/null
 
@@ -48,7 +49,11 @@ place=$folder/runner
 mkdir -p "$place"
 # Job control lets the work be interrupted. The work must also inherit none of our locks.
 set -m
-SLURM_EXPORT_ENV=ALL PROVISIONER_LEASE=$name bash "$state/work.sh" "$state" "$place" 8<&- 9<&- &
+(
+  for lock in 8 9 ${PROVISIONER_CARD_LOCKS:-}; do exec {lock}<&-; done
+  unset PROVISIONER_CARD_LOCKS
+  SLURM_EXPORT_ENV=ALL PROVISIONER_LEASE=$name exec bash "$state/work.sh" "$state" "$place"
+) &
 work=$!
 set +m
 while kill -0 $work 2>/dev/null; do

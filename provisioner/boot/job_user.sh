@@ -1,6 +1,6 @@
 #!/bin/bash
 # Preparing the job's user and the runner's folder, and becoming that user. This is a part of vm.sh.
-# shellcheck disable=SC2154 # vm.sh sets the state folder.
+# shellcheck disable=SC2154 # vm.sh sets the state folder and the work's.
 
 # part: default-user
 create_user() {
@@ -36,17 +36,17 @@ choose_runner_dir() {
 # The argument is the folder that was chosen before the pre-runner script. Another one, to which the
 # script moved, may hold other things, and those keep their owners.
 hand_over() {
-  install -d -m 700 "$state/work"
-  printf '%s' "$GPU_SCRIPT" >"$state/work/gpu.sh"
+  install -d -m 700 "$work"
+  printf '%s' "$GPU_SCRIPT" >"$work/gpu.sh"
   # part: gpu-report
-  printf '%s' "$REPORT_SCRIPT" >"$state/work/report.py"
+  printf '%s' "$REPORT_SCRIPT" >"$work/report.py"
   # end of part
-  printf '%s' "$WORK_SCRIPT" >"$state/work/work.sh"
-  printf '%s' "$WORK_SETTINGS" >"$state/work/settings"
-  cp "$state/exports" "$state/work"
+  printf '%s' "$WORK_SCRIPT" >"$work/work.sh"
+  printf '%s' "$WORK_SETTINGS" >"$work/settings"
+  cp "$state/exports" "$work"
   ((uid)) || return 0
-  printf 'export HOME=%q USER=%q LOGNAME=%q\n' "$home" "$user" "$user" >>"$state/work/exports"
-  chown -R "$uid:$group" "$state/work"
+  printf 'export HOME=%q USER=%q LOGNAME=%q\n' "$home" "$user" "$user" >>"$work/exports"
+  chown -R "$uid:$group" "$work"
   if [[ $runner_dir == "$1" || -x $runner_dir/run.sh ]]; then
     chown -R "$uid:$group" "$runner_dir/"
   else
@@ -59,6 +59,10 @@ list_limits() { "$@" prlimit --raw --noheadings -o RESOURCE,SOFT,HARD; }
 # The argument is the job's umask.
 run_work() (
   local as_user=(runuser -u "$user" --) changed limits
+  # part: share
+  local in_scope=()
+  [[ -z ${JOB_GROUP:-} ]] || enter_seat
+  # end of part
   # part: script
   # runuser resets every limit to what the image gives the user. If the script changed some, they
   # are laid over those, and setpriv changes the user without resetting anything.
@@ -69,8 +73,11 @@ run_work() (
       --groups "$(id -G "$user" | tr ' ' ,)")
   fi
   # end of part
+  # part: share
+  as_user=(${in_scope[@]+"${in_scope[@]}"} "${as_user[@]}")
+  # end of part
   # The exports travel in a file, because a secret must not be on a command line.
   # shellcheck disable=SC2016
   exec "${as_user[@]}" env -i /bin/bash -c 'umask "$1"; shift; . "$0"; export SHELL; exec "$@"' \
-    "$state/work/exports" "$1" /bin/bash "$state/work/work.sh" "$state/work" "$runner_dir"
+    "$work/exports" "$1" /bin/bash "$work/work.sh" "$work" "$runner_dir"
 )

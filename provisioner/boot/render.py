@@ -1,17 +1,20 @@
 """Builds the boot script: values as quoted assignments, followed by scripts that never change."""
 
+import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from provisioner.boot import mailbox
 from provisioner.boot.extras import extras_of
 from provisioner.boot.report_program import report_program
 from provisioner.model import Download, Downloads, RunnerFiles, Source
 from provisioner.model.gpu import AnyGpu, Gpu, Size
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover, RemoteCommand
+from provisioner.model.store import Link
 
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127}
 _ESCAPES |= {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
@@ -21,6 +24,7 @@ _VM_FILES = {
     "install_docker.sh": "install-docker",
     "local_disk.sh": "local-disk",
     "idle.sh": "service",
+    **dict.fromkeys(["tree.sh", "cards.sh", "seat.sh", "share.sh"], "share"),
     "vm.sh": None,
 }
 _WORK_FILES = {
@@ -30,8 +34,10 @@ _WORK_FILES = {
     "spot.sh": "spot",
     "report.sh": "gpu-report",
     "container.sh": "pod",
+    "job_share.sh": "share",
     "work.sh": None,
 }
+_FETCH_FILES = dict.fromkeys(["steps.sh", "deadline.sh", "packages.sh", "fetch.sh"])
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
 
@@ -45,6 +51,17 @@ class Enrolment:
     own_run: str = ""  # This run's jobs are taken even if a fork caused it.
 
 
+@dataclass(frozen=True, kw_only=True)
+class Seating:
+    """This tells a shared machine how to divide itself, and where its next runners come from."""
+
+    name: str  # This is the name in its lease.
+    seats: int
+    gpu: Gpu | None  # Each job gets these. With None, it gets all that the machine has.
+    mailbox: Link
+    open_until: float
+
+
 def boot_script(
     source: Source,
     enrolment: Enrolment,
@@ -55,6 +72,7 @@ def boot_script(
     grace_s: int,
     spot: bool = False,
     without: frozenset[str] = frozenset(),
+    seating: Seating | None = None,
 ) -> str:
     """Returns a cloud machine's boot script.
 
@@ -63,10 +81,13 @@ def boot_script(
     """
     setup = source.setup
     gate = source.gate_for(machine_type)
+    if seating and seating.gpu:  # The boot checks the cards of every seat.
+        gate = replace(seating.gpu, count=seating.gpu.count * seating.seats)
     extras = {extra.part for extra in extras_of(source, spot=spot)} - without
     is_needed = {
         "host": False,
         "pod": False,
+        "share": seating is not None,
         "service": setup.as_service,
         "script": bool(source.pre_runner_script),
         "default-user": not setup.user,
@@ -82,6 +103,8 @@ def boot_script(
         **{name: name == source.spot_notice for name in ("ec2", "google")},
     }
     unused = frozenset(part for part, needed in is_needed.items() if not needed)
+    # On a shared machine each runner's files go only to its own seat.
+    for_all = replace(enrolment, files={}) if seating else enrolment
     values: dict[str, str | int] = {
         "DEADLINE": int(deadline),
         "LIFETIME_S": source.limits.lifetime_s,
@@ -91,13 +114,16 @@ def boot_script(
         "PACKAGES": " ".join(setup.packages),
         "FOLLOW_CD": int(setup.follows_cd),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "WORK_SETTINGS": _work_settings(source, machine_type, enrolment, downloads, grace_s),
+        "WORK_SETTINGS": _work_settings(source, gate, for_all, downloads, grace_s),
     }
     scripts = {
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
         "GPU_SCRIPT": script_text("gpu.sh", unused) if gate else "",
         "WORK_SCRIPT": _joined(_WORK_FILES, unused),
     }
+    if seating:
+        values |= _seating_values(source, seating, gate, enrolment)
+        scripts["DOCKER_SCRIPT"] = script_text("job_docker.sh")
     if setup.as_service:
         values |= {"IDLE_S": source.limits.idle_s, "GRACE_S": grace_s}
     if "local-disk" in extras:
@@ -109,10 +135,25 @@ def boot_script(
     return f"#!/bin/bash\n{_assignments(values)}{_embedded(scripts)}{_joined(_VM_FILES, unused)}"
 
 
+def fetching_script(script: str, link: Link, *, deadline: float, lifetime_s: int) -> str:
+    """Returns user data that fetches a boot script, and runs it only if it is unchanged."""
+    values: dict[str, str | int] = {
+        "DEADLINE": int(deadline),
+        "LIFETIME_S": lifetime_s,
+        "BOOT_LINK": link.url,
+        "BOOT_SHA256": digest_of(script),
+    }
+    return f"#!/bin/bash\n{_assignments(values)}{_joined(_FETCH_FILES, frozenset())}"
+
+
+def digest_of(script: str) -> str:
+    return hashlib.sha256(script.encode()).hexdigest()
+
+
 def runner_handover(
     source: Source, lease: Lease, enrolment: Enrolment, downloads: Downloads, grace_s: int
 ) -> Handover:
-    settings = _work_settings(source, "", enrolment, downloads, grace_s)
+    settings = _work_settings(source, source.gate_for(""), enrolment, downloads, grace_s)
     files = _files(source, has_guard=not enrolment.allows_forks)
     return Handover(lease=lease, settings=settings, files=files)
 
@@ -148,16 +189,41 @@ def _files(source: Source, *, has_guard: bool) -> dict[str, str]:
         files["report.py"] = report_program()
     else:
         unused.add("gpu-report")
+    if source.is_shared:
+        files["job_docker.sh"] = script_text("job_docker.sh")
+    else:
+        unused.add("share")
     if not has_guard:
         unused.add("forks")
     return files | {"work.sh": _joined(_WORK_FILES, frozenset(unused))}
 
 
+def _seating_values(
+    source: Source, seating: Seating, gate: Gpu | AnyGpu | None, first: Enrolment
+) -> dict[str, str | int]:
+    gpu = seating.gpu
+    return {
+        "MACHINE_NAME": seating.name,
+        "SEATS": seating.seats,
+        "VENDOR": gpu.vendors[0] if gpu else "",
+        "CARDS_A_JOB": gpu.count if gpu else 0,
+        "JOB_GPU": gate_arguments(gpu or gate),
+        "KEEP_WARM_S": source.limits.keep_warm_s,
+        "OPEN_UNTIL": int(seating.open_until),
+        "MAILBOX": seating.mailbox.url,
+        "FIRST_RUNNER": mailbox.line_for(f"{seating.name}-1", first.files, 0),
+    }
+
+
 def _work_settings(
-    source: Source, machine_type: str, enrolment: Enrolment, downloads: Downloads, grace_s: int
+    source: Source,
+    gate: Gpu | AnyGpu | None,
+    enrolment: Enrolment,
+    downloads: Downloads,
+    grace_s: int,
 ) -> str:
     work: dict[str, str | int] = {
-        "GPU": gate_arguments(source.gate_for(machine_type)),
+        "GPU": gate_arguments(gate),
         "KEEP_RUNNER": int(bool(source.setup.runner_dir)),
         "IDLE_S": source.limits.idle_s,
         "GRACE_S": grace_s,

@@ -1,13 +1,17 @@
 #!/bin/bash
 # These functions end a lease's processes: those that bear its mark, and the descendants of those or
-# of a given process.
+# of a given process. A job that shares its machine also has containers to remove.
 
 find_tree() {
   local root=$2 file line status above pid
   local -A marked=() parent=()
   pids=()
   while read -r file; do marked[${file//[^0-9]/}]=1; done < <(
-    grep -lsxzF "PROVISIONER_LEASE=$1" /proc/[0-9]*/environ
+    grep -lsxzF "PROVISIONER_LEASE=$1" /proc/[0-9]*/environ || true
+    # part: cloud
+    # A job on a shared machine has a group of its own, which its processes cannot drop.
+    [[ -z ${JOB_GROUP:-} ]] || grep -lsw "^Gid:.$JOB_GROUP" /proc/[0-9]*/status
+    # end of part
   )
   for file in /proc/[0-9]*/stat; do
     { read -r line <"$file"; } 2>/dev/null || continue
@@ -35,3 +39,22 @@ end_tree() {
   done
   return 1
 }
+
+# Usage: remove_containers NAME. Fails if one may be left.
+remove_containers() {
+  local label found
+  for label in {provisioner-job,com.docker.compose.project}="$1"; do
+    found=$(timeout 20 docker ps -aq --filter "label=$label") || return
+    [[ -z $found ]] || timeout 60 xargs docker rm -fv <<<"$found" >/dev/null || return
+    timeout 20 docker network prune -f --filter "label=$label" >/dev/null || true
+    timeout 20 docker volume ls -q --filter "label=$label" | timeout 60 xargs -r docker volume rm -f >/dev/null || true
+  done
+}
+
+# part: host
+# Usage: remove_lease_containers NAME STATE_DIR. The user may have no Docker, so this never fails.
+remove_lease_containers() (
+  # shellcheck source=/dev/null
+  . "$2/docker_settings" && remove_containers "$1" || true
+) &>/dev/null
+# end of part

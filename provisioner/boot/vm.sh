@@ -15,9 +15,9 @@ export HOME=/root USER=root LOGNAME=root PATH
 # needrestart would restart services under the job.
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 state=/run/provisioner
+work=$state/work
 step=deadline
 
-has_systemd() { [[ -d /run/systemd/system ]]; }
 # part: warnings
 # Start may have returned by now, so the job-started hook shows these too.
 warn() { say "warning: $1" && (umask 022 && echo "::warning::$1" >>$state/warnings); }
@@ -142,6 +142,10 @@ start_runner() {
   hand_over "$1"
   begin docker
   run_work "$job_umask" < <(prepare_docker)
+  # part: share
+  # That has only checked the GPUs and fetched the runner program.
+  share_machine "$job_umask"
+  # end of part
   # part: service
   step=service
   cd -P "$runner_dir"

@@ -3,9 +3,13 @@
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S, GRACE_S, KEEP_RUNNER, OWN_RUN, RUNNER_FILES, and an archive for each
 # architecture. The functions of steps.sh and idle.sh come before it, and those of forks.sh, spot.sh,
-# report.sh and container.sh where they are needed.
+# report.sh, container.sh and job_share.sh where they are needed.
 # shellcheck disable=SC2034,SC2317,SC2329 # The other scripts share its variables, and a part exits.
 set -euo pipefail
+# part: share
+# shellcheck source=/dev/null
+if [[ -e $1/share ]]; then . "$1/share" && see_own_cards; fi
+# end of part
 # Our own variables overwrite exported ones of the same name, so the job gets this copy of them.
 job_environment=$(export -p)
 state=$1
@@ -160,6 +164,10 @@ rm -f "$state/settings" "$state/exports"
 [[ ! -d /usr/local/cuda/bin ]] || job_environment+=$'\nPATH+=:/usr/local/cuda/bin'
 say "disk: $(df -H . _work 2>/dev/null | awk 'END { print $4 }')B free"
 
+# part: share
+if [[ -e $state/share ]]; then take_share; fi
+# end of part
+
 # part: host
 if [[ -e $state/size.sh ]]; then
   begin size
@@ -218,6 +226,11 @@ mark finished
 # vm.sh sends a line once Docker is up.
 await docker read -r
 exec </dev/null
+# end of part
+
+# part: share
+# A shared machine's boot has no runner of its own.
+((${#RUNNER_FILES[@]})) || exit 0
 # end of part
 
 begin guard

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from provisioner.github.runner_files import files_in
 from provisioner.github.runs import Runs
 from provisioner.github.transport import (
     DENIAL_STATUSES,
+    FEW_TRIES,
     MANY_TRIES,
     PAGE_SIZE,
     Reply,
@@ -160,6 +162,15 @@ class GitHub:
         rest = [name for name in wanted if name not in found]
         direct = gather(lambda name: self.runner(name, wanted[name], retries), rest)
         return found | {runner.name: runner for runner in direct if runner}
+
+    def default_branch(self) -> str | None:
+        """Returns None if it cannot be read."""
+        with suppress(ProvisionerError):
+            found = self.get_optional(
+                f"/repos/{self.settings.repository}", FEW_TRIES, replies.SETTINGS
+            )
+            return str(found["default_branch"]) if found else None
+        return None
 
     @property
     def is_paged(self) -> bool:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from provisioner.backends import KINDS
+from provisioner.backends import KINDS, STORE
 from provisioner.errors import InputError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
 from provisioner.model.settings import APP_TOKEN, AppSettings, Settings
+from provisioner.model.store import StoreAddress
 from provisioner.runtime.text.credentials import (
     check_pair,
     read_private_key,
@@ -24,6 +25,12 @@ _GITHUB = "https://github.com"
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REPOSITORY = Form(REPOSITORY, "a repository as owner/name")
 _RUN_ID = Form(f"[0-9]{{1,20}}|{MANUAL}", f"the number of a workflow run, or '{MANUAL}'")
+# People also paste a bucket's ARN, or only its name.
+_STORE_LEAD = r"^([sS]3://|arn:aws[a-z-]*:s3:::)?"
+_STORE = Form(
+    rf"{_STORE_LEAD[1:]}[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[A-Za-z0-9_./-]{{0,200}})?",
+    "a bucket as s3://BUCKET, or with a prefix of letters, digits and _./-",
+)
 _APP_ID = Form(r"[0-9]{1,20}|Iv[\w.]{4,40}", "the App ID or the Client ID from the app's settings")
 
 
@@ -53,9 +60,18 @@ def read_settings(
             name: bad.read(partial(kind.read_login, inputs, environ), None, backend=name)
             for name, kind in KINDS.items()
         },
+        store=bad.read(lambda: read_store(inputs), None, backend=STORE),
         front_end=inputs.front_end,
     )
     return _with_github(settings, inputs, environ, bad)
+
+
+def read_store(inputs: Fields) -> StoreAddress | None:
+    text = inputs.text("store", _STORE)
+    if text is None:
+        return None
+    bucket, _, prefix = re.sub(_STORE_LEAD, "", text).partition("/")
+    return StoreAddress(bucket, "".join(f"{part}/" for part in prefix.split("/") if part))
 
 
 def for_repository(environ: Mapping[str, str], repository: str) -> dict[str, str]:

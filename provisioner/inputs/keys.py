@@ -74,6 +74,7 @@ INPUTS = (
     "env",
     "sync",
     "collect",
+    "store",
     *LOGIN_INPUTS,
     *MACHINE_INPUTS,
     *SETUP_INPUTS,

@@ -150,7 +150,7 @@ def _request(
         for key in keys.ENTRY_KEYS:
             if key in item:
                 raise item.error(key, "applies to a whole entry", "Move it there")
-    return Request(
+    request = Request(
         labels=labels,
         sources=tuple(sources.read_sources(entry, items, default_places)),
         count=keys.COUNT.read(entry) or 1,
@@ -161,3 +161,22 @@ def _request(
         allow_forks=bool(keys.ALLOW_FORKS.read(entry)),
         wait_s=keys.CAPACITY_WAIT.read(entry) or FOR_AN_ENTRY.capacity_wait_s,
     )
+    _check_sharing(request, entry, warn)
+    return request
+
+
+def _check_sharing(request: Request, entry: Fields, warn: Warn) -> None:
+    share = common.SHARE.name
+    if not request.may_share:
+        if common.KEEP_WARM.name in entry:
+            warn(f"{entry.subject(common.KEEP_WARM.name)} has no effect without '{share}: true'.")
+    elif request.allow_forks:
+        raise entry.error(
+            share,
+            "and 'allow-forks' are both set, so a stranger's job could read its neighbours",
+            "Write 'allow-forks: false', and give forks an entry of their own",
+        )
+    elif not request.one_job:
+        raise entry.error(
+            share, "gives each job a runner of its own, and 'one-job' is false", "Remove one"
+        )

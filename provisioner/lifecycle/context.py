@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import cast
 
-from provisioner.backends.interface import Backend, Cloud, Remote
+from provisioner.backends.interface import Backend, Cloud, Remote, Store
 from provisioner.github.client import GitHub
 from provisioner.lifecycle.journal import Journal
 from provisioner.model import Place
@@ -21,6 +21,7 @@ class Context:
     settings: Settings
     github: GitHub
     backend: Callable[[Place], Backend]
+    store: Callable[[], Store]  # This may be called only if the settings name one.
     clock: Clock
     log: Log
     interrupt: Interrupt

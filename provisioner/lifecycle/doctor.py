@@ -22,8 +22,19 @@ def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> lis
     context.log.waiting("Checking")
     only_own = all(kind_of(place).runs_commands for place in area.places)
     return context.interrupt.run(
-        "Doctor", lambda: _check_github(context, only_own) + _check_places(context, area, requests)
+        "Doctor",
+        lambda: [
+            *_check_github(context, only_own),
+            *_check_places(context, area, requests),
+            *_check_store(context),
+        ],
     )
+
+
+def _check_store(context: Context) -> list[Check]:
+    if not context.settings.store:
+        return []
+    return context.store().check(context.github.default_branch())
 
 
 def _check_github(context: Context, optional: bool) -> list[Check]:

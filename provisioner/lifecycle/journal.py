@@ -5,7 +5,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provisioner.model import Machine, Offer
+from provisioner.model import Machine, Offer, Request
+from provisioner.model.lease import lease_name
 
 
 @dataclass(kw_only=True)
@@ -27,6 +28,10 @@ class MachineHistory:
 
     machine: Machine
     events: list[str] = field(default_factory=list)
+    # These two say where it came from, if this step has looked after it.
+    request: Request | None = None
+    offer: Offer | None = None
+    taken_over_at: float | None = None  # Its jobs from before this time are not known.
     online_at: float | None = None
     ended_at: float | None = None
     console: str | None = None
@@ -48,9 +53,14 @@ class JobHistory:
     labels: tuple[str, ...]
     queued_at: float | None
     waited_until: float | None  # This is None while it is queued.
+    ended_at: float | None
     runner: str | None
     result: str
     is_over: bool
+
+    @property
+    def machine_name(self) -> str:
+        return lease_name(self.runner or "")
 
 
 class Journal:
@@ -93,7 +103,7 @@ class Journal:
         part.trials, part.remarks = self.trials[:trials], self.remarks[:remarks]
         del self.trials[:trials], self.remarks[:remarks]
         # A job's row shows its machine, so the two go together.
-        in_use = {job.runner for job in self.jobs.values() if not job.is_over}
+        in_use = {job.machine_name for job in self.jobs.values() if not job.is_over}
         for history in self.histories:
             runner = history.machine.lease.runner if history.machine.lease else ""
             if history.ended_at and runner not in in_use:
@@ -101,7 +111,7 @@ class Journal:
             else:
                 in_use.add(runner)
         for job_id, job in list(self.jobs.items()):
-            if job.is_over and not (job.runner and job.runner in in_use):
+            if job.is_over and not (job.runner and job.machine_name in in_use):
                 part.jobs[job_id] = self.jobs.pop(job_id)
         if part.jobs or part.histories or part.trials or part.remarks:
             self.keep_part(part)

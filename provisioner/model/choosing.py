@@ -42,7 +42,7 @@ def smallest_fitting(
             lacks.append(NoOffers(spare, remedy))
             continue
         chosen += fitting
-        if smallest.gpus > choice.count:
+        if smallest.gpus > choice.count and not source.is_shared:
             warn(spare)
     if not chosen:
         reason = " ".join(lack.cause for lack in lacks)

@@ -9,6 +9,8 @@ from datetime import datetime, timezone
 from provisioner.model.places import Place
 
 SCHEMA = "1"
+# An older reaper would take a shared machine for an idle one. It spares a lease of this schema.
+SHARED_SCHEMA = "2"
 MANUAL = "manual"
 # Every runner has these, so they say nothing of whose it is.
 COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
@@ -16,9 +18,11 @@ COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
 # serve's where no lease is at hand.
 SERVED_MARK = "5e7"
 FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
+SHARED_FIELDS = ("seats", "scope", "open-until")
 REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
-_RUNNER_NAME = re.compile(r"provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8}")
+# The runners of a shared machine have its name, with a number after it.
+_RUNNER_NAME = re.compile(r"(provisioner-([0-9]{1,20}|manual)-([0-9]{1,9})-[0-9a-f]{8})(-[0-9]+)?")
 # The name of a companion's marker has the ids of its run and of its job.
 COMPANION_MARKER = re.compile(r"provisioner-companion-([0-9]{1,20})-([0-9]{1,20})")
 _SHARD = re.compile(r"(?is)(.+)-([0-9]{1,20}|manual)-([0-9]{1,9})-shard([0-9]{1,9})-([0-9a-f]{4})")
@@ -28,6 +32,7 @@ _MOST_RERUNS = 50  # GitHub lets a run be re-run this many times.
 _REGIONS = re.compile(r"[a-z0-9:-]+(,[a-z0-9:-]+)*")
 # A region is stored as BACKEND:NAME, except that those of this back end have only their names.
 _BARE_REGIONS = "ec2"
+_SCHEMAS = (SCHEMA, SHARED_SCHEMA)
 _RUN = re.compile(r"([0-9]{1,20})/([0-9]{1,9})")
 
 
@@ -90,7 +95,18 @@ def in_lower_case(labels: Iterable[str]) -> frozenset[str]:
 
 def looks_served(runner_name: str) -> bool:
     run = run_of(runner_name)
-    return run is not None and run.id != MANUAL and runner_name[-8:].startswith(SERVED_MARK)
+    is_marked = lease_name(runner_name)[-8:].startswith(SERVED_MARK)
+    return run is not None and run.id != MANUAL and is_marked
+
+
+def lease_name(runner_name: str) -> str:
+    """Returns the name that is in the lease of the runner's machine."""
+    match = _RUNNER_NAME.fullmatch(runner_name)
+    return match[1] if match else runner_name
+
+
+def names_the_run(labels: Iterable[str], run_id: str) -> bool:
+    return any(re.search(rf"(?<![0-9]){run_id}(?![0-9])", label) for label in labels)
 
 
 def is_made_up(label: str) -> bool:
@@ -101,7 +117,7 @@ def is_made_up(label: str) -> bool:
 def run_of(runner_name: str) -> Run | None:
     """Returns the run that made the runner, or None for a runner that is not ours."""
     match = _RUNNER_NAME.fullmatch(runner_name)
-    return Run(match[1], int(match[2])) if match else None
+    return Run(match[2], int(match[3])) if match else None
 
 
 @dataclass(frozen=True)
@@ -131,18 +147,37 @@ class Shard:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Share:
+    """This says which jobs a shared machine may take."""
+
+    seats: int  # So many jobs fit on it at once.
+    scope: str  # This is a digest of its entry. For one run's machine, "-" and the run's id follow.
+    open_until: datetime  # It gets no new job after this.
+
+    @property
+    def only_run(self) -> str:
+        return self.scope.partition("-")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Lease:
     repository: str
     run: Run
     label: str
     runner: str
     expires: datetime
+    share: Share | None = None
     # The rest are optional. An entry's own tags can crowd them out, so they are in order of
     # importance.
     one_job: bool | None = None  # This says whether its runner takes only one job.
     repository_id: str = ""  # Unlike the name, this survives a rename.
     regions: tuple[str, ...] = ()  # Its start may have put other machines in any of these.
     workflow: str = ""  # Only people and cost reports read this.
+
+    @property
+    def first_runner(self) -> str:
+        """Returns the name of the runner with which the machine is launched."""
+        return f"{self.runner}-1" if self.share else self.runner
 
     @property
     def served_run(self) -> Run | None:
@@ -166,7 +201,10 @@ class Lease:
         return same_run and self.repository.lower() == repository.lower()
 
     def answers_to(self, label: str) -> bool:
-        """Returns whether the label is that of the machine's entry, or of its own shard."""
+        """Returns whether the label is that of the machine's entry, or of its own shard.
+
+        A shared machine may hold any of its entry's shards.
+        """
         if label.lower() == self.label.lower():
             return True
         shard = Shard.read(label)
@@ -174,7 +212,7 @@ class Lease:
             shard
             and shard.is_of(self.label)
             and shard.run == self.run
-            and self.runner[-8:].startswith(shard.mark)
+            and (self.share or self.runner[-8:].startswith(shard.mark))
         )
 
     def fields(self) -> dict[str, str]:
@@ -184,13 +222,16 @@ class Lease:
             "regions": ",".join(self.regions),
             "workflow": self.workflow,
         }
+        share = self.share
+        shared = (str(share.seats), share.scope, _time(share.open_until)) if share else ()
         return {
-            "schema": SCHEMA,
+            "schema": SHARED_SCHEMA if share else SCHEMA,
             "repository": self.repository,
             "run": str(self.run),
             "label": self.label,
             "runner": self.runner,
-            "expires": self.expires.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "expires": _time(self.expires),
+            **dict(zip(SHARED_FIELDS, shared, strict=False)),
             **{name: value for name, value in optional.items() if value},
         }
 
@@ -206,16 +247,17 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
     Such a machine is left alone.
     """
     try:
-        if fields["schema"] != SCHEMA or not re.fullmatch(REPOSITORY, fields["repository"]):
+        schema = fields["schema"]
+        if schema not in _SCHEMAS or not re.fullmatch(REPOSITORY, fields["repository"]):
             return None
-        expires = datetime.fromisoformat(fields["expires"].replace("Z", "+00:00"))
         regions = fields.get("regions", "")
         return Lease(
             repository=fields["repository"],
             run=_read_run(fields["run"]),
             label=fields["label"],
             runner=fields["runner"],
-            expires=expires.replace(tzinfo=expires.tzinfo or timezone.utc).astimezone(timezone.utc),
+            expires=_read_time(fields["expires"]),
+            share=_read_share(fields) if schema == SHARED_SCHEMA else None,
             one_job={"true": True, "false": False}.get(fields.get("one-job", "")),
             repository_id=fields.get("repository-id", ""),
             regions=tuple(regions.split(",")) if _REGIONS.fullmatch(regions) else (),
@@ -230,9 +272,23 @@ def why_unreadable(fields: Mapping[str, str]) -> str:
     if not fields:
         return "it has no lease"
     schema = fields.get("schema", "")
-    if schema.isdecimal() and schema != SCHEMA:
+    if schema.isdecimal() and schema not in _SCHEMAS:
         return f"its lease has schema {schema}, which needs a newer provisioner"
     return "its lease is damaged and cannot be read"
+
+
+def _time(moment: datetime) -> str:
+    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _read_time(text: str) -> datetime:
+    moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+def _read_share(fields: Mapping[str, str]) -> Share:
+    seats, scope, open_until = (fields[name] for name in SHARED_FIELDS)
+    return Share(seats=int(seats), scope=scope, open_until=_read_time(open_until))
 
 
 def _read_run(text: str) -> Run:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Generic
 
-from provisioner.model.gpu import MachineType
+from provisioner.model.gpu import Gpu, MachineType
 from provisioner.model.lease import Lease
 from provisioner.model.machines import Machine, Market, describe_lent
 from provisioner.model.places import Place
@@ -52,6 +52,25 @@ class Offer(Generic[SourceType]):
     @property
     def gpu_model(self) -> str:
         return self.hardware.model if self.hardware else ""
+
+    @property
+    def gpu_of_a_job(self) -> Gpu | None:
+        """Returns the GPUs that one job asks for, as this type has them."""
+        gpu = self.source.gpu
+        return gpu.choice_in(self.hardware) if gpu and self.hardware else None
+
+    @property
+    def room_for_jobs(self) -> int:
+        """Returns how many jobs would fit side by side, each with all that it asks for."""
+        gpu, kind, size = self.gpu_of_a_job, self.hardware, self.source.size
+        if not (gpu and kind):
+            return 1
+        parts = [
+            (kind.gpus, gpu.count),
+            (kind.vcpus, size.vcpus),
+            (kind.memory_mib, size.memory_gb * 1024),
+        ]
+        return max(1, min(has // needs for has, needs in parts if has and needs))
 
     @property
     def lifetime_s(self) -> int:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from provisioner.model.defaults import FOR_AN_ENTRY
 from provisioner.model.gpu import AnyGpu, Gpu, Size
-from provisioner.model.lease import SERVED_MARK, Run, Shard
+from provisioner.model.lease import SERVED_MARK, Run, Shard, names_the_run
 from provisioner.model.places import Place
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class Limits:
     boot_s: int = FOR_AN_ENTRY.boot_s
     idle_s: int = FOR_AN_ENTRY.idle_s
     bare_metal_boot_s: int = FOR_AN_ENTRY.bare_metal_boot_s
+    keep_warm_s: int = FOR_AN_ENTRY.keep_warm_s  # A shared machine lives this long with no runner.
 
     def boot_s_of(self, machine_type: str) -> int:
         return self.bare_metal_boot_s if re.search(r"[.-]metal\b", machine_type) else self.boot_s
@@ -57,6 +60,7 @@ class Source:
     local_disk: bool | None = None  # None is "auto".
     docker_pull: tuple[str, ...] = ()
     gpu_report: bool | None = None  # None means that there is a report if a GPU is named.
+    is_shared: bool = False
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
     size: Size = field(default_factory=Size)
@@ -171,6 +175,11 @@ class ServedJob:
     def architecture(self) -> str | None:
         return next((a for a in ("x64", "arm64") if a in map(str.lower, self.labels)), None)
 
+    @property
+    def has_run_id(self) -> bool:
+        """Returns whether its labels keep the jobs of other runs off its runner."""
+        return names_the_run(self.labels, self.run.id)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -195,6 +204,18 @@ class Request:
         if self.job:
             return self.job.run.new_runner_name(SERVED_MARK)
         return run.new_runner_name(self.mark)
+
+    @property
+    def may_share(self) -> bool:
+        return any(source.is_shared for source in self.sources)
+
+    @cached_property
+    def scope(self) -> str:
+        """Returns a word that is equal for the requests whose jobs may share a machine."""
+        job = self.job
+        entry = (self.labels, job and job.architecture, list(map(astuple, self.sources)))
+        digest = hashlib.sha256(ascii(entry).encode()).hexdigest()[:12]
+        return f"{digest}-{job.run.id}" if job and job.has_run_id else digest
 
     @property
     def label(self) -> str:

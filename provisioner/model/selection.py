@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from provisioner.model import Area, Machine
-from provisioner.model.lease import Shard
+from provisioner.model.lease import Shard, in_lower_case
 
 
 class UnnamedMachines(Enum):
@@ -49,6 +49,13 @@ class Selection:
     def names(self, machine: Machine) -> bool:
         lease = machine.lease
         return machine.id in self.ids or bool(lease and any(map(lease.answers_to, self.labels)))
+
+    def names_only_a_part(self, machine: Machine) -> bool:
+        """Returns whether the machine is shared, and is named only by the label of a shard."""
+        lease = machine.lease
+        if not (lease and lease.share and self.names(machine)):
+            return False
+        return machine.id not in self.ids and lease.label.lower() not in in_lower_case(self.labels)
 
     def named_earlier(self, machine: Machine) -> bool:
         """Returns whether the machine has one of the labels as it was in its own attempt."""

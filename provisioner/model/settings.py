@@ -6,6 +6,7 @@ from typing import Any
 
 from provisioner.front_end import FrontEnd
 from provisioner.model.lease import Run
+from provisioner.model.store import StoreAddress
 
 # With a GitHub App, this stands in for the token. Each request puts the current one in its place.
 APP_TOKEN = "the GitHub App's token"
@@ -35,6 +36,7 @@ class Settings:
     commit: str = ""  # In a workflow, this is the commit of the workflow's file.
     ref: str = ""  # In a workflow, this is the branch or the tag that it runs for.
     workflow: str = ""  # In a workflow, this is its name.
+    store: StoreAddress | None = None
     # By its name, each back end has here what its declaration read of the inputs.
     logins: Mapping[str, Any] = field(default_factory=dict, repr=False)
     hidden_variables: frozenset[str] = frozenset()  # The values of these names in 'env' are hidden.

@@ -41,6 +41,7 @@ class AwsAccount:
         self.prices: dict[str, float] = {}  # These are on-demand prices, by type.
         self.regional_prices: dict[tuple[str, str], float] = {}  # The key is the region and type.
         self.role = f"arn:aws:iam::{number}:role/provisioner"
+        self.longest_session_s = 3600  # The released role allows no more than this default.
         self.sessions: dict[str, float] = {}  # This maps each session's key to when it expires.
         self.stacks = Stacks(self.role)
         # Each request for more quota has its region, and its fields as AWS lists them.
@@ -55,14 +56,16 @@ class AwsAccount:
         is_trusted = claims["aud"] == "sts.amazonaws.com" and call.at < claims["exp"]
         if (subjects := self.stacks.subjects) is not None:
             is_trusted &= any(fnmatchcase(claims["sub"], subject) for subject in subjects)
-        # The released role allows no session longer than the default hour.
-        is_short = int(call.parameters.get("DurationSeconds", 3600)) <= 3600
-        if call.parameters["RoleArn"] != self.role or not (is_trusted and is_short):
-            message = "<Message>Not authorized to perform sts:AssumeRoleWithWebIdentity</Message>"
-            detail = f"<Error><Code>AccessDenied</Code>{message}</Error>"
-            return Answer(403, f"<ErrorResponse>{detail}</ErrorResponse>".encode())
+        if call.parameters["RoleArn"] != self.role or not is_trusted:
+            return _refusal(
+                403, "AccessDenied", "Not authorized to perform sts:AssumeRoleWithWebIdentity"
+            )
+        lasts_s = int(call.parameters.get("DurationSeconds", 3600))
+        if lasts_s > self.longest_session_s:
+            said = "The requested DurationSeconds exceeds the MaxSessionDuration set for this role."
+            return _refusal(400, "ValidationError", said)
         key = f"ASIA{secrets.token_hex(8).upper()}"
-        self.sessions[key] = call.at + 3600
+        self.sessions[key] = call.at + lasts_s
         given = {
             "AccessKeyId": key,
             "SecretAccessKey": secrets.token_hex(20),
@@ -128,6 +131,11 @@ class AwsAccount:
         regions = [asked["regionCode"]] if "regionCode" in asked else self.regions
         prices = {r: self.regional_prices.get((r, name), self.prices.get(name)) for r in regions}
         return [_product(r, usd) for r, price in prices.items() if price for usd in (0, price)]
+
+
+def _refusal(status: int, code: str, message: str) -> Answer:
+    detail = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return Answer(status, f"<ErrorResponse>{detail}</ErrorResponse>".encode())
 
 
 def _product(region: str, usd: float) -> str:

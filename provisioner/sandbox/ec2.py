@@ -10,7 +10,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
@@ -243,13 +243,13 @@ class Ec2(Service):
 
     def _forward(self, call: Call) -> Answer:
         headers = {**call.headers, "x-moto-account-id": self.account.id}
-        response = _moto_client().post("/", data=call.body, headers=headers)
+        response = moto_client("ec2").post("/", data=call.body, headers=headers)
         return Answer(response.status_code, response.data)
 
 
 @cache
-def _moto_client() -> Client:
-    return Client(create_backend_app("ec2"), use_cookies=False)
+def moto_client(service: str) -> Client:
+    return Client(create_backend_app(cast(Any, service)), use_cookies=False)
 
 
 def _result(call: Call, content: str) -> Answer:

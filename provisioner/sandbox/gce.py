@@ -1,5 +1,6 @@
 """A stand-in for the part of Compute Engine's REST API that provisioner uses."""
 
+import hashlib
 import json
 import re
 import threading
@@ -21,6 +22,7 @@ _ROUTES = {
     "insert": ("POST", f"/{_ZONE}/instances"),
     "get": ("GET", f"/{_ZONE}/instances/([^/]+)"),
     "delete": ("DELETE", f"/{_ZONE}/instances/([^/]+)"),
+    "set_metadata": ("POST", f"/{_ZONE}/instances/([^/]+)/setMetadata"),
     "serial": ("GET", f"/{_ZONE}/instances/([^/]+)/serialPort"),
     "wait": ("POST", f"/{_ZONE}/operations/([^/]+)/wait"),
     "list": ("GET", "/aggregated/instances"),
@@ -79,6 +81,10 @@ class Vm:
         return {item["key"]: item["value"] for item in self.body["metadata"]["items"]}
 
     @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.metadata).encode()).hexdigest()[:12]
+
+    @property
     def script(self) -> str:
         return self.metadata["startup-script"]
 
@@ -101,7 +107,14 @@ class Vm:
         if self.stopped_at:
             times["lastStopTimestamp"] = timestamp(self.stopped_at)
         status = "STOPPING" if self.is_stopping else self.status
-        return {**self.body, **times, "status": status, "zone": f"zones/{self.zone}"}
+        metadata = self.body.get("metadata", {}) | {"fingerprint": self.fingerprint}
+        return {
+            **self.body,
+            **times,
+            "status": status,
+            "zone": f"zones/{self.zone}",
+            "metadata": metadata,
+        }
 
 
 class Gce(Service):
@@ -263,6 +276,16 @@ class Gce(Service):
     def _get(self, call: Call, zone: str, name: str) -> Json | None:
         vm = self._vm(zone, name)
         return vm.json() if vm else None
+
+    def _set_metadata(self, call: Call, zone: str, name: str) -> Answer | Json | None:
+        """The call replaces all the metadata, and only with the fingerprint of what is there."""
+        if (vm := self._vm(zone, name)) is None:
+            return None
+        given = json.loads(call.body)
+        if given.get("fingerprint") != vm.fingerprint:
+            return error(412, "conditionNotMet", "Supplied fingerprint does not match.")
+        vm.body["metadata"] = {"items": given["items"]}
+        return self._begin(str(uuid.uuid4()))
 
     def _delete(self, call: Call, zone: str, name: str) -> Json | None:
         if (vm := self._vm(zone, name)) is None:

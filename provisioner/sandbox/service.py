@@ -163,7 +163,7 @@ class _Handler(BaseHTTPRequestHandler):
                 path=url.path,
                 headers={name.lower(): value for name, value in self.headers.items()},
                 body=self.rfile.read(int(self.headers.get("Content-Length", 0))),
-                parameters=dict(parse_qsl(url.query)),
+                parameters=dict(parse_qsl(url.query, keep_blank_values=True)),
                 at=service.clock.now(),
             )
         )
@@ -185,7 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -59,6 +60,9 @@ class Stacks:
             "UpdateStack": self._update,
             "DeleteStack": self._delete,
             "DescribeStacks": self._describe,
+            "GetTemplate": lambda _, key: _tag(
+                "TemplateBody", escape(self._existing(key).template)
+            ),
             "DescribeStackEvents": self._events,
             "GetOpenIDConnectProvider": self._provider,
         }
@@ -154,9 +158,9 @@ class Stacks:
         given = "".join(
             _member(ParameterKey=k, ParameterValue=v) for k, v in stack.parameters.items()
         )
-        outputs = (
-            _member(OutputKey="RoleArn", OutputValue=self._role) if _has_resources(stack) else ""
-        )
+        values = {"RoleArn": self._role, "Store": f"s3://store-{self._role.split(':')[4]}"}
+        declared = _declared(stack.template).get("Outputs", {}) if _has_resources(stack) else {}
+        outputs = "".join(_member(OutputKey=name, OutputValue=values[name]) for name in declared)
         inner = _tag("StackName", key[1]) + _tag("StackStatus", stack.status)
         inner += _tag("CreationTime", shapes.EPOCH) + _tag("Parameters", given)
         return _tag("Stacks", _tag("member", inner + _tag("Outputs", outputs)))
@@ -174,8 +178,14 @@ class Stacks:
         return self.stacks[key]
 
 
+@cache
+def _declared(template: str) -> Any:
+    """This loader takes CloudFormation's own tags, and reads every value as text."""
+    return yaml.load(template, yaml.BaseLoader) or {}
+
+
 def _declared_provider(stack: Stack) -> Any:
-    return yaml.safe_load(stack.template)["Resources"]["Provider"]
+    return _declared(stack.template)["Resources"]["Provider"]
 
 
 def _has_resources(stack: Stack) -> bool:
@@ -188,7 +198,7 @@ def _parameters(call: Call, template: str, previous: dict[str, str]) -> dict[str
         raise _Refusal(
             "Requires capabilities : [CAPABILITY_IAM]", "InsufficientCapabilitiesException"
         )
-    declared = yaml.safe_load(template)["Parameters"]
+    declared = _declared(template)["Parameters"]
     values = {name: str(own["Default"]) for name, own in declared.items() if "Default" in own}
     for field_name, name in call.parameters.items():
         if field_name.endswith(".ParameterKey"):

@@ -10,6 +10,7 @@ from provisioner.sandbox.ec2 import Ec2
 from provisioner.sandbox.gce import Gce
 from provisioner.sandbox.github import GitHub
 from provisioner.sandbox.machines import Machines
+from provisioner.sandbox.s3 import S3
 
 
 class Sandbox:
@@ -26,11 +27,13 @@ class Sandbox:
         lock = threading.RLock()
         self.ec2 = Ec2(self.clock, lock, self.tick)
         self._stack.callback(self.ec2.close)
+        self.s3 = S3(self.clock, lock, self.tick, self.ec2.account.id)
+        self._stack.callback(self.s3.close)
         self.gce = Gce(self.clock, lock, self.tick)
         self._stack.callback(self.gce.close)
         self.github = GitHub(self.clock, lock, self.tick)
         self._stack.callback(self.github.close)
-        self.machines = Machines(self.github, self.clock)
+        self.machines = Machines(self.github, self.clock, lambda link: self.s3.read(link))
         self.ec2.on_launch = self.gce.on_launch = self.machines.launched
         outside = (
             "AWS_",
@@ -67,6 +70,7 @@ class Sandbox:
         """Returns the variables that a workflow step would find, pointed at the sandbox."""
         return {
             "AWS_ENDPOINT_URL": self.ec2.url,
+            "AWS_ENDPOINT_URL_S3": self.s3.url,
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",

@@ -1,13 +1,10 @@
 """GitHub's real runner on a machine that serve launched: its job, forks, and the spot notice."""
 
-import threading
-
 import pytest
 
 from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github_state import Job, Run
-from provisioner.sandbox.service import Answer, Service
 from tests.rig.broker import Broker
 from tests.rig.steps import entry, google, leftovers, until
 from tests.rig.vm import real_runner, runner_with
@@ -23,39 +20,9 @@ echo ACTIONS_RUNNER_HOOK_JOB_STARTED=/opt/hook.sh >/opt/actions-runner/.env
 """
 
 
-class Metadata(Service):
-    """This answers as the two clouds' documents say. EC2's wants a token first."""
-
-    has_notice = False
-
-    def identify(self, call):
-        return call.path.rpartition("/")[2]
-
-    def serve(self, call):
-        if (call.method, call.path) == ("PUT", "/latest/api/token"):
-            is_whole = "x-aws-ec2-metadata-token-ttl-seconds" in call.headers
-            return Answer(200, b"token") if is_whole else Answer(400)
-        if call.path == "/latest/meta-data/spot/instance-action":
-            if call.headers.get("x-aws-ec2-metadata-token") != "token":
-                return Answer(401)
-            return Answer(200, b'{"action": "terminate"}') if self.has_notice else Answer(404)
-        if call.headers.get("metadata-flavor") != "Google":
-            return Answer(403)
-        is_known = call.path == "/computeMetadata/v1/instance/preempted"
-        return Answer(200, b"TRUE" if self.has_notice else b"FALSE") if is_known else Answer(404)
-
-
 @pytest.fixture
 def clock():
     return SystemClock()
-
-
-@pytest.fixture
-def metadata(vm, clock):
-    service = Metadata(clock, threading.RLock(), lambda: None)
-    vm.metadata = service.url.removeprefix("http://")
-    yield service
-    service.close()
 
 
 @pytest.fixture

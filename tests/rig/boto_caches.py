@@ -18,7 +18,7 @@ def _share(owner, name, key, copy=lambda result: result):
 
     def once(self, *arguments, **options):
         wanted = key(*arguments, **options)
-        if wanted not in results:
+        if wanted not in results or wanted is None:
             results[wanted] = work(self, *arguments, **options)
         return copy(results[wanted])
 
@@ -41,4 +41,5 @@ def install():
     responses.method_names_from_class = cache(responses.method_names_from_class)
     _share(ClientCreator, "_create_methods", lambda model: model.service_name, copy=dict)
     _share(EventAliaser, "_alias_event_name", lambda name: name)
-    _share(Loader, "load_data_with_path", lambda name: name)
+    # botocore changes its model of S3 in a way that moto cannot take.
+    _share(Loader, "load_data_with_path", lambda name: None if name.startswith("s3/") else name)

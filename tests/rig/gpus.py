@@ -18,6 +18,7 @@ int cuCtxDestroy_v2(void *context) { return context == (void *) 0x7f0000000000 ?
 
 # Each GPU's use and used MiB are read from a file, so that a job can change them.
 NVIDIA_SMI = """case $1 in
+  *compute-apps*) awk '$2 {{ print "GPU-" NR - 1 "a1b2c3d-0000" }}' {load} ;;
   *utilization*) awk '{{ print "GPU-" NR - 1 "a1b2c3d-0000, " $1 ", " $2 ", 81559" }}' {load} ;;
   *) awk '{{ print "NVIDIA {model}, GPU-" NR - 1 "a1b2c3d-0000, 81559, 570.86.15" }}' {load} ;;
 esac"""

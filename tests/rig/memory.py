@@ -13,14 +13,23 @@ from urllib.parse import parse_qsl, urlsplit
 import urllib3
 
 from provisioner import backends
+from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.backend import Ec2Backend
 from provisioner.backends.interface import Cloud
 from provisioner.github import transport
 from provisioner.model import Alike, EndingReason, Machine, Offer, Place, Refusal, State
+from provisioner.model.gpu import MachineType
 from provisioner.model.lease import Lease
+from provisioner.model.store import Link
 from provisioner.sandbox.ec2 import REGIONS
 from provisioner.sandbox.service import Call
 
+# An entry that names a GPU must have one of these types.
+_HARDWARE = {
+    "g5.xlarge": MachineType(name="g5.xlarge", vcpus=4, model="A10G", gpus=1),
+    "g5.12xlarge": MachineType(name="g5.12xlarge", vcpus=48, model="A10G", gpus=4),
+    "p4d.24xlarge": MachineType(name="p4d.24xlarge", vcpus=96, model="A100", gpus=8),
+}
 _ENDINGS = {
     "Client.InstanceInitiatedShutdown": EndingReason.POWERED_OFF,
     "Server.SpotInstanceTermination": EndingReason.PREEMPTED,
@@ -97,7 +106,13 @@ class MemoryCloud(Cloud):
         if source.subnets or source.reservations or has_limit or not source.types:
             self.lacked.append(source)
         return [
-            Offer(source=source, machine_type=name, market=market, architecture="x64")
+            Offer(
+                source=source,
+                machine_type=name,
+                market=market,
+                architecture="x64",
+                hardware=_HARDWARE.get(name) if source.gpu else None,
+            )
             for market in source.markets
             for name in source.types
         ]
@@ -168,6 +183,38 @@ class MemoryCloud(Cloud):
         return [machine for machine in listed if machine.place == place]
 
 
+class MemoryStore:
+    """This takes the place of the store, and of the sandbox's S3."""
+
+    url = MemoryCloud.url
+
+    def __init__(self, sandbox):
+        self.objects = {}
+        self.error = None  # Every call raises this, and a machine can read nothing.
+        self._lock = sandbox.github.lock
+
+    def add_bucket(self):
+        return "s3://in-memory"
+
+    def reach(self):
+        if self.error:
+            raise self.error
+
+    def write(self, key, text):
+        self.change(key, lambda _: text)
+
+    def change(self, key, change):
+        self.reach()
+        with self._lock:
+            self.objects[key] = change(self.objects.get(key, ""))
+
+    def link(self, key, lasts_s):
+        return Link(f"memory:{key}")
+
+    def read(self, link):
+        return "" if self.error else self.objects.get(link.removeprefix("memory:"), "")
+
+
 class _DirectPool:
     """This hands the GitHub client's requests to the stand-in without a socket."""
 
@@ -194,6 +241,8 @@ class _DirectPool:
 
 def move_into_memory(sandbox, monkeypatch):
     cloud = sandbox.ec2 = MemoryCloud(sandbox)
+    store = sandbox.s3 = MemoryStore(sandbox)
+    monkeypatch.setattr(ec2, "open_store", lambda wiring: store)
     kind = replace(backends.KINDS["ec2"], open=lambda wiring: cloud)
     monkeypatch.setitem(backends.KINDS, "ec2", kind)
     monkeypatch.setattr(transport, "_pool_for", lambda url: _DirectPool(sandbox.github))

@@ -302,5 +302,5 @@ class Site(ExitStack):
         if (self.top / "slurm.conf").exists():
             until(lambda: not self.cluster.slurm("squeue", "-h"))
         for port in self.ports.values():
-            for claim in Path("/tmp").glob(f"provisioner-host-*-{port}.lock"):
+            for claim in Path("/tmp").glob(f"provisioner-host-*-{port}*.lock"):
                 claim.unlink()

@@ -37,6 +37,11 @@ def entry(**keys):
     return {key.replace("_", "-"): value for key, value in (base | keys).items()}
 
 
+def shared(**keys):
+    """Returns an entry whose machines have four seats."""
+    return entry(**{"share": True, "gpu": "A10G", "aws_type": "g5.12xlarge"} | keys)
+
+
 def google(**keys):
     base = {"runs_on": "gpu", "gcp_project": "acme-ci", "gcp_type": "g2-standard-4"}
     return {key.replace("_", "-"): value for key, value in (base | keys).items()}

@@ -53,6 +53,7 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
         aws_region(region),
         profile,
+        click.option("--store", metavar="s3://BUCKET", help="The bucket that init made."),
         click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
         as_json,
     )

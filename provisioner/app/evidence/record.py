@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from provisioner import __version__
+from provisioner.app.evidence.gpu_time import describe_gpu_time
 from provisioner.app.report import describe_cost, describe_machine, describe_offer
 from provisioner.boot.console import Console
 from provisioner.lifecycle.journal import JobHistory, Journal, MachineHistory, Trial
@@ -51,6 +52,7 @@ def make_record(
         "offers": [_trial(trial, began_at) for trial in list(journal.trials)],
         "machines": [_history(history, ended_at) for history in journal.histories],
         "jobs": describe_jobs(journal, ended_at),
+        **describe_gpu_time(journal, ended_at),
     }
 
 
@@ -59,8 +61,12 @@ def describe_jobs(journal: Journal, now: float) -> list[Record]:
     machines = {h.machine.lease.runner: h for h in journal.histories if h.machine.lease}
 
     def describe(job: JobHistory) -> Record:
-        history = machines.get(job.runner or "")
+        history = machines.get(job.machine_name)
         machine = _history(history, now) if history else {}
+        # A job on a shared machine is charged for its seat, while it ran.
+        if history and history.machine.lease and (share := history.machine.lease.share):
+            ran_s = (job.ended_at or now) - (job.waited_until or now)
+            machine |= describe_cost(history.usd_an_hour, ran_s / share.seats)
         return {
             "run": job.run_id,
             "name": job.name,
@@ -82,7 +88,9 @@ def with_each_message(record: Record, change: Callable[[str], str]) -> Record:
     def changed(part: Record) -> Record:
         return part | {key: with_each_text(part[key], change) for key in _MESSAGES if key in part}
 
-    lists = {key: list(map(changed, record[key])) for key in ("offers", "machines", "jobs")}
+    lists = {
+        key: list(map(changed, record[key])) for key in ("offers", "machines", "jobs", "savings")
+    }
     return changed(record) | lists
 
 

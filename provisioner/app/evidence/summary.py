@@ -20,6 +20,7 @@ def summary_of(record: Record) -> str:
         heads += ("USD/hour", "USD so far", "Outcome")
         parts.append(table(heads, list(map(_machine_row, machines))))
         parts.append(_total(machines))
+        parts += map(text, gpu_time_lines(record))
         if booted := [machine for machine in machines if machine.get("boot-seconds")]:
             heads = ["Machine", "GPUs found", "Driver", "Boot steps"]
             parts.append(table(heads, list(map(_boot_row, booted))))
@@ -40,6 +41,29 @@ def summary_of(record: Record) -> str:
         ]
         parts.append(table(("Tried at", "Label", "Type", "Market", "Where", "Answer"), rows))
     return "\n\n".join(parts) + "\n\n"
+
+
+def gpu_time_lines(record: Record) -> list[str]:
+    """Returns how well serve used the GPUs that it paid for, or nothing if it paid for none."""
+    if record["mode"] != "serve" or not (paid_s := record.get("gpu-seconds-paid")):
+        return []
+    used_s = record["gpu-seconds-in-jobs"]
+    lines = [
+        f"{used_s / paid_s:.0%} of the paid GPU time was inside jobs: "
+        f"{used_s / 60:.0f} of {paid_s / 60:.0f} GPU-minutes."
+    ]
+    for saving in record["savings"]:
+        saved_s, all_s, usd = (
+            saving["saved-seconds"],
+            saving["machine-seconds"],
+            saving["saved-usd"],
+        )
+        lines.append(
+            f"With 'share: true', {saving['label']!r} would have needed about "
+            f"{saved_s / 60:.0f} fewer of its {all_s / 60:.0f} machine-minutes, "
+            f"and so saved {saved_s / all_s:.0%}" + (f", or {format_usd(usd)} USD." if usd else ".")
+        )
+    return lines
 
 
 def _job_row(job: Record) -> list[str]:

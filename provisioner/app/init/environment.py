@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from provisioner.app.init.steps import State, Step
+from provisioner.backends.ec2.role_stack import OWN_ENVIRONMENT
 from provisioner.github.set_up import BranchRule, RepositorySettings
 
-NAME = "provisioner"
+NAME = OWN_ENVIRONMENT
 CONTEXT = f"environment:{NAME}"
 SECRET = "RUNNER_PAT"
 

@@ -1,16 +1,17 @@
-"""The steps that give a repository its AWS role: the stack, and the variable that names it."""
+"""The steps that give a repository its AWS role and store: the stack, and the variables."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.steps import State, Step
-from provisioner.backends.ec2.role_stack import AUDIENCE, RoleStack
+from provisioner.backends.ec2.role_stack import AUDIENCE, RoleStack, who_else_controls
 from provisioner.errors import InputError
 from provisioner.github.set_up import RepositorySettings
 from provisioner.runtime.text.fields import Form
 
-VARIABLE = "PROVISIONER_ROLE"
+VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
     r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
@@ -52,7 +53,8 @@ class Role:
         self._stored = github.variable(VARIABLE)
         self._found = stack.read()
         self._refuse_an_unusable_stack()
-        self._arn = self._found.role if self._found and self._found.is_working else None
+        self._stored_store = github.variable(STORE_VARIABLE)
+        self._made = self._found if self._found and self._found.is_working else None
 
     @property
     def trusted(self) -> list[str]:
@@ -61,35 +63,65 @@ class Role:
 
     def steps(self, subjects: list[str], dialogue: Dialogue) -> list[Step]:
         self._subjects = subjects
-        if self._stored and self._stored != self._arn:
+        arn = self._made and self._made.role
+        if self._stored and self._stored != arn:
             question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
             if not dialogue.agrees(question, default=False):
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         steps = self._stack_steps()
-        if self._stored and self._stored == self._arn:
-            return [*steps, Step(State.IN_PLACE, f"The variable {VARIABLE}.")]
-        return [
-            *steps,
-            Step(State.TO_DO, f"Store the role as the variable {VARIABLE}.", self._store),
-        ]
+        if self._stored and self._stored == arn:
+            steps.append(Step(State.IN_PLACE, f"The variable {VARIABLE}."))
+        else:
+            steps.append(
+                Step(
+                    State.TO_DO, f"Store the role as the variable {VARIABLE}.", self._name_the_role
+                )
+            )
+        return [*steps, *self._store_steps()]
+
+    def _store_steps(self) -> list[Step]:
+        if self._stored_store and self._made and self._made.store:
+            steps = [Step(State.IN_PLACE, f"The variable {STORE_VARIABLE}.")]
+        else:
+            old = f", in place of {self._stored_store}" if self._stored_store else ""
+            steps = [
+                Step(
+                    State.TO_DO,
+                    f"Store the bucket as the variable {STORE_VARIABLE}{old}.",
+                    self._name_the_store,
+                )
+            ]
+        subjects = list(dict.fromkeys([*self.trusted, *self._subjects]))
+        if warning := who_else_controls(subjects, self._github.repository.default_branch):
+            steps[0].text += "\n" + textwrap.fill(
+                warning, break_long_words=False, break_on_hyphens=False
+            )
+        return steps
 
     def _stack_steps(self) -> list[Step]:
         stack, found, name = self._stack, self._found, self._github.repository.name
-        if found and found.is_working:
-            if set(self._subjects) <= set(found.subjects):
-                return [Step(State.IN_PLACE, f"The role, in {stack}.")]
-            text = f"Update {stack}, so that its role trusts{self._listed()}"
-            return [Step(State.TO_DO, text, lambda: stack.trust(found, self._subjects))]
+        if working := self._made:
+            is_trusted = set(self._subjects) <= set(working.subjects)
+            if is_trusted and working.store:
+                return [Step(State.IN_PLACE, f"The role and the store, in {stack}.")]
+
+            def update() -> None:
+                self._made = stack.update(working, self._subjects)
+
+            changes = [] if working.store else ["it holds a private bucket, the store"]
+            changes += [] if is_trusted else [f"its role trusts{self._listed()}"]
+            return [Step(State.TO_DO, f"Update {stack}, so that\n{', and '.join(changes)}", update)]
         audiences = stack.audiences(self.identity)
 
         def create() -> None:
-            self._arn = stack.create(self._subjects, name, with_provider=audiences is None)
+            self._made = stack.create(self._subjects, name, with_provider=audiences is None)
 
-        provider = "GitHub's OIDC provider, and " if audiences is None else ""
+        provider = "GitHub's OIDC provider, " if audiences is None else ""
         text = (
-            f"Create {stack}. It holds\n{provider}a role that can launch and end\n"
-            f"only this repository's machines. The role trusts{self._listed()}"
+            f"Create {stack}. It holds\n{provider}a private bucket as the store, and\n"
+            "a role that can launch and end only this repository's machines.\n"
+            f"The role trusts{self._listed()}"
         )
         steps = [Step(State.TO_DO, text, create)]
         if found:
@@ -103,9 +135,13 @@ class Role:
             steps.append(Step(State.BY_HAND, text))
         return steps
 
-    def _store(self) -> None:
-        assert self._arn is not None
-        self._github.set_variable(VARIABLE, self._arn)
+    def _name_the_role(self) -> None:
+        assert self._made is not None
+        self._github.set_variable(VARIABLE, self._made.role or "")
+
+    def _name_the_store(self) -> None:
+        assert self._made is not None
+        self._github.set_variable(STORE_VARIABLE, self._made.store or "")
 
     def _listed(self) -> str:
         return "".join(f"\n  {subject}" for subject in self._subjects)

@@ -45,14 +45,19 @@ _CONFIG = Config(
     read_timeout=20,
     max_pool_connections=MAX_THREADS,
 )
+# Not every service that speaks S3 takes the newer checksums.
+_S3_CONFIG = _CONFIG.merge(
+    Config(signature_version="s3v4", request_checksum_calculation="when_required")
+)
 _THROTTLES = (
     *("RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled"),
-    "TooManyRequestsException",
+    *("TooManyRequestsException", "SlowDown"),
 )
 # With these pauses, a login's passing fault is outlasted for about a quarter of a minute.
 _LOGIN_ATTEMPTS = 6
 _BAD_CREDENTIALS = (
     "ExpiredToken",
+    "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "RequestExpired",
     "SignatureDoesNotMatch",
@@ -104,6 +109,11 @@ class Ec2Api:
         self._lock = threading.Lock()
         self._session: botocore.session.Session | None = None
         self._clients: dict[tuple[str, str], Any] = {}
+        self._role = (
+            RoleProvider(settings.role, clock, log, self._regions, self._assume_role)
+            if settings.role
+            else None
+        )
         self.credentials_remedy = settings.front_end.choose(
             action=CREDENTIALS_REMEDY, command=_COMMANDS_CREDENTIALS_REMEDY
         )
@@ -120,6 +130,39 @@ class Ec2Api:
         send = partial(self._call_once, service, region, operation)
         reply: T = retry(log_in, send)
         return reply
+
+    def narrowed_login(self, policy: str, lasts_s: int) -> dict[str, str]:
+        """Returns a session of the role that may do only what the policy allows too."""
+        assert self._role is not None
+        retry = retrying(self._clock, attempts=_LOGIN_ATTEMPTS)
+        return retry(self._role.fetch, Policy=policy, DurationSeconds=lasts_s)
+
+    def own_login(self) -> dict[str, str]:
+        """Returns the credentials with which calls are made."""
+        with self._lock:
+            self._session = self._session or self._new_session()
+            credentials: Any = self._session.get_credentials()
+        login: dict[str, str] = credentials.get_frozen_credentials()._asdict()
+        if expires := getattr(credentials, "_expiry_time", None):
+            login["expiry_time"] = expires.isoformat()
+        return login
+
+    def sign_link(self, region: str, login: dict[str, str], lasts_s: int, **where: str) -> str:
+        """Returns a link to an object in S3. This makes no call."""
+        # For AWS itself, botocore would name the global host, which redirects for a new bucket.
+        is_aws = ".amazonaws." in self._client("s3", region).meta.endpoint_url
+        style = Config(s3={"addressing_style": "virtual" if is_aws else "path"})
+        with self._lock:
+            assert self._session is not None
+            client: Any = self._session.create_client(
+                "s3",
+                region,
+                aws_access_key_id=login["access_key"],
+                aws_secret_access_key=login["secret_key"],
+                aws_session_token=login["token"],
+                config=_S3_CONFIG.merge(style),
+            )
+        return str(client.generate_presigned_url("get_object", where, lasts_s))
 
     def _call_once(self, service: str, region: str, operation: Callable[[Any], T]) -> T:
         try:
@@ -147,7 +190,7 @@ class Ec2Api:
     def _regions(self) -> list[str]:
         return list(dict.fromkeys(region for _, region in list(self._clients)))
 
-    def _assume_role(self, region: str, asked: dict[str, str]) -> Any:
+    def _assume_role(self, region: str, asked: dict[str, object]) -> Any:
         # botocore sends this call unsigned, so it needs no credentials of its own.
         return self._call_once(
             "sts", region, lambda sts: sts.assume_role_with_web_identity(**asked)
@@ -159,8 +202,9 @@ class Ec2Api:
             self._session = self._session or self._new_session()
             if (service, region) not in self._clients:
                 url = self._settings.endpoint_url if service == "ec2" else None
+                config = _S3_CONFIG if service == "s3" else _CONFIG
                 client = self._session.create_client(
-                    service, region, endpoint_url=url, config=_CONFIG
+                    service, region, endpoint_url=url, config=config
                 )
                 check_replies_of(client, service, region)
                 self._clients[service, region] = client
@@ -171,11 +215,8 @@ class Ec2Api:
         settings, session = self._settings, botocore.session.Session(profile=self._settings.profile)
         search_paths = session.get_component("data_loader").search_paths
         session.register_component("data_loader", ModelLoader(search_paths))
-        if settings.role:
-            provider = RoleProvider(
-                settings.role, self._clock, self._log, self._regions, self._assume_role
-            )
-            session.register_component("credential_provider", CredentialResolver([provider]))
+        if self._role:
+            session.register_component("credential_provider", CredentialResolver([self._role]))
         if settings.access_key and settings.secret_key:
             session.set_credentials(settings.access_key, settings.secret_key)
         return session

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from provisioner.backends import common_keys
 from provisioner.backends.ec2.login import read_login
 from provisioner.backends.ec2.source import EC2, Disk, Ec2Source
-from provisioner.backends.interface import Backend
+from provisioner.backends.interface import Backend, Store
 from provisioner.backends.key import (
     SIZE,
     MachineTypes,
@@ -236,6 +236,14 @@ def _open(wiring: Wiring) -> Backend:
     from provisioner.backends.ec2.backend import Ec2Backend
 
     return Ec2Backend(wiring.settings.logins[EC2], wiring.clock, wiring.log)
+
+
+def open_store(wiring: Wiring) -> Store:
+    from provisioner.backends.ec2.bucket import Bucket
+
+    address, login = wiring.settings.store, wiring.settings.logins[EC2]
+    assert address is not None
+    return Bucket(address, login, login.region or _DEFAULT_REGION, wiring.clock, wiring.log)
 
 
 KIND = BackendKind(

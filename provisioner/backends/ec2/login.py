@@ -1,5 +1,6 @@
 """The credentials for AWS, as the inputs give them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -31,6 +32,7 @@ class AwsSettings:
     secret_key: str | None = field(default=None, repr=False)
     profile: str | None = None
     endpoint_url: str | None = None
+    region: str | None = None  # The store's own region is asked for here.
     role: RoleSettings | None = None
     front_end: FrontEnd = FrontEnd.ACTION
 
@@ -49,9 +51,17 @@ def read_login(inputs: Fields, environ: Mapping[str, str]) -> AwsSettings:
         secret_key=secret_key,
         profile=inputs.text("profile"),
         endpoint_url=endpoint_url,
+        region=_region_in_partition(inputs, environ),
         role=_read_role(inputs, environ),
         front_end=inputs.front_end,
     )
+
+
+def _region_in_partition(inputs: Fields, environ: Mapping[str, str]) -> str | None:
+    """Returns a region only for China and GovCloud, whose logins do not work in the default one."""
+    named = f"{inputs.values.get('aws-region')} {environ.get('AWS_REGION')}"
+    found = re.search(r"\b(cn|us-gov)-[a-z]+-[0-9]", named)
+    return found[0] if found else None
 
 
 def _read_role(inputs: Fields, environ: Mapping[str, str]) -> RoleSettings | None:

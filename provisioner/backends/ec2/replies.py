@@ -54,12 +54,24 @@ SHAPES: dict[str, dict[str, object]] = {
     "pricing": {"get_products": {"PriceList": [str]}},
     "service-quotas": {"get_service_quota": {"Quota": {"Value": (float, int), "QuotaName": str}}},
 }
+# These calls need the rights in store-policy.json.
+STORE_SHAPES: dict[str, dict[str, object]] = {
+    "s3": {
+        "get_bucket_location": {"LocationConstraint": (str, None)},
+        "get_object": {"ETag": str},
+        "put_object": {"ETag": str},
+        "get_public_access_block": {"PublicAccessBlockConfiguration": dict},
+        "get_bucket_lifecycle_configuration": {"Rules": [{"Status": str}]},
+        "get_bucket_tagging": {"TagSet": [{"Key": str, "Value": str}]},
+    },
+}
 # Only init makes these calls, with a person's own login, so the role's policy lacks them.
 _STACK_ID = {"StackId": str}
 SET_UP_SHAPES: dict[str, dict[str, object]] = {
     "cloudformation": {
         "describe_stacks": {"Stacks": [{"StackStatus": str}]},
         "describe_stack_events": {"StackEvents": [{"ResourceStatus": str}]},
+        "get_template": {"TemplateBody": (str, dict)},
         "create_stack": _STACK_ID,
         "update_stack": _STACK_ID,
         "delete_stack": {},
@@ -79,8 +91,9 @@ SET_UP_SHAPES: dict[str, dict[str, object]] = {
 
 def check_replies_of(client: Any, service: str, region: str) -> None:
     """Wraps the client's methods. Paginators call those, so each page is checked by itself."""
-    for name, shape in (SHAPES.get(service, {}) | SET_UP_SHAPES.get(service, {})).items():
-        setattr(client, name, partial(_checked, getattr(client, name), shape, region))
+    for shapes in (SHAPES, STORE_SHAPES, SET_UP_SHAPES):
+        for name, shape in shapes.get(service, {}).items():
+            setattr(client, name, partial(_checked, getattr(client, name), shape, region))
 
 
 def unusable(region: str) -> NoAnswer:

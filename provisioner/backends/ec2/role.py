@@ -20,6 +20,10 @@ class RoleRefused(Denied):
     """The role could not be assumed, so no call was sent."""
 
 
+class SessionTooLong(RoleRefused):
+    """The role allows no session of the length that was asked for."""
+
+
 class LoginFailedForNow(Unreachable):
     """The login failed in a way that may pass, so the call that needed it was not sent."""
 
@@ -40,7 +44,7 @@ class RoleProvider(CredentialProvider):
         clock: Clock,
         log: Log,
         regions: Callable[[], Sequence[str]],
-        assume: Callable[[str, dict[str, str]], Any],
+        assume: Callable[[str, dict[str, object]], Any],
     ) -> None:
         """Assume makes the call to STS in one of the regions, which are those in use."""
         self._role = role
@@ -51,12 +55,13 @@ class RoleProvider(CredentialProvider):
 
     def load(self) -> DeferredRefreshableCredentials:
         return DeferredRefreshableCredentials(
-            self._fetch,
+            self.fetch,
             self.METHOD,
             time_fetcher=lambda: datetime.fromtimestamp(self._clock.now(), timezone.utc),
         )
 
-    def _fetch(self) -> dict[str, str]:
+    def fetch(self, **narrowing: object) -> dict[str, str]:
+        """Returns a new session's credentials. The arguments are more of STS's own parameters."""
         role = self._role
         audience = "sts.amazonaws.com" + (".cn" if role.arn.startswith("arn:aws-cn:") else "")
         try:
@@ -65,7 +70,7 @@ class RoleProvider(CredentialProvider):
             )
         except Denied as error:
             raise RoleRefused(error.cause, error.remedy) from None
-        asked = {"RoleArn": role.arn, "RoleSessionName": role.session_name}
+        asked = {"RoleArn": role.arn, "RoleSessionName": role.session_name, **narrowing}
         given = self._ask_any_region(asked | {"WebIdentityToken": token})["Credentials"]
         for name in ("AccessKeyId", "SecretAccessKey", "SessionToken"):
             self._log.hide(given[name])
@@ -76,7 +81,7 @@ class RoleProvider(CredentialProvider):
             "expiry_time": given["Expiration"].isoformat(),
         }
 
-    def _ask_any_region(self, asked: dict[str, str]) -> Any:
+    def _ask_any_region(self, asked: dict[str, object]) -> Any:
         """The credentials serve every region, so one that is down must not keep them from us."""
         errors: list[Rejected | Transient] = []
         for region in self._regions():
@@ -87,6 +92,8 @@ class RoleProvider(CredentialProvider):
             except (Rejected, Transient) as error:
                 errors.append(error)
         for failure in errors:
+            if isinstance(failure, Rejected) and "DurationSeconds" in failure.detail:
+                raise SessionTooLong(failure.cause)
             if isinstance(failure, Rejected):
                 remedy = "Check 'aws-role', and that the role trusts this job's OIDC subject."
                 if failure.code == "InvalidIdentityToken":

@@ -1,20 +1,20 @@
-"""The CloudFormation stack that holds the role which a repository's workflows assume."""
+"""The CloudFormation stack that holds a repository's role and its store."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
+from provisioner.backends.ec2.template import TEMPLATE, with_the_store
 from provisioner.errors import ProvisionerError
 from provisioner.runtime.clock import Clock, format_duration
 
 AUDIENCE = "sts.amazonaws.com"
-# This is a copy of the file in iam/, since an installed package has no such folder.
-_NAME, _HERE = "github-oidc-role.yml", Path(__file__).parent
-# The repository has the template once, in iam/. Building the package puts a copy here.
-TEMPLATE = _HERE / _NAME if (_HERE / _NAME).exists() else _HERE.parents[2] / "iam" / _NAME
+OWN_ENVIRONMENT = (
+    "provisioner"  # Init makes this on GitHub, and opens it to the default branch alone.
+)
 
 _ISSUER = "token.actions.githubusercontent.com"
 _POLL_S, _LONGEST_WAIT_S = 3, 900
@@ -37,6 +37,7 @@ class Stack:
     status: str
     parameters: Mapping[str, str]
     role: str | None
+    store: str | None  # An older stack has none.
 
     @property
     def is_ours(self) -> bool:
@@ -54,6 +55,18 @@ class Stack:
     @property
     def subjects(self) -> list[str]:
         return [subject.strip() for subject in self.parameters["Subjects"].split(",")]
+
+
+def who_else_controls(subjects: Sequence[str], default_branch: str) -> str:
+    """Returns a warning if the role trusts more than the default branch, or else nothing."""
+    own = (f":ref:refs/heads/{default_branch}:", f":environment:{OWN_ENVIRONMENT}:")
+    others = [subject for subject in subjects if not any(each in f"{subject}:" for each in own)]
+    if not others:
+        return ""
+    return (
+        "Whoever the role trusts can read and change all that is in the store, such as "
+        f"runners' keys. Beside the default branch, that is {', '.join(others)}."
+    )
 
 
 class RoleStack:
@@ -105,8 +118,7 @@ class RoleStack:
             "Look at its events in the AWS console.",
         )
 
-    def create(self, subjects: Sequence[str], repository: str, *, with_provider: bool) -> str:
-        """Returns the role's ARN."""
+    def create(self, subjects: Sequence[str], repository: str, *, with_provider: bool) -> Stack:
         values = {
             "Subjects": ",".join(subjects),
             "Repository": repository,
@@ -120,16 +132,21 @@ class RoleStack:
                 Capabilities=["CAPABILITY_IAM"],
             )
         )
-        return self._role_after("CREATE_COMPLETE")
+        return self._after("CREATE_COMPLETE")
 
-    def trust(self, stack: Stack, subjects: Sequence[str]) -> str:
-        """Adds subjects. The template and the other parameters stay as their owner left them."""
+    def update(self, stack: Stack, subjects: Sequence[str]) -> Stack:
+        """Adds subjects, and the store if it lacks one. All else stays as its owner left it."""
+        template = (
+            {"UsePreviousTemplate": True}
+            if stack.store
+            else {"TemplateBody": with_the_store(self._template())}
+        )
         every = ",".join(dict.fromkeys([*stack.subjects, *subjects]))
         kept = [name for name in stack.parameters if name != "Subjects"]
         self._change(
             lambda stacks: stacks.update_stack(
                 StackName=self.name,
-                UsePreviousTemplate=True,
+                **template,
                 Parameters=[
                     {"ParameterKey": "Subjects", "ParameterValue": every},
                     *({"ParameterKey": name, "UsePreviousValue": True} for name in kept),
@@ -137,12 +154,18 @@ class RoleStack:
                 Capabilities=["CAPABILITY_IAM"],
             )
         )
-        return self._role_after("UPDATE_COMPLETE")
+        return self._after("UPDATE_COMPLETE")
 
     def delete(self) -> None:
         self._change(lambda stacks: stacks.delete_stack(StackName=self.name))
         if stack := self.read():
             raise self._failure(stack)
+
+    def _template(self) -> str:
+        body = self._api.call_service(
+            "cloudformation", self.region, lambda c: c.get_template(StackName=self.name)
+        )["TemplateBody"]
+        return body if isinstance(body, str) else json.dumps(body)  # botocore parses one in JSON.
 
     def _change(self, call: Callable[[Any], object]) -> None:
         # A change whose answer is lost is not repeated. The next run reads what became of it.
@@ -159,18 +182,20 @@ class RoleStack:
                 return None
             raise
         [found] = reply["Stacks"]
-        given, outputs = found.get("Parameters", []), found.get("Outputs", [])
+        given = found.get("Parameters", [])
+        outputs = {item["OutputKey"]: item["OutputValue"] for item in found.get("Outputs", [])}
         return Stack(
             status=found["StackStatus"],
             parameters={item["ParameterKey"]: item.get("ParameterValue", "") for item in given},
-            role=next((o["OutputValue"] for o in outputs if o["OutputKey"] == "RoleArn"), None),
+            role=outputs.get("RoleArn"),
+            store=outputs.get("Store"),
         )
 
-    def _role_after(self, wanted_status: str) -> str:
+    def _after(self, wanted_status: str) -> Stack:
         stack = self.read()
         if not (stack and stack.status == wanted_status and stack.role):
             raise self._failure(stack)
-        return stack.role
+        return stack
 
     def _failure(self, stack: Stack | None) -> ProvisionerError:
         if stack is None:

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
-from provisioner.backends.gce import marks, offers, parameters
+from provisioner.backends.gce import mailbox, marks, offers, parameters
 from provisioner.backends.gce.api import (
     CALL_OPTIONS,
     INSTALL_REMEDY,
@@ -43,6 +43,7 @@ from provisioner.model import (
     TerminationFailure,
 )
 from provisioner.model.lease import Run
+from provisioner.model.store import Link
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.lines import from_a_whole_line
 from provisioner.runtime.log import Log
@@ -131,6 +132,12 @@ class GceBackend(Cloud[GceSource]):
             accelerator=offer.source.accelerator,
         )
         return self._launched.setdefault(machine.id, machine)
+
+    def mailbox_link(self) -> Link:
+        return Link(mailbox.URL)
+
+    def change_mailbox(self, machine: Machine, change: Callable[[str], str]) -> None:
+        mailbox.change_mailbox(self._api, self._clock, _key(machine), change)
 
     def find(self, place: Place, run: Run | None = None) -> list[Machine]:
         def of_run(machines: list[Machine]) -> list[Machine]:

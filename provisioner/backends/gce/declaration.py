@@ -191,6 +191,7 @@ KIND = BackendKind(
     name=GCE,
     title="Compute Engine",
     open=_open,
+    has_own_mailbox=True,
     read_login=_read_endpoint,
     keys=keys_in(globals()),
     launch_keys=(TYPES, ACCELERATOR, RESERVATIONS),

@@ -91,14 +91,14 @@ class RemoteBackend(WorkingRemote[OwnSource]):
         return checks or [Check("folder and tools", CheckStatus.OK, f"{source.folder} can be used")]
 
     def _reserve(
-        self, offer: Offer[OwnSource], lease: Lease, for_command: bool, *more: str
+        self, offer: Offer[OwnSource], lease: Lease, for_command: bool, *more: str, given: str = ""
     ) -> tuple[str, Machine]:
         """Returns what the host or the login node answered, and the machine if that was a yes."""
         source, now = offer.source, self._clock.now()
         limits = source.limits
         # A workspace can take long to send.
         handover_s = max(limits.boot_s, limits.idle_s) if for_command else limits.boot_s
-        given = f"HOLD_SCRIPT={quote(hold_script())}"
+        given += f"\nHOLD_SCRIPT={quote(hold_script())}"
         if for_command and source.kept_workspace:
             self._kept.add(lease.runner)
             kept = workspace.kept_path(lease.repository, source.kept_workspace)

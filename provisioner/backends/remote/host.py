@@ -1,4 +1,4 @@
-"""The back end for a plain host, which serves one lease at a time."""
+"""The back end for a plain host, which serves one lease at a time unless they share it."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,17 @@ from provisioner.backends.remote.ssh import ssh_command
 from provisioner.backends.remote.work import HERE, Refused
 from provisioner.boot.render import gate_arguments, quote, script_text, size_script
 from provisioner.errors import Denied
-from provisioner.model import WHOLE_HOST, Check, CheckStatus, Machine, Market, Offer, Refusal
+from provisioner.model import (
+    WHOLE_HOST,
+    Check,
+    CheckStatus,
+    Machine,
+    Market,
+    Offer,
+    Refusal,
+    Source,
+)
+from provisioner.model.gpu import Gpu
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Allocation
 
@@ -26,16 +36,20 @@ class HostBackend(RemoteBackend[RemoteSource]):
         self, offer: Offer[RemoteSource], lease: Lease, *, for_command: bool
     ) -> Machine | Refusal:
         try:
-            answer, machine = self._reserve(offer, lease, for_command)
+            answer, machine = self._reserve(offer, lease, for_command, given=_sharing(offer.source))
         except (Denied, Refused) as error:
             return self._shut_out(offer, error)
         if answer != "busy":
             return machine
+        wanted = _shared_gpu(offer.source)
         return Refusal(
-            reason="It is busy with another lease.",
+            reason=f"It has no {wanted} free." if wanted else "It is busy with another lease.",
             remedy="List more hosts in 'ssh-host', or a 'fallback'.",
             permanent=False,
-            rules_out=lambda other: other.place == offer.place,
+            # A lease that needs other cards may still find them.
+            rules_out=lambda other: (
+                other.place == offer.place and _shared_gpu(other.source) in (None, wanted)
+            ),
         )
 
     def allocation(self, machine: Machine, offer: Offer[RemoteSource]) -> Allocation | Refusal:
@@ -52,15 +66,32 @@ class HostBackend(RemoteBackend[RemoteSource]):
     def _check_offers(self, source: RemoteSource) -> list[Check]:
         checks = []
         if gate := source.gate_for(WHOLE_HOST):
-            given = f"GPU_SCRIPT={quote(script_text('gpu.sh', frozenset(['pod'])))}"
             words = gate_arguments(gate).split()
-            answer = self._text(source.place, "gate", *words, given=given)
+            answer = self._text(source.place, "gate", *words, given=_gpu_script())
             checks.append(_check_of("GPUs", answer, "Correct 'gpu', or the host's driver."))
         if source.size:
             given = f"SIZE_SCRIPT={quote(size_script(source.size))}"
             answer = self._text(source.place, "size", given=given)
             checks.append(_check_of("size", answer, "Lower 'min-cpus' or 'min-memory'."))
         return checks
+
+
+def _gpu_script() -> str:
+    return f"GPU_SCRIPT={quote(script_text('gpu.sh', frozenset(['pod'])))}"
+
+
+def _shared_gpu(source: Source) -> Gpu | None:
+    """Returns None for a lease that needs the whole host, as one that names no GPU does."""
+    return source.gpu if source.is_shared else None
+
+
+def _sharing(source: Source) -> str:
+    """Returns what host.sh needs in order to claim only some cards, or nothing."""
+    if (gpu := _shared_gpu(source)) is None:
+        return ""
+    wanted = "\n".join(f"{each.vendors[0]} {gate_arguments(each)}" for each in gpu.choices)
+    given = (f"WANTED={quote(wanted)}", f"CARDS_SCRIPT={quote(script_text('cards.sh'))}")
+    return "\n".join([script_text(HERE / "host_cards.sh"), _gpu_script(), *given])
 
 
 def _check_of(name: str, answer: str, fix: str) -> Check:

@@ -11,6 +11,7 @@ steps across its rounds.
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -43,12 +44,24 @@ def retire(
     before_ending: Callable[[list[MachineRecord]], object] = lambda _: None,
 ) -> None:
     """Announces one verdict for each machine, and carries it out. The records tell the result."""
+    in_use = []
     for verdicts in _Retirement(context, machines, snapshot, dry_run).verdicts():
         for record, decided in verdicts.items():
             announce(record, decided)
+        in_use += [r for r in verdicts if r.has_seats and verdicts[r].basis is Basis.JOB]
         if (doomed := [record for record in verdicts if verdicts[record].end]) and not dry_run:
             before_ending(doomed)
             end(context, doomed)
+    given_up = [record for record in in_use if machines[record] is Purpose.GIVEN_UP and not dry_run]
+    gather(partial(_remove_idle_runners, context, snapshot), given_up)
+
+
+def _remove_idle_runners(context: Context, snapshot: Snapshot, record: MachineRecord) -> None:
+    """A shared machine that was spared for one job must not then wait for others."""
+    taken = snapshot.facts(record.lease.repository).by_runner
+    idle = [r for r in record.runners if not r.is_busy and r.name not in taken]
+    with suppress(ProvisionerError):
+        drain(context, MachineRecord(machine=record.machine, runners=idle), FEW_TRIES)
 
 
 def drain(context: Context, record: MachineRecord, retries: RetryPolicy) -> None:
@@ -62,12 +75,17 @@ def drain(context: Context, record: MachineRecord, retries: RetryPolicy) -> None
             github.remove(listed.id, retries)
         except RunnerBusy:
             runner.is_removed = False
-            record.see_runners({listed.name: replace(listed, busy=True)}, context.clock.now())
+            known = {each.name: each.listed for each in record.runners if each.listed}
+            record.see_runners(
+                known | {listed.name: replace(listed, busy=True)}, context.clock.now()
+            )
             return
         runner.claim.mark_unregistered()
         context.log.info(f"Removed the registration {runner.name}.")
     now = context.clock.now()
-    record.quiet_at = now + (ASSIGNMENT_LAG_S if record.may_have_been_online else 0)
+    # A shared machine forgets the runners whose jobs it has seen to their end.
+    may_have_a_job = record.may_have_been_online and bool(record.runners or record.is_found)
+    record.quiet_at = now + (ASSIGNMENT_LAG_S if may_have_a_job else 0)
     record.become(Phase.DRAINING, now)
 
 
@@ -121,7 +139,7 @@ class _Retirement:
         if self._dry_run or record.phase is Phase.BUSY:
             return False
         if not self._snapshot.has_time_budget:
-            return bool(record.runners)  # Someone else may have only just removed them.
+            return bool(record.runner_names)  # Someone else may have only just removed them.
         if self._purposes[record].needs_proof:
             return any(runner.listed for runner in record.runners)
         # An offline runner gets no job, and it is a trace of its machine if that cannot be ended.

@@ -8,7 +8,8 @@ It asks four questions, and the first that gets a yes decides:
 4. Has GitHub left one of those open? Then it is spared if the purpose needs proof.
 
 GitHub sometimes lists a working runner as idle, and a finished one as busy. So a runner is judged
-both by its own entry and by the jobs that name it.
+both by its own entry and by the jobs that name it. A shared machine is working while any of its
+runners is, even with a job of the run that gives it up.
 """
 
 from collections.abc import Collection, Container, Mapping, Sequence
@@ -94,7 +95,7 @@ def verdict(record: MachineRecord, facts: Facts, purpose: Purpose) -> Verdict:
     machine = record.machine
     if reason := _why_beyond_use(record, facts, purpose):
         return Verdict(machine, True, reason, Basis.MACHINE)
-    for runner in record.runners:
+    for runner in _runners_of(record, facts):
         if reason := _why_working(runner, record.lease, facts, purpose):
             return Verdict(machine, False, reason, Basis.JOB)
     if reason := _why_awaited(record, facts, purpose):
@@ -105,6 +106,11 @@ def verdict(record: MachineRecord, facts: Facts, purpose: Purpose) -> Verdict:
     is_of_a_finished_run = purpose is Purpose.ABANDONED and not record.lease.served_run
     reason = f"run {record.lease.run.id} has completed"
     return Verdict(machine, True, reason if is_of_a_finished_run else "it has nothing to do")
+
+
+def _runners_of(record: MachineRecord, facts: Facts) -> list[RunnerRecord]:
+    """A job can name a runner of a shared machine that GitHub no longer lists."""
+    return [*record.runners, *record.others_among(facts.by_runner)]
 
 
 def _why_beyond_use(record: MachineRecord, facts: Facts, purpose: Purpose) -> str | None:
@@ -126,7 +132,7 @@ def _why_beyond_use(record: MachineRecord, facts: Facts, purpose: Purpose) -> st
 def _why_working(runner: RunnerRecord, lease: Lease, facts: Facts, purpose: Purpose) -> str | None:
     jobs = facts.by_runner.get(runner.name) or ([runner.job] if runner.job else [])
     # A run that gives a machine up means its own job there to end too.
-    given_up_by = None if purpose.needs_proof else lease.run.id
+    given_up_by = None if purpose.needs_proof or lease.share else lease.run.id
     for job in jobs:
         if not job.finished and job.run_id != given_up_by:
             whose = "its run" if job.run_id == lease.run.id else "another run"
@@ -157,6 +163,9 @@ def _why_awaited(record: MachineRecord, facts: Facts, purpose: Purpose) -> str |
             f"other jobs of this run are unfinished and may need its label {lease.label!r}; "
             "give stop that label to end it"
         )
+    is_drained = record.has_seats and record.phase is Phase.DRAINING and purpose.needs_proof
+    if is_drained and any(runner.listed and not runner.is_removed for runner in record.runners):
+        return "it has been sent another runner"
     if purpose is not Purpose.ABANDONED:
         return None
     if lease.served_run:
@@ -167,7 +176,7 @@ def _why_awaited(record: MachineRecord, facts: Facts, purpose: Purpose) -> str |
     if lease.run.id in (facts.unfinished or ()):
         return f"run {lease.run.id} is still listed as unfinished"
     # A run that has used the runner may have more jobs for it.
-    for job in (job for name in record.runner_names for job in facts.by_runner.get(name, ())):
+    for job in (j for r in _runners_of(record, facts) for j in facts.by_runner.get(r.name, ())):
         return f"a job of run {job.run_id} names its runner"
     return None
 
@@ -190,6 +199,9 @@ def _is_a_job_queued_for_it(record: MachineRecord, launched_for: Run, facts: Fac
     if record.phase is Phase.DRAINING:
         return False
     queued = [job for job in facts.by_runner.get(None, ()) if job.status == "queued"]
+    label = record.lease.label.lower()
+    if record.has_seats and any(x.lower().startswith(label) for job in queued for x in job.labels):
+        return True
     if listed := [runner.listed for runner in record.runners if runner.listed]:
         return any(runner.has_labels(job.labels) for runner in listed for job in queued)
     # A machine in a cluster's queue is not registered yet.
@@ -220,4 +232,4 @@ def _has_left(record: MachineRecord, facts: Facts) -> bool:
     A lease that says that its runner takes many jobs may be of one that registers as it boots.
     """
     is_missing = _is_looked_up(record, facts) and not any(r.listed for r in record.runners)
-    return is_missing and bool(record.runners) and record.lease.one_job is not False
+    return is_missing and bool(record.runner_names) and record.lease.one_job is not False

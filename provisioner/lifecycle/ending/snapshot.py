@@ -85,6 +85,10 @@ class Snapshot:
             reads = [spawn(partial(self._read_jobs, answers, run)) for run in runs]
             self._read_other_runs(repository, again=True)
             wait(reads)
+            # A serve may have sent a shared machine another runner meanwhile.
+            if shared := [record for record in own if record.has_seats]:
+                self.looked_up.difference_update(record.lease.runner for record in shared)
+                self._look_up(repository, shared)
 
     def ask_jobs(self, repository: str, run: Run) -> Future[None]:
         """Begins to read the run's jobs in the background, unless that has been done."""
@@ -100,11 +104,7 @@ class Snapshot:
         scope = github.scope.lower()
         if scope not in self._lists:
             try:
-                found = {runner.name: runner for runner in github.all_runners(self._retries)}
-                # Pages shift while they are read, and a busy runner must not pass for a gone one.
-                if github.is_paged and not found.keys() >= set(expected):
-                    found |= {runner.name: runner for runner in github.all_runners(self._retries)}
-                self._lists[scope] = found
+                self._lists[scope] = _all_runners(github, expected, self._retries)
             except ProvisionerError as error:
                 self._context.log.warn(
                     f"Without the list of runners, machines are reaped by expiry only. {error}"
@@ -189,9 +189,8 @@ class Snapshot:
     def _look_up(self, repository: str, records: Sequence[MachineRecord]) -> bool:
         if self._context.settings.token is None:
             return False
-        wanted = {r.name: r.claim.runner_id for record in records for r in record.runners}
         try:
-            self._show(records, self._of(repository).github.look_up(wanted, self._retries))
+            self._show(records, runners_of(self._of(repository).github, records, self._retries))
         except ProvisionerError as error:
             self.failure = error
             return False
@@ -199,7 +198,7 @@ class Snapshot:
 
     def _show(self, records: Iterable[MachineRecord], listed: Mapping[str, Runner]) -> None:
         for record in records:
-            record.see_runners(listed, self._context.clock.now())
+            record.see_all_runners(listed, self._context.clock.now())
             self.looked_up.update(record.runner_names)
 
     def _read_jobs(self, answers: _Answers, run: Run) -> None:
@@ -237,6 +236,25 @@ class Snapshot:
             return not self._of(repository).github.runs.has_finished(run, self._retries)
         except ProvisionerError:
             return True
+
+
+def runners_of(
+    github: GitHub, records: Sequence[MachineRecord], retries: RetryPolicy
+) -> dict[str, Runner]:
+    """Returns at least the machines' runners. Only the whole list shows all of a shared one's."""
+    if any(record.has_seats for record in records):
+        return _all_runners(github, [n for record in records for n in record.runner_names], retries)
+    return github.look_up({r.name: r.claim.runner_id for m in records for r in m.runners}, retries)
+
+
+def _all_runners(
+    github: GitHub, expected: Collection[str], retries: RetryPolicy
+) -> dict[str, Runner]:
+    found = {runner.name: runner for runner in github.all_runners(retries)}
+    # Pages shift while they are read, and a busy runner must not pass for a gone one.
+    if github.is_paged and not found.keys() >= set(expected):
+        found |= {runner.name: runner for runner in github.all_runners(retries)}
+    return found
 
 
 def by_repository(records: Iterable[MachineRecord]) -> dict[str, list[MachineRecord]]:

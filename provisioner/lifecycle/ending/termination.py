@@ -17,7 +17,9 @@ def end(context: Context, records: Iterable[MachineRecord]) -> None:
     by_place: dict[Place, list[MachineRecord]] = {}
     for record in records:
         machine = record.machine
-        if machine.state is State.ENDED:
+        if record.seat_of:  # Whoever looks after the machine ends it once it has no seats.
+            record.free_seat(context.clock.now())
+        elif machine.state is State.ENDED:
             history = context.journal.note(machine, f"had ended ({machine.state_reason})")
             history.ended_at = machine.ended_at or context.clock.now()
             record.become(Phase.ENDED, context.clock.now())

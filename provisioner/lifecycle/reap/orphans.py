@@ -8,7 +8,7 @@ from provisioner.lifecycle.ending.rule import Verdict
 from provisioner.lifecycle.ending.snapshot import Snapshot
 from provisioner.lifecycle.search import Survey
 from provisioner.model import Machine, State
-from provisioner.model.lease import MANUAL, Lease, Run, companion_run, run_of
+from provisioner.model.lease import MANUAL, Lease, Run, companion_run, lease_name, run_of
 
 
 class RegistrationJudge:
@@ -45,7 +45,7 @@ class RegistrationJudge:
     def verdicts(self, repository: str) -> list[Verdict]:
         verdicts, orphans = [], []
         for runner in (self._snapshot.runners(repository) or {}).values():
-            run, machines = run_of(runner.name), self._machines.get(runner.name, [])
+            run, machines = run_of(runner.name), self._machines.get(lease_name(runner.name), [])
             lease = machines[0].lease if machines else None
             if owner_id := companion_run(runner.name):
                 orphans.append((runner, repository, Run(owner_id)))

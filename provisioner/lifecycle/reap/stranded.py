@@ -9,7 +9,7 @@ from provisioner.errors import ProvisionerError
 from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
-from provisioner.model.lease import COMMON_LABELS, Lease, Run, looks_served, run_of
+from provisioner.model.lease import COMMON_LABELS, Lease, Run, looks_served, names_the_run, run_of
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
@@ -66,7 +66,7 @@ def find_stranded(context: Context, supply: RunnerSupply) -> list[StrandedRun]:
 
     def lost_its_runner(job: Job, run: Run) -> bool:
         """A fork's job that is refused uses up a one-job runner, and may be its only trace."""
-        has_run_id = any(re.search(rf"(?<![0-9]){run.id}(?![0-9])", x) for x in job.labels)
+        has_run_id = names_the_run(job.labels, run.id)
         return any(
             has_run_id or set(job.labels).difference(COMMON_LABELS).intersection(taker.labels)
             for taker in jobs_of_other_runs()

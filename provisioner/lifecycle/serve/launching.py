@@ -1,7 +1,7 @@
-"""Launches a machine for each job that needs one, within the bounds on what it may spend."""
+"""Gets each job that needs one a seat or a machine, within the bounds on what it may spend."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.scarcity import Scarcity
 from provisioner.lifecycle.serve.wants import Want, Wants
 from provisioner.lifecycle.supply.bad_machines import why_spent
+from provisioner.lifecycle.supply.seats import free_seats
 from provisioner.lifecycle.supply.shortages import Shortage
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Request
@@ -54,6 +55,7 @@ class Launcher:
         self._given_up: WeakSet[Want] = WeakSet()  # Their entries may yet prove to be sound.
         self._wanted_at: WeakKeyDictionary[Want, float] = WeakKeyDictionary()
         self.under_way: dict[Want, Future[Shortage | None]] = {}
+        self._being_seated: WeakSet[Want] = WeakSet()  # These are under way, and launch nothing.
         self.urgent_runs: set[str] = set()  # A launch waits for a new list of these runs' jobs.
 
     def collect(self) -> None:
@@ -62,6 +64,7 @@ class Launcher:
             if not walk.done():
                 continue
             del self.under_way[want]
+            self._being_seated.discard(want)
             want.is_launching, shortage = False, walk.result()
             want.slot.is_abandoned = False  # Its job may yet be listed as queued again.
             if record := want.slot.record:
@@ -88,16 +91,25 @@ class Launcher:
                 by_entry[id(want.entry)].append(want)
         machines = self._machines.count_by_entry() + elsewhere
         working = self._machines.working_entries()
-        walking = Counter(want.entry.label.lower() for want in self.under_way)
+        walking = Counter(
+            w.entry.label.lower() for w in self.under_way if w not in self._being_seated
+        )
         untried = {r.lease.label.lower() for r in self._machines.all if is_free(r)}
         for wants in by_entry.values():
             entry, label = wants[0].entry, wants[0].entry.label.lower()
             wants = self._within_bounds(wants, is_on_trial=label in untried or label in walking)
-            if (room := entry.max_machines - machines[label]) > 0:
-                wants = [want for want in wants if not self._scarcity.refuses(want)]
+            room = entry.max_machines - machines[label]
+            if wants and room <= 0:
+                self._make_way_for(wants[0])
+            wants = [want for want in wants if not (_prefers_a_seat(want) and self._seat(want))]
+            if room > 0:
+                refused = dict.fromkeys(filter(self._scarcity.refuses, wants))
+                for want in refused:
+                    self._seat(want)
+                wants = [want for want in wants if want not in refused]
                 walking[label] += self._launch(entry, wants, room - walking[label], walking[label])
                 continue
-            for want in wants:
+            for want in [want for want in wants if not self._seat(want)]:
                 want.verdict = ""
                 if label in working:  # Waiting for one's turn is no shortage.
                     want.slot.waiting_since = None
@@ -148,23 +160,63 @@ class Launcher:
         """Launches for as many as may be now, and returns for how many."""
         if not (wants and self._inventory.can_count(entry)):
             return 0
-        now, launched = self._context.clock.now(), 0
-        fresh_s = _FRESH_ENOUGH_S if self._queue.is_short_of_reads() else _FRESH_S
+        launched = 0
         is_paced = all(kind_of(source.place).needs_pacing for source in entry.sources)
         for want in wants:
             at_once = 1 if self._scarcity.is_scarce(want) else _AT_ONCE
             if launched >= room or (is_paced and walking + launched >= at_once):
                 break
-            if now < (known_at := self._approvals.known_at(want)):
+            if self._context.clock.now() < self._approvals.known_at(want):
                 continue
             launched += 1
-            if want.run.read_at < max(known_at, now - fresh_s):
-                self.urgent_runs.add(want.run.id)
-            else:
-                want.is_launching = True
+            if self._is_still_queued(want):
                 self._scarcity.note_a_walk()
-                self.under_way[want] = spawn(partial(self._try, want))
+                self._begin(want, self._try)
         return launched
+
+    def _is_still_queued(self, want: Want) -> bool:
+        """Returns whether a fresh list shows that. If there is none, one is asked for."""
+        fresh_s = _FRESH_ENOUGH_S if self._queue.is_short_of_reads() else _FRESH_S
+        since = max(self._approvals.known_at(want), self._context.clock.now() - fresh_s)
+        if want.run.read_at < since:
+            self.urgent_runs.add(want.run.id)
+        return want.run.read_at >= since
+
+    def _begin(self, want: Want, work: Callable[[Want], Shortage | None]) -> None:
+        want.is_launching = True
+        self.under_way[want] = spawn(partial(work, want))
+
+    def _seat(self, want: Want) -> bool:
+        """Returns whether a shared machine has room for the job, and if so sends it a runner."""
+        seats = self._walk.seats
+        if self._scarcity.has_failed(want) or not seats.with_room(want.slot.request, spot_too=True):
+            return False
+        is_due = self._context.clock.now() >= self._approvals.known_at(want)
+        if is_due and self._is_still_queued(want) and seats.reserve(want.slot, spot_too=True):
+            self._being_seated.add(want)
+            self._begin(want, self._fill_its_seat)
+        return True
+
+    def _fill_its_seat(self, want: Want) -> Shortage | None:
+        try:
+            if self._walk.seats.fill(want.slot):
+                self._walk.abandon(want.slot)
+        except ProvisionerError as error:
+            return _shortage_of(error)
+        return None
+
+    def _make_way_for(self, want: Want) -> None:
+        """Closes a shared machine that the oldest job cannot use, and that keeps it from another.
+
+        Younger jobs could otherwise keep such a machine going for half its life.
+        """
+        label, seats = want.entry.label.lower(), self._walk.seats
+        own = [r for r in self._machines.all if r.has_seats and r.lease.label.lower() == label]
+        scopes = {record.lease.share.scope for record in own if record.lease.share}
+        if own and all(map(seats.is_open, own)) and want.slot.request.scope not in scopes:
+            # One that is full is still in use by jobs that came earlier.
+            for record in sorted(filter(free_seats, own), key=lambda r: len(r.seats))[:1]:
+                record.is_closed = True
 
     def _try(self, want: Want) -> Shortage | None:
         """Walks the offers. Returns None if that gave a machine, or must simply be done again."""
@@ -177,9 +229,18 @@ class Launcher:
                 return None
             shortage = self._scarcity.wait.shortage(slot)
         except ProvisionerError as error:
-            is_permanent = isinstance(error, InputError | LabelsRefused | Denied)
-            return Shortage({}, [], is_permanent, error)
+            return _shortage_of(error)
         if walk.round == began_in:
             return shortage
         # A round that began meanwhile has forgotten some refusals, so this is not the whole answer.
         return replace(shortage, is_permanent=False) if shortage.refused or shortage.lacks else None
+
+
+def _shortage_of(error: ProvisionerError) -> Shortage:
+    return Shortage({}, [], isinstance(error, InputError | LabelsRefused | Denied), error)
+
+
+def _prefers_a_seat(want: Want) -> bool:
+    """A job that would rather have a lent machine, or no spot one, first walks its offers."""
+    entry, avoids_spot = want.entry, want.slot.avoids_spot or want.run.newest_attempt > 1
+    return entry.may_share and kind_of(entry.sources[0].place).is_billed and not avoids_spot

@@ -165,7 +165,9 @@ class _Loop:
         for record in kept:
             record.spared_for = "it may be working"
         idle = [
-            r for r in kept if r.phase in (Phase.BOOTING, Phase.IDLE) and not self._has_a_successor
+            r
+            for r in kept
+            if r.phase in (Phase.BOOTING, Phase.IDLE) and not (r.has_seats or self._has_a_successor)
         ]
         tasks = [*spawn_each(self._drain, idle), spawn(rounds.companions.unmark)]
         if rounds.queue.is_companion and self._context.interrupt.name:
@@ -173,13 +175,17 @@ class _Loop:
         Rollback(rounds.launching_as, rounds.ledger).run()
         wait(tasks)
         if kept and not self._has_a_successor:
-            names = ", ".join(record.machine.id for record in kept)
+            names = ", ".join(record.machine.id for record in kept if not record.seat_of)
             self._context.log.info(f"Left to power off by themselves, after any job: {names}.")
 
     def _is_left_running(self, record: MachineRecord) -> bool:
-        return (
-            self._has_a_successor or record.may_have_been_online
-        ) and not record.has_done_its_job
+        whole = record.whole
+        if whole.has_seats and self._has_a_successor:
+            return True
+        return any(
+            (self._has_a_successor or each.may_have_been_online) and not each.has_done_its_job
+            for each in (whole.seats if whole.has_seats else [whole])
+        )
 
     def _drain(self, record: MachineRecord) -> None:
         with suppress(ProvisionerError):

@@ -15,7 +15,7 @@ from provisioner.lifecycle.serve.wants import Wants
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import FRESH_S
 from provisioner.model import State
-from provisioner.model.lease import in_lower_case, looks_served, run_of
+from provisioner.model.lease import in_lower_case, lease_name, looks_served, run_of
 from provisioner.runtime.threads import gather
 
 # A serve that was killed may have launched a machine that is not listed for this long.
@@ -55,7 +55,8 @@ class LooseRunners:
         accounted_for = {claim.name for claim in claims if claim.registered} - handed_on
         accounted_for |= {name for record in self._machines.all for name in record.runner_names}
         states = {m.lease.runner: m.state for m in self._inventory.machines() if m.lease}
-        self.spare, self.by_entry, self.is_tidy, doomed = [], Counter(), True, []
+        self.spare, self.is_tidy, doomed = [], True, []
+        unlisted: dict[str, str] = {}  # This has the entry of each machine that no listing shows.
         runners, wanted = self._queue.runners, {want.labels for want in self._wants.all}
         self._noticed_at = {name: at for name, at in self._noticed_at.items() if name in runners}
         for runner in runners.values():
@@ -69,8 +70,9 @@ class LooseRunners:
                 continue
             noticed_at = self._noticed_at.setdefault(runner.name, now)
             is_ours = self._machines.is_ours(run.id, noticed_at)
-            has_machine = not is_own and states.get(runner.name, State.ENDED) is not State.ENDED
-            is_unlisted = not is_own and runner.name not in states
+            state = states.get(lease_name(runner.name))
+            has_machine = not is_own and state not in (None, State.ENDED)
+            is_unlisted = not is_own and state is None
             may_boot = is_unlisted and not self._inventory.is_known_since(
                 noticed_at + _LISTED_WITHIN_S
             )
@@ -81,13 +83,14 @@ class LooseRunners:
                 self.spare.append(runner)
             entry = self._wants.entry_for(runner.labels, run.id)
             if entry and is_unlisted and (may_boot or runner.online) and self._is_here(is_ours):
-                self.by_entry[entry.label.lower()] += 1
+                unlisted[lease_name(runner.name)] = entry.label.lower()
             if (is_ours or is_own) and not has_machine and not runner.busy:
                 is_dead = is_own or not runner.online
                 self.is_tidy &= not is_dead
                 is_wanted = not is_own and in_lower_case(runner.labels) in wanted
                 may_be_used = may_boot or (is_wanted and now < noticed_at + _IN_USE_FOR_S)
                 doomed += [runner] if is_dead and not may_be_used else []
+        self.by_entry = Counter(unlisted.values())
         gather(self._remove, doomed[:_REMOVALS_A_ROUND])
         # GitHub refuses to remove a runner that it counts as busy, even if its machine has gone.
         busy = {runner.name for runner in self._queue.runners.values() if runner.busy}

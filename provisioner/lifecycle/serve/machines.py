@@ -1,8 +1,10 @@
 """The served machines that this process looks after, kept in step with the listings and GitHub."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
+from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.prices import ask_prices
 from provisioner.lifecycle.serve.companions import Companions
@@ -10,7 +12,7 @@ from provisioner.lifecycle.serve.inventory import Inventory
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.wants import Want, Wants
 from provisioner.lifecycle.supply.ledger import Ledger
-from provisioner.lifecycle.supply.record import MachineRecord, Phase, note_online
+from provisioner.lifecycle.supply.record import MachineRecord, Phase, RunnerRecord, note_online
 from provisioner.lifecycle.supply.slot import Slot
 from provisioner.lifecycle.supply.streaks import Streaks
 from provisioner.model import Machine, Offer, Request, State
@@ -38,6 +40,7 @@ class ServedMachines:
         self._ledger = ledger
         self._streaks = streaks
         self._by_id: dict[str, MachineRecord] = {}
+        self._seats: dict[MachineRecord, None] = {}
         self._listed_at: dict[MachineRecord, float] = {}
         # Each of these machines stands for that job, though any job may take it.
         self.counted_for: dict[MachineRecord, Want] = {}
@@ -51,14 +54,15 @@ class ServedMachines:
 
     @property
     def all(self) -> list[MachineRecord]:
-        return list(self._by_id.values())
+        """Returns the seats on the shared machines, and then the machines."""
+        return [*self._seats, *self._by_id.values()]
 
     def count_by_entry(self) -> Counter[str]:
         """Counts each entry's live served machines in the whole repository.
 
         A faulty one keeps its place until it has been judged, since that decides what follows it.
         """
-        own = (record.machine for record in self.all if record.is_live or record.fault)
+        own = {r.whole: r.machine for r in self.all if r.is_live or r.fault}.values()
         others = (m for m in self.others if m.state in (State.PENDING, State.RUNNING))
         return Counter(machine.lease.label.lower() for machine in (*own, *others) if machine.lease)
 
@@ -87,7 +91,9 @@ class ServedMachines:
         return not queue.is_companion and is_over
 
     def add(self, record: MachineRecord, want: Want) -> None:
-        self._by_id[record.machine.id], self.counted_for[record] = record, want
+        self._by_id[record.machine.id], self.counted_for[record] = record.whole, want
+        if record.seat_of:
+            self._seats[record] = None
         self.charged_to[record] = want.slot
 
     def update(self, launching_for: set[str]) -> None:
@@ -95,12 +101,13 @@ class ServedMachines:
         for record in self.all:
             run = self._queue.runs.get(launched_for(record))
             if record.phase is Phase.ENDED:
-                self._finished[record.machine.id] = record.since
+                if not record.seat_of:
+                    self._finished[record.machine.id] = record.since
                 self._forget(record)
             elif (
                 run
                 and self._companions.serve_it_instead(run)
-                and record.phase is not Phase.DRAINING
+                and record.whole.phase is not Phase.DRAINING
             ):
                 record.spared_for = "a companion has it"
                 self._forget(record)
@@ -118,6 +125,8 @@ class ServedMachines:
             if machine.id not in self._by_id:
                 self._consider(machine, launching_for)
         jobs = self._queue.jobs_by_runner()
+        for record in (record for record in self._by_id.values() if record.has_seats):
+            self._take_over_seats(record, jobs)
         for record in self.all:
             self._see_machine(record, listed.get(record.machine.id))
             self._see_runners(record)
@@ -126,7 +135,10 @@ class ServedMachines:
                 self.note_a_job_on(record)
 
     def _forget(self, record: MachineRecord) -> None:
-        del self._by_id[record.machine.id]
+        if record.seat_of:
+            del self._seats[record]
+        else:
+            del self._by_id[record.machine.id]
         self._listed_at.pop(record, None)
         self.counted_for.pop(record, None)
         self.charged_to.pop(record, None)
@@ -137,7 +149,7 @@ class ServedMachines:
         is_here = lease is not None and lease.belongs_to(self._context.settings.repository)
         if not (lease and run and is_here) or machine.state is State.ENDED:
             return
-        if run.id in launching_for and self._ledger.has_claimed(lease.runner):
+        if run.id in launching_for and self._ledger.has_claimed(lease.first_runner):
             return  # Its launch will report it.
         now = self._context.clock.now()
         entries = [e for e in self._wants.chooser.entries if e.label.lower() == lease.label.lower()]
@@ -148,14 +160,37 @@ class ServedMachines:
             if found and self._queue.runners_read_at < self._noticed_at[machine.id]:
                 self.undecided_runs.add(run.id)
             return
-        self._ledger.claim(lease.runner)
+        first = self._ledger.claim(lease.first_runner)
         record = self._ledger.add(machine)
         assert record is not None
         record.request, record.offer = found
         record.is_found, record.known_at, record.spared_for = True, now, ""
+        if record.has_seats:
+            record.runners, record.seats = [], []
+            if first.name not in self._queue.runners:
+                first.mark_unregistered()
         self._by_id[machine.id] = record
+        history = self._context.journal.of(machine)
+        history.request, history.offer = found
+        history.taken_over_at = now
         self._context.log.info(f"{lease.label}: took over {machine}.")
         ask_prices(self._context, [machine])
+
+    def _take_over_seats(self, record: MachineRecord, jobs: Mapping[str, Job]) -> None:
+        """Gives a seat to each runner of a shared machine that another process has sent it."""
+        if not all(seat.runners for seat in record.seats):
+            return  # The list may show a runner of our own whose registration has not returned.
+        seated = {name for seat in record.seats for name in seat.runner_names}
+        working = (name for name, job in jobs.items() if not job.finished)
+        for name in dict.fromkeys([*self._queue.runners, *working]):
+            if name in seated or not name.startswith(f"{record.lease.runner}-"):
+                continue
+            is_retired = any(r.name == name and not r.claim.wanted for r in record.runners)
+            is_over = name in jobs and jobs[name].finished
+            if record.is_live and not (is_retired or is_over):
+                seat = record.add_seat(record.request, record.offer, self._context.clock.now())
+                seat.add_runner(RunnerRecord(self._ledger.claim(name)))
+                seat.is_found, self._seats[seat] = True, None
 
     def _see_machine(self, record: MachineRecord, listed: Machine | None) -> None:
         read_at = self._inventory.read_at(record.machine.place)

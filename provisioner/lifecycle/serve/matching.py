@@ -104,11 +104,11 @@ class Matcher:
 
 
 def is_free(record: MachineRecord) -> bool:
-    """Returns whether the machine can stand for a queued job.
+    """Returns whether the machine, or the seat on a shared one, can stand for a queued job.
 
     A faulty one does until its fault has been judged, since that decides what is launched next.
     """
-    if record.jobs or record.phase in (Phase.BUSY, Phase.ENDED):
+    if record.has_seats or record.jobs or record.phase in (Phase.BUSY, Phase.ENDED):
         return False
     return bool(record.fault) or record.phase is not Phase.DRAINING
 

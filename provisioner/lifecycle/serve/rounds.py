@@ -21,13 +21,14 @@ from provisioner.lifecycle.serve.staying import Staying
 from provisioner.lifecycle.serve.tending import Tender
 from provisioner.lifecycle.serve.unserved import UnservedJobs
 from provisioner.lifecycle.serve.wants import Wants
+from provisioner.lifecycle.serve.warm_machines import WarmMachines
 from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.bad_machines import BadMachines
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import Registrar
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Request, ServeOptions
-from provisioner.model.lease import Run
+from provisioner.model.lease import Run, lease_name
 from provisioner.runtime.threads import gather
 
 # This is real time. A listing that takes longer is used by a later round.
@@ -64,7 +65,8 @@ class Rounds:
         self._matcher = Matcher(context, queue, machines)
         self._holds = MaxParallel(context, wants)
         bad = BadMachines(context, walk, ledger)
-        self._tender = Tender(context, queue, self._holds, machines, self._matcher, bad)
+        warm = WarmMachines(context, queue, walk.seats)
+        self._tender = Tender(context, queue, self._holds, machines, self._matcher, bad, warm)
         self._statuses = Statuses(context, wants)
         self._unserved = UnservedJobs(context, queue, wants, self._statuses)
         self.canceller = Canceller(context, queue, inventory, self._statuses)
@@ -119,7 +121,9 @@ class Rounds:
 
     def is_needed(self) -> bool:
         """Returns whether anything keeps serve from leaving. A queue that cannot be read does."""
-        has_machines = any(not record.spared_for for record in self.machines.all)
+        # A companion's vacant machine is of use only while something else keeps it there.
+        records = (r for r in self.machines.all if not (r.has_seats and self.queue.is_companion))
+        has_machines = any(not record.spared_for for record in records)
         if has_machines or self._launcher.under_way or not self._loose.is_tidy:
             return True
         if self.queue.is_blind or not self._inventory.is_known_since(self._began_at):
@@ -152,7 +156,7 @@ class Rounds:
         if context.clock.now() < self._forgot_at + _FORGET_EVERY_S:
             return
         self._forgot_at, claims = context.clock.now(), self.ledger.forget_settled()
-        names = {claim.name for claim in claims}
+        names = {lease_name(claim.name) for claim in claims}
         # A console may hold its runner's secrets, and is written as evidence only later.
         for history in context.journal.histories:
             lease = history.machine.lease

@@ -40,6 +40,10 @@ class Scarcity:
     def is_scarce(self, want: Want) -> bool:
         return _key(want) in self._scarce
 
+    def has_failed(self, want: Want) -> bool:
+        """Returns whether the last try for the job ended in an error, in this round."""
+        return want in self._shortages
+
     def note_a_walk(self) -> None:
         self._remembers_from = min(self._remembers_from, self._context.clock.now())
 

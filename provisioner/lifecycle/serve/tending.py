@@ -13,12 +13,14 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import ASSIGNMENT_LAG_S, drain
 from provisioner.lifecycle.ending.rule import Basis, Facts, Purpose, verdict
+from provisioner.lifecycle.ending.snapshot import runners_of
 from provisioner.lifecycle.ending.termination import end, why_ended
 from provisioner.lifecycle.search import search_ids
 from provisioner.lifecycle.serve.holds import MaxParallel
 from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
 from provisioner.lifecycle.serve.matching import Matcher
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
+from provisioner.lifecycle.serve.warm_machines import WarmMachines
 from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.bad_machines import CONSOLES_EVERY_S, BadMachines
 from provisioner.lifecycle.supply.record import JOB_LISTED_WITHIN_S, MachineRecord, Phase
@@ -33,6 +35,7 @@ _HELD_AFTER_S, _BAD_AFTER_S = 300, 600
 # A machine that ends itself after idling this long may have been waiting for a held job too.
 _MAY_BE_HELD_AFTER_S = 60
 _MOST_FAILURES = 3
+_CAN_BE_LOST = (Market.SPOT, Market.OWN)
 
 
 Step = Callable[[MachineRecord], object]
@@ -47,6 +50,7 @@ class Tender:
         machines: ServedMachines,
         matcher: Matcher,
         bad: BadMachines,
+        warm: WarmMachines,
     ) -> None:
         self._context = context
         self._queue = queue
@@ -54,6 +58,7 @@ class Tender:
         self._matcher = matcher
         self._machines = machines
         self._bad = bad
+        self._warm = warm
         self._tasks: dict[MachineRecord, Future[None]] = {}
         # Each of these forgets a machine when the rest of serve does.
         self._wanted_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
@@ -81,6 +86,8 @@ class Tender:
 
     def _next_step(self, record: MachineRecord, machines: int) -> Step | None:
         now = self._context.clock.now()
+        if record.has_seats:
+            return None if record.seats else self._next_step_when_vacant(record, now)
         if record.was_taken:
             record.fault = ""
         is_explained = record.was_taken or record.is_found or record.has_done_its_job
@@ -99,19 +106,34 @@ class Tender:
                 record.fault = record.fault or "reached its deadline before it had a job"
             return self._finish
         if record.phase is Phase.DRAINING:
-            is_quiet = self._queue.all_read_since(record.quiet_at, partial(_may_use, record))
-            return self._finish if is_quiet else None
+            return self._finish if self._is_quiet(record) else None
         if record.phase is Phase.BUSY:
             self._wanted_at[record] = now
             return self._look_for_its_job if self._is_time_to_look(record, now) else None
         if reason := self._why_unwanted(record, now):
             return partial(self._drain, reason)
-        if record.is_up or now < self._console_at.get(record, 0) + max(
-            CONSOLES_EVERY_S, machines / 5
-        ):
+        due_at = self._console_at.get(record.whole, 0) + max(CONSOLES_EVERY_S, machines / 5)
+        if record.is_up or record.whole.was_online != record.was_online or now < due_at:
             return None
-        self._console_at[record] = now
+        self._console_at[record.whole] = now
         return self._bad.read_console
+
+    def _next_step_when_vacant(self, record: MachineRecord, now: float) -> Step | None:
+        if verdict(record, Facts(now=now), Purpose.UNWANTED).basis is Basis.MACHINE:
+            return self._finish
+        if record.phase is Phase.DRAINING:
+            return self._look_again_and_finish if self._is_quiet(record) else None
+        reason = self._warm.give_up(record)
+        return partial(self._drain, reason) if reason else None
+
+    def _is_quiet(self, record: MachineRecord) -> bool:
+        return self._queue.all_read_since(record.quiet_at, partial(_may_use, record))
+
+    def _look_again_and_finish(self, record: MachineRecord) -> None:
+        """Another serve may have just sent the machine a runner."""
+        listed = runners_of(self._context.github, [record], FEW_TRIES)
+        record.see_all_runners(listed, self._context.clock.now())
+        self._finish(record)
 
     def _is_time_to_look(self, record: MachineRecord, now: float) -> bool:
         """Each look reads the runs that are not watched, so the time between them doubles."""
@@ -202,7 +224,7 @@ class Tender:
             return Facts(now=self._context.clock.now(), unfinished=())
 
     def _release_runners(self, record: MachineRecord) -> None:
-        if record.machine.state is State.ENDED:
+        if record.machine.state is State.ENDED and not record.seat_of:
             self._context.log.info(f"{record.machine} has ended.")
         for runner in record.runners:
             # GitHub removes a runner after its one job, and each removal would cost a request.
@@ -213,6 +235,7 @@ class Tender:
 
     def _account_for(self, record: MachineRecord) -> None:
         """Learns what the machine's end means for its job, while its console can still be read."""
+        record.whole.is_closed |= bool(record.fault)
         if record.fault and self._may_have_worked(record):
             names = ", ".join(record.runner_names)
             self._context.journal.note(record.machine, "lost its runner to an unknown job or tool")
@@ -221,7 +244,7 @@ class Tender:
             self._context.journal.note(record.machine, "waited for a job that was held back")
         elif record.fault:
             self._blame(record)
-        elif record.was_taken and record.machine.market in (Market.SPOT, Market.OWN):
+        elif record.was_taken and not record.has_seats and record.machine.market in _CAN_BE_LOST:
             self._check_for_a_loss(record)
         record.fault = ""
 
@@ -270,6 +293,7 @@ class Tender:
             )
         detail = f" ({machine.state_reason})" if is_lent else ""
         if ending is EndingReason.PREEMPTED:
+            record.whole.is_closed = True
             self.lost_to_spot.update(record.runner_names)
             context.journal.note(machine, "was lost to a spot interruption or preemption")
             cause = "a preemption" if is_lent else "a spot interruption"

@@ -149,6 +149,7 @@ class Wants:
             queued_at=job.created_at,
             # A job that never had a runner waited until it ended.
             waited_until=job.started_at if job.runner_name else job.completed_at,
+            ended_at=job.completed_at,
             runner=job.runner_name,
             result=result,
             is_over=job.finished,

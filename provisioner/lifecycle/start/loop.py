@@ -90,7 +90,9 @@ class _Rounds:
         """Reads the consoles, which say how each boot went, if anything will show that."""
         context = self._context
         if context.journal.keeps_consoles or context.journal.has_summary:
-            collect_consoles(context, [started.machine for started in results])
+            collect_consoles(
+                context, list({each.machine.id: each.machine for each in results}.values())
+            )
         for started in results:
             for warning in Console(context.journal.of(started.machine).console or "").warnings:
                 context.log.warn(f"{started.label}: {warning}")

@@ -65,7 +65,7 @@ class Watcher:
             gather(self._read_machines, self._ledger.places())
         booting = [record for record, slot in waiting.items() if not self._is_ready(slot)]
         if self._is_due("consoles", max(CONSOLES_EVERY_S, len(waiting) / _READS_A_SECOND)):
-            gather(self._bad.read_console, booting)
+            gather(self._bad.read_console, {record.whole: None for record in booting})
         try:
             self._settle(waiting)
         except Transient as error:
@@ -226,7 +226,7 @@ class Watcher:
             self._warn_of_shared_labels(machines)
         for machine in machines:
             if record := self._ledger.add(machine):
-                record.machine = machine
+                record.see_machine(machine)
 
     def _warn_of_shared_labels(self, machines: Sequence[Machine]) -> None:
         settings = self._context.settings

@@ -10,6 +10,7 @@ from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.termination import why_ended
 from provisioner.model import EndingReason, Machine, Market, Place, State
+from provisioner.model.lease import lease_name
 from provisioner.runtime.threads import gather
 
 _SIGN = "If its job says that the runner lost communication, this is why."
@@ -68,7 +69,7 @@ def explain_vanished(
     def is_lost(runner: Runner) -> bool:
         for place in sorted(places):
             with suppress(ProvisionerError):
-                ending = context.backend(place).ending_reason(place, runner.name)
+                ending = context.backend(place).ending_reason(place, lease_name(runner.name))
                 if ending in _LOSSES:
                     what, remedy = _LOSSES[ending]
                     message = f"The machine of {runner.name} in {place} was lost to {what}."

@@ -112,7 +112,11 @@ class Sweep:
         selection = self._selection
         if selection.force:
             return Purpose.FORCED
-        if selection.names(machine) or selection.rest is UnnamedMachines.END:
+        if selection.rest is UnnamedMachines.END:
+            return Purpose.GIVEN_UP
+        if selection.names_only_a_part(machine):
+            return Purpose.UNNAMED
+        if selection.names(machine):
             return Purpose.GIVEN_UP
         return Purpose.EARLIER_ATTEMPT if selection.named_earlier(machine) else Purpose.UNNAMED
 

@@ -19,7 +19,7 @@ from provisioner.lifecycle.stop.missing import MissingMachines
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
 from provisioner.lifecycle.stop.sweep import Sweep
 from provisioner.model import Machine, Place, State
-from provisioner.model.lease import looks_served, run_of
+from provisioner.model.lease import lease_name, looks_served, run_of
 from provisioner.model.selection import Selection, UnnamedMachines
 from provisioner.runtime.signals import GRACE_S
 
@@ -187,7 +187,9 @@ class _Teardown:
 
     def _machines_of(self, runner: Runner) -> list[Machine]:
         seen = list(self._findings.seen.values())
-        return [m for m in seen if m.lease is not None and m.lease.runner == runner.name]
+        return [
+            m for m in seen if m.lease is not None and m.lease.runner == lease_name(runner.name)
+        ]
 
     def _orphans(self) -> list[Runner]:
         """Returns the selected registrations that have no machine, not even an ended one."""

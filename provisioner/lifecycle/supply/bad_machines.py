@@ -25,6 +25,7 @@ _BY_FAILED_STEP = {
     "docker": "Repair the image's Docker daemon. Its complaint is in the consoles above.",
     "guard": "Let the job's user write the runner's folder and its .env file.",
     "download": "Check that the machines can download from GitHub, or put the runner in the image.",
+    "store": "Check that the machines can reach the store, as through a gateway endpoint for S3.",
     "service": "Check that the image has systemd. The runner's complaint is in the consoles.",
     "runner": "Check that GitHub still accepts this runner's version, and that it can be reached.",
 }
@@ -50,6 +51,8 @@ class BadMachines:
         if text.strip():  # A machine that has ended may have lost its console.
             self._context.journal.of(machine).console = text
             before, record.console = record.console, Console(text)
+            for each in (record.whole, *record.whole.seats):
+                each.console = record.console
             if record.offer and record.offer.source.setup.verbose:
                 shown = before and self._redacted(before)
                 if news := self._redacted(record.console).since(shown):
@@ -69,6 +72,11 @@ class BadMachines:
         assert offer is not None
         for runner in record.runners:
             runner.claim.give_up()
+        record.whole.is_closed = True
+        if record.was_not_taken_up and record.whole.was_online:  # It has worked, and is not bad.
+            self._context.log.info(f"{slot.request.name}: {machine} {fault}, so it takes no more.")
+            slot.machines.pop(machine.id, None)
+            return
         if refusal := self._context.backend(machine.place).refusal_behind(machine, offer):
             self._context.journal.note(machine, f"was refused after all ({refusal.reason})")
             self._walk.note(slot.request, offer, refusal)
@@ -82,8 +90,10 @@ class BadMachines:
         if ending is EndingReason.PREEMPTED:
             story = self._tell(slot, record, f"{fault}; the provider took it back")
         else:
+            # Each seat of a shared machine has the same console.
+            is_news = not any(detail in event for event in self._context.journal.events_of(machine))
             story = self._tell(slot, record, f"{fault}; {detail}")
-            if record.console:
+            if record.console and is_news:
                 excerpt = self._redacted(record.console).excerpt
                 self._context.log.info(f"The console of {machine.id}:\n{excerpt}")
         if blameless:

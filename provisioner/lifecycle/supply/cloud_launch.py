@@ -135,7 +135,7 @@ class CloudLaunch:
             self._context.clock.sleep(pause_s)
             machines, error = search_place(self._context, self._offer.place)
             for machine in machines:
-                if machine.lease and machine.lease.runner == self.claim.name:
+                if machine.lease and machine.lease.first_runner == self.claim.name:
                     self._ledger.add(machine)
                     self.in_doubt = False
                     return machine

@@ -69,10 +69,12 @@ class SlotFiller:
     def end_strays(self, ledger: Ledger) -> list[MachineRecord]:
         """Ends the machines that no slot holds or waits for, such as those of lost launches.
 
-        They have no runner, so no job can be on them.
+        They have no runner, so no job can be on them. A shared one is left to any job that it has.
         """
         held = {slot.record.machine.id for slot in self._slots if slot.record}
         held |= {paused.machine.id for paused in self._paused.values()}
+        for record in (record for record in ledger.live() if record.machine.id not in held):
+            record.spared_for = next(filter(None, (seat.spared_for for seat in record.seats)), "")
         strays = [record for record in ledger.live() if record.machine.id not in held]
         end(self._context, strays)
         return strays

@@ -41,7 +41,7 @@ class Ledger:
     def add(self, machine: Machine) -> MachineRecord | None:
         """Returns the machine's record, which is made if the machine bears one of our names."""
         with self._lock:
-            claim = self._claims.get(machine.lease.runner) if machine.lease else None
+            claim = self._claims.get(machine.lease.first_runner) if machine.lease else None
             if claim is None:
                 return None
             record = self._records.setdefault(machine.id, MachineRecord.of(machine, claim))
@@ -71,10 +71,12 @@ class Ledger:
         """
         with self._lock:
             left = (record for record in self._records.values() if record.phase is not Phase.ENDED)
-            in_use = {name for r in left for name in (r.lease.runner, *r.runner_names)}
+            in_use = {name for r in left for name in (r.lease.first_runner, *r.runner_names)}
             settled = {name for name, claim in self._claims.items() if claim.is_settled} - in_use
             gone, self._were_settled = settled & self._were_settled, settled
-            self._records = {k: r for k, r in self._records.items() if r.lease.runner not in gone}
+            self._records = {
+                k: r for k, r in self._records.items() if r.lease.first_runner not in gone
+            }
             return [self._claims.pop(name) for name in gone]
 
     def close(self) -> None:

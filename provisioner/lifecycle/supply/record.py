@@ -2,10 +2,13 @@
 
 GitHub's view of a runner is only a hint. It sometimes lists a working runner as offline or idle, so
 one read never condemns a machine.
+
+A shared machine also has a seat for each of its runners. A seat is a record with one runner, so it
+is watched and retired as a machine of one runner is. Ending it only frees its place on the machine.
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -14,7 +17,7 @@ from provisioner.github.records import Job, Runner
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.model import Machine, Offer, Request, State
-from provisioner.model.lease import Lease, in_lower_case
+from provisioner.model.lease import Lease, in_lower_case, lease_name
 from provisioner.runtime.clock import format_duration
 
 # A new registration, or the job that took it, can be missing from one read.
@@ -23,6 +26,8 @@ _CONFIRMED_AFTER_S = 3
 _LONGEST_LAPSE_S = 60
 # A job can be on its runner for a moment before the run's list of jobs says so.
 JOB_LISTED_WITHIN_S = 10
+# A machine that has booted is given this long to take a new runner up.
+TAKEN_UP_WITHIN_S = 30
 
 
 class Phase(Enum):
@@ -83,7 +88,7 @@ class RunnerRecord:
 @dataclass(eq=False, kw_only=True)
 class MachineRecord:
     machine: Machine  # This is how its back end last showed it.
-    runners: list[RunnerRecord]  # There is one, or none on a machine that runs a command.
+    runners: list[RunnerRecord]  # There is one, unless it is shared or runs a command.
     phase: Phase = Phase.BOOTING
     since: float = 0  # The phase began at this time.
     online_at: float | None = None  # It was first seen online at this time.
@@ -99,6 +104,11 @@ class MachineRecord:
     quiet_at: float = 0  # While it drains, any job that it has got is listed by this time.
     spared_for: str = ""  # For this reason, this process will not end it.
     failure: str = ""  # This says why it could not be ended.
+    seat_of: "MachineRecord | None" = field(default=None, repr=False)
+    # These three are for a shared machine.
+    seats: "list[MachineRecord]" = field(default_factory=list, repr=False)
+    vacant_since: float = 0  # A seat was last freed at this time.
+    is_closed: bool = False  # This process gives it no more runners.
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     @classmethod
@@ -110,7 +120,9 @@ class MachineRecord:
     def found(cls, machine: Machine) -> "MachineRecord":
         """Returns the record of a leased machine that a listing has shown."""
         assert machine.lease is not None
-        return replace(cls.of(machine, Claim(machine.lease.runner)), is_found=True)
+        record = replace(cls.of(machine, Claim(machine.lease.runner)), is_found=True)
+        # Only GitHub can say which runners a shared machine has.
+        return replace(record, runners=[]) if record.has_seats else record
 
     @property
     def lease(self) -> Lease:
@@ -119,7 +131,16 @@ class MachineRecord:
 
     @property
     def runner_names(self) -> list[str]:
-        return [runner.name for runner in self.runners]
+        """Returns the names by which it is looked up. A shared machine's own stands for all."""
+        return [*(runner.name for runner in self.runners), *[self.lease.runner] * self.has_seats]
+
+    @property
+    def has_seats(self) -> bool:
+        return self.seat_of is None and self.machine.lease is not None and bool(self.lease.share)
+
+    @property
+    def whole(self) -> "MachineRecord":
+        return self.seat_of or self
 
     @property
     def is_live(self) -> bool:
@@ -132,11 +153,12 @@ class MachineRecord:
 
     @property
     def was_online(self) -> bool:
-        return any(runner.was_online for runner in self.runners)
+        is_warm = self.has_seats and self.online_at is not None
+        return is_warm or any(runner.was_online for runner in self.runners)
 
     @property
     def may_have_been_online(self) -> bool:
-        return self.was_online or (self.is_found and bool(self.runners))
+        return self.was_online or (self.is_found and not self.machine.holds_results)
 
     @property
     def was_taken(self) -> bool:
@@ -150,13 +172,67 @@ class MachineRecord:
     def has_done_its_job(self) -> bool:
         """Returns whether each of its runners has finished the one job that it may take."""
         is_done = all(runner.job and runner.job.finished for runner in self.runners)
-        return is_done and bool(self.runners) and self.lease.one_job is not False
+        may_have_more = self.has_seats or self.lease.one_job is False
+        return is_done and bool(self.runners) and not may_have_more
 
     @property
     def has_surely_failed(self) -> bool:
         """Returns whether the machine itself shows that it is not working, whatever GitHub says."""
-        has_failed_to_boot = bool(self.console and self.console.failure) and not self.was_online
-        return has_failed_to_boot or not self.is_live
+        has_failed_to_boot = self.console and self.console.failure and not self.whole.was_online
+        return bool(has_failed_to_boot) or not self.is_live
+
+    @property
+    def was_not_taken_up(self) -> bool:
+        """Returns whether this is a seat whose runner never began, on a machine that did boot."""
+        return bool(self.seat_of and self.seat_of.may_have_been_online and not self.was_online)
+
+    def add_seat(self, request: Request | None, offer: Offer | None, at: float) -> "MachineRecord":
+        seat = MachineRecord(
+            machine=self.machine,
+            runners=[],
+            since=at,
+            launched_at=self.launched_at,
+            known_at=at,
+            request=request,
+            offer=offer,
+            seat_of=self,
+        )
+        with self._lock:
+            self.seats = [*self.seats, seat]
+        return seat
+
+    def add_runner(self, runner: RunnerRecord) -> None:
+        """Gives the record its one runner. That of a seat is one of its machine's too."""
+        whole, self.runners = self.whole, [runner]
+        with whole._lock:
+            whole.runners = [*(r for r in whole.runners if r.name != runner.name), runner]
+
+    def free_seat(self, at: float) -> None:
+        """A runner stays one of its machine's until its job is known to be over."""
+        whole, done = self.whole, [r for r in self.runners if r.job and r.job.finished]
+        self.become(Phase.ENDED, at)
+        with whole._lock:
+            whole.seats = [seat for seat in whole.seats if seat is not self]
+            whole.runners = [runner for runner in whole.runners if runner not in done]
+            whole.vacant_since = at
+
+    def others_among(self, names: Iterable[str | None]) -> list[RunnerRecord]:
+        """Returns a record for each of a shared machine's runners that this one lacks."""
+        if not self.has_seats:
+            return []
+        known, own = self.runner_names, self.lease.runner
+        new = (name for name in names if name and name.startswith(own) and name not in known)
+        return [RunnerRecord(Claim(name)) for name in new if lease_name(name) == own]
+
+    def see_machine(self, machine: Machine) -> None:
+        for record in (self, *self.seats):
+            record.machine = machine
+
+    def see_all_runners(self, listed: Mapping[str, Runner], at: float) -> None:
+        """Takes in a whole list, which may show more runners of a shared machine."""
+        with self._lock:
+            self.runners = [*self.runners, *self.others_among(listed)]
+        self.see_runners(listed, at)
 
     def become(self, phase: Phase, at: float) -> None:
         """Changes the phase if the table allows. An answer that comes late then changes nothing."""
@@ -184,6 +260,7 @@ class MachineRecord:
                 runner.taken_at = runner.taken_at or at
         if self.was_online:
             self.online_at = self.online_at or at
+            self.whole.online_at = self.whole.online_at or at
         if any(runner.is_busy for runner in self.runners):
             self.become(Phase.BUSY, at)
         elif self.was_online:
@@ -204,7 +281,11 @@ class MachineRecord:
         if self.console and self.console.failure:
             return "did not come online"
         lapse_s = _LONGEST_LAPSE_S if runner.was_online else _CONFIRMED_AFTER_S
-        is_late = runner.read_at - self.launched_at > self.offer.boot_s
+        booted_at = self.launched_at + self.offer.boot_s
+        if self.was_not_taken_up:
+            due_at = max(self.known_at, self.whole.online_at or booted_at) + TAKEN_UP_WITHIN_S
+            return "did not take its next runner up" if runner.read_at > due_at else None
+        is_late = runner.read_at > booted_at
         if is_late and runner.read_at - runner.offline_since >= lapse_s:
             key = self.offer.source.name_of("boot-timeout")
             return f"was not online within '{key}' ({format_duration(self.offer.boot_s)})"
@@ -213,6 +294,7 @@ class MachineRecord:
 
 def note_online(context: Context, record: MachineRecord, at: float) -> str:
     """Notes in the journal that the machine has come online, and returns a line that says so."""
-    context.journal.note(record.machine, "came online").online_at = at
+    history = context.journal.note(record.machine, "came online")
+    history.online_at = history.online_at or at
     took = format_duration(at - record.launched_at)
     return f"{', '.join(record.runner_names)} is online, {took} after launch."

@@ -1,12 +1,14 @@
 """Registrations with GitHub, and the boot script that carries one to a machine."""
 
+import random
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from provisioner.backends import kind_of
-from provisioner.boot.render import Enrolment, boot_script, runner_handover
+from provisioner.boot.render import Enrolment, Seating, boot_script, runner_handover
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Throttled
 from provisioner.github.client import NameTaken
 from provisioner.github.downloads import Archives, find_downloads
@@ -17,16 +19,19 @@ from provisioner.github.transport import MANY_TRIES, ONE_TRY
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.lifecycle.supply.ledger import Ledger
+from provisioner.lifecycle.supply.mailboxes import check_the_store, has_a_mailbox, mailbox_link
 from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES
 from provisioner.lifecycle.supply.user_data import with_what_fits
 from provisioner.model import Downloads, Market, Offer, Payload, Request
-from provisioner.model.lease import MANUAL, Lease, stored_regions
+from provisioner.model.lease import MANUAL, Lease, Share, lease_name, stored_regions
 from provisioner.model.remote import Handover
 from provisioner.runtime.retry import retrying
 
 # GitHub does not say how long an unused config lasts, and some have gone within minutes.
 FRESH_S = 300
 _DOWNLOADS_LAST_S = 3600
+# A shared machine's later runners have random numbers, so that processes need not agree on them.
+_LATER_NUMBERS = range(100_000, 1_000_000)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class Registration:
     labels: tuple[str, ...]
     enrolment: Enrolment
     minted_at: float
+
+    @property
+    def machine_name(self) -> str:
+        return lease_name(self.claim.name)
 
 
 class Registrar:
@@ -62,6 +71,7 @@ class Registrar:
         github, log = self._context.github, self._context.log
         self._group = check_group(github, log.warn) or ""
         self._read_downloads()
+        check_the_store(self._context, self._requests)
         if not all(request.one_job for request in self._requests):
             log.waiting("Fetching the runner program")
             self._program.fetch(self._downloads)
@@ -91,21 +101,33 @@ class Registrar:
         self, request: Request, offer: Offer, kept: Registration | None
     ) -> Registration:
         """Returns the registration kept from a refused offer if it suits, or else a new one."""
-        labels = _labels(request, offer)
+        labels, number = _labels(request, offer), "-1" * has_a_mailbox(offer.source)
         if kept is not None:
             fresh = self._is_fresh(kept.minted_at)
-            if fresh and kept.claim.wanted and kept.labels == labels:
+            is_alike = kept.labels == labels and kept.claim.name == kept.machine_name + number
+            if fresh and kept.claim.wanted and is_alike:
                 return kept
             kept.claim.give_up()
-        retry = retrying(
-            self._context.clock, attempts=MANY_TRIES.attempts, on=(NoAnswer, NameTaken)
+        run = self._context.settings.run
+        return self._register(request, labels, lambda: request.new_runner_name(run) + number)
+
+    def register_beside(self, request: Request, offer: Offer, machine_name: str) -> Registration:
+        """Registers one more runner for a shared machine, which was launched from the offer."""
+        return self._register(
+            request,
+            _labels(request, offer),
+            lambda: f"{machine_name}-{random.choice(_LATER_NUMBERS)}",
         )
-        return retry(self._register, request, labels)
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         lease = self._lease(request, offer, registration)
         is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
-
+        seating = self._seating(offer, lease.runner) if has_a_mailbox(offer.source) else None
+        if seating:
+            until = datetime.fromtimestamp(int(seating.open_until), timezone.utc)
+            lease = replace(
+                lease, share=Share(seats=seating.seats, scope=request.scope, open_until=until)
+            )
         limits = replace(offer.source.limits, lifetime_s=offer.lifetime_s)
 
         def render(without: frozenset[str]) -> str:
@@ -118,15 +140,28 @@ class Registrar:
                 grace_s=self._idle_grace_s(request),
                 spot=is_spot,
                 without=without,
+                seating=seating,
             )
 
-        script = with_what_fits(self._context, offer.source, render, spot=is_spot)
+        script = with_what_fits(self._context, offer, lease, render, spot=is_spot)
         return Payload(lease=lease, script=script, token=uuid.uuid4().hex)
 
     def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
         lease, enrolment = self._lease(request, offer, registration), registration.enrolment
         return runner_handover(
             offer.source, lease, enrolment, self._downloads, self._idle_grace_s(request)
+        )
+
+    def _seating(self, offer: Offer, name: str) -> Seating:
+        """A machine takes jobs in the first half of its life, so that the last is not cut short."""
+        now, open_s = self._context.clock.now(), offer.lifetime_s // 2
+        link = mailbox_link(self._context, offer, name, open_s)
+        return Seating(
+            name=name,
+            seats=offer.room_for_jobs,
+            gpu=offer.gpu_of_a_job,
+            mailbox=link,
+            open_until=min(now + open_s, link.expires_at),
         )
 
     def _idle_grace_s(self, request: Request) -> int:
@@ -143,7 +178,7 @@ class Registrar:
             )
         lease = self._context.new_lease(
             label=request.label,
-            runner=registration.claim.name,
+            runner=registration.machine_name,
             lasts_s=offer.lifetime_s,
             one_job=request.one_job,
             regions=self._regions,
@@ -171,13 +206,23 @@ class Registrar:
         for download in self._downloads.values():
             self._context.log.hide(download.token)
 
-    def _register(self, request: Request, labels: tuple[str, ...]) -> Registration:
+    def _register(
+        self, request: Request, labels: tuple[str, ...], new_name: Callable[[], str]
+    ) -> Registration:
         """Registers a runner.
 
         Each try has a new name, since a lost reply leaves the old one taken.
         """
+        retry = retrying(
+            self._context.clock, attempts=MANY_TRIES.attempts, on=(NoAnswer, NameTaken)
+        )
+        return retry(self._register_once, request, labels, new_name)
+
+    def _register_once(
+        self, request: Request, labels: tuple[str, ...], new_name: Callable[[], str]
+    ) -> Registration:
         context = self._context
-        while self._ledger.has_claimed(name := request.new_runner_name(context.settings.run)):
+        while self._ledger.has_claimed(name := new_name()):
             pass
         claim = self._ledger.claim(name)
         try:

@@ -13,6 +13,9 @@ MOST_BAD_MACHINES = 3
 # This bounds what one job can cost, whatever became of its machines.
 MOST_MACHINES = 6
 
+# Once this many of a runner's machines have been taken back, spot is tried last.
+_RECLAIMS_BEFORE_ON_DEMAND = 2
+
 T = TypeVar("T")
 
 
@@ -28,6 +31,7 @@ class Queued:
 class Slot:
     request: Request
     record: MachineRecord | None = None
+    seat: MachineRecord | None = None  # This is reserved for it, and has no runner yet.
     waiting_since: float | None = None  # Its 'capacity-wait' runs from this time.
     # These were launched for it, by id. Any that was refused after all or ran a job is taken out.
     machines: dict[str, Machine] = field(default_factory=dict)
@@ -39,6 +43,14 @@ class Slot:
     taken: int = 0  # This counts its runners that were taken by other runs' jobs.
     is_abandoned: bool = False  # Its job has gone, so a walk that is under way goes no further.
     is_settled: bool = False  # Its runner has a job, and start needs no more of it.
+
+    @property
+    def avoids_spot(self) -> bool:
+        """A served job that is being re-run may have lost a spot machine the first time."""
+        job = self.request.job
+        is_a_rerun = job is not None and job.run.attempt > 1
+        keeps_losing = len(self.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND
+        return self.request.avoids_spot or is_a_rerun or keeps_losing
 
 
 def to_the_end(walk: Generator[Queued, None, T], clock: Clock) -> T:

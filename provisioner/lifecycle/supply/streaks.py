@@ -16,6 +16,7 @@ _SAME_WAVE_S = 60
 
 @dataclass(frozen=True)
 class _Bad:
+    machine_id: str
     story: str
     advice: str
     run_id: str | None  # Only this run's jobs are held to it, since the fault may be the run's.
@@ -38,8 +39,10 @@ class Streak:
     def note_bad(self, slot: Slot, record: MachineRecord, story: str, advice: str) -> None:
         run_id = _run_of(slot) if record.was_online else None
         with self._lock:
-            if record.launched_at > self._good_launched_at + _SAME_WAVE_S:
-                self._bad.append(_Bad(story, advice, run_id))
+            # A shared machine counts once, however many runners it has failed.
+            is_new = all(each.machine_id != record.machine.id for each in self._bad)
+            if is_new and record.launched_at > self._good_launched_at + _SAME_WAVE_S:
+                self._bad.append(_Bad(record.machine.id, story, advice, run_id))
 
     def is_one_at_a_time(self, slot: Slot) -> bool:
         return len(self._against(slot)) >= _ONE_AT_A_TIME_AFTER

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from provisioner.backends import kind_of
@@ -23,6 +23,7 @@ from provisioner.lifecycle.supply.record import MachineRecord, RunnerRecord
 from provisioner.lifecycle.supply.refusals import KnownRefusals
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
 from provisioner.lifecycle.supply.remote_launch import RemoteLaunch
+from provisioner.lifecycle.supply.seats import Seats
 from provisioner.lifecycle.supply.slot import Queued, Slot, to_the_end
 from provisioner.lifecycle.supply.streaks import Streaks
 from provisioner.lifecycle.supply.user_data import validate
@@ -30,9 +31,6 @@ from provisioner.model import Machine, Market, Offer, Place, Refusal, Request
 from provisioner.model.lease import in_lower_case
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
-
-# Once this many of a runner's machines have been taken back, spot is tried last.
-_RECLAIMS_BEFORE_ON_DEMAND = 2
 
 
 class OfferWalk:
@@ -48,6 +46,7 @@ class OfferWalk:
         self._kept: dict[Slot, Registration] = {}
         self.round = 1
         self.streaks = Streaks()
+        self.seats = Seats(context, ledger, registrar)
         self.catalogue = OfferCatalogue(context)
         self._order = OfferOrder(context, self.catalogue)
 
@@ -61,7 +60,7 @@ class OfferWalk:
         self._context.log.waiting("Launching")
         for offer in self._offers_of(slot):
             if slot.is_abandoned:
-                break
+                return False
             if self._refusals.of(offer):
                 continue
             allowed = within_limits(self._context, offer)
@@ -69,12 +68,27 @@ class OfferWalk:
                 self._begin_trial(request, offer).finish(allowed.reason, self._context.clock.now())
                 self.note(request, offer, allowed)
                 continue
-            # A place with a queue answers late, so the others would gain nothing by waiting.
-            is_queued = offer.source.queue_wait_s > 0
-            with nullcontext() if is_queued else self._refusals.first_runner_tries_alone(offer):
-                if not self._refusals.of(offer) and (yield from self._launch(slot, allowed)):
-                    return True
-        return False
+            if (yield from self._take_a_seat_or(slot, allowed)):
+                return True
+        return (yield from self._take_a_seat_or(slot, None))
+
+    def _take_a_seat_or(self, slot: Slot, offer: Offer | None) -> Generator[Queued, None, bool]:
+        """Launches the offer only if no shared machine has room. One that fails is closed."""
+        while True:
+            with self._alone_if_first(offer), self.seats.before_buying(slot, offer):
+                if not slot.seat:
+                    if offer is None or self._refusals.of(offer):
+                        return False
+                    return (yield from self._launch(slot, offer))
+            if self.seats.fill(slot):
+                self.abandon(slot)
+                return True
+
+    def _alone_if_first(self, offer: Offer | None) -> AbstractContextManager[None]:
+        # A place with a queue answers late, so the others would gain nothing by waiting.
+        if offer is None or offer.source.queue_wait_s > 0:
+            return nullcontext()
+        return self._refusals.first_runner_tries_alone(offer)
 
     def answers(self, slot: Slot) -> Iterator[tuple[Offer, Refusal | None]]:
         """Yields each of the slot's offers, with the refusal that rules it out in this round."""
@@ -111,12 +125,11 @@ class OfferWalk:
         """Yields the offers one by one, so that a fallback costs nothing until it is reached.
 
         Offers that gave a bad machine come last, since the subnet or the type may be the cause. So
-        do those whose machines were taken back, and all spot offers if that keeps happening,
-        or if a served job is being re-run, as it may be after a spot loss.
+        do those whose machines were taken back, and all spot offers if the slot avoids those.
         """
         suspects = Counter([*slot.reclaimed, *(offer for offer, _ in slot.bad)])
         request, job = slot.request, slot.request.job
-        if len(slot.reclaimed) >= _RECLAIMS_BEFORE_ON_DEMAND or (job and job.run.attempt > 1):
+        if slot.avoids_spot:
             request = replace(request, avoids_spot=True)
         wanted = job and job.architecture
         for offer in self._order.of(request):
@@ -152,7 +165,8 @@ class OfferWalk:
             slot.machines[outcome.id] = outcome
             trial.finish(f"launched {outcome.id}", context.clock.now(), outcome.id)
             context.log.info(f"{request.name}: launched {outcome}.")
-            context.journal.of(outcome)
+            history = context.journal.of(outcome)
+            history.request, history.offer = request, offer
             if offer.shortened_to_s:
                 lasts, budget = format_duration(offer.shortened_to_s), offer.source.max_cost
                 event = f"ends after {lasts}, which is what 'max-cost' (${budget:g}) buys"
@@ -176,13 +190,16 @@ class OfferWalk:
         record = self._ledger.add(machine)
         assert record is not None
         record.machine, record.launched_at = machine, machine.launched_at
-        record.request, record.offer = request, replace(offer, not_on=())
-        record.known_at = record.since = self._context.clock.now()
+        offer, now = replace(offer, not_on=()), self._context.clock.now()
+        record.known_at = record.since = now
+        own = record.add_seat(request, offer, now) if record.has_seats else record
         # A lent machine has had a name of no runner until now.
         if registration:
-            labels = in_lower_case(registration.labels)
-            record.runners = [RunnerRecord(registration.claim, labels)]
-        return record
+            record.runners = []
+            own.add_runner(RunnerRecord(registration.claim, in_lower_case(registration.labels)))
+        # This comes last, since it opens a shared machine's other seats.
+        record.request, record.offer = request, offer
+        return own
 
     def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:
         context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)

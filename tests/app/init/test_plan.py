@@ -32,7 +32,7 @@ def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
     sandbox.ec2.account.prices["g6.xlarge"] = 0.8
     shown = project.set_up().output
     assert project.stack.status == "CREATE_COMPLETE"
-    assert sandbox.github.settings.variables == {"PROVISIONER_ROLE": sandbox.ec2.account.role}
+    assert sandbox.github.settings.variables == {"PROVISIONER_ROLE": sandbox.ec2.account.role, "PROVISIONER_STORE": sandbox.s3.add_bucket()}
     assert project.files.keys() == FILES
     assert project.parsed("runners.yml")[0]["gpu"] == "L4"
     assert f"uses: {ACTION}\n" in project.files["gpu-reaper.yml"]
@@ -199,7 +199,7 @@ def test_after_a_failure_it_says_what_is_left_and_a_second_run_does_that(project
     assert found["Store the role as the variable PROVISIONER_ROLE"] == "to do"
     project.set_up()
     assert project.changes.count("CreateStack") == 1
-    assert (project.files.keys(), len(sandbox.github.settings.variables)) == (FILES, 1)
+    assert (project.files.keys(), len(sandbox.github.settings.variables)) == (FILES, 2)
 
 
 def test_a_stack_whose_answer_was_lost_is_waited_for_by_the_next_run(project, sandbox):

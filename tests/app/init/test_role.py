@@ -80,6 +80,35 @@ def test_trust_adds_a_subject_and_keeps_what_the_owner_changed(project, steps, s
     assert with_the_role(steps, sandbox).status == 0
 
 
+@pytest.mark.parametrize("form", ["yaml", "json"])
+def test_an_older_stack_gains_the_store_and_keeps_what_the_owner_changed(project, sandbox, form):
+    project.set_up()
+    new = yaml.safe_load(project.stack.template)
+    old = new | {
+        part: {name: value for name, value in new[part].items() if not name.startswith("Store")}
+        for part in ("Resources", "Outputs")
+    }
+    own = "  Topic:\n    Type: AWS::SNS::Topic\n    Properties:\n      TopicName: !Ref Repository\n"
+    as_yaml = yaml.safe_dump(old).replace("\nResources:\n", f"\nResources:\n{own}")
+    project.stack.template = as_yaml if form == "yaml" else json.dumps(old)
+    project.stack.parameters["Regions"] = "us-east-1"
+    store = sandbox.github.settings.variables.pop("PROVISIONER_STORE")
+
+    assert "it holds a private bucket" in project.set_up().output
+    assert sandbox.github.settings.variables["PROVISIONER_STORE"] == store
+    assert project.stack.parameters["Regions"] == "us-east-1"
+    assert ("TopicName: !Ref" in project.stack.template) == (form == "yaml")
+    merged = yaml.safe_load(project.stack.template.replace("!Ref", ""))
+    merged["Resources"].pop("Topic", None)
+    assert (merged, project.stack.template[0]) == (new, "A" if form == "yaml" else '"')
+
+
+def test_init_says_who_else_controls_the_store(project):
+    assert "Whoever the role trusts" not in project.set_up().output
+    said = " ".join(project.set_up("--trust", "pull_request").output.split())
+    assert "Beside the default branch, that is repo:acme/kernels:pull_request." in said
+
+
 @pytest.mark.parametrize(("audience", "is_left"), [("sts.amazonaws.com", False), ("other", True)])
 def test_an_accounts_own_provider_is_used(project, sandbox, audience, is_left):
     sandbox.ec2.account.stacks.audiences = [audience]
@@ -126,7 +155,7 @@ def test_a_stack_that_failed_says_why_and_is_made_anew_by_the_next_run(project, 
 
     made = plain(call.operation for call in sandbox.ec2.log)
     usual, own = (plain(n for names in t.values() for n in names) for t in (SHAPES, SET_UP_SHAPES))
-    assert made - usual == own
+    assert made - usual == own - {"gettemplate"}  # Only an older stack needs that one.
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
     assert len(stored["RUNNER_PAT"]) == len(token) + SEAL_BYTES
     [(_, request)] = sandbox.ec2.account.quota_requests
     sandbox.ec2.account.quotas[G_ON_DEMAND] = request["DesiredValue"]
-    assert ask()[1].count("in place") == 8
+    assert ask()[1].count("in place") == 9
 
     [suggested] = (line for line in shown.splitlines() if "doctor --live" in line)
     script = f'provisioner() {{ {sys.executable} -m provisioner "$@"; }}; {suggested}'

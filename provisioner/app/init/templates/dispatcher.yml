@@ -26,4 +26,5 @@ jobs:
           mode: serve
           workflows: GPU tests
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -26,6 +26,7 @@ jobs:
           runs-on-list: .github/runners.yml
           label: gpu-${{ github.run_id }}-${{ github.run_attempt }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}
 
   test:
