@@ -1,6 +1,7 @@
 """A lease that an earlier release stored is read whole. Never change these samples."""
 
 from datetime import datetime, timezone
+from urllib.parse import parse_qsl
 
 import pytest
 from google.cloud.compute_v1 import Instance
@@ -9,8 +10,10 @@ from provisioner.backends.ec2 import instances as ec2
 from provisioner.backends.gce import instances as gce
 from provisioner.backends.kubernetes import machines as kubernetes
 from provisioner.backends.remote.records import encode, read_machines
+from provisioner.boot import mailbox
+from provisioner.errors import ProvisionerError
 from provisioner.model import Place
-from provisioner.model.lease import Run
+from provisioner.model.lease import Run, read_lease
 
 EC2_TAGS = {
     "provisioner:schema": "1",
@@ -113,3 +116,30 @@ def test_a_served_machine_is_known_by_its_run_and_its_name(run, runner, served_f
     )
     line = f"job\t{runner}\t41\tRUNNING\tgpu\tnode-1\t{stored}"
     assert read_machines(line, Place("slurm", "login"), 0)[0].lease.served_run == served_for
+
+
+def test_a_lease_of_schema_2_is_read_whole():
+    stored = (
+        "provisioner:schema=2&repository=acme/kernels&run=manual&label=l4"
+        "&runner=provisioner-9-2-5e70abcd&expires=2030-01-02T03:04:05Z"
+        "&seats=8&scope=0123456789ab-9&open-until=2030-01-01T20:34:05Z&one-job=true"
+    )
+    lease = read_lease(dict(parse_qsl(stored.removeprefix("provisioner:"))))
+    assert (lease.share.seats, lease.share.only_run) == (8, "9")
+    assert lease.share.open_until == datetime(2030, 1, 1, 20, 34, 5, tzinfo=timezone.utc)
+    assert lease.first_runner == "provisioner-9-2-5e70abcd-1"
+    assert encode(lease) == stored
+
+
+MAILBOX = "provisioner-mailbox 1\n123456 1893456000 .runner=e30= .credentials=w6k=\n"
+
+
+def test_a_mailbox_of_schema_1_is_kept_whole_and_written_as_it_was():
+    files, now = {".runner": "{}", ".credentials": "é"}, 1893456000
+    assert mailbox.changed("", {"provisioner-9-2-5e70abcd-123456": files}, [], now) == MAILBOX
+    assert mailbox.changed(MAILBOX, {}, [], now + 60) == MAILBOX
+
+
+def test_a_mailbox_of_a_newer_schema_is_not_written_over():
+    with pytest.raises(ProvisionerError, match="needs a newer provisioner"):
+        mailbox.changed(MAILBOX.replace("mailbox 1", "mailbox 2"), {}, [], 0)

@@ -2,7 +2,7 @@
 
 import json
 
-from provisioner.app.demo_of_serve import serve_a_matrix
+from provisioner.app.demo_of_serve import serve_a_matrix, share_a_machine
 from provisioner.app.prepare import Process, prepare_start, prepare_stop
 from provisioner.app.report import describe_runners
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
@@ -48,10 +48,14 @@ def run_demo(log: Log) -> dict[str, object]:
         sandbox.gce.sell_out(ZONES[0])
         title = f"2. Start, while all of EC2 and Google's {ZONES[0]} are sold out"
         started += _scenario(sandbox, log, _ACROSS_CLOUDS, title)
-        result = {"simulation": True, "runners": describe_runners(started), "left": _count(sandbox)}
-    jobs = serve_a_matrix(log)
+        result: dict[str, object] = {
+            "simulation": True,
+            "runners": describe_runners(started),
+            "left": _count(sandbox),
+        }
+    result |= {"jobs": serve_a_matrix(log), "sharing": share_a_machine(log)}
     log.info("\nNothing is left.")
-    return result | {"jobs": jobs}
+    return result
 
 
 def _scenario(sandbox: Sandbox, log: Log, entry: object, title: str) -> list[StartedRunner]:

@@ -107,7 +107,7 @@ class _Labels(ManyValues):
 
 
 RUNS_ON = _Labels("runs-on", "The runner's labels. Stop selects by the first.", "l4", LABEL)
-COUNT = Number("count", "Machines for this entry. Serve ignores it.", MAX_RUNNERS)
+COUNT = Number("count", "Runners for this entry. Serve ignores it.", MAX_RUNNERS)
 ONE_JOB = Switch("one-job", "false keeps the runner for more jobs. Serve ignores it.")
 COMMON_LABELS = Switch("common-labels", "false leaves out self-hosted, Linux and the architecture.")
 CAPACITY_WAIT = Duration(

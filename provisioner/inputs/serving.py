@@ -53,8 +53,8 @@ def read_serving(
 def _for_one_job(entry: Request, warn: Warn) -> Request:
     if entry.count > 1 or not entry.one_job:
         warn(
-            f"'count' and 'one-job' of {entry.label!r} are ignored: each job gets one machine. "
-            "'max-machines' limits how many there are."
+            f"'count' and 'one-job' of {entry.label!r} are ignored: each job gets one runner. "
+            "'max-machines' limits how many machines there are."
         )
     return replace(entry, count=1, one_job=True)
 

@@ -28,7 +28,7 @@ def read_shards(inputs: Fields, entries: Sequence[Request], run: Run, warn: Warn
         key = next((key for key in row if canonical(key) == "runner"), "")
         if entry := _entry_named(row.get(key), entries, number):
             if entry.count > 1:
-                warn(f"'count' of {entry.label!r} is ignored: each shard gets one machine.")
+                warn(f"'count' of {entry.label!r} is ignored: each shard gets one runner.")
             shard = Shard(entry.label, run, number, f"{(first_mark + number) % 0x10000:04x}")
             sources = [replace(s, setup=replace(s.setup, as_service=False)) for s in entry.sources]
             requests.append(

@@ -92,6 +92,8 @@ def test_the_demo_falls_back_and_leaves_nothing_whatever_the_environment():
         ("2", "success"),
     ]
     assert "waits for one of the leased machines to end" in result.output
+    assert re.findall(r"Machines launched: (\d)", result.output) == ["8", "1"]
+    assert result.output.count("would have needed") == 1
 
 
 def test_an_id_a_label_and_all_reach_any_run_of_this_repository_only(cli, steps, sandbox):

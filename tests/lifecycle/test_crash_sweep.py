@@ -15,12 +15,13 @@ from provisioner.sandbox.github_state import Run
 from tests.rig import grounds
 from tests.rig.bystanders import add_bystanders
 from tests.rig.faults import Trickle, clear_faults, draw_fault
-from tests.rig.steps import AMI, WEST, WEST_AMI, BriskClock, entry
+from tests.rig.steps import AMI, WEST, WEST_AMI, BriskClock, entry, shared
 
 pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
 # The first region is sold out, so the sweep passes through a refusal and a second region.
 ON_EC2 = entry(count=2, aws_type="g5.2xlarge", fallback=[WEST])
+SHARED = shared(count=2)
 MACHULAV = {
     "ec2-instance-type": "g5.2xlarge",
     "availability-zones-config": json.dumps(
@@ -41,16 +42,17 @@ MOST_KILLS = {"allocation": 2, "get_runner": 2, "list": 2, "runs": 1, "jobs": 1}
 # A kill just after any other call leaves the same things behind as a kill just before it.
 WRITES = {
     *("mint", "registration_token", "program_register", "delete_runner"),
-    *("RunInstances", "TerminateInstances"),
+    *("RunInstances", "TerminateInstances", "PutObject"),
     *("insert", "wait", "delete", "reserve", "relabel", "hand_over", "end"),
 }
 # Just after one call is just before the next, so each back end gets both clean-ups.
-HISTORIES = (*grounds.NAMES, "machulav")
+HISTORIES = (*grounds.NAMES, "machulav", "shared")
 CASES = [
     *((name, "before", "stop") for name in HISTORIES),
     *((name, "after", "reap") for name in grounds.NAMES),
     ("ec2", "after", "stop"),
     ("machulav", "after", "stop"),
+    ("shared", "after", "reap"),
 ]
 
 
@@ -101,12 +103,19 @@ class Killer:
 def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     request, steps, sandbox, monkeypatch, name, victim, when, clean_up
 ):
-    ground = grounds.ground("ec2" if name == "machulav" else name, request)
+    ground = grounds.ground("ec2" if name in ("machulav", "shared") else name, request)
+    steps.inputs["store"] = sandbox.s3.add_bucket()
     add_bystanders(steps, sandbox)
     steps.started(ground.entry | {"max-lifetime": "30d"}, env={"GITHUB_RUN_ID": "7"})
     bystanders, machines, run_ids = ground.holdings(), ground.machines(), itertools.count(1000)
-    listed = {"ec2": [ON_EC2], "machulav": []}.get(name, [ground.entry])
-    clouds = {"machulav": ["ec2"], "slurm": [], "host": [], "kubernetes": []}.get(name, [name])
+    listed = {"ec2": [ON_EC2], "machulav": [], "shared": [SHARED]}.get(name, [ground.entry])
+    clouds = {
+        "machulav": ["ec2"],
+        "shared": ["ec2"],
+        "slurm": [],
+        "host": [],
+        "kubernetes": [],
+    }.get(name, [name])
     draw, trickling = random.Random(f"{name} {victim} {when} {clean_up}"), Trickle(monkeypatch)
 
     def clean(run_id, faults):
@@ -139,7 +148,7 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
         process = steps.fork(victim, *listed, env=env, **inputs)
         target = f"{operation}:done" if is_reply else operation
         killer = Killer(
-            process, (ground.service, sandbox.github), target, nth, when == "after"
+            process, (ground.service, sandbox.github, sandbox.s3), target, nth, when == "after"
         ).run()
         clear_faults(sandbox)
 
@@ -170,7 +179,9 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     }[victim].split() + CALLS.get(clouds[0] if clouds else name, CALLS["ssh"])[victim].split()
     # With several runners, whether start reads them by list depends on the order of its threads.
     assert set(expected) <= killed_at | passed_over >= set(made) - {"list_runners"}
-    if clouds == ["ec2"] and victim == "start":
+    if name == "shared":
+        assert ("PutObject" in killed_at) == (victim == "start")
+    elif clouds == ["ec2"] and victim == "start":
         regions = {region_of(call) for call in sandbox.ec2.calls("RunInstances")}
         assert regions == {"us-east-1", "us-west-2"}
 

@@ -21,13 +21,14 @@ from hypothesis.stateful import (
 )
 
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
+from provisioner.model.lease import lease_name
 from provisioner.sandbox import Boot, FakeClock, Sandbox
 from provisioner.sandbox.gce import Vm
 from provisioner.sandbox.github_state import Run
 from tests.rig.bystanders import add_bystanders
 from tests.rig.faults import Trickle, clear_faults, draw_fault
 from tests.rig.memory_cluster import IN_THE_CLUSTER, MemoryCluster, MemoryPod
-from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, google, leftovers
+from tests.rig.steps import AMI, WEST, WEST_AMI, Steps, entry, google, leftovers, shared
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +64,7 @@ def start_inputs(draw, label):
     count = draw.choice([1, 2])
     keys = {"runs_on": label, "count": count, "one_job": draw.choice([True, False])}
     keys |= {"boot_timeout": "15s", "max_lifetime": "2h"}
+    sharing = keys | {"count": count + 1, "one_job": True, "share": True}
     machulav = {"ec2-instance-type": "g5.xlarge", "availability-zones-config": ZONES}
     machulav |= {"label": label, "max-lifetime": "2h", "startup-timeout-minutes": "0.1"}
     return draw.choice(
@@ -73,6 +75,8 @@ def start_inputs(draw, label):
             ([entry(**keys, fallback=[ON_GOOGLE])], {}, count, ["ec2", "gce"]),
             ([entry(**keys, fallback=[IN_THE_CLUSTER])], {}, count, ["ec2", "kubernetes"]),
             ([{**keys, **IN_THE_CLUSTER}], {}, count, ["kubernetes"]),
+            ([shared(**sharing, gpu="A10G:2")], {}, count + 1, ["ec2"]),
+            ([google(**sharing, gpu="L4", gcp_type="g2-standard-24")], {}, count + 1, ["gce"]),
         ]
     )
 
@@ -89,6 +93,7 @@ class Fleet(RuleBasedStateMachine):
         self.cluster = MemoryCluster(sandbox, monkeypatch)
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.steps = Steps(sandbox, self.folder)
+        self.steps.inputs["store"] = sandbox.s3.add_bucket()
         self.bystanders = add_bystanders(self.steps, sandbox)
         self.needed = {}  # This maps a machine's id to the run that has not yet given it up.
         self.working = {}  # This maps a machine's id to its runner, which has another run's job.
@@ -176,11 +181,15 @@ class Fleet(RuleBasedStateMachine):
         self.sandbox.machines.next = [draw.choice(BOOTS)]
         result = self.act("start", run_id, faults, *entries, env=env, **inputs)
         self.sandbox.machines.next, self.on_launch = [], lambda: None
-        handed_over = {item["id"] for item in json.loads(result.outputs.get("runners", "[]"))}
+        handed_over = Counter(
+            item["id"] for item in json.loads(result.outputs.get("runners", "[]"))
+        )
         self.needed |= {m.id: run_id for m in self.ours(run_id) if m.id in handed_over}
-        assert len(handed_over) == (count if result.status == 0 else 0)
+        assert handed_over.total() == (count if result.status == 0 else 0)
+        for machine in self.ours(run_id):
+            assert handed_over[machine.id] <= int(lease_of(machine).get("seats", 1))
         # Whatever else it made is gone, or it has said that it may not be.
-        for left in {machine.id for machine in self.ours(run_id)} - before - handed_over:
+        for left in {machine.id for machine in self.ours(run_id)} - before - handed_over.keys():
             assert f"Spared {left}" in result.log or "the stop step ends it" in result.log.lower()
 
     @rule(number=DRAWS)
@@ -212,7 +221,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(number=DRAWS)
     def another_runs_job_begins(self, number):
         github = self.sandbox.github
-        idle = {r.name: r for r in github.runners.values() if r.online and not r.busy}
+        idle = {lease_name(r.name): r for r in github.runners.values() if r.online and not r.busy}
         free = [m for run in REPOSITORIES for m in self.ours(run) if lease_of(m)["runner"] in idle]
         if free:
             machine = self.random(number).choice(free)

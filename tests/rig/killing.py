@@ -4,6 +4,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from provisioner import backends
+from provisioner.backends.ec2 import declaration as ec2
 from provisioner.github import transport
 
 
@@ -37,7 +38,11 @@ class _Fused:
                 self._fuse.check()
             return result
 
-        return call if name in ("request", "find", "find_ids", "terminate", "run") else found
+        return (
+            call
+            if name in ("request", "find", "find_ids", "terminate", "run", "change", "write")
+            else found
+        )
 
     def launch(self, offer, payload):
         sent = payload()  # This calls GitHub on other threads, so the lock must be free.
@@ -56,6 +61,7 @@ def kill_serve_when(sandbox, monkeypatch, is_due):
     with monkeypatch.context() as patch, suppress(Killed):
         patch.setitem(backends.KINDS, "ec2", kind)
         patch.setattr(transport, "_pool_for", lambda url: _Fused(pool_for(url), fuse, lock))
+        patch.setattr(ec2, "open_store", lambda wiring: _Fused(sandbox.s3, fuse, lock))
         if cluster := getattr(sandbox, "kubernetes", None):
             patch.setattr(cluster, "guard", lambda programs: _Fused(programs, fuse, lock))
         yield

@@ -142,8 +142,8 @@ class Vm:
             streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
             self._process = self._parent.submit(subprocess.Popen, command, **streams).result()
 
-    def wait(self):
-        return self._process.wait(timeout=90)
+    def wait(self, timeout_s=90):
+        return self._process.wait(timeout=timeout_s)
 
     def close(self):
         if self._process:

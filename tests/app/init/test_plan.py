@@ -32,7 +32,10 @@ def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
     sandbox.ec2.account.prices["g6.xlarge"] = 0.8
     shown = project.set_up().output
     assert project.stack.status == "CREATE_COMPLETE"
-    assert sandbox.github.settings.variables == {"PROVISIONER_ROLE": sandbox.ec2.account.role, "PROVISIONER_STORE": sandbox.s3.add_bucket()}
+    assert sandbox.github.settings.variables == {
+        "PROVISIONER_ROLE": sandbox.ec2.account.role,
+        "PROVISIONER_STORE": sandbox.s3.add_bucket(),
+    }
     assert project.files.keys() == FILES
     assert project.parsed("runners.yml")[0]["gpu"] == "L4"
     assert f"uses: {ACTION}\n" in project.files["gpu-reaper.yml"]

@@ -12,14 +12,16 @@ import pytest
 
 from provisioner.errors import Denied, NoAnswer
 from provisioner.lifecycle.serve import giving_up, launching, unserved
-from provisioner.model import Refusal
+from provisioner.lifecycle.supply import seats
+from provisioner.model import Refusal, ServedJob
+from provisioner.model.lease import lease_name
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
 from provisioner.sandbox.service import lose_reply, lose_request
 from tests.rig.killing import kill_serve_when
 from tests.rig.memory_cluster import IN_THE_CLUSTER, MemoryCluster
 from tests.rig.scene import FROM_THE_FILE, OWN_JOB, job
-from tests.rig.steps import WEST, entry, leftovers
+from tests.rig.steps import WEST, entry, leftovers, shared
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +39,10 @@ ENTRIES = {
     for label, most in MOST.items()
 }
 ENTRIES["pods"], MOST["pods"] = {"runs-on": "pods", "max-machines": 2, **IN_THE_CLUSTER}, 2
+ENTRIES["shared"], MOST["shared"] = (
+    shared(runs_on="shared", gpu="A10G:2", aws_spot=True, max_machines=2),
+    2,
+)
 CALLS = ["jobs", "runs", "run", "list_runners", "mint", "delete_runner", "cancel", "rerun_failed"]
 BOOTS = [
     Boot(online_after_s=10),
@@ -114,6 +120,13 @@ class History:
     def max_parallel(self):
         held = {"matrix": "m", "max_parallel": 1}
         self.add(job("first", "gpu", takes_s=700, **held), job("second", "h100", takes_s=5, **held))
+
+    def crowd(self):
+        """Three runs want the shared entry, and the last has its id in its label."""
+        self.expected_runs += 2
+        for suffix in ("", "", f"-{9002 + len(self.runs)}"):
+            times = self.random.choices([1, 30, 100], k=3)
+            self.add(*(job(f"job {n}", f"shared{suffix}", takes_s=s) for n, s in enumerate(times)))
 
     def approval(self):
         run = self.add(job(needs_approval=True, takes_s=5))
@@ -193,17 +206,34 @@ class History:
         return [each.runner_name for each in jobs if each.runner_name.startswith("provisioner-")]
 
     def wasted(self, machines):
-        used = {each.runner_name for each in self.sandbox.github.jobs}
+        used = {lease_name(each.runner_name or "") for each in self.sandbox.github.jobs}
         return [machine for machine in machines if machine.lease.runner not in used]
 
     def check(self):
         running = [machine for machine in self.launched if machine.running]
-        for name in set(self.working()) - {machine.lease.runner for machine in running}:
+        for name in set(map(lease_name, self.working())) - {
+            machine.lease.runner for machine in running
+        }:
             self.violations.append(f"The machine of {name} was ended during its job.")
         for label, most in MOST.items():
             # Two serves may each launch for the same job, so each gets the limit to itself.
             if sum(machine.lease.label == label for machine in running) > most * self.serves:
                 self.violations.append(f"{label} had more than {most} machines.")
+
+        for machine in (machine for machine in running if machine.lease.share):
+            self.check_seats(machine.lease)
+
+    def check_seats(self, lease):
+        lines = self.sandbox.s3.objects.get(f"machines/{lease.runner}/mailbox", "").splitlines()[1:]
+        sent = {f"{lease.runner}-{line.partition(' ')[0]}" for line in ["1", *lines]}
+        own = [
+            r for r in self.sandbox.github.runners.values() if lease_name(r.name) == lease.runner
+        ]
+        if sum(r.online or r.name in sent for r in own) > lease.share.seats * self.serves:
+            self.violations.append("A machine was sent more runners than it has cards for.")
+        labels = {label for runner in own for label in runner.labels}
+        if labels - {"-".join(filter(None, ("shared", lease.share.only_run)))}:
+            self.violations.append(f"A runner for {labels} was outside its machine's scope.")
 
     def judge_a_cancel(self, call):
         """Returns False, so that the call goes on."""
@@ -276,6 +306,7 @@ class History:
 def play(scene, monkeypatch, seed, plots, kills):
     """Returns the history, whose violations say which invariants were broken."""
     MemoryCluster(scene.sandbox, monkeypatch)
+    scene.steps.inputs["store"] = scene.sandbox.s3.add_bucket()
     history, draw, sandbox = History(seed, scene, plots), random.Random(-seed), scene.sandbox
     for _ in range(kills):
         calls, last = itertools.count(), draw.randint(1, 250)
@@ -310,7 +341,7 @@ def play(scene, monkeypatch, seed, plots, kills):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("STATE_MACHINE_SEEDS", 8))))
 def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, monkeypatch, seed):
-    plots = {PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
+    plots = {"crowd", PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
     history = play(scene, monkeypatch, seed, sorted(plots), kills=8)
 
     assert set(history.violations) == set()
@@ -326,6 +357,8 @@ def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, m
         ("always_taken_back", launching, "why_spent", None, "more than six machines"),
         ("fork_between_jobs", giving_up, "_QUIET_S", 0, "within a minute of a running job"),
         ("mistyped", unserved, "_NAMED_AFTER_S", 86400, "neither served nor named"),
+        ("crowd", seats, "free_seats", lambda record: 1, "more runners than it has cards for"),
+        ("crowd", ServedJob, "has_run_id", False, "outside its machine's scope"),
     ],
 )
 def test_it_finds_a_fault_that_is_put_back(scene, monkeypatch, plot, where, name, value, found):
