@@ -1,8 +1,10 @@
 """Doctor finds out, without spending, whether a start and a stop would work."""
 
+import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from provisioner.backends import kind_of
@@ -12,6 +14,7 @@ from provisioner.github.groups import check_group
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.search import places_in, survey_places
+from provisioner.lifecycle.supply.mailboxes import has_a_mailbox
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
 from provisioner.runtime.threads import gather
@@ -96,11 +99,19 @@ def _attempt(name: str, question: Callable[[], Check]) -> Check:
         return Check.failed(name, error)
 
 
+def _machines_for(context: Context, source: Source, runners: int) -> int:
+    if has_a_mailbox(source):
+        with suppress(ProvisionerError):  # The back end's own checks say what is wrong.
+            offers = context.backend(source.place).offers(source)
+            return math.ceil(runners / min((offer.room_for_jobs for offer in offers), default=1))
+    return runners
+
+
 def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     settings = context.settings
     wanted: Counter[Source] = Counter()
     for request in requests:
-        wanted.update(dict.fromkeys(request.sources, request.count))
+        wanted.update({s: _machines_for(context, s, request.count) for s in request.sources})
     # A policy may demand the lease's tags, so the trial launch carries them.
     label = requests[0].label if requests else "doctor"
     lease = context.new_lease(label=label, runner=settings.run.new_runner_name(), lasts_s=0)

@@ -8,7 +8,7 @@ from provisioner.sandbox import Boot
 from tests.rig.broker import Broker
 from tests.rig.needs import ROOT
 from tests.rig.steps import REAL_LIST, entry, key_of, leftovers, until
-from tests.rig.vm import real_runner
+from tests.rig.vm import DOCKER, real_runner
 
 pytestmark = [pytest.mark.slow, pytest.mark.moto]
 
@@ -69,14 +69,6 @@ def test_the_runner_takes_a_job_in_a_slurm_allocation(steps, sandbox, site):
     assert steps.stop(listed).status == 0
     assert leftovers(sandbox) == []
     assert site.leftovers() == []
-
-
-# Answers what the runner asks of Docker for a container job.
-DOCKER = """case $1 in
-  version) echo "'1.45'" ;;
-  create) echo 0123456789ab ;;
-  ps) [[ $* != *status=running* ]] || echo '0123456789ab Up 1 second' ;;
-esac"""
 
 
 def test_the_container_of_the_cuda_example_gets_the_gpus(steps, sandbox, vm):

@@ -8,9 +8,10 @@ import pytest
 from provisioner.boot.console import Console
 from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import Boot
+from tests.rig.broker import Broker
 from tests.rig.shared_vm import SharedVm, fit_four_cards
 from tests.rig.steps import google, key_of, leftovers, shared, until
-from tests.rig.vm import archive, runner_with
+from tests.rig.vm import DOCKER, archive, real_runner, runner_with
 
 pytestmark = [pytest.mark.slow, pytest.mark.moto, pytest.mark.usefixtures("store")]
 
@@ -61,7 +62,6 @@ def test_two_jobs_run_side_by_side_and_a_third_finds_nothing_of_the_first(steps,
     assert (found.count("second-file"), "sleep 602" in found) == (5, True)
     assert not re.search("first|config.json|601", found)
     assert (len(vm.read("containers").split()), machine.dockerd.containers) == (1, {})
-    assert second.summary.count("GPU") > 0
     assert Console(vm.console).ending == "no job came within keep-warm"
     assert vm.events[-1] == "poweroff"
     assert key_of(sandbox.github.calls("mint")[0])[0] not in vm.console
@@ -70,6 +70,25 @@ def test_two_jobs_run_side_by_side_and_a_third_finds_nothing_of_the_first(steps,
     sandbox.github.runs[9].status = "completed"
     until(lambda: leftovers(sandbox) == [])
     assert process.poll() in (None, 0)
+
+
+def test_a_container_job_and_the_report_have_only_the_jobs_cards(steps, sandbox, vm):
+    """Only the first two cards are busy, so the job that has the others must report them idle."""
+    fit_four_cards(vm)
+    (vm.shared / "load").write_text("90 40960\n" * 2 + "0 0\n" * 2)
+    vm.fake("docker", f"{DOCKER}\n[[ $1 != exec ]] || /usr/bin/sleep 3")
+    sandbox.github.archives["x64"], broker = real_runner(), Broker(sandbox)
+    steps.started(shared(gpu="A10G:2", count=2, keep_warm="1s"))
+    jobs = [
+        broker.queue("gpu", {"run": "true"}, container={"image": "cuda", "options": "--gpus all"})
+        for _ in range(2)
+    ]
+    vm.boot(sandbox.ec2.running[0].script)
+    assert vm.wait() == 0, vm.console
+    assert [job.conclusion for job in jobs] == ["succeeded"] * 2, jobs[0].log
+    created = " ".join(event for event in vm.events if event.startswith("docker create"))
+    assert sorted(re.findall(r"--gpus (\S+)", created)) == ['"device=0,1"', '"device=2,3"']
+    assert sorted("| 100% | 0.0 GB |" in job.summary for job in jobs) == [False, True]
 
 
 @pytest.fixture

@@ -36,6 +36,12 @@ echo "job $(id -u)" >>/mnt/events
 {{job}}
 bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
 """
+# Answers what the runner asks of Docker for a container job.
+DOCKER = """case $1 in
+  version) echo "'1.45'" ;;
+  create) echo 0123456789ab ;;
+  ps) [[ $* != *status=running* ]] || echo '0123456789ab Up 1 second' ;;
+esac"""
 
 
 def archive(run="", config="exit 1"):

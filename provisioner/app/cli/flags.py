@@ -53,7 +53,12 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
         aws_region(region),
         profile,
-        click.option("--store", metavar="s3://BUCKET", help="The bucket that init made."),
+        click.option(
+            "--store",
+            metavar="s3://BUCKET",
+            envvar="PROVISIONER_STORE",
+            help="[default: PROVISIONER_STORE]",
+        ),
         click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
         as_json,
     )

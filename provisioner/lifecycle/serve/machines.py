@@ -178,18 +178,20 @@ class ServedMachines:
 
     def _take_over_seats(self, record: MachineRecord, jobs: Mapping[str, Job]) -> None:
         """Gives a seat to each runner of a shared machine that another process has sent it."""
-        if not all(seat.runners for seat in record.seats):
-            return  # The list may show a runner of our own whose registration has not returned.
+        now, ledger = self._context.clock.now(), self._ledger
+        # A seat with no runner is being filled, and the list may show that runner already.
+        is_filling = not all(seat.runners for seat in record.seats)
+        if is_filling or not record.is_live or now >= record.lease.expires.timestamp():
+            return
         seated = {name for seat in record.seats for name in seat.runner_names}
-        working = (name for name, job in jobs.items() if not job.finished)
-        for name in dict.fromkeys([*self._queue.runners, *working]):
+        for name in dict.fromkeys([*self._queue.runners, *jobs]):
             if name in seated or not name.startswith(f"{record.lease.runner}-"):
                 continue
-            is_retired = any(r.name == name and not r.claim.wanted for r in record.runners)
-            is_over = name in jobs and jobs[name].finished
-            if record.is_live and not (is_retired or is_over):
-                seat = record.add_seat(record.request, record.offer, self._context.clock.now())
-                seat.add_runner(RunnerRecord(self._ledger.claim(name)))
+            # A list can go on showing a runner that is done, or that is about to be removed.
+            is_given_up = ledger.has_claimed(name) and not ledger.claim(name).wanted
+            if not (jobs[name].finished if name in jobs else is_given_up):
+                seat = record.add_seat(record.request, record.offer, now)
+                seat.add_runner(RunnerRecord(ledger.claim(name)))
                 seat.is_found, self._seats[seat] = True, None
 
     def _see_machine(self, record: MachineRecord, listed: Machine | None) -> None:

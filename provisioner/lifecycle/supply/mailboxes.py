@@ -33,7 +33,7 @@ def check_the_store(context: Context, requests: Sequence[Request]) -> None:
 
 
 def refuse_without_a_store(context: Context, source: Source) -> None:
-    if needs_the_store(source) and not context.settings.store:
+    if needs_the_store(source) and not (context.settings.store or source.is_only_priced):
         setting = context.settings.front_end.name_of("store")
         raise InputError(
             f"'share' needs a store on {kind_of(source.place).title}, and {setting} is not set.",

@@ -307,3 +307,16 @@ def test_doctor_can_write_the_real_service_as_the_role(steps, minio, with_the_ro
         0,
         True,
     ), result.log
+
+
+def test_doctor_counts_a_shared_machine_once_and_can_prove_it_live(steps, sandbox, store):
+    sandbox.ec2.account.quotas["L-DB2E81BA"] = 48
+    result = steps.run("doctor", [shared(count=4)], live="true")
+    assert (result.status, leftovers(sandbox)) == (0, []), result.log
+    assert "is ended, and its runner is removed" in result.log
+    assert not re.search(r"(?m)^ *warning .*quota", result.log)
+
+
+def test_prices_of_a_shared_entry_need_no_store(cli):
+    result = cli("offers", "--runs-on-list", json.dumps([shared()]))
+    assert (result.exit_code, "g5.12xlarge" in result.output) == (0, True), result.output

@@ -151,6 +151,15 @@ def test_a_machine_takes_jobs_only_in_the_first_half_of_its_life(scene, sandbox)
     assert len(sandbox.ec2.instances) == 2
 
 
+def test_a_machine_that_outlives_its_deadline_is_ended_even_in_a_job(scene, sandbox):
+    run = scene.submit(job(takes_s=None))
+    scene.when(lambda: scene.elapsed_s > 400, lambda: scene.queue.cancel(run, by_force=True))
+    scene.at(340, lambda: running.extend(sandbox.ec2.running))
+    running = []
+    served(scene, shared(max_lifetime="5m"))
+    assert (len(sandbox.ec2.instances), running) == (1, [])
+
+
 def test_a_failed_job_and_a_cancelled_one_end_nobody_elses(scene, sandbox):
     failing, cancelled = scene.submit(job(result="failure")), scene.submit(job(takes_s=900))
     long, later = scene.submit(job(takes_s=400)), []
