@@ -306,6 +306,11 @@ Resources:
             Status: Enabled
             Prefix: machines/
             ExpirationInDays: 2
+          # A set is written for a fortnight and read for another.
+          - Id: Caches
+            Status: Enabled
+            Prefix: cache/
+            ExpirationInDays: 30
 
   StoreOnlyOverTls:
     Type: AWS::S3::BucketPolicy
@@ -340,6 +345,12 @@ Resources:
               - s3:PutObject
             Resource:
               - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}/*
+          - Sid: RemoveTheCachesLocks
+            Effect: Allow
+            Action:
+              - s3:DeleteObject
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:s3:::${StoreBucket}/*/locks/*
           - Sid: ReadTheBucket
             Effect: Allow
             Action:

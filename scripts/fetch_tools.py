@@ -14,6 +14,7 @@ PROGRAMS = (
     "actionlint=1.7.12",
     "actions-runner=2.324.0",
     "bubblewrap=0.11",
+    "ccache=4",
     "docker-cli=29",
     "etcd=3",
     "gh=2.102",
@@ -21,6 +22,8 @@ PROGRAMS = (
     "kubernetes-server=1.34.3",
     "minio-server=2025",
     "packer=1.15",
+    "restic=0.18.1",
+    "s5cmd=2",
     "shellcheck=0.11",
 )
 # What `pip install` of the package needs beyond the action's lock.

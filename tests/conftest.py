@@ -1,6 +1,7 @@
 import gc
 import os
 import threading
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -9,10 +10,13 @@ from hypothesis import settings
 from provisioner.app.cli import main
 from provisioner.backends.ec2.images import DEFAULT_PARAMETER
 from provisioner.backends.gce.parameters import DEFAULT_IMAGE
+from provisioner.boot.programs import RESTIC
 from provisioner.sandbox import Boot, FakeClock, Sandbox
 from tests.rig import boto_caches, openapi
+from tests.rig.caches import packed_restic, publish
 from tests.rig.memory import move_into_memory
 from tests.rig.metadata import Metadata
+from tests.rig.minio import Minio
 from tests.rig.pods import Pods
 from tests.rig.scene import Scene
 from tests.rig.site import Cluster, Site
@@ -76,6 +80,28 @@ def store(steps, sandbox):
     """Every step is given a store, whose address this returns."""
     steps.inputs["store"] = sandbox.s3.add_bucket()
     return steps.inputs["store"]
+
+
+@pytest.fixture
+def minio(steps, sandbox, tmp_path):
+    with closing(Minio(sandbox, tmp_path)) as minio:
+        steps.inputs["store"] = minio.address
+        yield minio
+
+
+@pytest.fixture
+def with_the_role(steps, sandbox):
+    steps.inputs |= {
+        "aws-role": sandbox.ec2.account.role,
+        "aws-access-key": "",
+        "aws-secret-key": "",
+    }
+
+
+@pytest.fixture
+def restic(sandbox, monkeypatch):
+    """The real program is published where a machine here can download it."""
+    publish(sandbox, monkeypatch, RESTIC, "restic.bz2", packed_restic())
 
 
 @pytest.fixture

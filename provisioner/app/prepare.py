@@ -27,6 +27,7 @@ from provisioner.inputs.unasked_places import (
 )
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
+from provisioner.lifecycle.supply.caches import refuse_without_the_means, without_caches
 from provisioner.model import Area, Place, Request, StartRequests
 from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.model.remote import RemoteCommand
@@ -78,9 +79,20 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
     order = read_order(inputs, context.settings.run, default_places, process.log.warn)
     if order.requests and not is_dry_run(inputs):
         need_a_token(context)
-    if process.environ.get("GITHUB_EVENT_NAME") == MERGE_QUEUE_EVENT:
-        order = replace(order, requests=[replace(r, avoids_spot=True) for r in order.requests])
-    return context, order
+    requests = _with_usable_caches(context, order.requests, process)
+    if context.settings.event == MERGE_QUEUE_EVENT:
+        requests = [replace(request, avoids_spot=True) for request in requests]
+    return context, replace(order, requests=requests)
+
+
+def _with_usable_caches(
+    context: Context, requests: list[Request], process: Process
+) -> list[Request]:
+    if any(s.cache for r in requests for s in r.sources) and is_caused_by_a_fork(process.environ):
+        process.log.info("A fork caused this run, so it gets no cache.")
+        return list(map(without_caches, requests))
+    refuse_without_the_means(context, requests)
+    return requests
 
 
 def need_a_token(context: Context) -> None:
@@ -106,7 +118,7 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
         read_default_places(process.environ, process.bad_settings),
         process.log.warn,
     )
-    request = only_request(order, inputs.front_end)
+    [request] = _with_usable_caches(context, [only_request(order, inputs.front_end)], process)
     if is_caused_by_a_fork(process.environ):
         request = without_kept_workspaces(request, process.log.info)
     return context, request, read_work(inputs, process.environ, process.log.warn)

@@ -13,6 +13,7 @@ from provisioner.inputs.event import triggering_run
 from provisioner.inputs.serving import read_serving, with_defaults
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.serve import outlasting_outages, serve
+from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Request, ServeOptions
 from provisioner.runtime.text.fields import Fields
@@ -66,6 +67,7 @@ class Serving:
             self._newest_text, inputs = text, list_file.with_list(self._inputs, text)
             entries = self._options_of(inputs).entries
             validate(context, entries)
+            refuse_without_the_means(context, entries)
         except Transient:
             return None
         except ProvisionerError as error:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import TypedDict
 
 from provisioner.backends.key import (
@@ -19,7 +20,7 @@ from provisioner.backends.key import (
 from provisioner.model import Limits
 from provisioner.model.defaults import FOR_AN_ENTRY, Defaults
 from provisioner.model.gpu import Gpu, Size
-from provisioner.runtime.text.fields import Fields, Form, as_list, trim, truth_of
+from provisioner.runtime.text.fields import TRUTH, Fields, Form, as_list, trim, truth_of
 from provisioner.runtime.text.parse import is_collection
 from provisioner.runtime.text.tree import Tree
 
@@ -35,6 +36,12 @@ _IMAGE = Form(
 _PRICE = Form(r"\$?([0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6})", "US dollars an hour, such as 2.50")
 _COST = Form(_PRICE.pattern, "US dollars, such as 20")
 _KEPT_NAME = Form(r"[!-~][ -~]{0,79}", "a name of up to 80 ASCII characters, such as main-cuda12")
+_CACHED = Form(
+    r"(?a)(~|\$HOME|\$\{HOME\})?/[\w ./@+-]{0,200}|"
+    + "|".join(f"{word}|{word.title()}|{word.upper()}" for word in TRUTH),
+    "true, or folders that begin with ~/ or /, such as ~/.cache/pip",
+)
+_MOST_CACHED_FOLDERS = 10
 _OR_AUTO = ("auto", "auto, true or false")
 
 
@@ -106,6 +113,29 @@ class _KeptName(OneValue):
         return name
 
 
+class _CachedFolders(ManyValues):
+    def read(self, fields: Fields) -> tuple[str, ...]:
+        paths = []
+        for text in fields.texts(self.name, self.form):
+            if (is_on := truth_of(text)) is None:
+                paths.append(self._tidy(fields, text))
+            elif is_on:
+                paths.append("~/.cache")
+        # A folder that is inside another is saved with it.
+        outer = [p for p in dict.fromkeys(paths) if not any(p.startswith(f"{o}/") for o in paths)]
+        if len(outer) > _MOST_CACHED_FOLDERS:
+            problem = f"names {len(outer)} folders, and the limit is {_MOST_CACHED_FOLDERS}"
+            raise fields.error(self.name, problem, "Name a folder that holds several of them")
+        return tuple(outer)
+
+    def _tidy(self, fields: Fields, text: str) -> str:
+        path = PurePosixPath(re.sub(r"^\$\{?HOME\}?", "~", re.sub("/+", "/", text)))
+        if len(path.parts) == 1 or ".." in path.parts:
+            wanted = "a folder that holds only caches, with no '..' in its path, such as ~/.cache"
+            raise fields.wrong(self.name, text, wanted)
+        return str(path)
+
+
 GPU = _Gpus("gpu", "A GPU model and a count, or a list of those that will do.", "H100:2", _GPU)
 MIN_GPU_MEMORY = Gigabytes(
     "min-gpu-memory", "GB for each GPU. Without gpu, any NVIDIA model.", "24", _GIGABYTES
@@ -149,7 +179,7 @@ PRE_RUNNER_SCRIPT = Script(
 )
 RUNNER_SUDO = Switch("runner-sudo", "Gives the job sudo with no password, on a cloud machine.")
 LOCAL_DISK = Switch(
-    "local-disk", "Puts the job's folder and Docker's data on the machine's NVMe.", *_OR_AUTO
+    "local-disk", "Puts the job's folders and Docker's data on the machine's NVMe.", *_OR_AUTO
 )
 DOCKER_PULL = _Images(
     "docker-pull", "Container images to pull during the boot.", "ubuntu:24.04", _IMAGE
@@ -162,6 +192,12 @@ KEEP_WORKSPACE = _KeptName(
 )
 SHARE = Switch("share", "true lets jobs share a machine, side by side and one after another.")
 KEEP_WARM = Duration("keep-warm", "How long a shared machine waits for its next job.", "1m")
+CACHE = _CachedFolders(
+    "cache",
+    "Folders to keep from one machine to the next. true means ~/.cache.",
+    "~/.cache",
+    _CACHED,
+)
 TAGS = Tags("tags", "Tags for the machine and its volumes.")
 
 COMMON_KEYS = keys_in(globals())
@@ -179,6 +215,7 @@ class Common(TypedDict):
     docker_pull: tuple[str, ...]
     gpu_report: bool | None
     is_shared: bool
+    cache: tuple[str, ...]
     tags: tuple[tuple[str, str], ...]
     gpu: Gpu | None
     size: Size
@@ -195,6 +232,7 @@ def read_common(fields: Fields, defaults: Defaults = FOR_AN_ENTRY) -> Common:
         docker_pull=DOCKER_PULL.read(fields),
         gpu_report=GPU_REPORT.read(fields),
         is_shared=bool(SHARE.read(fields)),
+        cache=CACHE.read(fields),
         tags=TAGS.read(fields),
         gpu=GPU.read(fields),
         size=Size(MIN_CPUS.read(fields) or 0, MIN_MEMORY.read(fields) or 0),

@@ -23,7 +23,7 @@ from provisioner.model import (
 from provisioner.model.gpu import MachineType
 from provisioner.model.lease import Lease, Run
 from provisioner.model.remote import Allocation, CommandProgress, Handover
-from provisioner.model.store import Link
+from provisioner.model.store import Link, Loan
 
 if TYPE_CHECKING:  # Only type checkers need the default, which Python itself has from 3.13.
     from typing_extensions import TypeVar
@@ -167,16 +167,23 @@ class Remote(Backend[OwnSource], Protocol[OwnSource]):
 class Store(Protocol):
     """The store keeps what does not fit in a lease. No teardown may depend on it."""
 
+    can_lend: bool  # Only a role's sessions can be narrowed.
+
     def reach(self) -> None:
         """Raises unless the store is there and takes these credentials."""
 
-    def write(self, key: str, text: str) -> None: ...
+    def write(self, key: str, data: bytes) -> None: ...
+
+    def has_any(self, folder: str) -> bool: ...
 
     def change(self, key: str, change: Callable[[str], str]) -> None:
         """Changes an object's text, which is empty at first, and loses no other writer's change."""
 
     def link(self, key: str, lasts_s: float) -> Link:
         """Returns a link that lasts so long if the login allows. It reaches no other folder."""
+
+    def lend(self, folder: str, writable: str, lasts_s: float) -> Loan:
+        """Returns a session that can read the folder, and write the one in it that is named."""
 
     def check(self, default_branch: str | None) -> list[Check]:
         """Returns doctor's checks."""

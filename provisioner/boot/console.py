@@ -15,7 +15,7 @@ _ENDED = re.compile(r"provisioner: ended: (.*)")
 _RELAYED = re.compile(r"^(\[[ 0-9.]+\] )?((cloud-init|bash|sh)\[[0-9]+\]|.*startup-script): ")
 _EXCERPT_LINES = 30
 # Docker is also waited for alone, before a pre-runner script.
-_SIDE_BY_SIDE = ("docker", "gpu", "download")
+_SIDE_BY_SIDE = ("docker", "gpu", "cache", "download")
 # The scripts print exactly these reasons, so they are part of the markers' format.
 DEADLINE_REASON = "max-lifetime is over"
 _SPOT_NOTICE_REASON = "the provider is taking this spot machine back"

@@ -23,6 +23,9 @@ prepare_docker() {
     # part: install-docker
     install_docker
     # end of part
+    # part: registry
+    use_the_registry || true
+    # end of part
     if ! docker_up; then
       docker info || true
       [[ $is_expected ]] && fail 'the Docker daemon did not come up'
@@ -43,7 +46,8 @@ pull_images() {
   local image path=$PATH images=$DOCKER_PULL
   # shellcheck source=/dev/null
   . "$state/exports"
-  PATH=$path HOME=/root
+  PATH=$path:/usr/local/bin HOME=/root
+  export DOCKER_CONFIG=${job_docker:-${DOCKER_CONFIG-}}
   for image in $images; do
     docker pull -q "$image" || warn "docker-pull could not fetch $image"
   done

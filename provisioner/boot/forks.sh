@@ -33,14 +33,9 @@ is_own_event() {
 
 # The argument is the run whose jobs are exempt, if there is one.
 fork_guard() {
-  # A cancel must not end the hook before the hook has ended the job.
+  # A cancel must not end the hook before the hook has judged the job.
   trap '' INT TERM
   local -x LC_ALL=C PATH=$PATH:/usr/bin:/bin
   if [[ $1 && $1 == "${GITHUB_RUN_ID-}" ]] || is_own_event; then trap - INT TERM && return; fi
-  echo "::error::This runner takes no job of a fork. Its entry lacks 'allow-forks: true'."
-  # A hook that only failed would let the job's always() steps run, so the worker is killed, after a
-  # moment in which it sends the error.
-  sleep 2 || true
-  kill -KILL $PPID
-  exit 1
+  refuse_job "This runner takes no job of a fork. Its entry lacks 'allow-forks: true'."
 }

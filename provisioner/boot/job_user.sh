@@ -33,6 +33,22 @@ choose_runner_dir() {
   fail "could not make $1"
 }
 
+# part: cache
+list_cached_folders() {
+  local path
+  while read -r path; do echo "${path/#\~/$home}"; done <<<"$CACHED_PATHS"
+}
+
+# A folder such as /cache needs root to make it. One that exists keeps its owner.
+make_cached_folders() {
+  local folder
+  while read -r folder; do
+    runuser -u "$user" -- mkdir -p "$folder" 2>/dev/null || [[ -e $folder ]] ||
+      install -d -o "$uid" -g "$group" "$folder" || true
+  done < <(list_cached_folders)
+}
+# end of part
+
 # The argument is the folder that was chosen before the pre-runner script. Another one, to which the
 # script moved, may hold other things, and those keep their owners.
 hand_over() {
@@ -40,6 +56,9 @@ hand_over() {
   printf '%s' "$GPU_SCRIPT" >"$work/gpu.sh"
   # part: gpu-report
   printf '%s' "$REPORT_SCRIPT" >"$work/report.py"
+  # end of part
+  # part: cache
+  printf '%s' "$CACHE_SCRIPT" >"$work/cache.sh"
   # end of part
   printf '%s' "$WORK_SCRIPT" >"$work/work.sh"
   printf '%s' "$WORK_SETTINGS" >"$work/settings"

@@ -1,16 +1,19 @@
 """Builds the boot script: values as quoted assignments, followed by scripts that never change."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from provisioner.boot import mailbox
+from provisioner.boot.cache import cache_values
 from provisioner.boot.extras import extras_of
+from provisioner.boot.programs import pins_of
 from provisioner.boot.report_program import report_program
 from provisioner.model import Download, Downloads, RunnerFiles, Source
+from provisioner.model.cache import CacheGrant
 from provisioner.model.gpu import AnyGpu, Gpu, Size
 from provisioner.model.lease import Lease
 from provisioner.model.remote import Handover, RemoteCommand
@@ -21,6 +24,8 @@ _ESCAPES |= {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n"}
 # Each file is sent if its part is used, or always if it has none.
 _VM_FILES = {
     **dict.fromkeys(["steps.sh", "deadline.sh", "packages.sh", "job_user.sh", "docker.sh"]),
+    "logins.sh": "logins",
+    **dict.fromkeys(["metadata.sh", "programs.sh", "registry.sh"], "registry"),
     "install_docker.sh": "install-docker",
     "local_disk.sh": "local-disk",
     "idle.sh": "service",
@@ -30,14 +35,18 @@ _VM_FILES = {
 _WORK_FILES = {
     "steps.sh": None,
     "idle.sh": None,
+    "refuse.sh": None,
     "forks.sh": "forks",
-    "spot.sh": "spot",
+    **dict.fromkeys(["metadata.sh", "spot.sh"], "spot"),
+    "job_cache.sh": "cache",
     "report.sh": "gpu-report",
     "container.sh": "pod",
     "job_share.sh": "share",
     "work.sh": None,
 }
+_CACHE_FILES = dict.fromkeys(["programs.sh", "cache.sh"])
 _FETCH_FILES = dict.fromkeys(["steps.sh", "deadline.sh", "packages.sh", "fetch.sh"])
+_PLAIN_EXTRAS = ("spot", "local-disk", "docker-pull", "gpu-report", "script-login", "registry")
 _PART = re.compile(r"# part: (\S+)\n.*?# end of part\n", re.DOTALL)
 _NO_DOWNLOAD = Download(url="", sha256="")
 
@@ -73,6 +82,7 @@ def boot_script(
     spot: bool = False,
     without: frozenset[str] = frozenset(),
     seating: Seating | None = None,
+    cache: CacheGrant | None = None,
 ) -> str:
     """Returns a cloud machine's boot script.
 
@@ -84,6 +94,8 @@ def boot_script(
     if seating and seating.gpu:  # The boot checks the cards of every seat.
         gate = replace(seating.gpu, count=seating.gpu.count * seating.seats)
     extras = {extra.part for extra in extras_of(source, spot=spot)} - without
+    cache = cache if "cache" in extras else None
+    has_logins = bool(extras & {"script-login", "registry"})
     is_needed = {
         "host": False,
         "pod": False,
@@ -98,9 +110,13 @@ def boot_script(
         "verbose": setup.verbose,
         "forks": not enrolment.allows_forks,
         "install-docker": source.may_lack_docker,
-        "warnings": source.may_lack_docker or bool(extras & {"local-disk", "docker-pull"}),
-        **{name: name in extras for name in ("spot", "local-disk", "docker-pull", "gpu-report")},
-        **{name: name == source.spot_notice for name in ("ec2", "google")},
+        "cache": cache is not None,
+        "logins": has_logins,
+        "warnings": (
+            source.may_lack_docker or has_logins or bool(extras & {"local-disk", "docker-pull"})
+        ),
+        **{name: name in extras for name in _PLAIN_EXTRAS},
+        **{name: name == source.provider for name in ("ec2", "google")},
     }
     unused = frozenset(part for part, needed in is_needed.items() if not needed)
     # On a shared machine each runner's files go only to its own seat.
@@ -114,7 +130,8 @@ def boot_script(
         "PACKAGES": " ".join(setup.packages),
         "FOLLOW_CD": int(setup.follows_cd),
         "PRE_RUNNER_SCRIPT": source.pre_runner_script,
-        "WORK_SETTINGS": _work_settings(source, gate, for_all, downloads, grace_s),
+        "WORK_SETTINGS": _work_settings(source, gate, for_all, downloads, grace_s)
+        + _cache_settings(source, cache),
     }
     scripts = {
         "KEEP_STATE_SCRIPT": script_text("keep_state.sh") if source.pre_runner_script else "",
@@ -132,6 +149,12 @@ def boot_script(
         values["DOCKER_PULL"] = " ".join(source.docker_pull)
     if "gpu-report" in extras:
         scripts["REPORT_SCRIPT"] = report_program()
+    if "registry" in extras and source.provider:
+        values["HELPER_PINS"] = pins_of(source.provider)
+        scripts["HELPER_SCRIPT"] = script_text("login_helper.sh")
+    if cache:
+        values["CACHED_PATHS"] = "\n".join(source.cache)
+        scripts["CACHE_SCRIPT"] = _joined(_CACHE_FILES, unused)
     return f"#!/bin/bash\n{_assignments(values)}{_embedded(scripts)}{_joined(_VM_FILES, unused)}"
 
 
@@ -151,14 +174,21 @@ def digest_of(script: str) -> str:
 
 
 def runner_handover(
-    source: Source, lease: Lease, enrolment: Enrolment, downloads: Downloads, grace_s: int
+    source: Source,
+    lease: Lease,
+    enrolment: Enrolment,
+    downloads: Downloads,
+    grace_s: int,
+    cache: CacheGrant | None = None,
 ) -> Handover:
     settings = _work_settings(source, source.gate_for(""), enrolment, downloads, grace_s)
-    files = _files(source, has_guard=not enrolment.allows_forks)
-    return Handover(lease=lease, settings=settings, files=files)
+    files = _files(source, has_guard=not enrolment.allows_forks, has_cache=cache is not None)
+    return Handover(lease=lease, settings=settings + _cache_settings(source, cache), files=files)
 
 
-def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Handover:
+def command_handover(
+    source: Source, lease: Lease, work: RemoteCommand, cache: CacheGrant | None
+) -> Handover:
     files = {
         "command.sh": work.command,
         "env": "".join(
@@ -167,7 +197,8 @@ def command_handover(source: Source, lease: Lease, work: RemoteCommand) -> Hando
         "collect": "".join(f"{pattern}\n" for pattern in work.collect),
     }
     settings = _assignments({"GPU": gate_arguments(source.gate_for(""))})
-    return Handover(lease=lease, settings=settings, files=_files(source, has_guard=False) | files)
+    files |= _files(source, has_guard=False, has_cache=cache is not None)
+    return Handover(lease=lease, settings=settings + _cache_settings(source, cache), files=files)
 
 
 def hold_script() -> str:
@@ -178,7 +209,7 @@ def _joined(files: Mapping[str, str | None], unused: frozenset[str]) -> str:
     return "".join(script_text(name, unused) for name, part in files.items() if part not in unused)
 
 
-def _files(source: Source, *, has_guard: bool) -> dict[str, str]:
+def _files(source: Source, *, has_guard: bool, has_cache: bool) -> dict[str, str]:
     unused = {"cloud", "ec2", "google", "warnings", "service"}
     unused |= set() if source.is_a_container else {"pod", "spot"}
     files = {name: script_text(name, frozenset(unused)) for name in ("gpu.sh", "keep_state.sh")}
@@ -193,6 +224,10 @@ def _files(source: Source, *, has_guard: bool) -> dict[str, str]:
         files["job_docker.sh"] = script_text("job_docker.sh")
     else:
         unused.add("share")
+    if has_cache:
+        files["cache.sh"] = _joined(_CACHE_FILES, frozenset())
+    else:
+        unused.add("cache")
     if not has_guard:
         unused.add("forks")
     return files | {"work.sh": _joined(_WORK_FILES, frozenset(unused))}
@@ -238,6 +273,18 @@ def _work_settings(
     return f"{_assignments(work)}declare -A RUNNER_FILES=({files})\n"
 
 
+def _cache_settings(source: Source, grant: CacheGrant | None) -> str:
+    if grant is None:
+        return ""
+    values = {
+        "CACHE_SETTINGS": _assignments(cache_values(grant, source.limits.boot_s)),
+        "CACHE_HOME": "",
+        "WRITER_RUN": grant.writer.run_id if grant.writer else "",
+        "WRITER_REF": grant.writer.ref if grant.writer else "",
+    }
+    return _assignments(values)
+
+
 def gate_arguments(gpu: Gpu | AnyGpu | None) -> str:
     if gpu is None:
         return ""
@@ -275,7 +322,7 @@ def _embedded(scripts: Mapping[str, str]) -> str:
     )
 
 
-@cache
+@functools.cache
 def script_text(name: str | Path, unused: frozenset[str] = frozenset()) -> str:
     """Returns a script without its comments and indentation, since user data is short of room.
 

@@ -6,7 +6,7 @@
 
 # Each job begins with copies of the runner and of the home folder, as the boot has left them.
 prepare_seats() {
-  local seat entry
+  local seat entry copy
   seats=$runner_dir/_work
   mkdir -p "$seats"/first/{runner/{bin,externals},home}
   for entry in bin externals; do
@@ -24,6 +24,14 @@ prepare_seats() {
       ln -st "$seats/first/home" "$entry"
     fi
   done < <(find "$home" -mindepth 1 -maxdepth 1 -print0)
+  # part: cache
+  while read -r entry; do
+    copy=$seats/first/home${entry#"$home"}
+    [[ $entry == "$home"/* && ! $copy -ef $entry ]] || continue
+    rm -rf "$copy" && ln -s "$entry" "$copy" || true
+  done < <(list_cached_folders)
+  WORK_SETTINGS+=$(printf '\nCACHE_HOME=%q' "$runner_dir/_cache")
+  # end of part
   for ((seat = 0; seat < SEATS; seat++)); do groupadd -f "provisioner-seat-$seat"; done
   cards=${VENDOR:+$(list_cards "$VENDOR")}
   uses_docker=yes

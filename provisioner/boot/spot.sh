@@ -3,21 +3,12 @@
 # would otherwise take ten minutes to notice, and give no reason. This is a part of work.sh.
 # shellcheck disable=SC2154,SC2329 # work.sh sets the hooks' folder, and calls one has_notice.
 
-ask() { curl -fs -m 2 --noproxy '*' "$@"; }
-
 # part: ec2
-has_notice() {
-  local at=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254} header=X-aws-ec2-metadata-token
-  ask -X PUT -H "$header-ttl-seconds: 9" "$at/latest/api/token" | sed "s/^/$header: /" |
-    ask -H @- -o /dev/null "$at/latest/meta-data/spot/instance-action"
-}
+has_notice() { ask_ec2 meta-data/spot/instance-action >/dev/null; }
 # end of part
 
 # part: google
-has_notice() {
-  local at=${GCE_METADATA_HOST:-metadata.google.internal}
-  [[ $(ask -H 'Metadata-Flavor: Google' "http://$at/computeMetadata/v1/instance/preempted") == TRUE ]]
-}
+has_notice() { [[ $(ask_google instance/preempted) == TRUE ]]; }
 # end of part
 
 # part: pod

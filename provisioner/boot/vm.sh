@@ -3,7 +3,7 @@
 # the other scripts that render.py lists come before it in the user data.
 # Given: DEADLINE, LIFETIME_S, BOOT_S, RUNNER_USER, RUNNER_DIR, PACKAGES, PRE_RUNNER_SCRIPT,
 # KEEP_STATE_SCRIPT, GPU_SCRIPT, WORK_SCRIPT, WORK_SETTINGS, and FOLLOW_CD as 0 or 1.
-# LOCAL_DISK, DOCKER_PULL, REPORT_SCRIPT, IDLE_S and GRACE_S come only with the parts that use them.
+# Other values, such as DOCKER_PULL and REPORT_SCRIPT, come only with the parts that use them.
 #
 # It runs in up to three stages, each a process of its own, and its first argument names the stage:
 #   (none)    cloud-init runs this. It arms the deadline, starts the next stage, and returns.
@@ -96,7 +96,7 @@ boot() {
   [[ -z $RUNNER_DIR ]] || folders=("$RUNNER_DIR")
   choose_runner_dir "${folders[@]}"
   # part: local-disk
-  use_local_disks
+  [[ -z $PRE_RUNNER_SCRIPT ]] || use_local_disks before_script
   # end of part
   begin packages
   prepare_packages
@@ -127,6 +127,12 @@ start_runner() {
   install_what_the_runner_lacks
   if [[ $RUNNER_USER ]]; then begin user; fi
   find_user
+  # part: cache
+  make_cached_folders
+  # end of part
+  # part: local-disk
+  use_local_disks for_the_job
+  # end of part
   # part: sudo
   begin sudo
   give_sudo
@@ -139,6 +145,9 @@ start_runner() {
   for name in docker video render; do
     if getent group $name >/dev/null; then usermod -aG $name "$user"; fi
   done
+  # part: script-login
+  pass_on_login
+  # end of part
   hand_over "$1"
   begin docker
   run_work "$job_umask" < <(prepare_docker)

@@ -2,8 +2,8 @@
 # Checks the GPUs, then runs the runner, or else STATE_DIR/command.sh. Needs no privileges.
 # Usage: work.sh STATE_DIR RUNNER_DIR, with gpu.sh and settings in the first. The settings give GPU
 # (gpu.sh's arguments), IDLE_S, GRACE_S, KEEP_RUNNER, OWN_RUN, RUNNER_FILES, and an archive for each
-# architecture. The functions of steps.sh and idle.sh come before it, and those of forks.sh, spot.sh,
-# report.sh, container.sh and job_share.sh where they are needed.
+# architecture. The functions of steps.sh and idle.sh come before it, and those of the other
+# scripts that render.py lists where they are needed.
 # shellcheck disable=SC2034,SC2317,SC2329 # The other scripts share its variables, and a part exits.
 set -euo pipefail
 # part: share
@@ -17,6 +17,8 @@ runner_dir=$2
 hooks=$state
 step=work
 polls=0
+# These are the processes of the steps that run beside this one, and the command of the cache.
+gate='' restoring='' cache=''
 # These are lines for the two hooks.
 before_job='' after_job=''
 
@@ -28,6 +30,11 @@ await() {
   step=$1 && mark awaiting
   step=awaited
   "${@:2}"
+}
+
+await_side_steps() {
+  [[ -z $gate ]] || await gpu wait "$gate"
+  [[ -z $restoring ]] || await cache wait "$restoring"
 }
 
 choose_archive() {
@@ -176,7 +183,6 @@ fi
 # end of part
 
 # part: gpu
-gate=''
 if [[ $GPU ]]; then
   begin gpu
   {
@@ -188,6 +194,10 @@ if [[ $GPU ]]; then
   } &
   gate=$!
 fi
+# end of part
+
+# part: cache
+begin_restore
 # end of part
 
 # part: host
@@ -205,10 +215,11 @@ run_command() (
 )
 
 if [[ -e $state/command.sh ]]; then
-  [[ -z $gate ]] || await gpu wait "$gate"
+  await_side_steps
   # The command's output follows this line, which users' scripts may look for, so it has no time.
   step='command' && say 'step command'
   if [[ -e $state/report.py ]]; then with_report run_command; else run_command; fi
+  if [[ $cache ]]; then save_after_command; fi
   exit
 fi
 # end of part
@@ -219,9 +230,7 @@ if [[ -x run.sh ]] && ! outdated; then echo "Using the image's runner in $PWD.";
 rm -f .runner .runner_migrated .credentials .credentials_migrated .credentials_rsaparams
 mark finished
 
-# part: gpu
-[[ -z $gate ]] || await gpu wait "$gate"
-# end of part
+await_side_steps
 # part: cloud
 # vm.sh sends a line once Docker is up.
 await docker read -r
@@ -242,14 +251,17 @@ hooks=$PWD/.provisioner
 mkdir -p "$hooks"
 # end of part
 # part: forks
-before_job="$(declare -f is_own_event fork_guard); fork_guard '$OWN_RUN'"
+before_job="$(declare -f refuse_job is_own_event fork_guard); fork_guard '$OWN_RUN'"
 # end of part
 
 # part: warnings
-before_job+=$'\n'"cat ${state%/*}/warnings 2>/dev/null || true"
+before_job+=$'\n'"uniq ${state%/*}/warnings 2>/dev/null || true"
 # end of part
 # part: gpu-report
 report_in_hooks
+# end of part
+# part: cache
+cache_in_hooks
 # end of part
 # part: pod
 prepare_container

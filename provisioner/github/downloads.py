@@ -3,9 +3,11 @@
 It is never pinned, as GitHub refuses old versions.
 """
 
+import bz2
 import re
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +30,25 @@ class Archives:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def file_of(self, download: Download) -> Path:
+        return self._saved(f"{download.sha256}.tar.gz", lambda: self._github.download(download))
+
+    def unpacked(self, download: Download, name: str) -> Path:
+        """Returns a program that is published in bzip2's form."""
+        return self._saved(
+            f"{download.sha256}.{name}", lambda: bz2.decompress(self._github.download(download))
+        )
+
+    def _saved(self, name: str, fetch: Callable[[], bytes]) -> Path:
         with self._lock:
             try:
                 self._folder = self._folder or tempfile.TemporaryDirectory(prefix="provisioner-")
-                path = Path(self._folder.name, f"{download.sha256}.tar.gz")
+                path = Path(self._folder.name, name)
                 if not path.exists():
-                    (part := path.with_suffix("")).write_bytes(self._github.download(download))
+                    (part := path.with_name("part")).write_bytes(fetch())
                     part.rename(path)
             except OSError as error:
                 raise ProvisionerError(
-                    f"The runner program could not be saved on this computer ({error}).",
+                    f"A program for the machine could not be saved on this computer ({error}).",
                     "Check that the temp folder has 500 MB free.",
                 ) from None
             return path

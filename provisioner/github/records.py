@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from provisioner.model.cache import WRITING_EVENTS
 from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.model.lease import in_lower_case
 from provisioner.runtime.clock import parse_timestamp
@@ -90,12 +91,21 @@ class RunState:
     branch: str | None = None
     head_id: int | None = None  # This is the id of the repository that its commit comes from.
     is_fork: bool = False
-    is_in_merge_queue: bool = False
+    event: str = ""
     updated_at: float | None = None
 
     @property
     def finished(self) -> bool:
         return self.status == "completed"
+
+    @property
+    def is_in_merge_queue(self) -> bool:
+        return self.event == MERGE_QUEUE_EVENT
+
+    @property
+    def own_branch(self) -> str:
+        """Returns the branch if the run has only code that is on it. A tag reads the same."""
+        return (self.branch or "") if self.event in WRITING_EVENTS and not self.is_fork else ""
 
     @classmethod
     def read(cls, data: Mapping[str, Any]) -> "RunState":
@@ -111,7 +121,7 @@ class RunState:
             branch=data.get("head_branch"),
             head_id=head_id,
             is_fork=head_id != own_id,
-            is_in_merge_queue=data.get("event") == MERGE_QUEUE_EVENT,
+            event=data.get("event") or "",
             updated_at=parse_timestamp(data.get("updated_at")),
             attempt=data.get("run_attempt") or 1,
             knows_attempt=bool(data.get("run_attempt")),

@@ -55,6 +55,7 @@ def read_settings(
         runner_group_id=bad.read(lambda: inputs.number("runner-group-id", 1, most=2**31 - 1), 1),
         commit=trim(environ.get("GITHUB_WORKFLOW_SHA") or environ.get("GITHUB_SHA", "")),
         ref=trim(environ.get("GITHUB_REF", "")),
+        event=environ.get("GITHUB_EVENT_NAME", ""),
         own_runner=environ.get("RUNNER_NAME"),
         logins={
             name: bad.read(partial(kind.read_login, inputs, environ), None, backend=name)

@@ -162,6 +162,12 @@ def _request(
         wait_s=keys.CAPACITY_WAIT.read(entry) or FOR_AN_ENTRY.capacity_wait_s,
     )
     _check_sharing(request, entry, warn)
+    if request.allow_forks and any(source.cache for source in request.sources):
+        raise entry.error(
+            common.CACHE.name,
+            "and 'allow-forks' are both set, so a stranger's job could read the cache",
+            "Write 'allow-forks: false', and give forks an entry of their own",
+        )
     return request
 
 

@@ -88,9 +88,11 @@ def _value(form: Form, *, with_commas: bool = False) -> Schema:
     # In JavaScript, which editors use, \w is always ASCII and there is no such flag.
     one = f"(?:{form.pattern.removeprefix('(?a)')})"
     pattern = rf"{one}(?:\s*[,\n]\s*{one})*,?" if with_commas else one
-    is_numeric = re.fullmatch(form.pattern, "200") is not None
+    # YAML reads these as a number and as a truth value.
+    samples = {"number": "200", "boolean": "true"}
+    types = [name for name, text in samples.items() if re.fullmatch(form.pattern, text)]
     return {
-        "type": ["string", "number", "null"] if is_numeric else ["string", "null"],
+        "type": ["string", *types, "null"],
         "pattern": rf"^\s*(?:{pattern})?\s*$",
         "patternErrorMessage": f"Give {form.described}.",
     }

@@ -3,7 +3,7 @@
 from functools import partial
 
 from provisioner.backends import KINDS
-from provisioner.backends.common_keys import GPU, GPU_KEYS, LIFETIME_KEYS
+from provisioner.backends.common_keys import CACHE, GPU, GPU_KEYS, LIFETIME_KEYS
 from provisioner.backends.ec2.source import EC2
 from provisioner.backends.kind import BackendKind
 from provisioner.inputs.bad_settings import BadSettings
@@ -38,7 +38,8 @@ def read_sources(entry: Fields, items: list[Fields], default_places: DefaultPlac
         kind = KINDS[_backend_of(item) or own]
         check_row(item, kind.name, _keys_given(item))
         check_row(entry, kind.name, _keys_given(entry) | _keys_given(item))
-        dropped = item.empty | kind.not_inherited(item, entry, default_places)
+        # Traffic out of the bucket's region is billed, so an item must ask for the cache itself.
+        dropped = item.empty | {CACHE.name} | kind.not_inherited(item, entry, default_places)
         if _wants_a_gpu(item):
             dropped.update(GPU_KEYS, (key.name for each in KINDS.values() for key in each.gpu_keys))
         inherited = entry.without(*dropped)

@@ -9,11 +9,13 @@ from dataclasses import replace
 
 from provisioner.backends import kind_of
 from provisioner.errors import Denied, ProvisionerError
+from provisioner.front_end import FrontEnd
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.search import places_in, survey_places
+from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.mailboxes import has_a_mailbox
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
@@ -22,6 +24,9 @@ from provisioner.runtime.threads import gather
 
 def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> list[Check]:
     validate(context, requests)
+    # At a terminal there is no role, and the entries are checked for the workflows' sake.
+    if context.settings.front_end is FrontEnd.ACTION:
+        refuse_without_the_means(context, requests)
     context.log.waiting("Checking")
     only_own = all(kind_of(place).runs_commands for place in area.places)
     return context.interrupt.run(

@@ -44,7 +44,7 @@ def _short_lived(context: Context, source: Source) -> Source:
         types = tuple(offer.machine_type for offer in context.backend(source.place).offers(source))
     boot_s = max(map(limits.boot_s_of, types), default=limits.boot_s)
     lifetime_s = min(limits.lifetime_s, max(boot_s + _SPARE_LIFE_S, SHORTEST_LIFE_S))
-    return replace(source, limits=replace(limits, lifetime_s=lifetime_s))
+    return replace(source, limits=replace(limits, lifetime_s=lifetime_s), cache=())
 
 
 def prove(context: Context, name: str, trial: Request) -> list[Check]:

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from provisioner.errors import InputError
 from provisioner.github.records import Runner
 from provisioner.lifecycle.labels import EntryChooser, is_hosted
+from provisioner.lifecycle.supply.caches import has_a_cache
 from provisioner.model import Check, CheckStatus, Request
+from provisioner.model.cache import WRITING_EVENTS
+from provisioner.model.lease import names_the_run
 from provisioner.runtime.text.fields import as_list
 from provisioner.runtime.text.parse import read_tree
 from provisioner.runtime.text.tree import Tree
@@ -25,6 +28,7 @@ def check_labels(
 ) -> list[Check]:
     """Files maps each workflow's name to its text."""
     chooser, checks, served = EntryChooser(entries), [], 0
+    unwritten = [entry for entry in entries if any(map(has_a_cache, entry.sources))]
     for name, text in files.items():
         try:
             workflow = read_tree(name, text)
@@ -32,13 +36,17 @@ def check_labels(
             checks.append(Check(NAME, CheckStatus.NOT_CHECKED, error.cause))
             continue
         jobs = _mapping(_mapping(workflow).get("jobs"))
+        may_write = _may_write(_mapping(workflow))
         if any(map(_starts_runners, jobs.values())):
+            unwritten = [] if may_write else unwritten
             continue  # Its jobs ask for the labels that its own start gives.
         for job, labels in dict.fromkeys(
             (job, labels) for job, keys in jobs.items() for labels in _labels_of(_mapping(keys))
         ):
-            if chooser.fitting(labels, _RUN_ID):
+            if fitting := chooser.fitting(labels, _RUN_ID):
                 served += 1
+                if may_write and names_the_run(labels, _RUN_ID):
+                    unwritten = [entry for entry in unwritten if entry is not fitting[0]]
             elif not (
                 is_hosted(labels)
                 or any(_UNKNOWN in label for label in labels)
@@ -51,7 +59,24 @@ def check_labels(
                 status = CheckStatus.FAILED if is_ours else CheckStatus.WARNING
                 checks.append(Check(NAME, status, detail, chooser.advice(labels, _RUN_ID)))
     detail = f"{served} fit an entry, and no other is known to lack a runner"
-    return checks or [Check(NAME, CheckStatus.OK, detail)]
+    return [*(checks or [Check(NAME, CheckStatus.OK, detail)]), *map(_never_written, unwritten)]
+
+
+def _may_write(workflow: Mapping[str, Tree]) -> bool:
+    """A workflow that is called has its caller's event."""
+    events = workflow.get("on")
+    named = list(events) if isinstance(events, dict) else as_list(events)
+    return any(event in named for event in (*WRITING_EVENTS, "workflow_call"))
+
+
+def _never_written(entry: Request) -> Check:
+    return Check(
+        "cache",
+        CheckStatus.WARNING,
+        f"no job can write the cache of {entry.label!r}",
+        "Run a job on a push or a schedule of the default branch. If serve starts it, write "
+        f"'runs-on: {entry.label}-${{{{ github.run_id }}}}'.",
+    )
 
 
 def _mapping(tree: Tree) -> dict[str, Tree]:

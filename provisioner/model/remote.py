@@ -19,13 +19,19 @@ class Allocation:
     longest_pause_s: float = 15  # It is asked about again within this time.
     can_download: bool = True  # Otherwise it must be sent the runner program.
 
+    @property
+    def architecture(self) -> str:
+        return "arm64" if self.processor in ("aarch64", "arm64") else "x64"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Handover:
     lease: Lease
     settings: str = field(repr=False)  # The arrival of this file starts the work.
     files: Mapping[str, str] = field(repr=False)
-    archive: Path | None = None  # This is the runner program, for a machine that cannot download.
+    programs: Sequence[
+        Path
+    ] = ()  # These files of one folder are for a machine that cannot download.
 
 
 @dataclass(frozen=True, kw_only=True)

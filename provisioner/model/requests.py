@@ -61,6 +61,9 @@ class Source:
     docker_pull: tuple[str, ...] = ()
     gpu_report: bool | None = None  # None means that there is a report if a GPU is named.
     is_shared: bool = False
+    cache: tuple[
+        str, ...
+    ] = ()  # These folders are restored during the boot, and saved after a job.
     tags: tuple[tuple[str, str], ...] = ()
     gpu: Gpu | None = None
     size: Size = field(default_factory=Size)
@@ -100,10 +103,7 @@ class Source:
 
     @property
     def uses_local_disk(self) -> bool:
-        # The user's own script may format the disks itself.
-        if self.local_disk is None:
-            return not (self.has_own_disk or self.pre_runner_script)
-        return self.local_disk
+        return not self.has_own_disk if self.local_disk is None else self.local_disk
 
     @property
     def has_own_disk(self) -> bool:
@@ -130,8 +130,8 @@ class Source:
         return self.queue_wait_s
 
     @property
-    def spot_notice(self) -> str | None:
-        """Returns the part of boot/spot.sh that asks this provider for a spot machine's notice."""
+    def provider(self) -> str | None:
+        """Returns the name of the boot scripts' parts that ask this cloud's metadata service."""
         return None
 
     def gate_for(self, machine_type: str) -> Gpu | AnyGpu | None:
@@ -170,6 +170,7 @@ class ServedJob:
     run: Run
     labels: tuple[str, ...]  # The runner gets exactly these.
     workflow: str = ""
+    own_branch: str = ""  # A push to this branch, or a schedule, caused its run.
 
     @property
     def architecture(self) -> str | None:

@@ -35,6 +35,7 @@ class Settings:
     own_runner: str | None = None  # In a workflow, this names the runner that this process is on.
     commit: str = ""  # In a workflow, this is the commit of the workflow's file.
     ref: str = ""  # In a workflow, this is the branch or the tag that it runs for.
+    event: str = ""  # In a workflow, this names the event that caused the run.
     workflow: str = ""  # In a workflow, this is its name.
     store: StoreAddress | None = None
     # By its name, each back end has here what its declaration read of the inputs.

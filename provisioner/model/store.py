@@ -1,10 +1,13 @@
-"""Where the store is, and the links by which a machine reads from it."""
+"""Where the store is, and the links and sessions by which a machine reaches it."""
 
 import math
 from dataclasses import dataclass, field
 
 # Each machine has a folder in this one, for its boot script and its mailbox.
 MACHINES_FOLDER = "machines"
+CACHE_FOLDER = "cache"
+# The bucket's rules remove what is in each folder after so many days.
+KEPT_DAYS = {MACHINES_FOLDER: 2, CACHE_FOLDER: 30}
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class Link:
 
     url: str = field(repr=False)
     expires_at: float = math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loan:
+    """This is a session that reaches one folder of the store, for a machine to use."""
+
+    url: str  # This has the service's address, the bucket and the folder.
+    region: str
+    access_key: str = field(repr=False)
+    secret_key: str = field(repr=False)
+    token: str = field(repr=False)
 
 
 def key_of(machine_name: str, object_name: str) -> str:

@@ -43,6 +43,8 @@ class S3(Service):
         return str(found.value.decode()) if found else ""
 
     def identify(self, call: Call) -> str:
+        if "list-type" in call.parameters:
+            return "ListObjectsV2"
         setting = next(
             (name for key, name in _SETTINGS.items() if key in call.parameters), "Object"
         )

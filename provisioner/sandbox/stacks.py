@@ -44,6 +44,7 @@ class Stacks:
     def __init__(self, role: str) -> None:
         self.stacks: dict[tuple[str, str], Stack] = {}  # The key is the region and the name.
         self.audiences: list[str] | None = None  # None means that GitHub has no provider here.
+        self.profiles: dict[str, str] = {}  # Each instance profile has a role's path and name.
         self.takes_s: float = _TAKES_S
         self.role_fault = ""  # If this is set, the role cannot be made or changed, for this reason.
         self._role = role
@@ -65,6 +66,7 @@ class Stacks:
             ),
             "DescribeStackEvents": self._events,
             "GetOpenIDConnectProvider": self._provider,
+            "GetInstanceProfile": self._profile,
         }
         if call.operation not in handlers:
             return None
@@ -92,6 +94,13 @@ class Stacks:
             raise _Refusal(f"OpenIDConnect Provider not found for arn {arn}", "NoSuchEntity", 404)
         members = "".join(_tag("member", audience) for audience in self.audiences)
         return _tag("Url", _GITHUB) + _tag("ClientIDList", members)
+
+    def _profile(self, call: Call, key: tuple[str, str]) -> str:
+        name = call.parameters["InstanceProfileName"]
+        if name not in self.profiles:
+            raise _Refusal(f"Instance Profile {name} cannot be found.", "NoSuchEntity", 404)
+        arn = f"{self._role.rpartition(':')[0]}:role/{self.profiles[name]}"
+        return _tag("InstanceProfile", _tag("Roles", _tag("member", _tag("Arn", arn))))
 
     def _create(self, call: Call, key: tuple[str, str]) -> str:
         template, name = call.parameters["TemplateBody"], key[1]

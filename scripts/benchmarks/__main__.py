@@ -3,6 +3,7 @@
 import sys
 
 from benchmarks import (
+    cache,
     install,
     machine,
     offers,
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "crowded-round": standing.crowded_round,
     "standing-day": standing.standing_day,
     "sharing": sharing.sharing,
+    "cache": cache.cache,
     "large-log": streaming.large_log,
     "kubernetes": pods.kubernetes,
     "boot": machine.boot,

@@ -22,7 +22,7 @@ print("GPU-0, 50, 9000, 81559")
 
 def boot() -> Iterator[Figure]:
     took_s = float(run_in_the_test_rig("timed_boot"))
-    yield Figure("three steps of 10 s: seconds until the runner starts", took_s, 12, 10)
+    yield Figure("four steps of up to 10 s: seconds until the runner starts", took_s, 12, 10)
 
 
 def gpu_report() -> Iterator[Figure]:

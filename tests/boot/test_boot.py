@@ -21,7 +21,7 @@ def test_the_deadline_comes_first_and_the_power_off_last(boot, vm):
     assert vm.events[-2:] == ["job 1001", "poweroff"]
     steps = re.findall(r"provisioner: step (\S+)", vm.console)
     assert steps == [
-        *("deadline", "user", "local-disk", "packages"),
+        *("deadline", "user", "packages", "local-disk"),
         *("work", "docker", "gpu", "download", "guard", "runner"),
     ]
 

@@ -43,6 +43,7 @@ class QueuedJob:
     event: dict  # This is what the event's payload has besides the repository, whose id is 1.
     run_id: int
     env: dict
+    ref: str = "refs/heads/main"
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     listed: object = (
         None  # The REST API's record. It is made when a runner takes the job, if need be.
@@ -86,7 +87,7 @@ class Broker:
             )
 
     def queue(self, runs_on, *steps, container=None, run_id=None, **mappings):
-        """The mappings are the job's outputs, secrets, event and env."""
+        """The mappings are the job's outputs, secrets, event and env, and may name its ref."""
         job = QueuedJob(
             runs_on=runs_on,
             steps=steps,

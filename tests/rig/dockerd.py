@@ -3,6 +3,7 @@
 It follows the Engine API's reference, version 1.44.
 """
 
+import base64
 import json
 import re
 import secrets
@@ -17,6 +18,7 @@ class Dockerd(Service):
         super().__init__(SystemClock(), threading.RLock(), lambda: None)
         self.address = self.url.replace("http:", "tcp:")
         self.containers, self.created = {}, []
+        self.pulls = []  # Each is an image, and the password that came with it.
 
     def identify(self, call):
         return f"{call.method} {re.sub('^/v[0-9.]+|[0-9a-f]{12,}', '', call.path)}"
@@ -33,6 +35,12 @@ class Dockerd(Service):
                 if "containers" in call.path:
                     self.containers[name] = made
                 return Answer.json(201, {"Id": name})
+            case "POST /images/create":
+                login = base64.urlsafe_b64decode(call.headers.get("x-registry-auth", "")) or "{}"
+                self.pulls.append((call.parameters["fromImage"], json.loads(login).get("password")))
+                return Answer.json(200, {"status": "Downloaded"})
+            case "POST /auth":
+                return Answer.json(200, {"Status": "Login Succeeded"})
             case "GET /containers/json":
                 wanted = json.loads(call.parameters.get("filters", "{}")).get("label", {}).keys()
                 found = [

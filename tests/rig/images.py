@@ -8,8 +8,8 @@ from tests.rig.gpus import build_libcuda, scripted_nvidia_smi
 
 # Even Ubuntu's smallest image has all of these, and NVIDIA's add no curl, rsync, Python or ICU.
 _ESSENTIAL = """awk base64 basename bash cat chmod cp cut date df dirname env find grep gzip head id
-    ln ls mkdir mv paste readlink rm sed sh sha256sum sleep sort stat tail tar timeout touch tr true
-    uname uniq xargs yes setpriv"""
+    ln ls mkdir mv paste readlink rm sed sh sha256sum sleep sort stat tail tar tee timeout touch tr
+    true uname uniq xargs yes setpriv"""
 PROGRAMS = {
     "minimal": _ESSENTIAL,
     "devel": f"{_ESSENTIAL} cc gcc as ld",

@@ -26,6 +26,7 @@ def job_message(job, sandbox, url, access_token, server_url):
         "repository": sandbox.repository,
         "run_id": str(job.run_id),
         "run_attempt": "1",
+        "ref": job.ref,
         "api_url": github.url,
         "server_url": server_url,
         "event": {"repository": {"id": 1}, **job.event},

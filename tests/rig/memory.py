@@ -200,8 +200,8 @@ class MemoryStore:
         if self.error:
             raise self.error
 
-    def write(self, key, text):
-        self.change(key, lambda _: text)
+    def write(self, key, data):
+        self.change(key, lambda _: data.decode())
 
     def change(self, key, change):
         self.reach()

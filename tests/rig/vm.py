@@ -49,8 +49,8 @@ def archive(run="", config="exit 1"):
     return archive_of(scripts | STAND_IN)
 
 
-def runner_with(job=""):
-    return archive(RUNS_A_JOB.format(job=job))
+def runner_with(job="", exports=""):
+    return archive((exports and f"export {exports}") + RUNS_A_JOB.format(job=job))
 
 
 @cache
@@ -126,12 +126,13 @@ class Vm:
         command += ["--die-with-parent", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
         command += ["--overlay-src", "/etc", "--tmp-overlay", "/etc"]
         command += ["--overlay-src", "/usr/local", "--tmp-overlay", "/usr/local"]
-        for folder in ("/run", "/home", "/opt", "/var/log", "/var/lib"):
+        for folder in ("/run", "/home", "/opt", "/root", "/var/log", "/var/lib"):
             command += ["--tmpfs", folder]
         # The host's own disks and GPUs stay out of sight.
         command += ["--tmpfs", "/sys"]
         command += ["--perms", "1777", "--tmpfs", "/tmp", "--bind", self.shared, "/mnt"]
         command += ["--ro-bind", self._fakes, "/usr/local/sbin"]
+        command += ["--ro-bind-try", needs.PROGRAMS, "/opt/programs"]
         # The real poweroff and shutdown are links to systemctl.
         for name in ("systemctl", *self.hidden):
             if (real := Path("/usr/bin", name)).exists():

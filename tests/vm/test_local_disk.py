@@ -87,10 +87,12 @@ def test_with_no_local_disk_the_root_is_used_and_a_network_disk_is_left(boot, di
 
 def test_one_disk_takes_the_folders_with_what_was_baked_into_them(boot, disk):
     image = f"{BAKE_AN_IMAGE}mkdir -p {WORK}/_tool; echo 'baked tool' >{WORK}/_tool/a"
-    job = f"sed 's/^/found /' _work/_tool/a; {USE_THE_IMAGE}"
+    job = f"""sed 's/^/found /' _work/_tool/a; {USE_THE_IMAGE}
+        touch ~/file && echo home on $(df --output=source ~ | tail -n 1)"""
     console, seen = boot(entry(), disk("store0"), image=image, job=job)
     assert seen == dict.fromkeys([WORK, *DOCKERS], ("nvme0n1", 8))
     assert "found baked tool" in console
+    assert "home on /dev/nvme0n1" in console
     assert "container read from the job" in console
     assert re.search(r"provisioner: disk: 8\.\dGB free", console)
     assert Console(console).warnings == []
@@ -131,3 +133,23 @@ def test_a_failure_falls_back_to_the_root_disk(boot, disk):
     console, seen = boot(entry(), disk("store0"), image="ln -sf /bin/false /sbin/mkfs.ext4")
     assert seen == on_root(WORK, *DOCKERS)
     assert "local-disk failed, so the root disk is used" in Console(console).warnings[0]
+
+
+def test_the_disk_is_used_after_a_script_and_a_large_home_has_its_cache_moved(boot, disk):
+    script = "fallocate -l 200M ~runner/large; echo by the script >~runner/note"
+    job = f"""{USE_THE_IMAGE}; sed 's/^/note /' ~/note
+        touch ~/.cache/file && echo homes on $(df --output=source ~ ~/.cache | tail -n 2)"""
+    console, seen = boot(
+        entry(pre_runner_script=script), disk("store0"), image=BAKE_AN_IMAGE, job=job
+    )
+    assert seen == dict.fromkeys([WORK, *DOCKERS], ("nvme0n1", 8))
+    assert "homes on /dev/vda /dev/nvme0n1" in console
+    assert "note by the script" in console
+    assert "container read from the job" in console
+
+
+def test_a_disk_that_the_script_has_taken_is_left_to_it(boot, disk):
+    script = "mkfs.ext4 -q /dev/nvme0n1; mkdir /data; mount /dev/nvme0n1 /data"
+    console, seen = boot(entry(pre_runner_script=script), disk("store0"))
+    assert seen == on_root(WORK, *DOCKERS)
+    assert "pre-runner-script has taken the local disks" in console

@@ -20,7 +20,7 @@ from provisioner.backends.ec2 import free_plan
 from provisioner.backends.ec2.api import Ec2Api
 from provisioner.backends.ec2.declaration import REGIONS, default_region
 from provisioner.backends.ec2.role_stack import RoleStack
-from provisioner.backends.ec2.source import EC2
+from provisioner.backends.ec2.source import EC2, Ec2Source
 from provisioner.errors import Denied, InputError, ProvisionerError
 from provisioner.github.gh import Gh
 from provisioner.github.repository import RepositoryCalls
@@ -32,6 +32,7 @@ from provisioner.lifecycle.quotes import quote
 from provisioner.lifecycle.supply.walk import plan as offers_for
 from provisioner.model import Request
 from provisioner.model.choosing import is_far_too_large
+from provisioner.model.store import StoreAddress
 from provisioner.runtime.text.fields import COMMAND_LINE, Fields
 
 T = TypeVar("T")
@@ -61,8 +62,10 @@ class Planner:
         self._trusted = inputs.texts("trust", role.TRUSTED)
         self._default_places = read_default_places(process.environ, process.bad_settings)
         self._clone = Clone(dialogue)
-        self._context = connect(inputs, process)
-        self._settings = settings = self._context.settings
+        context = connect(inputs, process)
+        self._settings = settings = context.settings
+        # The entries are judged as they will be once the store is made. Nothing calls it.
+        self._context = replace(context, settings=replace(settings, store=StoreAddress("planned")))
         if settings.api_url.endswith(("/api/v3", ".ghe.com")):
             raise InputError(
                 f"Init's role trusts only github.com, and this is {settings.server_url}.",
@@ -103,7 +106,7 @@ class Planner:
         steps = [
             *self._finding("AWS", self._plan_steps),
             *([] if why_none else environment.environment_steps(github, self._trusted)),
-            *its_role.steps(subjects, dialogue),
+            *its_role.steps(subjects, _instance_profiles(entries), dialogue),
             token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask),
             runners,
             *workflows.workflow_steps(
@@ -274,6 +277,11 @@ class Planner:
         if first and (kind := first.offer.hardware) and kind.gpus > 1:
             return needs, f"{first}. It has {kind.gpus_text}"
         return needs, str(first) if first else ""
+
+
+def _instance_profiles(entries: list[Request]) -> list[str]:
+    sources = [s for entry in entries for s in entry.sources if isinstance(s, Ec2Source)]
+    return list(dict.fromkeys(s.instance_profile for s in sources if s.instance_profile))
 
 
 def _if_given(inputs: Fields, key: str, read: Callable[[str], T]) -> T | None:

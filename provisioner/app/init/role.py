@@ -12,6 +12,7 @@ from provisioner.github.set_up import RepositorySettings
 from provisioner.runtime.text.fields import Form
 
 VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
+_RUNNER_ROLE = "RunnerRoleName"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
     r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
@@ -61,7 +62,8 @@ class Role:
         """Returns the subjects that it trusts already."""
         return self._found.subjects if self._found and self._found.is_working else []
 
-    def steps(self, subjects: list[str], dialogue: Dialogue) -> list[Step]:
+    def steps(self, subjects: list[str], profiles: Sequence[str], dialogue: Dialogue) -> list[Step]:
+        """Profiles are the instance profiles that the entries name."""
         self._subjects = subjects
         arn = self._made and self._made.role
         if self._stored and self._stored != arn:
@@ -69,7 +71,8 @@ class Role:
             if not dialogue.agrees(question, default=False):
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
-        steps = self._stack_steps()
+        values, left = self._passing(profiles)
+        steps = [*self._stack_steps(values), *left]
         if self._stored and self._stored == arn:
             steps.append(Step(State.IN_PLACE, f"The variable {VARIABLE}."))
         else:
@@ -99,29 +102,49 @@ class Role:
             )
         return steps
 
-    def _stack_steps(self) -> list[Step]:
+    def _passing(self, profiles: Sequence[str]) -> tuple[dict[str, str], list[Step]]:
+        """Returns the parameter that lets the role pass the machines' own, and what is left."""
+        roles = {profile: self._stack.role_in(profile) for profile in profiles}
+        present = self._made.parameters.get(_RUNNER_ROLE, "") if self._made else ""
+        # The template has room for one role, and other workflows may need the one that is there.
+        passed = present or next(filter(None, roles.values()), "")
+        left = [
+            f"The stack passes only the role {passed} to machines, and {profile} has {name}.\n"
+            "Allow iam:PassRole on that one too, or give all the entries one profile."
+            if name
+            else f"Make the instance profile {profile}, with a role in it, and run init again."
+            for profile, name in roles.items()
+            if name != passed
+        ]
+        values = {_RUNNER_ROLE: passed} if passed != present else {}
+        return values, [Step(State.BY_HAND, text) for text in left]
+
+    def _stack_steps(self, values: dict[str, str]) -> list[Step]:
         stack, found, name = self._stack, self._found, self._github.repository.name
         if working := self._made:
             is_trusted = set(self._subjects) <= set(working.subjects)
-            if is_trusted and working.store:
+            if is_trusted and working.store and not values:
                 return [Step(State.IN_PLACE, f"The role and the store, in {stack}.")]
 
             def update() -> None:
-                self._made = stack.update(working, self._subjects)
+                self._made = stack.update(working, self._subjects, values)
 
             changes = [] if working.store else ["it holds a private bucket, the store"]
+            changes += [f"machines may have the role {each}" for each in values.values()]
             changes += [] if is_trusted else [f"its role trusts{self._listed()}"]
             return [Step(State.TO_DO, f"Update {stack}, so that\n{', and '.join(changes)}", update)]
         audiences = stack.audiences(self.identity)
 
         def create() -> None:
-            self._made = stack.create(self._subjects, name, with_provider=audiences is None)
+            given = {"Repository": name, **values}
+            self._made = stack.create(self._subjects, given, with_provider=audiences is None)
 
         provider = "GitHub's OIDC provider, " if audiences is None else ""
         text = (
             f"Create {stack}. It holds\n{provider}a private bucket as the store, and\n"
             "a role that can launch and end only this repository's machines.\n"
-            f"The role trusts{self._listed()}"
+            + "".join(f"Machines may have the role {each}.\n" for each in values.values())
+            + f"The role trusts{self._listed()}"
         )
         steps = [Step(State.TO_DO, text, create)]
         if found:

@@ -147,10 +147,13 @@ class Ec2Api:
             login["expiry_time"] = expires.isoformat()
         return login
 
+    def s3_url(self, region: str) -> str:
+        return str(self._client("s3", region).meta.endpoint_url).rstrip("/")
+
     def sign_link(self, region: str, login: dict[str, str], lasts_s: int, **where: str) -> str:
         """Returns a link to an object in S3. This makes no call."""
         # For AWS itself, botocore would name the global host, which redirects for a new bucket.
-        is_aws = ".amazonaws." in self._client("s3", region).meta.endpoint_url
+        is_aws = ".amazonaws." in self.s3_url(region)
         style = Config(s3={"addressing_style": "virtual" if is_aws else "path"})
         with self._lock:
             assert self._session is not None

@@ -14,7 +14,7 @@ from provisioner.backends.ec2.role import SessionTooLong
 from provisioner.backends.interface import Store
 from provisioner.errors import Forbidden, InputError, Throttled
 from provisioner.model import Check
-from provisioner.model.store import Link, StoreAddress
+from provisioner.model.store import Link, Loan, StoreAddress
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.log import Log
 from provisioner.runtime.retry import retrying
@@ -41,6 +41,7 @@ class Bucket(Store):
         self.address = address
         self.api = Ec2Api(login, clock, log)
         self._role = login.role
+        self.can_lend = login.role is not None
         self._near = near
         self._clock = clock
         self._log = log
@@ -68,15 +69,21 @@ class Bucket(Store):
             self.region, lambda s3: getattr(s3, operation)(**self._bucket, **parameters)
         )
 
-    def write(self, key: str, text: str, **condition: str) -> None:
-        self.call("put_object", Key=self.address.prefix + key, Body=text.encode(), **condition)
+    def write(self, key: str, data: bytes, **condition: str) -> None:
+        self.call("put_object", Key=self.address.prefix + key, Body=data, **condition)
+
+    def has_any(self, folder: str) -> bool:
+        prefix = f"{self.address.prefix}{folder}/"
+        return bool(self.call("list_objects_v2", Prefix=prefix, MaxKeys=1)["KeyCount"])
 
     def change(self, key: str, change: Callable[[str], str]) -> None:
         def once() -> None:
             text, version = self._read(key)
             try:
                 self.write(
-                    key, change(text), **({"IfMatch": version} if version else {"IfNoneMatch": "*"})
+                    key,
+                    change(text).encode(),
+                    **({"IfMatch": version} if version else {"IfNoneMatch": "*"}),
                 )
             except Ec2Error as error:
                 if error.code in _CONFLICTS:
@@ -88,9 +95,11 @@ class Bucket(Store):
     def link(self, key: str, lasts_s: float) -> Link:
         region, key, now = self.region, self.address.prefix + key, self._clock.now()
         lasts_s = min(max(int(lasts_s), _HOUR_S), _LONGEST_LINK_S)
-        login = (
-            self._login_for(key.rpartition("/")[0], lasts_s) if self._role else self.api.own_login()
-        )
+        if self._role:
+            policy = _policy(self._allow("GetObject", f"{key.rpartition('/')[0]}/*"))
+            login = self._login_for(policy, lasts_s)
+        else:
+            login = self.api.own_login()
         # A link dies with its session. One that an earlier step made most often lasts an hour.
         if "expiry_time" in login:
             lasts_s = int(
@@ -101,6 +110,23 @@ class Bucket(Store):
         url = self.api.sign_link(region, login, lasts_s, Key=key, **self._bucket)
         self._log.hide(quote(login["token"] or "", safe=""))
         return Link(url, now + lasts_s)
+
+    def lend(self, folder: str, writable: str, lasts_s: float) -> Loan:
+        region, folder = self.region, self.address.prefix + folder
+        only_here = {"Condition": {"StringLike": {"s3:prefix": f"{folder}/*"}}}
+        rights = [self._allow("GetObject", f"{folder}/*"), self._allow("ListBucket") | only_here]
+        if writable:
+            rights.append(self._allow("PutObject", f"{folder}/{writable}/*"))
+            # The program that saves a cache removes its own lock.
+            rights.append(self._allow("DeleteObject", f"{folder}/{writable}/*/locks/*"))
+        login = self._narrowed_login(_policy(*rights), max(int(lasts_s), _HOUR_S))
+        return Loan(
+            url=f"{self.api.s3_url(region)}/{self.address.bucket}/{folder}",
+            region=region,
+            access_key=login["access_key"],
+            secret_key=login["secret_key"],
+            token=login["token"],
+        )
 
     def check(self, default_branch: str | None) -> list[Check]:
         # This is loaded late, so that start does not pay for it.
@@ -126,13 +152,14 @@ class Bucket(Store):
                 return "", None
             raise
 
-    def _narrowed_login(self, folder: str, lasts_s: int) -> dict[str, str]:
+    def _allow(self, action: str, objects: str = "") -> dict[str, object]:
+        """With no objects named, the right is for the bucket itself."""
         assert self._role is not None
-        objects = f"arn:{self._role.arn.split(':')[1]}:s3:::{self.address.bucket}/{folder}/*"
-        allowed = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": objects}
-        log_in = partial(
-            self.api.narrowed_login, json.dumps({"Version": "2012-10-17", "Statement": [allowed]})
-        )
+        arn = f"arn:{self._role.arn.split(':')[1]}:s3:::{self.address.bucket}/{objects}"
+        return {"Effect": "Allow", "Action": f"s3:{action}", "Resource": arn.removesuffix("/")}
+
+    def _narrowed_login(self, policy: str, lasts_s: int) -> dict[str, str]:
+        log_in = partial(self.api.narrowed_login, policy)
         *longer, shortest = self._sessions_s
         for number, most_s in enumerate(longer):
             try:
@@ -156,3 +183,8 @@ class Bucket(Store):
                     "Correct its name. 'provisioner init' makes one.",
                 ) from None
             raise
+
+
+def _policy(*statements: dict[str, object]) -> str:
+    """STS takes at most 2,048 characters."""
+    return json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))

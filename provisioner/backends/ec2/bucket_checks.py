@@ -9,7 +9,7 @@ from provisioner.backends.ec2.bucket import Bucket
 from provisioner.backends.ec2.role_stack import RoleStack, who_else_controls
 from provisioner.errors import ProvisionerError
 from provisioner.model import Check, CheckStatus
-from provisioner.model.store import MACHINES_FOLDER, key_of
+from provisioner.model.store import KEPT_DAYS, key_of
 from provisioner.runtime.clock import Clock
 
 _STACK_TAG = "aws:cloudformation:stack-name"
@@ -38,8 +38,9 @@ def _check_writes(bucket: Bucket) -> Check:
     key = key_of(f"doctor-{uuid.uuid4().hex}", "trial")
     bucket.change(key, lambda _: "first")
     bucket.link(key, 0)
+    bucket.has_any(key.rpartition("/")[0])
     try:
-        bucket.write(key, "second", IfNoneMatch="*")
+        bucket.write(key, b"second", IfNoneMatch="*")
     except Ec2Error as error:
         if error.code != "PreconditionFailed":
             raise
@@ -67,19 +68,29 @@ def _privacy(bucket: Bucket) -> tuple[CheckStatus, str, str]:
 
 
 def _expiry(bucket: Bucket) -> tuple[CheckStatus, str, str]:
-    folder = f"{bucket.address.prefix}{MACHINES_FOLDER}/"
-    for rule in _setting(bucket, "get_bucket_lifecycle_configuration", "Rules") or []:
-        days, covers = rule.get("Expiration", {}).get("Days"), rule.get("Filter", rule)
-        is_by_prefix = not covers.keys() & {"Tag", "And"}
-        if (
-            rule["Status"] == "Enabled"
-            and days
-            and is_by_prefix
-            and folder.startswith(covers.get("Prefix", ""))
-        ):
-            return CheckStatus.OK, f"{folder} expires after {days} days", ""
-    fix = f"Give the bucket a lifecycle rule that expires {folder} after 2 days."
-    return CheckStatus.WARNING, f"nothing in {folder} ever expires", fix
+    rules = _setting(bucket, "get_bucket_lifecycle_configuration", "Rules") or []
+    found = []
+    for name, wanted in KEPT_DAYS.items():
+        folder = f"{bucket.address.prefix}{name}/"
+        days = min(filter(None, (_days_for(folder, rule) for rule in rules)), default=0)
+        found.append(f"{folder} expires after {days} days")
+        if days < wanted:
+            detail = (
+                f"{found[-1]}, while it is in use" if days else f"nothing in {folder} ever expires"
+            )
+            fix = f"Give the bucket a lifecycle rule that expires {folder} after {wanted} days."
+            return CheckStatus.WARNING, detail, fix
+    return CheckStatus.OK, "; ".join(found), ""
+
+
+def _days_for(folder: str, rule: dict[str, Any]) -> int | None:
+    """Returns None unless the rule expires all that is in the folder."""
+    covers = rule.get("Filter", rule)
+    is_by_prefix = not covers.keys() & {"Tag", "And"}
+    applies = is_by_prefix and folder.startswith(covers.get("Prefix", ""))
+    return (
+        rule.get("Expiration", {}).get("Days") if applies and rule["Status"] == "Enabled" else None
+    )
 
 
 def _trust(bucket: Bucket, clock: Clock, branch: str | None) -> tuple[CheckStatus, str, str]:

@@ -59,6 +59,7 @@ STORE_SHAPES: dict[str, dict[str, object]] = {
     "s3": {
         "get_bucket_location": {"LocationConstraint": (str, None)},
         "get_object": {"ETag": str},
+        "list_objects_v2": {"KeyCount": int},
         "put_object": {"ETag": str},
         "get_public_access_block": {"PublicAccessBlockConfiguration": dict},
         "get_bucket_lifecycle_configuration": {"Rules": [{"Status": str}]},
@@ -76,7 +77,10 @@ SET_UP_SHAPES: dict[str, dict[str, object]] = {
         "update_stack": _STACK_ID,
         "delete_stack": {},
     },
-    "iam": {"get_open_id_connect_provider": {"Url": str}},
+    "iam": {
+        "get_open_id_connect_provider": {"Url": str},
+        "get_instance_profile": {"InstanceProfile": {"Roles": [{"Arn": str}]}},
+    },
     "service-quotas": {
         "list_requested_service_quota_change_history": {
             "RequestedQuotas": (

@@ -104,6 +104,20 @@ class RoleStack:
             raise
         return list(reply.get("ClientIDList", []))
 
+    def role_in(self, profile: str) -> str | None:
+        """Returns the path and name of an instance profile's role, or None if there is none."""
+        name = profile.rpartition("/")[2]
+        try:
+            reply = self._api.call_service(
+                "iam", self.region, lambda iam: iam.get_instance_profile(InstanceProfileName=name)
+            )
+        except Ec2Error as error:
+            if error.code == "NoSuchEntity":
+                return None
+            raise
+        arns = [str(role["Arn"]) for role in reply["InstanceProfile"]["Roles"]]
+        return arns[0].partition(":role/")[2] if arns else None
+
     def read(self) -> Stack | None:
         """Returns the stack once CloudFormation is done with it, or None if there is none."""
         for _ in range(_LONGEST_WAIT_S // _POLL_S):
@@ -118,10 +132,13 @@ class RoleStack:
             "Look at its events in the AWS console.",
         )
 
-    def create(self, subjects: Sequence[str], repository: str, *, with_provider: bool) -> Stack:
+    def create(
+        self, subjects: Sequence[str], values: Mapping[str, str], *, with_provider: bool
+    ) -> Stack:
+        """The values are more of the template's parameters."""
         values = {
+            **values,
             "Subjects": ",".join(subjects),
-            "Repository": repository,
             "CreateProvider": str(with_provider).lower(),
         }
         self._change(
@@ -134,21 +151,21 @@ class RoleStack:
         )
         return self._after("CREATE_COMPLETE")
 
-    def update(self, stack: Stack, subjects: Sequence[str]) -> Stack:
-        """Adds subjects, and the store if it lacks one. All else stays as its owner left it."""
+    def update(self, stack: Stack, subjects: Sequence[str], values: Mapping[str, str]) -> Stack:
+        """Adds subjects, values, and the store if it lacks one. All else stays as it was left."""
         template = (
             {"UsePreviousTemplate": True}
             if stack.store
             else {"TemplateBody": with_the_store(self._template())}
         )
-        every = ",".join(dict.fromkeys([*stack.subjects, *subjects]))
-        kept = [name for name in stack.parameters if name != "Subjects"]
+        values = {**values, "Subjects": ",".join(dict.fromkeys([*stack.subjects, *subjects]))}
+        kept = [name for name in stack.parameters if name not in values]
         self._change(
             lambda stacks: stacks.update_stack(
                 StackName=self.name,
                 **template,
                 Parameters=[
-                    {"ParameterKey": "Subjects", "ParameterValue": every},
+                    *({"ParameterKey": k, "ParameterValue": v} for k, v in values.items()),
                     *({"ParameterKey": name, "UsePreviousValue": True} for name in kept),
                 ],
                 Capabilities=["CAPABILITY_IAM"],

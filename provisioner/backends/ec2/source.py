@@ -41,7 +41,7 @@ class Ec2Source(Source):
         return "aws-instance-profile" if self.instance_profile else None
 
     @property
-    def spot_notice(self) -> str:
+    def provider(self) -> str:
         return "ec2"
 
     def cards_of(self, machine_type: str) -> AnyGpu | None:

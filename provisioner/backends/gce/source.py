@@ -49,7 +49,7 @@ class GceSource(Source):
         return "gcp-service-account" if self.service_account else None
 
     @property
-    def spot_notice(self) -> str:
+    def provider(self) -> str:
         return "google"
 
     def cards_of(self, machine_type: str) -> AnyGpu | None:

@@ -69,13 +69,13 @@ class WorkingRemote(Remote[OwnSource]):
         return from_a_whole_line(tail, most)
 
     def hand_over(self, machine: Machine, handover: Handover) -> Machine:
-        if archive := handover.archive:
+        if programs := handover.programs:
             host, folder = self._address(machine).name, f"{self._folder(machine)}/state"
             self._again(
                 lambda: self._transport.send(
                     host,
-                    archive.parent,
-                    [archive.name],
+                    programs[0].parent,
+                    [program.name for program in programs],
                     folder,
                     leave_out=(),
                     keeps_unchanged=False,

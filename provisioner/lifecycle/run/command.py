@@ -2,24 +2,26 @@
 
 import re
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from provisioner.boot.console import Console
 from provisioner.boot.render import command_handover
 from provisioner.errors import CommandFailed, Interrupted, ProvisionerError, Transient, explain
+from provisioner.github.downloads import Archives
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.termination import terminate
 from provisioner.lifecycle.run.remote_log import RemoteLog
+from provisioner.lifecycle.supply.caches import Caches
 from provisioner.lifecycle.supply.filling import SlotFiller
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.record import MachineRecord
 from provisioner.lifecycle.supply.rollback import all_or_nothing
 from provisioner.lifecycle.supply.slot import MOST_BAD_MACHINES, Slot
 from provisioner.lifecycle.supply.walk import OfferWalk
-from provisioner.model import EndingReason, Machine, Offer, Place, Request, Source
+from provisioner.model import EndingReason, Machine, Offer, Place, Request
 from provisioner.model.remote import CommandProgress, RemoteCommand
 from provisioner.runtime.clock import format_duration
 from provisioner.runtime.signals import GRACE_S
@@ -57,8 +59,9 @@ def run(context: Context, request: Request, work: RemoteCommand) -> None:
         if failures:
             context.log.warn(f"{failures[-1]} It is run on {record.machine} instead.")
         try:
-            source = context.remote(record.machine.place).as_sent(record.offer).source
-            return _run_on(context, record.machine, source, work)
+            offer = context.remote(record.machine.place).as_sent(record.offer)
+            offer = replace(offer, architecture=record.architecture)
+            return _run_on(context, _Task(context, request, record.machine, offer, work))
         except _BadMachine as failure:
             failures.append(str(failure))
             if record.node and failure.failed_the_gate:
@@ -91,8 +94,8 @@ def _acquire(context: Context, slot: Slot) -> MachineRecord | None:
     return all_or_nothing(context, ledger, rounds)
 
 
-def _run_on(context: Context, machine: Machine, source: Source, work: RemoteCommand) -> None:
-    task = _Task(context, machine, source, work)
+def _run_on(context: Context, task: "_Task") -> None:
+    machine = task.machine
     failure: Exception | None = None
     try:
         context.interrupt.run("The command", task.carry_out)
@@ -117,11 +120,18 @@ def _run_on(context: Context, machine: Machine, source: Source, work: RemoteComm
 
 class _Task:
     def __init__(
-        self, context: Context, machine: Machine, source: Source, work: RemoteCommand
+        self,
+        context: Context,
+        request: Request,
+        machine: Machine,
+        offer: Offer,
+        work: RemoteCommand,
     ) -> None:
         self._context = context
-        self._machine = machine
-        self._source = source
+        self.machine = machine
+        self._request = request
+        self._offer = offer
+        self._source = offer.source
         self._work = work
         self._backend = context.remote(machine.place)
         self.stream = RemoteLog(context, machine)
@@ -129,7 +139,7 @@ class _Task:
         self._over = False
 
     def carry_out(self) -> None:
-        context, machine, lease = self._context, self._machine, self._machine.lease
+        context, machine, lease = self._context, self.machine, self.machine.lease
         assert lease is not None
         deadline = context.clock.now() + self._source.limits.lifetime_s
         context.log.waiting("Sending files")
@@ -137,7 +147,10 @@ class _Task:
         if self.called_off.is_set():
             return
         lease = replace(lease, expires=datetime.fromtimestamp(deadline, timezone.utc))
-        self._backend.hand_over(machine, command_handover(self._source, lease, self._work))
+        with closing(Archives(context.github)) as archives:
+            cache, restic = Caches(context).grant_with_program(self._request, self._offer, archives)
+            handover = command_handover(self._source, lease, self._work, cache)
+            self._backend.hand_over(machine, replace(handover, programs=restic))
         context.log.waiting("Running")
         last = self._follow(deadline)
         self._over = not last.gone
@@ -148,18 +161,18 @@ class _Task:
         if last.status != 0:
             failure = self._failure(last)
             if isinstance(failure, _BadMachine):
-                self._machine = replace(machine, holds_results=False)
+                self.machine = replace(machine, holds_results=False)
             raise failure
 
     def end(self) -> str:
         """Ends the work. If it may still be running, this returns why."""
         if not self._over:
-            for failure in self._backend.halt([self._machine]):
+            for failure in self._backend.halt([self.machine]):
                 return failure.reason
             with suppress(ProvisionerError):
                 self.stream.read_the_end()
         self.stream.flush()
-        return "".join(f.reason for f in terminate(self._context, [self._machine]).values())
+        return "".join(f.reason for f in terminate(self._context, [self.machine]).values())
 
     def _follow(self, deadline: float) -> CommandProgress:
         clock, log = self._context.clock, self._context.log
@@ -195,25 +208,25 @@ class _Task:
             return CommandFailed(f"The command outran 'max-lifetime' ({limit}).", _TIMED_OUT)
         if progress.ending is EndingReason.OUT_OF_MEMORY:
             return ProvisionerError(
-                f"The command ran out of memory on {self._machine} ({progress.detail}).",
+                f"The command ran out of memory on {self.machine} ({progress.detail}).",
                 "Raise 'min-memory'.",
             )
         if progress.ending is EndingReason.PREEMPTED:
             return ProvisionerError(
-                f"The cluster took {self._machine} back ({progress.detail}).", "Run it again."
+                f"The cluster took {self.machine} back ({progress.detail}).", "Run it again."
             )
         if "PREEMPTION" in reasons or "JOB REQUEUE" in reasons:
             return ProvisionerError(
-                f"Slurm preempted {self._machine} for another job.",
+                f"Slurm preempted {self.machine} for another job.",
                 "Run it again, or use a partition whose jobs are not preempted.",
             )
         if status is None:
             return ProvisionerError(
-                f"The work on {self._machine} was killed, as by a reboot or the scheduler.",
+                f"The work on {self.machine} was killed, as by a reboot or the scheduler.",
                 "Run it again.",
             )
         if was_cut_short:
-            return CommandFailed(f"The work on {self._machine} was cancelled there.", status)
+            return CommandFailed(f"The work on {self.machine} was cancelled there.", status)
         if not self.stream.has_command_begun and Console(text).failure:
-            return _BadMachine(self._machine, Console(text))
+            return _BadMachine(self.machine, Console(text))
         return CommandFailed(f"The command exited with status {status}.", status)

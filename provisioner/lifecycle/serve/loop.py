@@ -11,6 +11,7 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import drain
 from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.lifecycle.supply.rollback import Rollback
 from provisioner.lifecycle.supply.user_data import validate
@@ -40,6 +41,7 @@ def serve(context: Context, options: ServeOptions, new_entries: NewEntries) -> N
     New_entries returns the entries if they have changed since it was last called.
     """
     validate(context, options.entries)
+    refuse_without_the_means(context, options.entries)
     rounds = outlasting_outages(context, lambda: Rounds(context, options))
     loop = _Loop(context, options, rounds, new_entries)
     failure: Exception | None = None

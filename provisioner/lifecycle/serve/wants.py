@@ -120,7 +120,12 @@ class Wants:
 
     def _new(self, job: Job, run: WatchedRun, entry: Request, earlier: Want | None) -> Want:
         self.newest_at = now = self._context.clock.now()
-        served = ServedJob(run=Run(run.id), labels=job.labels, workflow=job.workflow)
+        served = ServedJob(
+            run=Run(run.id),
+            labels=job.labels,
+            workflow=job.workflow,
+            own_branch=run.state.own_branch,
+        )
         slot = Slot(replace(entry, job=served, avoids_spot=run.state.is_in_merge_queue))
         if earlier:  # What a job has cost stays with it when its entry is changed.
             slot.machines = earlier.slot.machines

@@ -99,6 +99,7 @@ class MachineRecord:
     request: Request | None = None
     offer: Offer | None = None
     node: str = ""  # A cluster has put it on this node.
+    architecture: str = ""  # A lent machine tells this only once it is ours.
     console: Console | None = None
     fault: str = ""  # This says why it is a bad machine.
     quiet_at: float = 0  # While it drains, any job that it has got is listed by this time.

@@ -17,6 +17,7 @@ from provisioner.github.runner_files import secrets_in
 from provisioner.github.runner_program import RunnerProgram
 from provisioner.github.transport import MANY_TRIES, ONE_TRY
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.supply.caches import Caches
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.mailboxes import check_the_store, has_a_mailbox, mailbox_link
@@ -55,6 +56,7 @@ class Registrar:
         self._group = ""
         self._program = RunnerProgram(context.github)
         self._archives = Archives(context.github)
+        self._caches = Caches(context)
         self.work_for(requests)
 
     def work_for(self, requests: Sequence[Request]) -> None:
@@ -121,7 +123,7 @@ class Registrar:
 
     def payload(self, request: Request, offer: Offer, registration: Registration) -> Payload:
         lease = self._lease(request, offer, registration)
-        is_spot = offer.market is Market.SPOT and offer.source.spot_notice is not None
+        is_spot = offer.market is Market.SPOT and offer.source.provider is not None
         seating = self._seating(offer, lease.runner) if has_a_mailbox(offer.source) else None
         if seating:
             until = datetime.fromtimestamp(int(seating.open_until), timezone.utc)
@@ -129,6 +131,7 @@ class Registrar:
                 lease, share=Share(seats=seating.seats, scope=request.scope, open_until=until)
             )
         limits = replace(offer.source.limits, lifetime_s=offer.lifetime_s)
+        cache = self._caches.grant(request, offer)
 
         def render(without: frozenset[str]) -> str:
             return boot_script(
@@ -141,6 +144,7 @@ class Registrar:
                 spot=is_spot,
                 without=without,
                 seating=seating,
+                cache=cache,
             )
 
         script = with_what_fits(self._context, offer, lease, render, spot=is_spot)
@@ -148,9 +152,11 @@ class Registrar:
 
     def handover(self, request: Request, offer: Offer, registration: Registration) -> Handover:
         lease, enrolment = self._lease(request, offer, registration), registration.enrolment
-        return runner_handover(
-            offer.source, lease, enrolment, self._downloads, self._idle_grace_s(request)
+        cache, restic = self._caches.grant_with_program(request, offer, self._archives)
+        handover = runner_handover(
+            offer.source, lease, enrolment, self._downloads, self._idle_grace_s(request), cache
         )
+        return replace(handover, programs=restic)
 
     def _seating(self, offer: Offer, name: str) -> Seating:
         """A machine takes jobs in the first half of its life, so that the last is not cut short."""

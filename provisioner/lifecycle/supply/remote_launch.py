@@ -71,6 +71,7 @@ class RemoteLaunch:
         if outcome.resources:
             self._context.log.info(f"{self._request.name}: {machine} has {outcome.resources}.")
         record.node = outcome.node
+        record.architecture = outcome.architecture
         machine = replace(machine, state=State.RUNNING, zone=outcome.node or machine.zone)
         if self._registrar:
             machine = self._hand_over(machine, outcome, self._registrar)
@@ -132,7 +133,7 @@ class RemoteLaunch:
     def _wrong_architecture(self, found: Allocation) -> Refusal | None:
         """A lent machine's processor is known only once it is ours."""
         wanted = self._request.job and self._request.job.architecture
-        if wanted in (None, _architecture(found)):
+        if wanted in (None, found.architecture):
             return None
         return Refusal(
             reason=f"It is {found.processor}, and the job asks for {wanted}.",
@@ -142,7 +143,7 @@ class RemoteLaunch:
         )
 
     def _hand_over(self, machine: Machine, found: Allocation, registrar: Registrar) -> Machine:
-        offer = replace(self._backend.as_sent(self._offer), architecture=_architecture(found))
+        offer = replace(self._backend.as_sent(self._offer), architecture=found.architecture)
         try:
             archive = None if found.can_download else registrar.archive(offer.architecture)
             self.registration = registrar.registration_for(self._request, offer, self.registration)
@@ -152,11 +153,8 @@ class RemoteLaunch:
         self.claim = self.registration.claim
         self._ledger.check_open()
         try:
-            return self._backend.hand_over(machine, replace(handover, archive=archive))
+            programs = [*handover.programs, *filter(None, [archive])]
+            return self._backend.hand_over(machine, replace(handover, programs=programs))
         except Transient as error:
             self.claim.give_up()  # The work may have arrived, so the machine is ended as a stray.
             raise BackendSilent(str(error)) from None
-
-
-def _architecture(found: Allocation) -> str:
-    return "arm64" if found.processor in ("aarch64", "arm64") else "x64"

@@ -70,7 +70,7 @@ def with_what_fits(
     for extra in extras:
         if fits(render(without - {extra.part})):
             without -= {extra.part}
-        else:
+        elif extra.loss:
             remedy = " Shorten 'pre-runner-script'." if source.pre_runner_script else ""
             context.log.warn(f"The user data is short of room, so {extra.loss}.{remedy}")
     return render(without)
@@ -79,7 +79,7 @@ def with_what_fits(
 def _put_in_the_store(context: Context, offer: Offer, lease: Lease, script: str) -> str:
     """Returns the user data that fetches the script."""
     store, key = context.store(), key_of(lease.runner, f"boot-{digest_of(script)[:16]}")
-    store.write(key, script)
+    store.write(key, script.encode())
     # A shared machine's links last equally long, so that one session signs both.
     link = store.link(key, offer.lifetime_s // 2 if lease.share else 2 * offer.boot_s)
     return fetching_script(

@@ -106,7 +106,7 @@ def test_an_older_stack_gains_the_store_and_keeps_what_the_owner_changed(project
 def test_init_says_who_else_controls_the_store(project):
     assert "Whoever the role trusts" not in project.set_up().output
     said = " ".join(project.set_up("--trust", "pull_request").output.split())
-    assert "Beside the default branch, that is repo:acme/kernels:pull_request." in said
+    assert "Beside the default branch, that is repo:acme@1/kernels@1:pull_request." in said
 
 
 @pytest.mark.parametrize(("audience", "is_left"), [("sts.amazonaws.com", False), ("other", True)])
@@ -155,7 +155,7 @@ def test_a_stack_that_failed_says_why_and_is_made_anew_by_the_next_run(project, 
 
     made = plain(call.operation for call in sandbox.ec2.log)
     usual, own = (plain(n for names in t.values() for n in names) for t in (SHAPES, SET_UP_SHAPES))
-    assert made - usual == own - {"gettemplate"}  # Only an older stack needs that one.
+    assert made - usual == own - {"gettemplate", "getinstanceprofile"}  # Other tests need these.
 
 
 @pytest.mark.parametrize(
@@ -184,3 +184,25 @@ def test_a_role_that_the_user_set_up_is_kept(project, sandbox):
 def test_a_stack_that_never_settles_ends_the_wait(project, sandbox):
     sandbox.ec2.account.stacks.takes_s = 3600
     assert "still busy with the stack" in project.init("--yes").stderr
+
+
+def test_init_lets_the_role_pass_the_profile_that_an_entry_has_gained(project, sandbox):
+    def set_up_with(*profiles):
+        entries = [
+            entry(runs_on=name, aws_instance_profile=name, share=True, cache=True)
+            for name in profiles
+        ]
+        project.write("runners.yml", json.dumps(entries))
+        return " ".join(project.set_up("--style", "dispatcher").output.split())
+
+    project.set_up("--style", "dispatcher")
+    assert "Make the instance profile ci, with a role in it" in set_up_with("ci")
+    sandbox.ec2.account.stacks.profiles = {"ci": "team/ci-role", "other": "other-role"}
+    assert "machines may have the role team/ci-role" in set_up_with("ci")
+    role = iam.deployed_role(yaml.safe_load(project.stack.template), **project.stack.parameters)
+    assert ":role/team/ci-role" in json.dumps(role)
+    assert "Allow iam:PassRole on that one too" in set_up_with("other", "ci")
+    assert (project.stack.parameters["RunnerRoleName"], project.changes.count("UpdateStack")) == (
+        "team/ci-role",
+        1,
+    )

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import boto3
@@ -26,7 +25,7 @@ from provisioner.runtime.threads import gather
 from provisioner.sandbox.seats import setting_in
 from provisioner.sandbox.service import Answer, lose_reply, reply
 from provisioner.sandbox.stacks import Stack
-from tests.rig.minio import BUCKET, Minio, fetch
+from tests.rig.minio import BUCKET, fetch
 from tests.rig.needs import ROOT
 from tests.rig.shared_vm import fit_four_cards
 from tests.rig.steps import BriskClock, entry, leftovers, shared
@@ -42,22 +41,6 @@ LONG_SCRIPT = f"# {base64.b64encode(os.urandom(48_000)).decode()}\necho script >
 @pytest.fixture
 def clock():
     return BriskClock()
-
-
-@pytest.fixture
-def minio(steps, sandbox, tmp_path):
-    with closing(Minio(sandbox, tmp_path)) as minio:
-        steps.inputs["store"] = minio.address
-        yield minio
-
-
-@pytest.fixture
-def with_the_role(steps, sandbox):
-    steps.inputs |= {
-        "aws-role": sandbox.ec2.account.role,
-        "aws-access-key": "",
-        "aws-secret-key": "",
-    }
 
 
 def open_bucket(sandbox, address, near="us-east-1"):
@@ -269,14 +252,16 @@ def test_doctor_passes_the_bucket_of_the_template_with_exactly_the_shipped_right
     assert re.findall(r"(?m)^ *(\w+) +store", said) == ["ok"] * 4, said
     called = {call.operation for call in sandbox.s3.log}
     assert called == {name.title().replace("_", "") for name in STORE_SHAPES["s3"]}
-    # Two of S3's actions are not named as their calls are.
+    # Three of S3's actions are not named as their calls are.
     actions = {
         "GetPublicAccessBlock": "GetBucketPublicAccessBlock",
         "GetBucketLifecycleConfiguration": "GetLifecycleConfiguration",
+        "ListObjectsV2": "ListBucket",
     }
     shipped = json.loads((ROOT / "iam/store-policy.json").read_text())["Statement"]
     granted = {action for statement in shipped for action in statement["Action"]}
-    assert granted == {f"s3:{actions.get(name, name)}" for name in called} | {"s3:ListBucket"}
+    # Only a machine deletes, which tests/cache shows.
+    assert granted == {f"s3:{actions.get(name, name)}" for name in called} | {"s3:DeleteObject"}
     *own, _ = TEMPLATE["Resources"]["StoreRights"]["Properties"]["PolicyDocument"]["Statement"]
     text = (
         json.dumps(own).replace("${AWS::Partition}", "aws").replace("${StoreBucket}", "YOUR-BUCKET")
@@ -320,3 +305,9 @@ def test_doctor_counts_a_shared_machine_once_and_can_prove_it_live(steps, sandbo
 def test_prices_of_a_shared_entry_need_no_store(cli):
     result = cli("offers", "--runs-on-list", json.dumps([shared()]))
     assert (result.exit_code, "g5.12xlarge" in result.output) == (0, True), result.output
+
+
+def test_doctor_warns_of_a_rule_that_would_expire_a_cache_in_use(steps, sandbox, store):
+    rule = {"Status": "Enabled", "Filter": {"Prefix": ""}, "Expiration": {"Days": "7"}}
+    sandbox.s3.moto.put_bucket_lifecycle(store[5:], [rule])
+    assert "cache/ expires after 7 days, while it is in use" in steps.run("doctor", [entry()]).log

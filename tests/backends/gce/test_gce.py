@@ -244,7 +244,7 @@ def test_a_stopped_vm_is_deleted_with_its_disk_on_any_page(steps, sandbox, mode)
 
 def test_a_lease_of_a_newer_schema_is_reported_and_left(steps, sandbox):
     steps.started(google())
-    sandbox.gce.vms[0].body["metadata"]["items"][1]["value"] = '{"schema": 2}'
+    sandbox.gce.vms[0].body["metadata"]["items"][1]["value"] = '{"schema": 3}'
     sandbox.gce.vms[0].end()
     assert "needs a newer provisioner" in steps.reap(PLACE).warnings
     assert sandbox.gce.existing

@@ -162,7 +162,7 @@ def test_an_organizations_runners_are_judged_by_their_own_repository(steps, sand
 @pytest.mark.parametrize(
     ("tags", "said"),
     [
-        ({"provisioner:schema": "2"}, "schema 2, which needs a newer provisioner"),
+        ({"provisioner:schema": "3"}, "schema 3, which needs a newer provisioner"),
         ({"provisioner:expires": "soon"}, "damaged"),
         ({"provisioner:repository": "../../orgs"}, "damaged"),
     ],

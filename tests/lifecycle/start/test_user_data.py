@@ -7,6 +7,7 @@ import pytest
 
 from provisioner.backends.ec2.parameters import user_data
 from provisioner.backends.ec2.source import Ec2Source
+from provisioner.boot.extras import parts_that_may_give_way
 from provisioner.boot.render import Enrolment, boot_script
 from provisioner.model import Place
 from provisioner.model.gpu import Gpu
@@ -40,7 +41,7 @@ def noise(size):
         (entry(gpu="A10G", gpu_report="off", local_disk=False), set()),
         (entry(gpu_report=True, aws_disk=100), {"report"}),
         (entry(aws_disk_throughput=500), set()),
-        (entry(pre_runner_script="mkfs"), set()),
+        (entry(pre_runner_script="mkfs"), {"disk"}),
         (entry(pre_runner_script="true", aws_disk=100, local_disk="yes"), {"disk"}),
         (entry(docker_pull="a/b:1\nc@sha256:0123"), {"disk", "pull"}),
         (google(), {"disk", "docker"}),
@@ -87,7 +88,7 @@ EVERYTHING = {"gpu": "A10G", "aws_spot": True, "local_disk": True, "docker_pull"
     [
         (1000, {"disk", "pull", "spot", "report"}, ""),
         (5000, {"disk", "pull", "spot"}, "so there is no GPU report. Shorten 'pre-runner-script'"),
-        (7 * 1024, {"pull", "disk"}, "without the spot notice as its reason"),
+        (7 * 1024, {"pull", "spot"}, "so the local disk is not used"),
     ],
 )
 def test_extras_give_way_to_the_promised_room(steps, sandbox, size, parts, said):
@@ -124,6 +125,6 @@ def test_the_room_is_there_with_every_part_that_cannot_give_way(model):
         machine_type="",
         deadline=0,
         grace_s=0,
-        without=frozenset(["gpu-report"]),
+        without=parts_that_may_give_way(source),
     )
     assert len(user_data(script)) <= 16384

@@ -263,12 +263,12 @@ def test_ids_of_another_run_or_without_a_lease_are_left(steps, sandbox):
         steps.started(entry(), env={"GITHUB_RUN_ID": run})
     other, bare, newer = sandbox.ec2.running
     sandbox.ec2.moto().delete_tags([bare.id], dict.fromkeys(bare.tags))
-    sandbox.ec2.moto().create_tags([newer.id], {"provisioner:schema": "2"})
+    sandbox.ec2.moto().create_tags([newer.id], {"provisioner:schema": "3"})
     result = steps.stop(ec2_instance_id=f"{other.id}, {bare.id}, {newer.id}")
     assert len(sandbox.ec2.running) == 3
     assert "is of run 122/1 of acme/kernels" in result.warnings
     assert "it has no lease" in result.warnings
-    assert "schema 2, which needs a newer provisioner" in result.warnings
+    assert "schema 3, which needs a newer provisioner" in result.warnings
 
 
 @pytest.mark.moto
