@@ -28,7 +28,9 @@ inputs:
   AWS_SECRET_KEY:
     description: The secret of AWS_ACCESS_KEY.
   store:
-    description: The bucket that init made, as s3://BUCKET. share needs it on EC2.
+    description: The bucket that init made, as s3://BUCKET. cache and monthly-budget need it, and share does on EC2.
+  monthly-budget:
+    description: US dollars for the calendar month, for all machines of the store, which remembers it. none removes it.
   aws-region:
     description: The region of entries that name none. Other modes take a list, or all, as reap does unasked.
   gpu:

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: A role that GitHub workflows assume by OIDC to run provisioner, and its store.
+Description: A role that GitHub workflows assume by OIDC to run provisioner, its store, and its backstop.
 
 Parameters:
   Subjects:
@@ -311,6 +311,10 @@ Resources:
             Status: Enabled
             Prefix: cache/
             ExpirationInDays: 30
+          - Id: Records of machines
+            Status: Enabled
+            Prefix: spend/
+            ExpirationInDays: 400
 
   StoreOnlyOverTls:
     Type: AWS::S3::BucketPolicy
@@ -370,6 +374,164 @@ Resources:
             Resource:
               - Ref: AWS::StackId
 
+  # This ends a machine that has outlived its deadline, as after its kernel has hung.
+  BackstopFunction:
+    Type: AWS::Lambda::Function
+    Properties:
+      Description: Ends the machines whose provisioner lease has expired.
+      Runtime: python3.13
+      Handler: index.handler
+      MemorySize: 512
+      Timeout: 240
+      Role: { Fn::GetAtt: [BackstopRole, Arn] }
+      LoggingConfig:
+        LogGroup: { Ref: BackstopLog }
+      Environment:
+        Variables:
+          REPOSITORY: { Ref: Repository }
+      Code:
+        # scripts/write_template.py copies this from provisioner/backends/ec2/backstop.py.
+        ZipFile: |
+          """Ends each leased EC2 machine that has outlived its deadline. AWS runs this on a schedule.
+
+          It runs alone in Lambda, so it imports nothing of provisioner's.
+          """
+
+          import os
+          import time
+          from concurrent.futures import ThreadPoolExecutor
+          from datetime import datetime
+          from typing import Any
+
+          import boto3
+          from botocore.config import Config
+          from botocore.exceptions import BotoCoreError, ClientError
+
+          PREFIX = "provisioner:"
+          # These tags mean the same in every schema of the lease.
+          FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
+          GRACE_S = 120  # A sound machine powers itself off first, and says why.
+          CONFIG = Config(connect_timeout=5, read_timeout=20, retries={"total_max_attempts": 4})
+
+
+          def handler(event: object, context: object) -> None:
+              """Raises if a machine may be left, so that the function's metric of errors shows it."""
+              regions = boto3.client("ec2", config=CONFIG).describe_regions()["Regions"]
+              clients = [boto3.client("ec2", region["RegionName"], config=CONFIG) for region in regions]
+              with ThreadPoolExecutor(len(clients)) as pool:
+                  problems = [problem for found in pool.map(sweep, clients) for problem in found]
+              if problems:
+                  raise RuntimeError("; ".join(problems))
+
+
+          def sweep(ec2: Any) -> list[str]:
+              """Returns what went wrong in one region."""
+              region, problems = ec2.meta.region_name, []
+              filters = [
+                  {"Name": "tag-key", "Values": [f"{PREFIX}expires"]},
+                  {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]},
+              ]
+              try:
+                  pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
+                  expired = [
+                      i["InstanceId"] for i in pages.search("Reservations[].Instances[]") if has_expired(i)
+                  ]
+              except (BotoCoreError, ClientError) as error:
+                  # An organization's policy may close a region, and nothing can then be launched there.
+                  return [] if "UnauthorizedOperation" in str(error) else [f"{region}: {error}"]
+              # Each has a call of its own, since one that is protected would fail the call for all.
+              for name in expired:
+                  try:
+                      ec2.terminate_instances(InstanceIds=[name])
+                      print(f"Ended {name} in {region}, whose lease had expired.")
+                  except (BotoCoreError, ClientError) as error:
+                      problems.append(f"{name} in {region}: {error}")
+              return problems
+
+
+          def has_expired(instance: dict[str, Any]) -> bool:
+              tags = {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", [])}
+              try:
+                  lease = {name: tags[PREFIX + name] for name in FIELDS}
+                  expires = datetime.strptime(lease["expires"], "%Y-%m-%dT%H:%M:%S%z")
+              except (KeyError, ValueError):
+                  return False
+              is_ours = os.environ["REPOSITORY"].lower() in ("", lease["repository"].lower())
+              return is_ours and time.time() > expires.timestamp() + GRACE_S
+
+  BackstopLog:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 30
+
+  BackstopRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal:
+              Service: lambda.amazonaws.com
+      Policies:
+        - PolicyName: provisioner-backstop
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeRegions
+                Resource:
+                  - "*"
+              - Sid: EndOnlyLeasedMachines
+                Effect: Allow
+                Action:
+                  - ec2:TerminateInstances
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                Condition:
+                  "Null":
+                    aws:ResourceTag/provisioner:schema: "false"
+                    aws:ResourceTag/provisioner:expires: "false"
+              - Fn::If:
+                  - LimitsRepository
+                  - Sid: EndOnlyThisRepositorysMachines
+                    Effect: Deny
+                    Action:
+                      - ec2:TerminateInstances
+                    Resource:
+                      - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+                    Condition:
+                      StringNotEqualsIgnoreCase:
+                        aws:ResourceTag/provisioner:repository: { Ref: Repository }
+                  - Ref: AWS::NoValue
+              - Sid: WriteItsLog
+                Effect: Allow
+                Action:
+                  - logs:CreateLogStream
+                  - logs:PutLogEvents
+                Resource:
+                  - Fn::GetAtt: [BackstopLog, Arn]
+
+  BackstopSchedule:
+    Type: AWS::Events::Rule
+    Properties:
+      ScheduleExpression: rate(5 minutes)
+      Targets:
+        - Id: backstop
+          Arn: { Fn::GetAtt: [BackstopFunction, Arn] }
+
+  BackstopPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: { Ref: BackstopFunction }
+      Principal: events.amazonaws.com
+      SourceArn: { Fn::GetAtt: [BackstopSchedule, Arn] }
+
 Outputs:
   RoleArn:
     Description: For role-to-assume in aws-actions/configure-aws-credentials.
@@ -377,3 +539,6 @@ Outputs:
   Store:
     Description: For provisioner's input of that name.
     Value: { Fn::Sub: "s3://${StoreBucket}" }
+  Backstop:
+    Description: The function that ends expired machines.
+    Value: { Ref: BackstopFunction }

@@ -1,5 +1,6 @@
 """A lease that an earlier release stored is read whole. Never change these samples."""
 
+import json
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl
 
@@ -14,6 +15,7 @@ from provisioner.boot import mailbox
 from provisioner.errors import ProvisionerError
 from provisioner.model import Place
 from provisioner.model.lease import Run, read_lease
+from provisioner.model.spend import Books
 
 EC2_TAGS = {
     "provisioner:schema": "1",
@@ -143,3 +145,24 @@ def test_a_mailbox_of_schema_1_is_kept_whole_and_written_as_it_was():
 def test_a_mailbox_of_a_newer_schema_is_not_written_over():
     with pytest.raises(ProvisionerError, match="needs a newer provisioner"):
         mailbox.changed(MAILBOX.replace("mailbox 1", "mailbox 2"), {}, [], 0)
+
+
+RECORD = (
+    '{"schema":1,"name":"provisioner-9-2-0123abcd","repository":"acme/kernels",'
+    '"workflow":"CI \\u00e9","entry":"gpu","backend":"ec2","place":"us-east-1","zone":"us-east-1a",'
+    '"machine-type":"g5.xlarge","market":"spot","reserved-at":1893455000.5,"began-at":1893455100,'
+    '"ended-at":1893459600,"price":0.5,"highest-price":1.006,"on-demand-price":1.006,'
+    '"is-exact":true,"in-jobs-s":null}'
+)
+BOOKS = f'{{"schema": 1, "budget": 500.0, "settled": {{"2029-12": 12.5}}, "reserved": [{RECORD}]}}'
+
+
+def test_the_books_and_a_machines_record():
+    books = Books.read(BOOKS)
+    assert json.loads(books.as_text()) == json.loads(BOOKS)
+    [charge] = books.reserved.values()
+    assert (books.budget, charge.workflow) == (500, "CI é")
+    assert {str(m): charge.hours_within(*m.span) for m in charge.months()} == {
+        "2029-12": 0.25,
+        "2030-01": 1,
+    }

@@ -117,8 +117,10 @@ def _reap(inputs: Fields, process: Process) -> None:
     from provisioner.lifecycle.reap import reap
 
     with summarizing("reap", process) as findings, cleaning_despite_bad_settings(process):
-        reaped = reap(*prepare_reap(inputs, process))
-        findings.add_reaped(reaped, dry_run=is_dry_run(inputs))
+        context, asked = prepare_reap(inputs, process)
+        reaped = reap(context, asked)
+        findings.add_reaped(reaped, dry_run=asked.dry_run)
+        findings.add_spending(context)
         fail_on(reaped.problems)
 
 

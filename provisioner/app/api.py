@@ -51,6 +51,7 @@ class Options:
     profile: str | None = None  # This names an AWS profile.
     log: TextIO | None = None  # The log goes here, and by default to standard error.
     store: str | None = None  # This is s3://BUCKET.
+    monthly_budget: float | str | None = None  # This is in US dollars, or is "none".
 
 
 def start(entries: Entries, options: Options | None = None) -> list[StartedRunner]:
@@ -126,6 +127,7 @@ def _call(
         "aws-region": options.region,
         "profile": options.profile,
         "store": options.store,
+        "monthly-budget": None if options.monthly_budget is None else str(options.monthly_budget),
     }
     process = prepare.Process(environ=environ, log=Log(options.log or sys.stderr))
     # Ctrl-C must roll a start back, but Python lets only the main thread handle signals.

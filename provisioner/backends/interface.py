@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,6 +12,7 @@ from provisioner.model import (
     Check,
     EndingReason,
     Machine,
+    Market,
     Offer,
     Payload,
     Place,
@@ -81,6 +83,15 @@ class Backend(Protocol[OwnSource]):
     def highest_price(self, offer: Offer[OwnSource]) -> float:
         """Returns the most that the offer may cost now, where that depends on the zone."""
         return self.price(offer)
+
+    def price_ceiling(self, offer: Offer[OwnSource]) -> float:
+        """Returns the most that an hour can ever cost. Spot never costs more than on-demand."""
+        is_spot = offer.market is Market.SPOT
+        return self.highest_price(replace(offer, market=Market.ON_DEMAND) if is_spot else offer)
+
+    def highest_price_since(self, machine: Machine, since: float) -> float:
+        """Returns the most that the machine has cost since then, or else its price of now."""
+        return self.price(machine)
 
     def prepare_prices(self, offers: Sequence[Offer[OwnSource]]) -> None:
         """Reads ahead, where one call can price many of these offers. It never raises."""
@@ -173,6 +184,9 @@ class Store(Protocol):
         """Raises unless the store is there and takes these credentials."""
 
     def write(self, key: str, data: bytes) -> None: ...
+
+    def read(self, key: str) -> str:
+        """Returns the object's text, which is empty if there is none."""
 
     def has_any(self, folder: str) -> bool: ...
 

@@ -1,5 +1,6 @@
 """Reads the settings from the inputs, and from the variables that a workflow run provides."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,7 +20,7 @@ from provisioner.runtime.text.credentials import (
     read_url,
     read_variable,
 )
-from provisioner.runtime.text.fields import Fields, Form, trim
+from provisioner.runtime.text.fields import NONE, Fields, Form, trim
 
 _GITHUB = "https://github.com"
 _OWNER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
@@ -30,6 +31,10 @@ _STORE_LEAD = r"^([sS]3://|arn:aws[a-z-]*:s3:::)?"
 _STORE = Form(
     rf"{_STORE_LEAD[1:]}[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[A-Za-z0-9_./-]{{0,200}})?",
     "a bucket as s3://BUCKET, or with a prefix of letters, digits and _./-",
+)
+_BUDGET = Form(
+    r"(?i)none|(\$|USD)? ?([0-9]{1,8}|[0-9]{1,3}([, _][0-9]{3}){1,2})(\.[0-9]{1,2})? ?(\$|USD)?",
+    "US dollars for the month, such as 500, or none",
 )
 _APP_ID = Form(r"[0-9]{1,20}|Iv[\w.]{4,40}", "the App ID or the Client ID from the app's settings")
 
@@ -62,6 +67,7 @@ def read_settings(
             for name, kind in KINDS.items()
         },
         store=bad.read(lambda: read_store(inputs), None, backend=STORE),
+        monthly_budget=bad.read(lambda: _read_budget_for_the_store(inputs), None, backend=STORE),
         front_end=inputs.front_end,
     )
     return _with_github(settings, inputs, environ, bad)
@@ -73,6 +79,24 @@ def read_store(inputs: Fields) -> StoreAddress | None:
         return None
     bucket, _, prefix = re.sub(_STORE_LEAD, "", text).partition("/")
     return StoreAddress(bucket, "".join(f"{part}/" for part in prefix.split("/") if part))
+
+
+def read_budget(inputs: Fields) -> float | None:
+    text = inputs.text("monthly-budget", _BUDGET)
+    if text is None:
+        return None
+    return math.inf if text.lower() == NONE else float(re.sub(r"[^0-9.]", "", text))
+
+
+def _read_budget_for_the_store(inputs: Fields) -> float | None:
+    budget = read_budget(inputs)
+    if budget not in (None, math.inf) and "store" not in inputs:
+        raise inputs.error(
+            "monthly-budget",
+            f"needs {inputs.front_end.name_of('store')}, where the month's spending is kept",
+            "Set that to the bucket that 'provisioner init' makes, as s3://BUCKET",
+        )
+    return budget
 
 
 def for_repository(environ: Mapping[str, str], repository: str) -> dict[str, str]:

@@ -75,6 +75,7 @@ INPUTS = (
     "sync",
     "collect",
     "store",
+    "monthly-budget",
     *LOGIN_INPUTS,
     *MACHINE_INPUTS,
     *SETUP_INPUTS,

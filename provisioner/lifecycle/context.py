@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import cast
 
+from provisioner.backends import kind_of
 from provisioner.backends.interface import Backend, Cloud, Remote, Store
 from provisioner.github.client import GitHub
 from provisioner.lifecycle.journal import Journal
@@ -26,6 +27,9 @@ class Context:
     log: Log
     interrupt: Interrupt
     journal: Journal
+
+    def keeps_books_for(self, place: Place) -> bool:
+        return self.settings.store is not None and kind_of(place).is_billed
 
     def cloud(self, place: Place) -> Cloud:
         return cast(Cloud, self.backend(place))

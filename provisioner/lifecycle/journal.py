@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from provisioner.lifecycle.sightings import Sightings
 from provisioner.model import Machine, Offer, Request
 from provisioner.model.lease import lease_name
 
@@ -71,6 +72,8 @@ class Journal:
         self.folder: Path | None = None  # The evidence is written here.
         self.was_preempted = False  # Stop found that the provider had taken a machine back.
         self.keeps_prices = False
+        self.sightings = Sightings()
+        self.has_warned_of_the_budget = False
         self.has_summary = False
         self.console_time_s = 0.0  # This is how long the teardown has waited for consoles.
         self._histories: dict[str, MachineHistory] = {}

@@ -32,19 +32,26 @@ def search_place(context: Context, place: Place, run: Run | None = None) -> List
 
     It never raises, because not even a bug here may keep other places from being cleaned.
     """
-    return _search(context, lambda: context.backend(place).find(place, run))
+    asked_at = context.clock.now()
+    listing = _search(context, place, lambda: context.backend(place).find(place, run))
+    if context.keeps_books_for(place) and not (run or listing.error):
+        sightings = context.journal.sightings
+        sightings.note_whole_place(place, listing.machines, asked_at, context.clock.now())
+    return listing
 
 
 def search_ids(context: Context, place: Place, ids: Collection[str]) -> Listing:
     """Lists the machines with these ids that are in the place, and never raises either."""
-    return _search(context, lambda: context.backend(place).find_ids(place, ids))
+    return _search(context, place, lambda: context.backend(place).find_ids(place, ids))
 
 
-def _search(context: Context, find: Callable[[], list[Machine]]) -> Listing:
+def _search(context: Context, place: Place, find: Callable[[], list[Machine]]) -> Listing:
     try:
         machines = patiently(context.clock, find, on=Throttled)
     except Exception as error:
         return Listing(_under_the_current_name(context, machines_found_before(error)), error)
+    if context.keeps_books_for(place):
+        context.journal.sightings.note_listed(machines, context.clock.now())
     return Listing(_under_the_current_name(context, machines), None)
 
 

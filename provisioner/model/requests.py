@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.model.defaults import FOR_AN_ENTRY
 from provisioner.model.gpu import AnyGpu, Gpu, Size
-from provisioner.model.lease import SERVED_MARK, Run, Shard, names_the_run
+from provisioner.model.lease import SERVED_MARK, Run, Shard, is_made_up, names_the_run
 from provisioner.model.places import Place
 
 if TYPE_CHECKING:
@@ -205,6 +205,12 @@ class Request:
         if self.job:
             return self.job.run.new_runner_name(SERVED_MARK)
         return run.new_runner_name(self.mark)
+
+    def entry_name(self, run: Run) -> str:
+        """Returns its label as a plain word, without what differs from run to run."""
+        label = "gpu" if is_made_up(self.label) else self.label.lower()
+        own = rf"(?<![0-9]){run.id}([-_.]{run.attempt})?(?![0-9])|[0-9a-f]{{40}}"
+        return "-".join(re.findall("[a-z0-9]+", re.sub(own, "", label)))[:60] or "gpu"
 
     @property
     def may_share(self) -> bool:

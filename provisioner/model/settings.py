@@ -38,6 +38,8 @@ class Settings:
     event: str = ""  # In a workflow, this names the event that caused the run.
     workflow: str = ""  # In a workflow, this is its name.
     store: StoreAddress | None = None
+    # This is in US dollars. None leaves the store's own as it is, and infinity removes that.
+    monthly_budget: float | None = None
     # By its name, each back end has here what its declaration read of the inputs.
     logins: Mapping[str, Any] = field(default_factory=dict, repr=False)
     hidden_variables: frozenset[str] = frozenset()  # The values of these names in 'env' are hidden.

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 # Each machine has a folder in this one, for its boot script and its mailbox.
 MACHINES_FOLDER = "machines"
 CACHE_FOLDER = "cache"
+SPEND_FOLDER = (
+    "spend"  # This has the records of machines that have ended, in an object for each day.
+)
+BOOKS = "books.json"  # This never expires, since it remembers the budget.
 # The bucket's rules remove what is in each folder after so many days.
-KEPT_DAYS = {MACHINES_FOLDER: 2, CACHE_FOLDER: 30}
+KEPT_DAYS = {MACHINES_FOLDER: 2, CACHE_FOLDER: 30, SPEND_FOLDER: 400}
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,7 @@ class Stacks:
             _member(ParameterKey=k, ParameterValue=v) for k, v in stack.parameters.items()
         )
         values = {"RoleArn": self._role, "Store": f"s3://store-{self._role.split(':')[4]}"}
+        values["Backstop"] = f"{key[1]}-BackstopFunction"
         declared = _declared(stack.template).get("Outputs", {}) if _has_resources(stack) else {}
         outputs = "".join(_member(OutputKey=name, OutputValue=values[name]) for name in declared)
         inner = _tag("StackName", key[1]) + _tag("StackStatus", stack.status)

@@ -30,6 +30,16 @@ def world(others: int = 0) -> Iterator[Sandbox]:
         yield sandbox
 
 
+def peak_mb(process: "subprocess.Popen[str]") -> int:
+    """Waits for the process, and returns the most memory that it held."""
+    peak_kb = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak_kb = max(peak_kb, *map(int, re.findall(r"VmHWM:\s+(\d+)", status)), 0)
+        time.sleep(0.05)
+    return round(peak_kb * 1024 / 1e6)
+
+
 def start_environ(sandbox: Sandbox, **keys: object) -> dict[str, str]:
     entry = {"runs-on": "gpu", "aws-type": "g5.xlarge", "aws-ami": IMAGE, "aws-spot": False}
     return step_environ(sandbox, **{"runs-on-list": json.dumps(entry | keys)})
@@ -87,16 +97,13 @@ def online_to_return() -> Iterator[Figure]:
 def many_runners() -> Iterator[Figure]:
     with world() as sandbox:
         environ = start_environ(sandbox, count=64)
-        began, peak_kb = time.time(), 0
-        with subprocess.Popen(ACTION, env=environ, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak_kb = max(peak_kb, *map(int, re.findall(r"VmHWM:\s+(\d+)", status)), 0)
-                time.sleep(0.05)
+        began = time.time()
+        with subprocess.Popen(ACTION, env=environ, stdout=subprocess.DEVNULL, text=True) as process:
+            used_mb = peak_mb(process)
         took_s = sandbox.ec2.instances[-1].launched_at - began
         yield Figure("64 runners: machines", len(sandbox.ec2.running), 64, 64)
         yield over_the_limit("64 runners", took_s, 64)
-        yield Figure("64 runners: peak memory, MB", round(peak_kb * 1024 / 1e6), 250)
+        yield Figure("64 runners: peak memory, MB", used_mb, 250)
 
 
 def many_offers() -> Iterator[Figure]:

@@ -112,7 +112,7 @@ def test_a_reader_falls_back_one_fortnight_and_a_writer_begins_anew(steps, sandb
 
 def test_with_the_store_down_a_matrix_starts_cold_after_one_warning(steps, sandbox, store):
     sandbox.s3.fault("*", reply(Answer(503)), times=None)
-    started = steps.started(entry(cache=True, count=3), env=ON_MAIN)
+    started = steps.started(entry(cache=True, count=3), env=ON_MAIN, monthly_budget="none")
     assert started.warnings.count("gpu starts with no cache") == 1
     assert [cache_settings(sandbox, machine) for machine in sandbox.ec2.running] == [""] * 3
     assert (steps.stop(entry(cache=True)).status, leftovers(sandbox)) == (0, [])

@@ -149,7 +149,7 @@ def enforce(policy, sandbox):
     )
 
 
-def deployed_role(template, **given):
+def deployed_role(template, resource="Role", **given):
     """Returns the role's properties as CloudFormation would work them out from the parameters."""
     values = {"AWS::Partition": "aws", "AWS::AccountId": ACCOUNT, "AWS::NoValue": None}
     for name, parameter in template["Parameters"].items():
@@ -165,6 +165,7 @@ def deployed_role(template, **given):
     functions = {
         "Ref": lambda name: values.get(name, name),
         "Fn::Sub": substitute,
+        "Fn::GetAtt": ".".join,
         "Fn::If": lambda parts: parts[1] if resolve(template["Conditions"][parts[0]]) else parts[2],
         "Fn::Not": lambda parts: not parts[0],
         "Fn::Equals": lambda parts: parts[0] == parts[-1],
@@ -182,4 +183,4 @@ def deployed_role(template, **given):
         is_list = isinstance(argument, list)
         return functions[name](list(map(resolve, argument)) if is_list else argument)
 
-    return resolve(template["Resources"]["Role"]["Properties"])
+    return resolve(template["Resources"][resource]["Properties"])

@@ -12,7 +12,7 @@ class Killed(BaseException):
     """No handler in the product catches this."""
 
 
-class _Fuse:
+class Fuse:
     def __init__(self, is_due):
         self.has_blown, self._is_due = False, is_due
 
@@ -22,7 +22,7 @@ class _Fuse:
             raise Killed
 
 
-class _Fused:
+class Fused:
     """This asks the fuse before each call, and again after the call has taken effect."""
 
     def __init__(self, target, fuse, lock):
@@ -40,7 +40,8 @@ class _Fused:
 
         return (
             call
-            if name in ("request", "find", "find_ids", "terminate", "run", "change", "write")
+            if name
+            in ("request", "find", "find_ids", "terminate", "run", "change", "write", "read")
             else found
         )
 
@@ -56,12 +57,12 @@ class _Fused:
 @contextmanager
 def kill_serve_when(sandbox, monkeypatch, is_due):
     """This needs the cloud in memory."""
-    fuse, pool_for, lock = _Fuse(is_due), transport._pool_for, sandbox.github.lock
-    kind = replace(backends.KINDS["ec2"], open=lambda wiring: _Fused(sandbox.ec2, fuse, lock))
+    fuse, pool_for, lock = Fuse(is_due), transport._pool_for, sandbox.github.lock
+    kind = replace(backends.KINDS["ec2"], open=lambda wiring: Fused(sandbox.ec2, fuse, lock))
     with monkeypatch.context() as patch, suppress(Killed):
         patch.setitem(backends.KINDS, "ec2", kind)
-        patch.setattr(transport, "_pool_for", lambda url: _Fused(pool_for(url), fuse, lock))
-        patch.setattr(ec2, "open_store", lambda wiring: _Fused(sandbox.s3, fuse, lock))
+        patch.setattr(transport, "_pool_for", lambda url: Fused(pool_for(url), fuse, lock))
+        patch.setattr(ec2, "open_store", lambda wiring: Fused(sandbox.s3, fuse, lock))
         if cluster := getattr(sandbox, "kubernetes", None):
-            patch.setattr(cluster, "guard", lambda programs: _Fused(programs, fuse, lock))
+            patch.setattr(cluster, "guard", lambda programs: Fused(programs, fuse, lock))
         yield

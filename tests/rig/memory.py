@@ -16,6 +16,7 @@ from provisioner import backends
 from provisioner.backends.ec2 import declaration as ec2
 from provisioner.backends.ec2.backend import Ec2Backend
 from provisioner.backends.interface import Cloud
+from provisioner.errors import ProvisionerError
 from provisioner.github import transport
 from provisioner.model import Alike, EndingReason, Machine, Offer, Place, Refusal, State
 from provisioner.model.gpu import MachineType
@@ -46,6 +47,8 @@ class MemoryMachine:
     launched_at: float
     console: str = ""
     listed_from: float = 0
+    clock: object = None
+    ended_at: float | None = None
 
     @property
     def id(self):
@@ -67,6 +70,7 @@ class MemoryMachine:
     def end(self, code):
         ending = _ENDINGS.get(code, EndingReason.FAULT if code.startswith("Server.") else None)
         self.seen_as = replace(self.seen_as, state=State.ENDED, state_reason=code, ending=ending)
+        self.ended_at = self.ended_at or self.clock.now()
 
 
 class MemoryCloud(Cloud):
@@ -76,6 +80,7 @@ class MemoryCloud(Cloud):
     def __init__(self, sandbox):
         self.instances, self.lacked, self.tried, self._sold_out = [], [], [], []
         self.refusals = {}  # Every launch of one of these types gets its refusal.
+        self.prices = {}  # The keys are a type and a market's name.
         self.errors = {}  # Every call to one of these regions raises its error.
         self.log = []  # This names each thing that it was asked.
         self.lock = sandbox.github.lock
@@ -117,6 +122,11 @@ class MemoryCloud(Cloud):
             for name in source.types
         ]
 
+    def price(self, item):
+        if (found := self.prices.get((item.machine_type, item.market.value))) is None:
+            raise ProvisionerError("It has no price.")
+        return found
+
     def launch(self, offer, payload):
         sent, now = payload(), self._sandbox.clock.now()
         asked = (offer.machine_type, offer.market.value, offer.place.name)
@@ -138,7 +148,13 @@ class MemoryCloud(Cloud):
             zone=f"{offer.place}a",
             launched_at=now,
         )
-        made = MemoryMachine(seen_as=machine, lease=sent.lease, script=sent.script, launched_at=now)
+        made = MemoryMachine(
+            seen_as=machine,
+            lease=sent.lease,
+            script=sent.script,
+            launched_at=now,
+            clock=self._sandbox.clock,
+        )
         with self.lock:
             self.instances.append(made)
             self.on_launch(made)
@@ -208,11 +224,15 @@ class MemoryStore:
         with self._lock:
             self.objects[key] = change(self.objects.get(key, ""))
 
+    def read(self, key):
+        """A machine passes its link."""
+        if key.startswith("memory:"):
+            return "" if self.error else self.objects.get(key.removeprefix("memory:"), "")
+        self.reach()
+        return self.objects.get(key, "")
+
     def link(self, key, lasts_s):
         return Link(f"memory:{key}")
-
-    def read(self, link):
-        return "" if self.error else self.objects.get(link.removeprefix("memory:"), "")
 
 
 class _DirectPool:

@@ -18,6 +18,7 @@ from provisioner.app.cli.doctor import doctor
 from provisioner.app.cli.init import init
 from provisioner.app.cli.invocation import Invocation, invoked, reporting
 from provisioner.app.cli.offers import offers
+from provisioner.app.cli.spend import spend
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence, summarizing
 from provisioner.app.evidence.record import describe_jobs
@@ -59,6 +60,7 @@ def main() -> None:
 main.add_command(doctor)
 main.add_command(init)
 main.add_command(offers)
+main.add_command(spend)
 
 
 def _show_plan(call: Invocation, context: Context, mode: str, requests: Sequence[Request]) -> None:
@@ -80,6 +82,7 @@ def _show_plan(call: Invocation, context: Context, mode: str, requests: Sequence
 @flags.lifetime
 @flags.idle_timeout
 @flags.max_cost
+@flags.budget
 @flags.allow_forks
 def start(**options: Any) -> None:
     """Launch machines and wait until their runners are online.
@@ -150,6 +153,7 @@ def stop(**options: Any) -> None:
 @flags.lifetime
 @flags.idle_timeout
 @flags.max_cost
+@flags.budget
 @flags.allow_forks
 @flags.shared(region="For entries that name none.")
 def serve(**options: Any) -> None:
@@ -275,8 +279,10 @@ def reap(**options: Any) -> None:
         # A mistake in a flag fails at once, since a person is there to correct it.
         read_regions(call.inputs, BadSettings())
         with call.working():
-            reaped = reap_machines(*prepare.prepare_reap(call.inputs, call.process))
-        findings.add_reaped(reaped, dry_run=prepare.is_dry_run(call.inputs))
+            context, asked = prepare.prepare_reap(call.inputs, call.process)
+            reaped = reap_machines(context, asked)
+        findings.add_reaped(reaped, dry_run=asked.dry_run)
+        findings.add_spending(context)
         verdicts = list(map(report.describe_verdict, reaped.verdicts))
         queued = list(map(report.describe_queued, reaped.queued))
         call.show({"verdicts": verdicts, "queued": queued, "problems": reaped.problems})

@@ -33,6 +33,15 @@ allow_forks = click.option("--allow-forks", is_flag=True, help="Let a fork's job
 repository = click.option(
     "--repository", metavar="OWNER/NAME", help="[default: GITHUB_REPOSITORY, or the git remote]"
 )
+store = click.option(
+    "--store",
+    metavar="s3://BUCKET",
+    envvar="PROVISIONER_STORE",
+    help="[default: PROVISIONER_STORE]",
+)
+budget = click.option(
+    "--monthly-budget", metavar="USD", help="For all the store's machines, or none."
+)
 profile = click.option("--profile", metavar="NAME", help="An AWS profile.")
 
 
@@ -53,12 +62,7 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
         aws_region(region),
         profile,
-        click.option(
-            "--store",
-            metavar="s3://BUCKET",
-            envvar="PROVISIONER_STORE",
-            help="[default: PROVISIONER_STORE]",
-        ),
+        store,
         click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
         as_json,
     )

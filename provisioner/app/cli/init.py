@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="Let these jobs have the role too, such as pull_request or environment:gpu.",
 )
+@flags.budget
 @click.option("--stack-name", metavar="NAME", help="[default: provisioner-OWNER-NAME]")
 @flags.dry_run
 @click.option("--yes", "-y", is_flag=True, help="Take each default. No file is replaced.")

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from provisioner.app.init import action_ref, environment, role, runners_file, workflows
 from provisioner.app.init.action_ref import ActionRef
+from provisioner.app.init.budget import NO_STORE, Quoted, budget_step
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.environment import SECRET
 from provisioner.app.init.files import Clone
-from provisioner.app.init.quota import QuotaNeed, quota_steps, read_needs
+from provisioner.app.init.quota import quota_steps, read_needs
 from provisioner.app.init.runner_token import RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
 from provisioner.app.init.steps import State, Step
@@ -26,7 +27,7 @@ from provisioner.github.gh import Gh
 from provisioner.github.repository import RepositoryCalls
 from provisioner.github.set_up import Repository, RepositorySettings
 from provisioner.github.transport import FEW_TRIES, Transport
-from provisioner.inputs.account import read_default_places
+from provisioner.inputs.account import read_budget, read_default_places
 from provisioner.inputs.list_file import DEFAULT_LIST
 from provisioner.lifecycle.quotes import quote
 from provisioner.lifecycle.supply.walk import plan as offers_for
@@ -62,7 +63,8 @@ class Planner:
         self._trusted = inputs.texts("trust", role.TRUSTED)
         self._default_places = read_default_places(process.environ, process.bad_settings)
         self._clone = Clone(dialogue)
-        context = connect(inputs, process)
+        self._budget = read_budget(inputs)
+        context = connect(inputs.without("monthly-budget"), process)
         self._settings = settings = context.settings
         # The entries are judged as they will be once the store is made. Nothing calls it.
         self._context = replace(context, settings=replace(settings, store=StoreAddress("planned")))
@@ -101,12 +103,17 @@ class Planner:
 
         action, style = self._choose_action(login), self._choose_style()
         runners, entries = self._choose_entries(present, entries, style, action, region)
-        needs, first_machine = self._finding("AWS", lambda: self._read_offers(entries))
+        quoted = self._finding("AWS", lambda: self._read_offers(entries))
+        offers = [(entry, [each.offer for each in quotes]) for entry, quotes in quoted]
+        needs = self._finding("AWS", lambda: read_needs(self._aws, offers))
         token = RunnerToken(github, self._gh, self._settings.server_url, style, why_none)
         steps = [
             *self._finding("AWS", self._plan_steps),
             *([] if why_none else environment.environment_steps(github, self._trusted)),
             *its_role.steps(subjects, _instance_profiles(entries), dialogue),
+            budget_step(github, self._budget, quoted, style, dialogue)
+            if its_role.has_a_store
+            else NO_STORE,
             token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask),
             runners,
             *workflows.workflow_steps(
@@ -125,7 +132,7 @@ class Planner:
             account=its_role.identity.account,
             steps=steps,
             token=token,
-            first_machine=first_machine,
+            first_machine=_first_machine(quoted),
         )
 
     def _finding(self, where: str, find: Callable[[], T]) -> T:
@@ -261,22 +268,24 @@ class Planner:
         is_needed = any(is_far_too_large(kind, gpu.choice_in(kind) or gpu) for kind in kinds)
         return [kind.name for kind in kinds] if is_needed else []
 
-    def _read_offers(self, entries: list[Request]) -> tuple[list[QuotaNeed], str]:
+    def _read_offers(self, entries: list[Request]) -> Quoted:
         """This also finds out, before anything is changed, if the region lacks the GPU."""
         on_ec2 = [
             replace(entry, sources=sources)
             for entry in entries
             if (sources := tuple(s for s in entry.sources if s.place.backend == EC2))
         ]
-        quoted = [
+        return [
             (entry, quote(self._context, offers).quotes)
             for entry, offers in offers_for(self._context, on_ec2)
         ]
-        needs = read_needs(self._aws, [(e, [q.offer for q in quotes]) for e, quotes in quoted])
-        first = next((item for _, quotes in quoted for item in quotes), None)
-        if first and (kind := first.offer.hardware) and kind.gpus > 1:
-            return needs, f"{first}. It has {kind.gpus_text}"
-        return needs, str(first) if first else ""
+
+
+def _first_machine(quoted: Quoted) -> str:
+    first = next((item for _, quotes in quoted for item in quotes), None)
+    if first and (kind := first.offer.hardware) and kind.gpus > 1:
+        return f"{first}. It has {kind.gpus_text}"
+    return str(first) if first else ""
 
 
 def _instance_profiles(entries: list[Request]) -> list[str]:

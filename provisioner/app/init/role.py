@@ -12,6 +12,7 @@ from provisioner.github.set_up import RepositorySettings
 from provisioner.runtime.text.fields import Form
 
 VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
+_BACKSTOP = "a scheduled function that ends expired machines"
 _RUNNER_ROLE = "RunnerRoleName"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
@@ -55,6 +56,8 @@ class Role:
         self._found = stack.read()
         self._refuse_an_unusable_stack()
         self._stored_store = github.variable(STORE_VARIABLE)
+        # This is false if the user keeps a role of their own, and has named no store.
+        self.has_a_store = True
         self._made = self._found if self._found and self._found.is_working else None
 
     @property
@@ -69,6 +72,7 @@ class Role:
         if self._stored and self._stored != arn:
             question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
             if not dialogue.agrees(question, default=False):
+                self.has_a_store = bool(self._stored_store)
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         values, left = self._passing(profiles)
@@ -123,13 +127,14 @@ class Role:
         stack, found, name = self._stack, self._found, self._github.repository.name
         if working := self._made:
             is_trusted = set(self._subjects) <= set(working.subjects)
-            if is_trusted and working.store and not values:
+            if is_trusted and working.store and working.has_backstop and not values:
                 return [Step(State.IN_PLACE, f"The role and the store, in {stack}.")]
 
             def update() -> None:
                 self._made = stack.update(working, self._subjects, values)
 
             changes = [] if working.store else ["it holds a private bucket, the store"]
+            changes += [] if working.has_backstop else [f"it has {_BACKSTOP}"]
             changes += [f"machines may have the role {each}" for each in values.values()]
             changes += [] if is_trusted else [f"its role trusts{self._listed()}"]
             return [Step(State.TO_DO, f"Update {stack}, so that\n{', and '.join(changes)}", update)]
@@ -141,7 +146,8 @@ class Role:
 
         provider = "GitHub's OIDC provider, " if audiences is None else ""
         text = (
-            f"Create {stack}. It holds\n{provider}a private bucket as the store, and\n"
+            f"Create {stack}. It holds\n{provider}a private bucket as the store,\n"
+            f"{_BACKSTOP}, and\n"
             "a role that can launch and end only this repository's machines.\n"
             + "".join(f"Machines may have the role {each}.\n" for each in values.values())
             + f"The role trusts{self._listed()}"

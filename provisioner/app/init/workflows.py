@@ -10,6 +10,11 @@ from provisioner.app.init.steps import State, Step
 from provisioner.errors import InputError
 from provisioner.model.lease import REPOSITORY
 
+BUDGET_VARIABLE = "PROVISIONER_BUDGET"
+_BOOKKEEPING = (
+    "store: ${{ vars.PROVISIONER_STORE }}",
+    f"monthly-budget: ${{{{ vars.{BUDGET_VARIABLE} }}}}",
+)
 TESTS = ".github/workflows/gpu-tests.yml"
 _DISPATCHER = ".github/workflows/gpu-dispatcher.yml"
 _REAPER = ".github/workflows/gpu-reaper.yml"
@@ -86,6 +91,15 @@ def workflow_steps(
                     State.BY_HAND, f"In {name}, add this to each job that has the token:\n  {line}"
                 )
             )
+        present = clone.read(name) or ""
+        lacking = [
+            f"\n  {each}"
+            for each in _BOOKKEEPING
+            if each in texts[name] and each.partition(" ")[0] not in present
+        ]
+        if step.state is State.IN_PLACE and lacking:
+            text = f"In {name}, give each of provisioner's steps these inputs too:"
+            steps.append(Step(State.BY_HAND, text + "".join(lacking)))
     if _DISPATCHER not in texts and clone.read(_DISPATCHER) is not None:
         steps.append(Step(State.BY_HAND, f"Delete {_DISPATCHER}, unless other jobs need it."))
     return steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from provisioner.errors import Denied
 from provisioner.model import (
     Check,
     Machine,
+    Market,
     Offer,
     Payload,
     Place,
@@ -80,6 +82,16 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def highest_price(self, offer: Offer[Ec2Source]) -> float:
         return max(self._prices.in_each_zone(offer))
+
+    def price_ceiling(self, offer: Offer[Ec2Source]) -> float:
+        # EC2 ends a spot machine whose price passes the maximum of its launch.
+        most = offer.highest_hourly_price if offer.market is Market.SPOT else None
+        return min(super().price_ceiling(offer), most or math.inf)
+
+    def highest_price_since(self, machine: Machine, since: float) -> float:
+        if machine.market is Market.SPOT:
+            return self._prices.highest_spot_since(machine, since)
+        return self.price(machine)
 
     def prepare_prices(self, offers: Sequence[Offer[Ec2Source]]) -> None:
         self._prices.read_ahead(offers)

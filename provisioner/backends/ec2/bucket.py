@@ -26,7 +26,8 @@ _HOUR_S = 3600
 _SESSIONS_S = (12 * _HOUR_S, 6 * _HOUR_S, _HOUR_S)
 _LONGEST_LINK_S = 7 * 24 * _HOUR_S
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-_CHANGE_ATTEMPTS = 8
+# Every launch of every repository changes the books, so a writer may lose many times in a row.
+_CHANGE_ATTEMPTS = 30
 
 
 class _Conflict(Throttled):
@@ -72,6 +73,9 @@ class Bucket(Store):
     def write(self, key: str, data: bytes, **condition: str) -> None:
         self.call("put_object", Key=self.address.prefix + key, Body=data, **condition)
 
+    def read(self, key: str) -> str:
+        return self._read(key)[0]
+
     def has_any(self, folder: str) -> bool:
         prefix = f"{self.address.prefix}{folder}/"
         return bool(self.call("list_objects_v2", Prefix=prefix, MaxKeys=1)["KeyCount"])
@@ -79,10 +83,12 @@ class Bucket(Store):
     def change(self, key: str, change: Callable[[str], str]) -> None:
         def once() -> None:
             text, version = self._read(key)
+            if (changed := change(text)) == text:
+                return
             try:
                 self.write(
                     key,
-                    change(text).encode(),
+                    changed.encode(),
                     **({"IfMatch": version} if version else {"IfNoneMatch": "*"}),
                 )
             except Ec2Error as error:

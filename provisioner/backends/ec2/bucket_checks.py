@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from provisioner.backends.ec2.api import Ec2Error
 from provisioner.backends.ec2.bucket import Bucket
-from provisioner.backends.ec2.role_stack import RoleStack, who_else_controls
+from provisioner.backends.ec2.role_stack import RoleStack, Stack, who_else_controls
 from provisioner.errors import ProvisionerError
 from provisioner.model import Check, CheckStatus
 from provisioner.model.store import KEPT_DAYS, key_of
@@ -20,10 +21,12 @@ def check_bucket(bucket: Bucket, clock: Clock, default_branch: str | None) -> li
         checks = [_check_writes(bucket)]
     except ProvisionerError as error:
         return [Check.failed("store", error)]
+    stack = cache(partial(_stack_behind, bucket, clock))
     questions: dict[str, Callable[[], tuple[CheckStatus, str, str]]] = {
         "privacy": lambda: _privacy(bucket),
         "expiry": lambda: _expiry(bucket),
-        "trust": lambda: _trust(bucket, clock, default_branch),
+        "trust": lambda: _trust(stack(), default_branch),
+        "deadline": lambda: _deadline(stack()),
     }
     for name, question in questions.items():
         try:
@@ -93,11 +96,22 @@ def _days_for(folder: str, rule: dict[str, Any]) -> int | None:
     )
 
 
-def _trust(bucket: Bucket, clock: Clock, branch: str | None) -> tuple[CheckStatus, str, str]:
+def _stack_behind(bucket: Bucket, clock: Clock) -> Stack | None:
     tags = {t["Key"]: t["Value"] for t in _setting(bucket, "get_bucket_tagging", "TagSet") or []}
     name = tags.get(_STACK_TAG)
     stack = RoleStack(bucket.api, clock, bucket.region, name).read() if name else None
-    if not (stack and stack.is_ours and branch):
+    return stack if stack and stack.is_ours else None
+
+
+def _deadline(stack: Stack | None) -> tuple[CheckStatus, str, str]:
+    if stack and stack.has_backstop:
+        return CheckStatus.OK, "its stack has a function that ends expired machines", ""
+    detail = "no function is known to end a hung EC2 machine, which could then pass the budget"
+    return CheckStatus.WARNING, detail, "Run 'provisioner init', whose stack has one."
+
+
+def _trust(stack: Stack | None, branch: str | None) -> tuple[CheckStatus, str, str]:
+    if not (stack and branch):
         unknown = "the role behind it" if branch else "the default branch"
         return CheckStatus.NOT_CHECKED, f"{unknown} is not known", ""
     if warning := who_else_controls(stack.subjects, branch):

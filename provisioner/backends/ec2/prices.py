@@ -68,18 +68,31 @@ class Prices:
             raise ProvisionerError(f"AWS lists none for {item.machine_type} there.")
         return prices
 
+    def highest_spot_since(self, machine: Machine, since: float) -> float:
+        history = self._spot_history(machine.place.name, machine.machine_type, since)
+        prices = [price for zone, price in history if zone == machine.zone]
+        if not prices:
+            raise ProvisionerError(f"AWS lists none for {machine.machine_type} there.")
+        return max(prices)
+
     def _spot(self, region: str, machine_type: str) -> dict[str, float]:
+        return dict(self._spot_history(region, machine_type, self._clock.now()))
+
+    def _spot_history(
+        self, region: str, machine_type: str, since: float
+    ) -> list[tuple[str, float]]:
+        """Returns each zone's price at that time, and its later ones. The oldest comes first."""
         reply = self._api.call_service(
             "ec2",
             region,
             lambda ec2: ec2.describe_spot_price_history(
                 InstanceTypes=[machine_type],
                 ProductDescriptions=["Linux/UNIX"],
-                StartTime=datetime.fromtimestamp(self._clock.now(), timezone.utc),
+                StartTime=datetime.fromtimestamp(since, timezone.utc),
             ),
         )
         history = sorted(reply["SpotPriceHistory"], key=lambda item: item["Timestamp"])
-        return {item["AvailabilityZone"]: float(item["SpotPrice"]) for item in history}
+        return [(item["AvailabilityZone"], float(item["SpotPrice"])) for item in history]
 
     def _on_demand(self, region: str, machine_type: str) -> dict[str, float]:
         products = self._products({"regionCode": region, "instanceType": machine_type})

@@ -1,4 +1,4 @@
-"""The CloudFormation stack that holds a repository's role and its store."""
+"""The CloudFormation stack that holds a repository's role, its store and its backstop."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from provisioner.backends.ec2.api import Ec2Api, Ec2Error
-from provisioner.backends.ec2.template import TEMPLATE, with_the_store
+from provisioner.backends.ec2.template import TEMPLATE, with_the_newer_parts
 from provisioner.errors import ProvisionerError
 from provisioner.runtime.clock import Clock, format_duration
 
@@ -37,7 +37,9 @@ class Stack:
     status: str
     parameters: Mapping[str, str]
     role: str | None
-    store: str | None  # An older stack has none.
+    # An older stack lacks these two.
+    store: str | None
+    has_backstop: bool
 
     @property
     def is_ours(self) -> bool:
@@ -152,11 +154,11 @@ class RoleStack:
         return self._after("CREATE_COMPLETE")
 
     def update(self, stack: Stack, subjects: Sequence[str], values: Mapping[str, str]) -> Stack:
-        """Adds subjects, values, and the store if it lacks one. All else stays as it was left."""
+        """Adds subjects, values, and the parts that it lacks. All else stays as it was left."""
         template = (
             {"UsePreviousTemplate": True}
-            if stack.store
-            else {"TemplateBody": with_the_store(self._template())}
+            if stack.store and stack.has_backstop
+            else {"TemplateBody": with_the_newer_parts(self._template())}
         )
         values = {**values, "Subjects": ",".join(dict.fromkeys([*stack.subjects, *subjects]))}
         kept = [name for name in stack.parameters if name not in values]
@@ -206,6 +208,7 @@ class RoleStack:
             parameters={item["ParameterKey"]: item.get("ParameterValue", "") for item in given},
             role=outputs.get("RoleArn"),
             store=outputs.get("Store"),
+            has_backstop="Backstop" in outputs,
         )
 
     def _after(self, wanted_status: str) -> Stack:

@@ -57,6 +57,8 @@ def terminate(context: Context, machines: Sequence[Machine]) -> dict[str, Termin
             context.journal.note(machine, f"could not be terminated ({failed[machine.id].reason})")
         else:
             context.journal.note(machine, "was terminated").ended_at = context.clock.now()
+            if context.keeps_books_for(machine.place):
+                context.journal.sightings.note_terminated(machine, context.clock.now())
             context.log.info(f"Terminated {machine}.")
     return failed
 

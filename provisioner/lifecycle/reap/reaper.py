@@ -18,6 +18,7 @@ from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.rescue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
 from provisioner.lifecycle.search import Survey, survey
+from provisioner.lifecycle.spend.settling import settled_afterwards
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.model import Area, Machine, Place, State
 from provisioner.model.lease import Lease
@@ -40,7 +41,8 @@ def reap(context: Context, asked: ReapOptions) -> ReapResult:
         reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue)
 
     try:
-        context.interrupt.run("Reap", work, grace_s=0 if asked.dry_run else GRACE_S)
+        with settled_afterwards(context, dry_run=asked.dry_run):
+            context.interrupt.run("Reap", work, grace_s=0 if asked.dry_run else GRACE_S)
     except Interrupted as error:
         reaper.result.problems.append(str(error))
     return reaper.result

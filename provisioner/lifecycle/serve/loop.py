@@ -1,7 +1,7 @@
 """Repeats serve's rounds until nothing needs it, and leaves nothing behind that is not working."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import drain
 from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.lifecycle.spend.settling import settle_what_was_seen
 from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.lifecycle.supply.rollback import Rollback
@@ -21,7 +22,7 @@ from provisioner.runtime.threads import spawn, spawn_each
 
 _COMPANION_ROUND_S, _DISPATCHER_ROUND_S = 2, 4
 _LEAVE_AFTER_S = 20
-_ENTRIES_EVERY_S, _EVIDENCE_EVERY_S = 30, 900
+_ENTRIES_EVERY_S, _SETTLE_EVERY_S, _EVIDENCE_EVERY_S = 30, 60, 900
 _LONGEST_PAUSE_S = 30
 # A hosted job lasts six hours at most, and its set-up has used some of that.
 _HAND_OVER_AFTER_S = 5 * 3600 + 40 * 60
@@ -50,6 +51,7 @@ def serve(context: Context, options: ServeOptions, new_entries: NewEntries) -> N
     except Exception as error:
         failure = error
     left = loop.leave()
+    settle_what_was_seen(context)
     problems = [*rounds.problems, *left]
     if rounds.queue.is_companion:
         problems = [*rounds.canceller.reasons, *problems]
@@ -97,11 +99,12 @@ class _Loop:
         self._rounds = rounds
         self._new_entries = new_entries
         self._has_a_successor = False
+        self._settling: Future[None] | None = None
 
     def run(self) -> None:
         rounds, clock = self._rounds, self._context.clock
         round_s = _COMPANION_ROUND_S if rounds.queue.is_companion else _DISPATCHER_ROUND_S
-        began_at = needed_at = entries_at = evidence_at = clock.now()
+        began_at = needed_at = entries_at = evidence_at = settled_at = clock.now()
         while True:
             due_at = clock.now() + round_s
             background = rounds.run_one()
@@ -118,6 +121,11 @@ class _Loop:
             if now >= evidence_at + _EVIDENCE_EVERY_S and self._options.forever:
                 evidence_at = now
                 self._context.journal.set_aside_what_is_over()
+            if now >= settled_at + _SETTLE_EVERY_S and (
+                not self._settling or self._settling.done()
+            ):
+                settled_at = now
+                self._settling = spawn(lambda: settle_what_was_seen(self._context))
             self._context.log.waiting("Serving" if is_needed else "Waiting for jobs")
             wait(background, timeout=_BACKGROUND_WITHIN_S)
             clock.sleep(max(0, due_at - clock.now()))

@@ -10,6 +10,7 @@ from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.registrations import revoke_unwanted
+from provisioner.lifecycle.spend.settling import settled_afterwards
 from provisioner.lifecycle.start.watch import Watcher
 from provisioner.lifecycle.supply.bad_machines import BadMachines
 from provisioner.lifecycle.supply.claim import Claim
@@ -50,7 +51,7 @@ def start(
     ledger = Ledger()
     registrar = Registrar(context, ledger, requests)
     rounds = _Rounds(context, ledger, registrar, requests)
-    with closing(registrar):
+    with settled_afterwards(context), closing(registrar):
         return all_or_nothing(context, ledger, rounds.run, announce)
 
 

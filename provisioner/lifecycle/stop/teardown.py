@@ -14,6 +14,7 @@ from provisioner.lifecycle.ending.registrations import remove_registrations
 from provisioner.lifecycle.ending.retire import ANSWER_WITHIN_S
 from provisioner.lifecycle.ending.snapshot import LONGEST_WAIT_S, Snapshot
 from provisioner.lifecycle.search import left_out, regions_beside
+from provisioner.lifecycle.spend.settling import settled_afterwards
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished, had_notice
 from provisioner.lifecycle.stop.missing import MissingMachines
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places
@@ -39,7 +40,7 @@ def stop(context: Context, selection: Selection, *, dry_run: bool = False) -> St
     teardown = _Teardown(context, selection, dry_run)
     # After a signal, ending machines is still the best use of the time that is left. The report
     # then says whether any may have been missed.
-    with suppress(Interrupted):
+    with settled_afterwards(context, dry_run=dry_run), suppress(Interrupted):
         context.interrupt.run("Stop", teardown.run, grace_s=0 if dry_run else GRACE_S)
     return teardown.outcome().conclude()
 

@@ -1,7 +1,6 @@
 """Decides what each machine may do with its entry's cache, and gets it a session for just that."""
 
 import hashlib
-import re
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,6 @@ from provisioner.github.downloads import Archives
 from provisioner.lifecycle.context import Context
 from provisioner.model import Offer, Request, Source
 from provisioner.model.cache import WRITING_EVENTS, CachedFolder, CacheGrant, Writer
-from provisioner.model.lease import is_made_up
 from provisioner.model.store import CACHE_FOLDER
 
 # Nothing can be removed from a set safely, so each is written for this long, and then expires.
@@ -66,7 +64,7 @@ class Caches:
             return None
         with self._lock:
             now, writer = self._context.clock.now(), self._writer(request)
-            entry = self._entry_name(request)
+            entry = request.entry_name(self._context.settings.run)
             key = (entry, writer, offer.source.cache, offer.architecture, offer.lifetime_s)
             self._recent = {k: v for k, v in self._recent.items() if now - v[0] < _FRESH_S}
             if key not in self._recent:
@@ -129,10 +127,3 @@ class Caches:
         elif ref == f"refs/heads/{self._default_branch}":
             return Writer(run_id=(job.run if job else settings.run).id, ref=ref)
         return None
-
-    def _entry_name(self, request: Request) -> str:
-        """Returns the entry's label, without what differs from run to run."""
-        settings = self._context.settings
-        label = "gpu" if is_made_up(request.label) else request.label.lower()
-        own = rf"(?<![0-9]){settings.run.id}([-_.]{settings.run.attempt})?(?![0-9])|[0-9a-f]{{40}}"
-        return "-".join(re.findall("[a-z0-9]+", re.sub(own, "", label)))[:60] or "gpu"

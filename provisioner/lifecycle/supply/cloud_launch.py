@@ -9,6 +9,7 @@ from provisioner.github.transport import MANY_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.registrations import revoke
 from provisioner.lifecycle.search import search_place
+from provisioner.lifecycle.spend.budget import Budget, OverBudget
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
@@ -53,6 +54,7 @@ class CloudLaunch:
         context: Context,
         ledger: Ledger,
         registrar: Registrar,
+        budget: Budget,
         request: Request,
         offer: Offer,
         *,
@@ -62,10 +64,12 @@ class CloudLaunch:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
+        self._budget = budget
         self._request = request
         self._offer = offer
         self._turn = turn
         self._payload: Payload | None = None
+        self._may_exist = False  # The payload may have made a machine, so its money stays reserved.
         self.registration = kept
         self.in_doubt = False  # If this is set, an earlier try may have made a machine.
 
@@ -75,6 +79,19 @@ class CloudLaunch:
         return self.registration.claim
 
     def settle(self) -> Machine | Refusal:
+        try:
+            return self._until_answered()
+        except OverBudget as over:
+            return over.refusal
+        finally:
+            self._drop_payload()
+
+    def _drop_payload(self) -> None:
+        if self._payload and not self._may_exist:
+            self._budget.free(self._offer, self._payload.lease)
+        self._payload, self._may_exist = None, False
+
+    def _until_answered(self) -> Machine | Refusal:
         clock = self._context.clock
         while_busy = retrying(clock, attempts=_THROTTLED_ATTEMPTS, on=_Busy)
         while_silent = retrying(clock, attempts=_SILENT_ATTEMPTS, on=BackendSilent)
@@ -106,7 +123,7 @@ class CloudLaunch:
                 if not self._turn():
                     raise OfferRuledOut
                 stack.enter_context(self._ledger.calling(self.registration.claim, place))
-                sent = True
+                sent = self._may_exist = True
                 return made
 
             try:
@@ -127,6 +144,7 @@ class CloudLaunch:
             # does not prove that an earlier try made nothing.
             unproven = isinstance(outcome, Refusal) and outcome.permanent
             self._record(sent, in_doubt=self.in_doubt and unproven)
+            self._may_exist |= isinstance(outcome, Machine)
             return outcome
 
     def _find_what_was_made(self, silence: ProvisionerError) -> Machine:
@@ -149,6 +167,7 @@ class CloudLaunch:
     def _record(self, sent: bool, *, in_doubt: bool) -> None:
         self.in_doubt = in_doubt
         if sent and self.registration and not in_doubt:
+            self._may_exist = False
             self.registration.claim.settle_launch(self._offer.place)
 
     def _make_payload(self) -> Payload:
@@ -165,9 +184,10 @@ class CloudLaunch:
             except Transient as error:
                 raise GitHubDown(error.cause, error.remedy) from None
             if self._payload is None or self.registration is not before:
-                self._payload = self._registrar.payload(
-                    self._request, self._offer, self.registration
-                )
+                self._drop_payload()
+                payload = self._registrar.payload(self._request, self._offer, self.registration)
+                self._budget.reserve(self._request, self._offer, payload.lease)
+                self._payload = payload
         return self._payload
 
 

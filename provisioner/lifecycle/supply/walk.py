@@ -10,6 +10,7 @@ from provisioner.errors import NoOffers, ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Trial
 from provisioner.lifecycle.prices import ask_prices
+from provisioner.lifecycle.spend.budget import Budget
 from provisioner.lifecycle.supply.cloud_launch import (
     BackendSilent,
     CloudLaunch,
@@ -39,6 +40,7 @@ class OfferWalk:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
+        self._budget = Budget(context)
         self._refusals = KnownRefusals()
         self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
@@ -210,6 +212,7 @@ class OfferWalk:
             context,
             ledger,
             self._registrar,
+            self._budget,
             slot.request,
             offer,
             kept=kept,

@@ -1,6 +1,7 @@
 """Init with no terminal: what it does, what it leaves alone, and what it says after a failure."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def test_it_makes_the_role_the_variable_and_the_files(project, sandbox):
     assert sandbox.github.settings.variables == {
         "PROVISIONER_ROLE": sandbox.ec2.account.role,
         "PROVISIONER_STORE": sandbox.s3.add_bucket(),
+        "PROVISIONER_BUDGET": "100",
     }
     assert project.files.keys() == FILES
     assert project.parsed("runners.yml")[0]["gpu"] == "L4"
@@ -202,7 +204,7 @@ def test_after_a_failure_it_says_what_is_left_and_a_second_run_does_that(project
     assert found["Store the role as the variable PROVISIONER_ROLE"] == "to do"
     project.set_up()
     assert project.changes.count("CreateStack") == 1
-    assert (project.files.keys(), len(sandbox.github.settings.variables)) == (FILES, 2)
+    assert (project.files.keys(), len(sandbox.github.settings.variables)) == (FILES, 3)
 
 
 def test_a_stack_whose_answer_was_lost_is_waited_for_by_the_next_run(project, sandbox):
@@ -337,3 +339,27 @@ def test_a_huge_runners_file_is_refused(project):
         file.truncate(2_000_000)
     result = project.init("--yes")
     assert (result.exit_code, "runners.yml is over 1 MB" in result.output) == (2, True)
+
+
+def test_init_suggests_a_budget_and_shows_the_most_without_one(project, sandbox):
+    sandbox.ec2.account.prices["g5.xlarge"] = 55
+    project.write("runners.yml", json.dumps([entry(max_machines=2)]))
+    said = " ".join(project.set_up("--style", "dispatcher").output.split())
+    assert "the runners file could spend $79,200 a month on EC2" in said
+    variables = sandbox.github.settings.variables
+    assert variables["PROVISIONER_BUDGET"] == "3000"
+    assert "monthly-budget: ${{ vars.PROVISIONER_BUDGET }}" in project.files["gpu-dispatcher.yml"]
+    for flags, stored in (
+        (["--monthly-budget", "$750.5"], "750.50"),
+        ([], "750.50"),
+        (["--monthly-budget", "none"], "none"),
+    ):
+        project.set_up(*flags)
+        assert variables["PROVISIONER_BUDGET"] == stored
+
+
+def test_a_kept_workflow_that_lacks_the_budget_is_named(project):
+    project.set_up()
+    older = re.sub(".*monthly-budget.*\n", "", project.files["gpu-tests.yml"])
+    project.write("workflows/gpu-tests.yml", older)
+    assert "monthly-budget: ${{ vars.PROVISIONER_BUDGET }}" in project.set_up().stdout

@@ -81,11 +81,17 @@ def test_trust_adds_a_subject_and_keeps_what_the_owner_changed(project, steps, s
 
 
 @pytest.mark.parametrize("form", ["yaml", "json"])
-def test_an_older_stack_gains_the_store_and_keeps_what_the_owner_changed(project, sandbox, form):
+def test_an_older_stack_gains_the_newer_parts_and_keeps_what_the_owner_changed(
+    project, sandbox, form
+):
     project.set_up()
     new = yaml.safe_load(project.stack.template)
     old = new | {
-        part: {name: value for name, value in new[part].items() if not name.startswith("Store")}
+        part: {
+            name: value
+            for name, value in new[part].items()
+            if not name.startswith(("Store", "Backstop"))
+        }
         for part in ("Resources", "Outputs")
     }
     own = "  Topic:\n    Type: AWS::SNS::Topic\n    Properties:\n      TopicName: !Ref Repository\n"

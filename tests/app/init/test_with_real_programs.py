@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from provisioner.model.spend import Books
 from provisioner.runtime.clock import SystemClock
 from provisioner.sandbox import JobSpec, github, github_state
 from tests.rig import needs
@@ -61,13 +62,16 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
     project, sandbox, ask, run_workflow
 ):
     project.log_in_with_gh()
-    sandbox.ec2.account.quotas[G_ON_DEMAND] = 0
+    sandbox.ec2.account.quotas[G_ON_DEMAND], sandbox.ec2.account.prices["g5.xlarge"] = 0, 1
+    store = sandbox.s3.add_bucket()  # The stand-in for CloudFormation only names it.
     token = sandbox.github.token = "github_pat_" + "7" * 82
     status, shown = ask(
         ("Which AWS region [us-east-1]", b"\n"),
         ("[start-stop]", b"\n"),
         ("Which GPU [L4]", b"A10G:x\n"),
         ("Which GPU [L4]", b"a10g\n"),
+        ("Monthly budget in US dollars, or none [", b"lots\n"),
+        ("Monthly budget in US dollars, or none [", b"$1,500\n"),
         ("Ask AWS for 8? A quota is free. [Y/n]", b"\n"),
         ("Go ahead? [y/N]", lambda: b"n\n" if project.changes else b"y\n"),
         ("Paste it here", b"a-mistyped-token\n"),
@@ -80,7 +84,7 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
     assert len(stored["RUNNER_PAT"]) == len(token) + SEAL_BYTES
     [(_, request)] = sandbox.ec2.account.quota_requests
     sandbox.ec2.account.quotas[G_ON_DEMAND] = request["DesiredValue"]
-    assert ask()[1].count("in place") == 9
+    assert ask()[1].count("in place") == 10
 
     [suggested] = (line for line in shown.splitlines() if "doctor --live" in line)
     script = f'provisioner() {{ {sys.executable} -m provisioner "$@"; }}; {suggested}'
@@ -93,6 +97,8 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
     assert "| the job ran" in run_workflow("gpu-tests.yml", "gpu-123-1")
     assert tried(sandbox) == [("g5.xlarge", "on-demand")]
     assert len(sandbox.ec2.calls("AssumeRoleWithWebIdentity")) == 2
+    books = Books.read(sandbox.s3.read(f"http://s3/{store[5:]}/books.json"))
+    assert (books.budget, books.reserved, bool(books.settled)) == (1500, {}, True)
     assert leftovers(sandbox) == []
 
 
@@ -131,7 +137,7 @@ def test_the_workflows_pass_actionlint_and_zizmor_with_no_configuration(project,
 
 def test_no_changes_nothing(project, ask):
     flags = ("--gpu", "L4", "--style", "start-stop", "--region", "us-east-1")
-    assert ask(("Go ahead?", b"\n"), flags=flags)[0] == 1
+    assert ask(("Monthly budget", b"\n"), ("Go ahead?", b"\n"), flags=flags)[0] == 1
     assert (project.changes, project.files) == ([], {})
 
 

@@ -134,14 +134,16 @@ def test_with_a_store_no_part_of_the_boot_is_left_out(steps, sandbox, store):
     assert setting_in(script, "DEADLINE") == setting_in(whole, "DEADLINE")
 
 
-def test_a_script_that_fits_costs_no_call_to_the_store(steps, sandbox, store):
+def test_a_script_that_fits_is_not_put_in_the_store(steps, sandbox, store):
     steps.started(entry())
-    assert (steps.stop(entry()).status, sandbox.s3.log) == (0, [])
+    assert not any("/machines/" in call.path for call in sandbox.s3.log)
 
 
 def test_with_the_store_down_a_script_that_can_be_made_to_fit_still_boots(steps, sandbox, store):
     sandbox.s3.fault("*", reply(Answer(503)), times=None)
-    result = steps.started(entry(gpu="A10G", pre_runner_script=LONG_SCRIPT[:7000]))
+    result = steps.started(
+        entry(gpu="A10G", pre_runner_script=LONG_SCRIPT[:7000]), monthly_budget="none"
+    )
     assert "could not be put in the store" in result.warnings
 
 
@@ -233,7 +235,7 @@ def as_init_makes_it(sandbox, store, subjects):
         "CreateProvider": "true",
     }
     sandbox.ec2.account.stacks.stacks["us-east-1", "ours"] = Stack(
-        template="Outputs: {}", parameters=parameters
+        template="Outputs: {Backstop: {}}", parameters=parameters
     )
     sandbox.s3.log.clear()
 
@@ -249,7 +251,7 @@ def test_doctor_passes_the_bucket_of_the_template_with_exactly_the_shipped_right
 ):
     as_init_makes_it(sandbox, store, ["ref:refs/heads/main", "environment:provisioner"])
     said = store_lines(steps.run("doctor", [shared()]))
-    assert re.findall(r"(?m)^ *(\w+) +store", said) == ["ok"] * 4, said
+    assert re.findall(r"(?m)^ *(\w+) +store", said) == ["ok"] * 5, said
     called = {call.operation for call in sandbox.s3.log}
     assert called == {name.title().replace("_", "") for name in STORE_SHAPES["s3"]}
     # Three of S3's actions are not named as their calls are.
@@ -281,6 +283,7 @@ def test_doctor_warns_of_a_bare_bucket_and_fails_one_that_ignores_conditions(ste
     said = store_lines(steps.run("doctor", [entry()]))
     assert "does not block public access" in said
     assert "nothing in machines/ ever expires" in said
+    assert "no function is known to end a hung" in said
     sandbox.s3.fault("PutObject", reply(Answer(200, headers={"ETag": '"1"'})), times=None)
     result = steps.run("doctor", [entry()])
     assert (result.status, "ignores the condition" in result.log) == (1, True)

@@ -27,4 +27,5 @@ jobs:
           workflows: GPU tests
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
+          monthly-budget: ${{ vars.PROVISIONER_BUDGET }}
           github-token: ${{ secrets.RUNNER_PAT }}

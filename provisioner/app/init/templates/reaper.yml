@@ -23,4 +23,5 @@ jobs:
         with:
           mode: reap
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}

@@ -27,6 +27,7 @@ jobs:
           label: gpu-${{ github.run_id }}-${{ github.run_attempt }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
+          monthly-budget: ${{ vars.PROVISIONER_BUDGET }}
           github-token: ${{ secrets.RUNNER_PAT }}
 
   test:
@@ -55,6 +56,7 @@ jobs:
           runs-on-list: .github/runners.yml
           label: ${{ needs.start.outputs.label }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
+          store: ${{ vars.PROVISIONER_STORE }}
           github-token: ${{ secrets.RUNNER_PAT }}
 
   # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.

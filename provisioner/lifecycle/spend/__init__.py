@@ -1,0 +1,1 @@
+"""Keeps the books in the store: what each machine may cost, what it did cost, and the budget."""
