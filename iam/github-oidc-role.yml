@@ -461,6 +461,8 @@ Resources:
 
   BackstopLog:
     Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
     Properties:
       RetentionInDays: 30
 

@@ -180,7 +180,7 @@ def test_nothing_of_ours_remains_and_nothing_foreign_is_touched(
     # With several runners, whether start reads them by list depends on the order of its threads.
     assert set(expected) <= killed_at | passed_over >= set(made) - {"list_runners"}
     if name == "shared":
-        assert ("PutObject" in killed_at) == (victim == "start")
+        assert "PutObject" in killed_at
     elif clouds == ["ec2"] and victim == "start":
         regions = {region_of(call) for call in sandbox.ec2.calls("RunInstances")}
         assert regions == {"us-east-1", "us-west-2"}

@@ -96,7 +96,7 @@ def test_a_new_user_answers_its_questions_and_the_first_job_runs(
 
     assert "| the job ran" in run_workflow("gpu-tests.yml", "gpu-123-1")
     assert tried(sandbox) == [("g5.xlarge", "on-demand")]
-    assert len(sandbox.ec2.calls("AssumeRoleWithWebIdentity")) == 2
+    assert len(sandbox.ec2.calls("AssumeRoleWithWebIdentity")) == 4  # The store has its own.
     books = Books.read(sandbox.s3.read(f"http://s3/{store[5:]}/books.json"))
     assert (books.budget, books.reserved, bool(books.settled)) == (1500, {}, True)
     assert leftovers(sandbox) == []
