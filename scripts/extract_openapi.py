@@ -49,6 +49,9 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/runs": ["get"],
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/dispatches": ["post"],
     "/repos/{owner}/{repo}/contents/{path}": ["get"],
+    "/repos/{owner}/{repo}/hooks": ["get", "post"],
+    "/repos/{owner}/{repo}/hooks/{hook_id}": ["delete"],
+    "/repos/{owner}/{repo}/hooks/{hook_id}/deliveries": ["get"],
     "/repos/{owner}/{repo}/rulesets": ["get"],
     "/repos/{owner}/{repo}/environments": ["get"],
     **{

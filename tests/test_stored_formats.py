@@ -13,6 +13,7 @@ from provisioner.backends.kubernetes import machines as kubernetes
 from provisioner.backends.remote.records import encode, read_machines
 from provisioner.boot import mailbox
 from provisioner.errors import ProvisionerError
+from provisioner.lifecycle.hook_state import HookState
 from provisioner.model import Place
 from provisioner.model.lease import Run, read_lease
 from provisioner.model.spend import Books
@@ -166,3 +167,16 @@ def test_the_books_and_a_machines_record():
         "2029-12": 0.25,
         "2030-01": 1,
     }
+
+
+HOOK_STATE = (
+    '{"schema": 1, "workflow": "acme/kernels/gpu-dispatcher.yml", "heard-at": 1893456000.5, '
+    '"awake-until": 0, "woken-by": "0123456789abcdef", "error": "", "labels": ["l4", "l4-*"]}'
+)
+
+
+def test_what_the_webhook_and_the_dispatcher_share():
+    state = HookState.read(HOOK_STATE)
+    assert (state.workflow, state.heard_at) == ("acme/kernels/gpu-dispatcher.yml", 1893456000.5)
+    assert state.with_the_marker(0, ["l4", "l4-*"]) == HOOK_STATE
+    assert HookState.read(HOOK_STATE.replace('"schema": 1', '"schema": 2')) is None

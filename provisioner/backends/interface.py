@@ -188,7 +188,9 @@ class Store(Protocol):
     def read(self, key: str) -> str:
         """Returns the object's text, which is empty if there is none."""
 
-    def has_any(self, folder: str) -> bool: ...
+    def keys_in(self, folder: str, most: int = 1000) -> list[str]: ...
+
+    def remove(self, key: str) -> None: ...
 
     def change(self, key: str, change: Callable[[str], str]) -> None:
         """Changes an object's text, which is empty at first, and loses no other writer's change."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
+from provisioner.github.hooks import Hooks
 from provisioner.github.limiter import Meter
 from provisioner.github.records import Runner
 from provisioner.github.runner_files import files_in
@@ -64,6 +65,9 @@ class GitHub:
             settings, repository=repository, organization=organization, workflow_token=None
         )
         return GitHub(other, self._transport)
+
+    def hooks(self) -> Hooks:
+        return Hooks(self._transport, self._token(), self.settings.repository)
 
     def runs_with(self, token: str) -> tuple[Runs, Meter]:
         """Returns the calls about runs that use only this token, and the meter of its limit."""

@@ -97,3 +97,6 @@ ENVIRONMENTS = Success(
 )
 BRANCH_RULE = Success(200, {"name": str})
 BRANCH_RULES = Success(200, {"branch_policies": [{"name": str}]})
+HOOK = Success(201, {"id": int})
+HOOKS = Success(200, [{"id": int, "active": bool, "events": [str], "config": {"url": (str, None)}}])
+DELIVERIES = Success(200, [{"status_code": int}])

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
+from provisioner.github.hooks import Hooks
 from provisioner.github.subjects import USUAL_CLAIMS, SubjectForm
 from provisioner.github.transport import DENIAL_STATUSES, FEW_TRIES, Reply, Transport
 
@@ -51,6 +52,7 @@ class RepositorySettings:
             is_private=reply.body["private"],
             is_admin=(reply.body.get("permissions") or {}).get("admin", True),
         )
+        self.hooks = Hooks(transport, token, self.repository.name)
         self._actions = f"/repos/{self.repository.name}/actions"
 
     def subject_form(self) -> SubjectForm:
@@ -140,6 +142,17 @@ class RepositorySettings:
             "POST", path, token=token, retries=FEW_TRIES, success=replies.TOKEN
         )
         return None if reply.status == replies.TOKEN.status else reply.message
+
+    def why_not_for_workflows(self, token: str) -> str | None:
+        """Returns GitHub's answer if this other token may not even see the workflows."""
+        reply = self._transport.request(
+            "GET",
+            f"{self._actions}/workflows",
+            token=token,
+            retries=FEW_TRIES,
+            success=replies.WORKFLOWS,
+        )
+        return None if reply.status == replies.WORKFLOWS.status else reply.message
 
     def _environment(self, name: str) -> str:
         return f"/repos/{self.repository.name}/environments/{quote(name, safe='')}"

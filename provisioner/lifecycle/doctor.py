@@ -18,6 +18,7 @@ from provisioner.lifecycle.search import places_in, survey_places
 from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.mailboxes import has_a_mailbox
 from provisioner.lifecycle.supply.user_data import validate
+from provisioner.lifecycle.webhook_check import check_webhook
 from provisioner.model import Area, Check, CheckStatus, Payload, Place, Request, Source
 from provisioner.runtime.threads import gather
 
@@ -42,7 +43,7 @@ def run_checks(context: Context, area: Area, requests: Sequence[Request]) -> lis
 def _check_store(context: Context) -> list[Check]:
     if not context.settings.store:
         return []
-    return context.store().check(context.github.default_branch())
+    return [*context.store().check(context.github.default_branch()), *check_webhook(context)]
 
 
 def _check_github(context: Context, optional: bool) -> list[Check]:

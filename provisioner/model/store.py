@@ -9,9 +9,11 @@ CACHE_FOLDER = "cache"
 SPEND_FOLDER = (
     "spend"  # This has the records of machines that have ended, in an object for each day.
 )
+NOTES_FOLDER = "notes"  # The webhook leaves one here for each job that needs the dispatcher.
+DISPATCHER = "dispatcher.json"  # The webhook and the dispatcher keep their marker in this.
 BOOKS = "books.json"  # This never expires, since it remembers the budget.
 # The bucket's rules remove what is in each folder after so many days.
-KEPT_DAYS = {MACHINES_FOLDER: 2, CACHE_FOLDER: 30, SPEND_FOLDER: 400}
+KEPT_DAYS = {MACHINES_FOLDER: 2, CACHE_FOLDER: 30, SPEND_FOLDER: 400, NOTES_FOLDER: 2}
 
 
 @dataclass(frozen=True)

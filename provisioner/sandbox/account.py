@@ -107,7 +107,17 @@ class AwsAccount:
         if call.operation == "GetProducts":
             asked = {item["Field"]: item["Value"] for item in json.loads(call.body)["Filters"]}
             return Answer.json(200, {"PriceList": self._products(asked)})
+        if call.operation in ("GetSecretValue", "PutSecretValue"):
+            return self._secret(json.loads(call.body))
         return self.stacks.serve(call, region)
+
+    def _secret(self, asked: dict[str, str]) -> Answer:
+        name, stored = asked["SecretId"], self.stacks.secrets
+        if "SecretString" in asked:
+            stored[name] = asked["SecretString"]
+        if name not in stored:
+            return Answer.json(400, {"__type": "ResourceNotFoundException"})
+        return Answer.json(200, {"ARN": name, "SecretString": stored[name]})
 
     def _requests_in(self, region: str) -> list[dict[str, object]]:
         return [request for at, request in self.quota_requests if at == region]

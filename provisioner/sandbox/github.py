@@ -42,7 +42,7 @@ _ROUTES = {
     "rerun_failed": ("POST", r"/repos/[^/]+/[^/]+/actions/runs/(\d+)/rerun-failed-jobs"),
     "workflows": ("GET", "/repos/[^/]+/[^/]+/actions/workflows"),
     "workflow_runs": ("GET", r"/repos/([^/]+/[^/]+)/actions/workflows/(\d+)/runs"),
-    "dispatch": ("POST", r"/repos/[^/]+/[^/]+/actions/workflows/(\d+)/dispatches"),
+    "dispatch": ("POST", r"/repos/[^/]+/[^/]+/actions/workflows/(\d+)(?:\.yml)?/dispatches"),
     "status": ("POST", "/repos/[^/]+/[^/]+/statuses/([0-9a-f]+)"),
     "contents": ("GET", "/repos/([^/]+/[^/]+)/contents/(.+)"),
     "installation": ("GET", "/repos/([^/]+/[^/]+)/installation"),

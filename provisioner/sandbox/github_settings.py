@@ -12,6 +12,7 @@ from provisioner.sandbox.shapes import Json
 
 _ACTIONS = "/repos/[^/]+/[^/]+/actions"
 _ENVIRONMENT = "/repos/[^/]+/[^/]+/environments/([^/]+)"
+_HOOKS = "/repos/[^/]+/[^/]+/hooks"
 ROUTES = {
     "subject": ("GET", f"{_ACTIONS}/oidc/customization/sub"),
     "owners_subject": ("GET", "/orgs/[^/]+/actions/oidc/customization/sub"),
@@ -21,6 +22,10 @@ ROUTES = {
     "public_key": ("GET", f"{_ACTIONS}/secrets/public-key"),
     "get_secret": ("GET", rf"{_ACTIONS}/secrets/(\w+)"),
     "put_secret": ("PUT", rf"{_ACTIONS}/secrets/(\w+)"),
+    "hooks": ("GET", _HOOKS),
+    "add_hook": ("POST", _HOOKS),
+    "delete_hook": ("DELETE", rf"{_HOOKS}/(\d+)"),
+    "deliveries": ("GET", rf"{_HOOKS}/(\d+)/deliveries"),
     "rulesets": ("GET", "/repos/[^/]+/[^/]+/rulesets"),
     "get_environment": ("GET", _ENVIRONMENT),
     "put_environment": ("PUT", _ENVIRONMENT),
@@ -63,6 +68,8 @@ class RepositorySettings:
         self.variables: dict[str, str] = {}
         self.secrets: dict[str, bytes] = {}  # Each is sealed, as the client sent it.
         self.environments: dict[str, Environment] = {}
+        self.hooks: dict[int, Json] = {}  # Each is as it was asked for.
+        self.deliveries: list[int] = []  # These are the statuses of the answers, the newest first.
         self.is_private_and_free = False  # Such a repository has no rulesets or environments.
         self._key = base64.b64encode(secrets.token_bytes(32)).decode()
 
@@ -103,6 +110,28 @@ class RepositorySettings:
     def _put_secret(self, call: Call, name: str) -> Answer:
         return _store_among(self.secrets, name, call)
 
+    def _hooks(self, call: Call) -> Answer:
+        return Answer.json(200, [_hook_json(*each) for each in self.hooks.items()])
+
+    def _add_hook(self, call: Call) -> Answer:
+        self.hooks[number := max(self.hooks, default=0) + 1] = json.loads(call.body)
+        return Answer.json(201, _hook_json(number, self.hooks[number]))
+
+    def _delete_hook(self, call: Call, number: str) -> Answer:
+        return Answer(204) if self.hooks.pop(int(number), None) else error(404, "Not Found")
+
+    def _deliveries(self, call: Call, number: str) -> Answer:
+        usual: Json = {
+            "guid": "0",
+            "delivered_at": shapes.EPOCH,
+            "redelivery": False,
+            "duration": 0.1,
+        }
+        usual |= {"status": "", "event": "workflow_job", "action": "queued"}
+        usual |= {"installation_id": None, "repository_id": 1}
+        found = [usual | {"id": n, "status_code": s} for n, s in enumerate(self.deliveries)]
+        return Answer.json(200, found)
+
     def _rulesets(self, call: Call) -> Answer:
         if self.is_private_and_free:
             return error(
@@ -138,6 +167,21 @@ class RepositorySettings:
 
     def _put_environments_secret(self, call: Call, environment: str, name: str) -> Answer:
         return _store_among(self.environments[environment].secrets, name, call)
+
+
+def _hook_json(number: int, asked: Json) -> Json:
+    config = asked["config"]
+    assert isinstance(config, dict)
+    return {
+        "active": True,
+        **asked,
+        **dict.fromkeys(("url", "test_url", "ping_url"), "https://github.test/hook"),
+        **_TIMES,
+        "id": number,
+        "type": "Repository",
+        "config": config | {"secret": "********"},
+        "last_response": {"code": None, "status": "unused", "message": None},
+    }
 
 
 def _secret_among(stored: dict[str, bytes], name: str) -> Answer:

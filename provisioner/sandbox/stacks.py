@@ -1,6 +1,7 @@
 """Stand-ins for CloudFormation and for IAM's OIDC providers, as far as the role's stack needs."""
 
 import re
+import secrets
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -45,6 +46,7 @@ class Stacks:
         self.stacks: dict[tuple[str, str], Stack] = {}  # The key is the region and the name.
         self.audiences: list[str] | None = None  # None means that GitHub has no provider here.
         self.profiles: dict[str, str] = {}  # Each instance profile has a role's path and name.
+        self.secrets: dict[str, str] = {}  # These are the values in Secrets Manager.
         self.takes_s: float = _TAKES_S
         self.role_fault = ""  # If this is set, the role cannot be made or changed, for this reason.
         self._role = role
@@ -170,7 +172,13 @@ class Stacks:
         values = {"RoleArn": self._role, "Store": f"s3://store-{self._role.split(':')[4]}"}
         values["Backstop"] = f"{key[1]}-BackstopFunction"
         declared = _declared(stack.template).get("Outputs", {}) if _has_resources(stack) else {}
-        outputs = "".join(_member(OutputKey=name, OutputValue=values[name]) for name in declared)
+        if stack.parameters.get("WebhookWorkflow"):
+            values["WebhookUrl"] = f"https://{key[1]}.lambda-url.{key[0]}.on.aws/"
+            values |= {f"Webhook{name}Arn": f"{key[1]}-{name}" for name in ("Secret", "Token")}
+            self.secrets.setdefault(values["WebhookSecretArn"], secrets.token_hex(24))
+        outputs = "".join(
+            _member(OutputKey=n, OutputValue=values[n]) for n in declared if n in values
+        )
         inner = _tag("StackName", key[1]) + _tag("StackStatus", stack.status)
         inner += _tag("CreationTime", shapes.EPOCH) + _tag("Parameters", given)
         return _tag("Stacks", _tag("member", inner + _tag("Outputs", outputs)))

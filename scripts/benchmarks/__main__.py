@@ -17,6 +17,7 @@ from benchmarks import (
     standing,
     streaming,
     teardown,
+    webhook,
 )
 
 BENCHMARKS = {
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "sharing": sharing.sharing,
     "cache": cache.cache,
     "spend": spend.spend,
+    "webhook": webhook.webhook,
     "large-log": streaming.large_log,
     "kubernetes": pods.kubernetes,
     "boot": machine.boot,

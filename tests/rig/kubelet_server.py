@@ -13,9 +13,13 @@ import subprocess
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _CLOSE = 0, 1, 2, 3, 255
+_NOT_RUNNING = (
+    "Internal error occurred: error executing command in container: container not running"
+)
 _ACCEPT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455 fixes this.
 
 
@@ -79,7 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
         finally:
             given.put(None)
         status = {"status": "Success"}
-        if code := process.wait():
+        code = process.wait()
+        if code == 1 and not Path(f"/proc/{container.pid}/ns/pid").exists():
+            # The container ended just before it was entered, which is no status of the command's.
+            status = {"status": "Failure", "reason": "InternalError", "message": _NOT_RUNNING}
+        elif code:
             cause = {"reason": "ExitCode", "message": str(code if code > 0 else 128 - code)}
             status = {
                 "status": "Failure",

@@ -231,6 +231,10 @@ class MemoryStore:
         self.reach()
         return self.objects.get(key, "")
 
+    def keys_in(self, folder, most=1000):
+        self.reach()
+        return [key for key in list(self.objects) if key.startswith(f"{folder}/")][:most]
+
     def link(self, key, lasts_s):
         return Link(f"memory:{key}")
 

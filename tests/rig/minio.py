@@ -22,6 +22,7 @@ class Minio:
         self._sandbox, port = sandbox, free_port()
         self.url, self.address = f"http://127.0.0.1:{port}", f"s3://{BUCKET}"
         key, secret = (sandbox.secrets[f"AWS_{name}_KEY"] for name in ("ACCESS", "SECRET"))
+        self.login = key, secret
         settings = {"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret, "HOME": str(folder)}
         self.process = subprocess.Popen(
             [needs.program("minio"), "server", "--address", f"127.0.0.1:{port}", folder / "minio"],

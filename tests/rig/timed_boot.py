@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder, Sandbox(FakeClock()) as sandbox:
     publish(sandbox, pytest.MonkeyPatch(), RESTIC, "restic", SLOW_RESTIC)
     steps, store = Steps(sandbox, Path(folder)), sandbox.s3.add_bucket()
     role = {"aws_role": sandbox.ec2.account.role, "aws_access_key": "", "aws_secret_key": ""}
-    with mock.patch.object(Bucket, "has_any", return_value=True):
+    with mock.patch.object(Bucket, "keys_in", return_value=["a save"]):
         steps.started(entry(gpu="A10G", cache=True), store=store, **role)
     vm = Vm(Path(folder))
     build_libcuda(vm.shared / "libcuda.so.1")

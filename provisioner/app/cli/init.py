@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     help="Let these jobs have the role too, such as pull_request or environment:gpu.",
 )
 @flags.budget
+@click.option("--webhook/--no-webhook", default=None, help="Wake the dispatcher only when needed.")
 @click.option("--stack-name", metavar="NAME", help="[default: provisioner-OWNER-NAME]")
 @flags.dry_run
 @click.option("--yes", "-y", is_flag=True, help="Take each default. No file is replaced.")
@@ -55,6 +56,8 @@ def init(**options: Any) -> None:
     # The planner loads boto3, which --help does not need.
     from provisioner.app.init.planning import Planner
 
+    # False is an answer too, and would otherwise read as no value.
+    options["webhook"] = None if options["webhook"] is None else str(options["webhook"])
     with invoked(options) as call:
         dry_run, log = is_dry_run(call.inputs), call.process.log
         dialogue = Dialogue(log, can_ask=sys.stdin.isatty() and not options["yes"])
@@ -72,6 +75,7 @@ def init(**options: Any) -> None:
             log.info(_plan_text(plan))
             if not dialogue.agrees("Go ahead?", default=not dialogue.can_ask):
                 raise click.Abort
+            plan.webhook.ask(dialogue)
             plan.token.ask(dialogue)
             _carry_out(call, plan)
             _show(call, plan, _next_text(plan))

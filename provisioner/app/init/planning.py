@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from provisioner.app.init import action_ref, environment, role, runners_file, workflows
+from provisioner.app.init import action_ref, environment, role, runners_file, webhook, workflows
 from provisioner.app.init.action_ref import ActionRef
 from provisioner.app.init.budget import NO_STORE, Quoted, budget_step
 from provisioner.app.init.dialogue import Dialogue
@@ -15,8 +15,9 @@ from provisioner.app.init.quota import quota_steps, read_needs
 from provisioner.app.init.runner_token import RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
 from provisioner.app.init.steps import State, Step
+from provisioner.app.init.webhook import Webhook
 from provisioner.app.init.workflows import Style
-from provisioner.app.prepare import Process, connect
+from provisioner.app.prepare import Process, connect, is_dry_run
 from provisioner.backends.ec2 import free_plan
 from provisioner.backends.ec2.api import Ec2Api
 from provisioner.backends.ec2.declaration import REGIONS, default_region
@@ -47,6 +48,7 @@ class Plan:
     account: str
     steps: list[Step]
     token: RunnerToken
+    webhook: Webhook
     first_machine: str  # This says what a job will get, and its price.
 
 
@@ -64,6 +66,8 @@ class Planner:
         self._default_places = read_default_places(process.environ, process.bad_settings)
         self._clone = Clone(dialogue)
         self._budget = read_budget(inputs)
+        self._wants_a_webhook = inputs.flag("webhook", False) if "webhook" in inputs else None
+        self._is_dry_run = is_dry_run(inputs)
         context = connect(inputs.without("monthly-budget"), process)
         self._settings = settings = context.settings
         # The entries are judged as they will be once the store is made. Nothing calls it.
@@ -74,6 +78,7 @@ class Planner:
                 "Follow docs/setup.md, with your server's own OIDC issuer.",
             )
         process.log.hide(process.environ.get(SECRET))
+        process.log.hide(process.environ.get(webhook.VARIABLE))
         self._gh = Gh(settings.server_url)
         self._transport = Transport(settings.api_url, process.clock, process.log)
         self._aws = Ec2Api(settings.logins[EC2], process.clock, process.log)
@@ -102,6 +107,8 @@ class Planner:
         subjects = self._finding("GitHub", lambda: role.subjects_of(github, self._trusted, own))
 
         action, style = self._choose_action(login), self._choose_style()
+        hook = Webhook(its_role, stack, github, self._settings.server_url)
+        parameters = hook.choose(self._wants_a_webhook, style, dialogue)
         runners, entries = self._choose_entries(present, entries, style, action, region)
         quoted = self._finding("AWS", lambda: self._read_offers(entries))
         offers = [(entry, [each.offer for each in quotes]) for entry, quotes in quoted]
@@ -110,7 +117,12 @@ class Planner:
         steps = [
             *self._finding("AWS", self._plan_steps),
             *([] if why_none else environment.environment_steps(github, self._trusted)),
-            *its_role.steps(subjects, _instance_profiles(entries), dialogue),
+            *hook.steps_before_the_stack(),
+            *its_role.steps(subjects, _instance_profiles(entries), parameters, dialogue),
+            *hook.steps(
+                self._process.environ.get(webhook.VARIABLE, ""),
+                will_have_a_token=dialogue.can_ask or self._is_dry_run,
+            ),
             budget_step(github, self._budget, quoted, style, dialogue)
             if its_role.has_a_store
             else NO_STORE,
@@ -124,6 +136,7 @@ class Planner:
                 entries[0].label,
                 has_environment=not why_none,
                 is_private=repository.is_private,
+                has_webhook=hook.is_wanted,
             ),
             *quota_steps(self._aws, needs, dialogue),
         ]
@@ -132,6 +145,7 @@ class Planner:
             account=its_role.identity.account,
             steps=steps,
             token=token,
+            webhook=hook,
             first_machine=_first_machine(quoted),
         )
 

@@ -13,7 +13,7 @@ from provisioner.runtime.text.fields import Form
 
 VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
 _BACKSTOP = "a scheduled function that ends expired machines"
-_RUNNER_ROLE = "RunnerRoleName"
+_RUNNER_ROLE, WEBHOOK = "RunnerRoleName", "WebhookWorkflow"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
     r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
@@ -45,6 +45,13 @@ def subjects_of(github: RepositorySettings, trusted: Sequence[str], own: str) ->
     return list(dict.fromkeys([*filter(None, made), *whole]))
 
 
+def _in_words(values: dict[str, str]) -> list[str]:
+    said = [f"machines may have the role {values[_RUNNER_ROLE]}"] if _RUNNER_ROLE in values else []
+    if WEBHOOK in values:
+        said.append(f"it has {'a' if values[WEBHOOK] else 'no'} public function for the webhook")
+    return said
+
+
 class Role:
     def __init__(self, stack: RoleStack, github: RepositorySettings) -> None:
         """This reads what exists, and changes nothing."""
@@ -58,25 +65,32 @@ class Role:
         self._stored_store = github.variable(STORE_VARIABLE)
         # This is false if the user keeps a role of their own, and has named no store.
         self.has_a_store = True
-        self._made = self._found if self._found and self._found.is_working else None
+        self.is_kept = False  # The user keeps a role of their own, so the stack is left alone.
+        self.made = self._found if self._found and self._found.is_working else None
 
     @property
     def trusted(self) -> list[str]:
         """Returns the subjects that it trusts already."""
         return self._found.subjects if self._found and self._found.is_working else []
 
-    def steps(self, subjects: list[str], profiles: Sequence[str], dialogue: Dialogue) -> list[Step]:
-        """Profiles are the instance profiles that the entries name."""
+    def steps(
+        self,
+        subjects: list[str],
+        profiles: Sequence[str],
+        webhook: dict[str, str],
+        dialogue: Dialogue,
+    ) -> list[Step]:
+        """The entries name these instance profiles. Webhook has the parameters that it changes."""
         self._subjects = subjects
-        arn = self._made and self._made.role
+        arn = self.made and self.made.role
         if self._stored and self._stored != arn:
             question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
             if not dialogue.agrees(question, default=False):
-                self.has_a_store = bool(self._stored_store)
+                self.is_kept, self.has_a_store = True, bool(self._stored_store)
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         values, left = self._passing(profiles)
-        steps = [*self._stack_steps(values), *left]
+        steps = [*self._stack_steps(values | webhook), *left]
         if self._stored and self._stored == arn:
             steps.append(Step(State.IN_PLACE, f"The variable {VARIABLE}."))
         else:
@@ -88,7 +102,7 @@ class Role:
         return [*steps, *self._store_steps()]
 
     def _store_steps(self) -> list[Step]:
-        if self._stored_store and self._made and self._made.store:
+        if self._stored_store and self.made and self.made.store:
             steps = [Step(State.IN_PLACE, f"The variable {STORE_VARIABLE}.")]
         else:
             old = f", in place of {self._stored_store}" if self._stored_store else ""
@@ -109,7 +123,7 @@ class Role:
     def _passing(self, profiles: Sequence[str]) -> tuple[dict[str, str], list[Step]]:
         """Returns the parameter that lets the role pass the machines' own, and what is left."""
         roles = {profile: self._stack.role_in(profile) for profile in profiles}
-        present = self._made.parameters.get(_RUNNER_ROLE, "") if self._made else ""
+        present = self.made.parameters.get(_RUNNER_ROLE, "") if self.made else ""
         # The template has room for one role, and other workflows may need the one that is there.
         passed = present or next(filter(None, roles.values()), "")
         left = [
@@ -125,31 +139,31 @@ class Role:
 
     def _stack_steps(self, values: dict[str, str]) -> list[Step]:
         stack, found, name = self._stack, self._found, self._github.repository.name
-        if working := self._made:
+        if working := self.made:
             is_trusted = set(self._subjects) <= set(working.subjects)
             if is_trusted and working.store and working.has_backstop and not values:
                 return [Step(State.IN_PLACE, f"The role and the store, in {stack}.")]
 
             def update() -> None:
-                self._made = stack.update(working, self._subjects, values)
+                self.made = stack.update(working, self._subjects, values)
 
             changes = [] if working.store else ["it holds a private bucket, the store"]
             changes += [] if working.has_backstop else [f"it has {_BACKSTOP}"]
-            changes += [f"machines may have the role {each}" for each in values.values()]
+            changes += _in_words(values)
             changes += [] if is_trusted else [f"its role trusts{self._listed()}"]
             return [Step(State.TO_DO, f"Update {stack}, so that\n{', and '.join(changes)}", update)]
         audiences = stack.audiences(self.identity)
 
         def create() -> None:
             given = {"Repository": name, **values}
-            self._made = stack.create(self._subjects, given, with_provider=audiences is None)
+            self.made = stack.create(self._subjects, given, with_provider=audiences is None)
 
         provider = "GitHub's OIDC provider, " if audiences is None else ""
         text = (
             f"Create {stack}. It holds\n{provider}a private bucket as the store,\n"
             f"{_BACKSTOP}, and\n"
             "a role that can launch and end only this repository's machines.\n"
-            + "".join(f"Machines may have the role {each}.\n" for each in values.values())
+            + "".join(f"{each[0].upper()}{each[1:]}.\n" for each in _in_words(values))
             + f"The role trusts{self._listed()}"
         )
         steps = [Step(State.TO_DO, text, create)]
@@ -165,12 +179,12 @@ class Role:
         return steps
 
     def _name_the_role(self) -> None:
-        assert self._made is not None
-        self._github.set_variable(VARIABLE, self._made.role or "")
+        assert self.made is not None
+        self._github.set_variable(VARIABLE, self.made.role or "")
 
     def _name_the_store(self) -> None:
-        assert self._made is not None
-        self._github.set_variable(STORE_VARIABLE, self._made.store or "")
+        assert self.made is not None
+        self._github.set_variable(STORE_VARIABLE, self.made.store or "")
 
     def _listed(self) -> str:
         return "".join(f"\n  {subject}" for subject in self._subjects)

@@ -74,9 +74,7 @@ class RunnerToken:
         self._leave_to_the_user()
 
     def _checked(self, typed: str, named: str) -> str:
-        token = trim(typed).strip("\"'")
-        if not re.fullmatch("[!-~]+", token):
-            raise InputError(f"{named} has a space or a non-ASCII character.", "Copy it again.")
+        token = tidy_token(typed, named)
         if why := self._github.why_not_for_runners(token):
             raise InputError(
                 f"{named} may not manage the runners of {self._github.repository.name} ({why}).",
@@ -96,18 +94,34 @@ class RunnerToken:
         )
 
     def _how_to_make_one(self) -> str:
-        name = self._github.repository.name
-        owner, _, short_name = name.partition("/")
-        filled = {"name": f"provisioner-{short_name}"[:_LONGEST_NAME], "target_name": owner}
-        query = urlencode(filled | {"expires_in": str(_TOKEN_DAYS)})
-        lines = [
-            "Make a token for the workflows at",
-            f"  {self._server_url}/settings/personal-access-tokens/new?{query}",
-            f"  Resource owner: {owner}",
-            f"  Only select repositories: {name}",
-            "  Administration: Read and write",
-        ]
         # A re-run by a job's own token would wake no dispatcher.
-        if self._style is Style.DISPATCHER:
-            lines.append("  Actions: Read and write")
-        return "\n".join(lines)
+        permissions = ["Administration", *["Actions"] * (self._style is Style.DISPATCHER)]
+        return how_to_make_a_token(
+            "workflows", self._server_url, self._github.repository.name, permissions
+        )
+
+
+def tidy_token(typed: str, named: str) -> str:
+    token = trim(typed).strip("\"'")
+    if not re.fullmatch("[!-~]+", token):
+        raise InputError(f"{named} has a space or a non-ASCII character.", "Copy it again.")
+    return token
+
+
+def how_to_make_a_token(user: str, server_url: str, repository: str, permissions: list[str]) -> str:
+    owner, _, short_name = repository.partition("/")
+    # No two of a person's tokens can have one name.
+    name = (
+        f"provisioner-{short_name}" if user == "workflows" else f"provisioner-{user}-{short_name}"
+    )
+    query = urlencode(
+        {"name": name[:_LONGEST_NAME], "target_name": owner, "expires_in": _TOKEN_DAYS}
+    )
+    lines = [
+        f"Make a token for the {user} at",
+        f"  {server_url}/settings/personal-access-tokens/new?{query}",
+        f"  Resource owner: {owner}",
+        f"  Only select repositories: {repository}",
+        *(f"  {permission}: Read and write" for permission in permissions),
+    ]
+    return "\n".join(lines)

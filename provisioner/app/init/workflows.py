@@ -1,6 +1,7 @@
 """The two styles of workflow, and the steps that write them."""
 
 import re
+from collections.abc import Mapping
 from enum import Enum
 
 from provisioner.app.init import environment
@@ -16,7 +17,7 @@ _BOOKKEEPING = (
     f"monthly-budget: ${{{{ vars.{BUDGET_VARIABLE} }}}}",
 )
 TESTS = ".github/workflows/gpu-tests.yml"
-_DISPATCHER = ".github/workflows/gpu-dispatcher.yml"
+DISPATCHER = ".github/workflows/gpu-dispatcher.yml"
 _REAPER = ".github/workflows/gpu-reaper.yml"
 
 
@@ -43,13 +44,20 @@ def read_style(text: str) -> Style:
 def present_style(clone: Clone) -> Style | None:
     if "mode: start" in (clone.read(TESTS) or ""):
         return Style.START_STOP
-    return None if clone.read(_DISPATCHER) is None else Style.DISPATCHER
+    return None if clone.read(DISPATCHER) is None else Style.DISPATCHER
 
 
 def present_ref(clone: Clone) -> ActionRef | None:
     """Returns the action that an earlier run wrote. It is the only one that the reaper uses."""
     found = re.search(rf"uses: ({REPOSITORY}@[0-9a-f]{{40}})", clone.read(_REAPER) or "")
     return read_ref(found[1]) if found else None
+
+
+def _waking(values: Mapping[str, object], has_webhook: bool) -> dict[str, str]:
+    """Returns what starts the dispatcher, and which workflows it serves."""
+    if has_webhook:
+        return {"triggers": render("woken-by-webhook.yml", **values), "workflows": "all"}
+    return {"triggers": render("woken-by-runs.yml"), "workflows": "GPU tests"}
 
 
 def workflow_steps(
@@ -61,6 +69,7 @@ def workflow_steps(
     *,
     has_environment: bool,
     is_private: bool,
+    has_webhook: bool,
 ) -> list[Step]:
     # In a filter of branches, these two characters are patterns unless they are escaped.
     values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
@@ -77,7 +86,7 @@ def workflow_steps(
         own_label = as_yaml(label + "-${{ github.run_id }}")
         texts = {
             TESTS: render("served-job.yml", label=own_label, **values),
-            _DISPATCHER: render("dispatcher.yml", **values),
+            DISPATCHER: render("dispatcher.yml", **values, **_waking(values, has_webhook)),
             _REAPER: reaper + render("wake-dispatcher.yml"),
         }
     steps = [clone.step_for(name, text) for name, text in texts.items()]
@@ -100,6 +109,10 @@ def workflow_steps(
         if step.state is State.IN_PLACE and lacking:
             text = f"In {name}, give each of provisioner's steps these inputs too:"
             steps.append(Step(State.BY_HAND, text + "".join(lacking)))
-    if _DISPATCHER not in texts and clone.read(_DISPATCHER) is not None:
-        steps.append(Step(State.BY_HAND, f"Delete {_DISPATCHER}, unless other jobs need it."))
+        wakes_itself = "workflow_run:" in present or "workflow_run:" not in texts[name]
+        if step.state is State.IN_PLACE and not wakes_itself:
+            text = f"In {name}, add the trigger workflow_run, since no webhook wakes it."
+            steps.append(Step(State.BY_HAND, text))
+    if DISPATCHER not in texts and clone.read(DISPATCHER) is not None:
+        steps.append(Step(State.BY_HAND, f"Delete {DISPATCHER}, unless other jobs need it."))
     return steps

@@ -76,9 +76,13 @@ class Bucket(Store):
     def read(self, key: str) -> str:
         return self._read(key)[0]
 
-    def has_any(self, folder: str) -> bool:
-        prefix = f"{self.address.prefix}{folder}/"
-        return bool(self.call("list_objects_v2", Prefix=prefix, MaxKeys=1)["KeyCount"])
+    def keys_in(self, folder: str, most: int = 1000) -> list[str]:
+        prefix = self.address.prefix
+        found = self.call("list_objects_v2", Prefix=f"{prefix}{folder}/", MaxKeys=most)
+        return [item["Key"].removeprefix(prefix) for item in found.get("Contents", [])]
+
+    def remove(self, key: str) -> None:
+        self.call("delete_object", Key=self.address.prefix + key)
 
     def change(self, key: str, change: Callable[[str], str]) -> None:
         def once() -> None:

@@ -41,7 +41,7 @@ def _check_writes(bucket: Bucket) -> Check:
     key = key_of(f"doctor-{uuid.uuid4().hex}", "trial")
     bucket.change(key, lambda _: "first")
     bucket.link(key, 0)
-    bucket.has_any(key.rpartition("/")[0])
+    bucket.keys_in(key.rpartition("/")[0])
     try:
         bucket.write(key, b"second", IfNoneMatch="*")
     except Ec2Error as error:

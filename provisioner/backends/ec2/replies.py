@@ -59,7 +59,8 @@ STORE_SHAPES: dict[str, dict[str, object]] = {
     "s3": {
         "get_bucket_location": {"LocationConstraint": (str, None)},
         "get_object": {"ETag": str},
-        "list_objects_v2": {"KeyCount": int},
+        "list_objects_v2": {"KeyCount": int, "Contents": ([{"Key": str}], None)},
+        "delete_object": {},
         "put_object": {"ETag": str},
         "get_public_access_block": {"PublicAccessBlockConfiguration": dict},
         "get_bucket_lifecycle_configuration": {"Rules": [{"Status": str}]},
@@ -81,6 +82,7 @@ SET_UP_SHAPES: dict[str, dict[str, object]] = {
         "get_open_id_connect_provider": {"Url": str},
         "get_instance_profile": {"InstanceProfile": {"Roles": [{"Arn": str}]}},
     },
+    "secretsmanager": {"get_secret_value": {"SecretString": str}, "put_secret_value": {"ARN": str}},
     "service-quotas": {
         "list_requested_service_quota_change_history": {
             "RequestedQuotas": (

@@ -1,4 +1,4 @@
-"""The CloudFormation stack that holds a repository's role, its store and its backstop."""
+"""The CloudFormation stack that holds a repository's role, its store and its functions."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -36,10 +36,20 @@ class Identity:
 class Stack:
     status: str
     parameters: Mapping[str, str]
-    role: str | None
-    # An older stack lacks these two.
-    store: str | None
-    has_backstop: bool
+    outputs: Mapping[str, str]
+
+    @property
+    def role(self) -> str | None:
+        return self.outputs.get("RoleArn")
+
+    @property
+    def store(self) -> str | None:
+        """An older stack has none, and no backstop."""
+        return self.outputs.get("Store")
+
+    @property
+    def has_backstop(self) -> bool:
+        return "Backstop" in self.outputs
 
     @property
     def is_ours(self) -> bool:
@@ -157,7 +167,7 @@ class RoleStack:
         """Adds subjects, values, and the parts that it lacks. All else stays as it was left."""
         template = (
             {"UsePreviousTemplate": True}
-            if stack.store and stack.has_backstop
+            if stack.store and stack.has_backstop and values.keys() <= stack.parameters.keys()
             else {"TemplateBody": with_the_newer_parts(self._template())}
         )
         values = {**values, "Subjects": ",".join(dict.fromkeys([*stack.subjects, *subjects]))}
@@ -174,6 +184,31 @@ class RoleStack:
             )
         )
         return self._after("UPDATE_COMPLETE")
+
+    def read_secret(self, arn: str) -> str | None:
+        """Returns None if it has no value yet."""
+        try:
+            reply = self._api.call_service(
+                "secretsmanager",
+                self.region,
+                lambda secrets: secrets.get_secret_value(SecretId=arn),
+            )
+        except Ec2Error as error:
+            if error.code == "ResourceNotFoundException":
+                return None
+            raise
+        return str(reply["SecretString"])
+
+    def write_secret(self, arn: str, value: str) -> None:
+        self._api.call_service(
+            "secretsmanager",
+            self.region,
+            lambda secrets: secrets.put_secret_value(SecretId=arn, SecretString=value),
+        )
+
+    def remove_object(self, store: str, key: str) -> None:
+        where = {"Bucket": store.removeprefix("s3://"), "Key": key}
+        self._api.call_service("s3", self.region, lambda s3: s3.delete_object(**where))
 
     def delete(self) -> None:
         self._change(lambda stacks: stacks.delete_stack(StackName=self.name))
@@ -206,9 +241,7 @@ class RoleStack:
         return Stack(
             status=found["StackStatus"],
             parameters={item["ParameterKey"]: item.get("ParameterValue", "") for item in given},
-            role=outputs.get("RoleArn"),
-            store=outputs.get("Store"),
-            has_backstop="Backstop" in outputs,
+            outputs=outputs,
         )
 
     def _after(self, wanted_status: str) -> Stack:

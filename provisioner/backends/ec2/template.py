@@ -8,8 +8,8 @@ import yaml
 _NAME, _HERE = "github-oidc-role.yml", Path(__file__).parent
 # The repository has the template once, in iam/. Building the package puts a copy here.
 TEMPLATE = _HERE / _NAME if (_HERE / _NAME).exists() else _HERE.parents[2] / "iam" / _NAME
-# The names of the resources and outputs that an older stack may lack begin with these.
-_NEWER = ("Store", "Backstop")
+# The names of the parts that an older stack may lack begin with these.
+_NEWER = ("Store", "Backstop", "Webhook")
 
 
 def with_the_newer_parts(theirs: str) -> str:
@@ -19,7 +19,7 @@ def with_the_newer_parts(theirs: str) -> str:
     """
     ours: Any = yaml.compose(TEMPLATE.read_text(encoding="utf-8"))
     whole: Any = yaml.compose(theirs)
-    for name in ("Resources", "Outputs"):
+    for name in ("Parameters", "Conditions", "Resources", "Outputs"):
         section, new = _items(whole)[name], _items(ours)[name]
         lacking = {key for key in _items(new) if key.startswith(_NEWER)} - _items(section).keys()
         section.value += [(key, value) for key, value in new.value if key.value in lacking]

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from provisioner.errors import ProvisionerError
+from provisioner.errors import ProvisionerError, Transient
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
 from provisioner.lifecycle.serve.wants import Want, Wants
@@ -14,6 +14,7 @@ from provisioner.lifecycle.supply.slot import MOST_MACHINES
 
 # A job that needs an approval can read as queued for 20 seconds first.
 _WAITING_SHOWS_WITHIN_S = 25
+_RETRY_S = 2
 
 
 @dataclass(frozen=True)
@@ -78,17 +79,21 @@ class Approvals:
     def __init__(self, context: Context, queue: QueueSnapshot) -> None:
         self._clock = context.clock
         self._queue = queue
-        self._read_at = -math.inf
+        self._read_at, self._retry_at = -math.inf, math.inf
         self._are_possible = True
 
     def known_at(self, want: Want) -> float:
         """Returns the time from which a list that shows the job as queued can be believed."""
         queued_at = min(want.noticed_at, want.job.created_at or math.inf)
         known_at = queued_at + _WAITING_SHOWS_WITHIN_S
-        if want.run.read_at < known_at and self._read_at < want.noticed_at:
-            self._read_at = self._clock.now()
+        now = self._clock.now()
+        is_due = self._read_at < want.noticed_at or now >= self._retry_at
+        if want.run.read_at < known_at and is_due:
+            self._read_at, self._retry_at = now, math.inf
             try:
                 self._are_possible = self._queue.can_hold_jobs()
-            except ProvisionerError:
+            except ProvisionerError as error:
                 self._are_possible = True
+                # One stray failure must not cost the job the whole wait.
+                self._retry_at = now + _RETRY_S if isinstance(error, Transient) else math.inf
         return known_at if self._are_possible else 0

@@ -145,7 +145,12 @@ class _Loop:
     def _is_done(self, age_s: float, *, idle_s: float) -> bool:
         is_idle, rounds = idle_s >= _LEAVE_AFTER_S, self._rounds
         if is_idle and not self._options.forever:
-            self._context.log.info("Nothing is queued or running, so serve is done.")
+            if not rounds.wakeups.may_leave():
+                return False
+            why = "Nothing is queued or running"
+            if rounds.wakeups.is_on:
+                why = "Nothing is queued, and the webhook tells of what comes"
+            self._context.log.info(f"{why}, so serve is done.")
             return True
         if rounds.queue.is_companion:
             return False
@@ -180,6 +185,8 @@ class _Loop:
             if r.phase in (Phase.BOOTING, Phase.IDLE) and not (r.has_seats or self._has_a_successor)
         ]
         tasks = [*spawn_each(self._drain, idle), spawn(rounds.companions.unmark)]
+        if not self._has_a_successor:
+            tasks.append(spawn(rounds.wakeups.release))
         if rounds.queue.is_companion and self._context.interrupt.name:
             tasks.append(spawn(rounds.canceller.force_survivors))
         Rollback(rounds.launching_as, rounds.ledger).run()

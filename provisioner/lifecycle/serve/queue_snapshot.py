@@ -9,11 +9,11 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
-from provisioner.errors import Denied, InputError, NotFound
+from provisioner.errors import Denied, InputError, NotFound, Transient
 from provisioner.github.limiter import Meter
 from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.runs import MOST_OTHER_RUNS, Runs
-from provisioner.github.transport import FEW_TRIES, ONE_TRY
+from provisioner.github.transport import FEW_TRIES, ONE_TRY, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.rule import Facts
 from provisioner.lifecycle.serve.read_budget import ReadBudget
@@ -49,10 +49,7 @@ class QueueSnapshot:
         if self.is_companion and self.own:
             self._watch(own.id, self.own).attempt = own.attempt
         elif options.woken_by:  # No list need show it yet.
-            with suppress(NotFound):
-                state = self._reader.state(options.woken_by, FEW_TRIES)
-                if self._watches(state) and not state.finished:
-                    self._watch(options.woken_by, state)
+            self._look_up(options.woken_by, FEW_TRIES)
         self._by_status: dict[str, RunState] | None = None
         self._readings: dict[WatchedRun, Future[Reading]] = {}
         self.unfinished: Collection[str] = ()  # This also has the runs that are not watched.
@@ -66,11 +63,18 @@ class QueueSnapshot:
         return any(trouble.has_lasted for trouble in self._troubles.values())
 
     def refresh(
-        self, urgent: Collection[str], expected: Collection[str], *, launching: bool, is_rush: bool
+        self,
+        urgent: Collection[str],
+        expected: Collection[str],
+        *,
+        launching: bool,
+        is_rush: bool,
+        is_told_of_news: bool,
     ) -> None:
         """Reads what is due. The urgent runs come first, and the expected runners should exist.
 
         In a rush, new jobs have just been found, and the reads that were kept back are spent.
+        Where a webhook tells of new jobs, a run whose status has changed is not read out of turn.
         """
         self.runs = {run_id: run for run_id, run in self.runs.items() if not run.is_over}
         # The runners come first, so that a job which takes one is never older news than that.
@@ -78,16 +82,31 @@ class QueueSnapshot:
         if not self.is_companion:
             self._when_due("runs by status", self._read_by_status, every_s=_BY_STATUS_EVERY_S)
             self._when_due("newest runs", self._read_runs)
+        is_rush &= not is_told_of_news
         affordable = self._budget.left() if is_rush else self._budget.left_for_routine()
         most = min(affordable, _LISTS_WHILE_LAUNCHING if launching else _LISTS_A_ROUND)
         due = [
             run for run in self.runs.values() if run.trouble.may_try and run not in self._readings
         ]
         due.sort(key=lambda run: run.asked_at)
-        first = [run for run in due if run.id in urgent or run.has_news][:_URGENT_LISTS]
+        first = [run for run in due if run.id in urgent or (run.has_news and not is_told_of_news)]
+        first = sorted(first, key=lambda run: run.id not in urgent)[:_URGENT_LISTS]
         if self._budget.left() < -_URGENT_LISTS * 10:
             first = []
         self._read_jobs(first + [run for run in due if run not in first][: max(0, most)])
+
+    def look_at(self, run_ids: Collection[str]) -> None:
+        """Begins to watch runs that no list need show yet."""
+
+        def look(run_id: str) -> None:
+            with suppress(Transient):  # It is asked for again in the next round.
+                self._look_up(run_id, ONE_TRY)
+
+        new = [run_id for run_id in run_ids if run_id not in self.runs or self.runs[run_id].is_over]
+        self.runs = {run_id: run for run_id, run in self.runs.items() if run_id not in new}
+        gather(look, new[:_LISTS_A_ROUND])
+        for run in filter(None, map(self.runs.get, run_ids)):
+            run.is_noted = True
 
     def is_short_of_reads(self) -> bool:
         return self._budget.is_short()
@@ -123,6 +142,12 @@ class QueueSnapshot:
             if run.attempt is None or (run.state.knows_attempt and not self.is_companion):
                 run.attempt = self._reader.attempt_of(run.id, run.state, FEW_TRIES)
             return Run(run.id, run.newest_attempt)
+
+    def _look_up(self, run_id: str, retries: RetryPolicy) -> None:
+        with suppress(NotFound):
+            state = self._reader.state(run_id, retries)
+            if self._watches(state) and not state.finished:
+                self._watch(run_id, state)
 
     def _watch(self, run_id: str, state: RunState) -> WatchedRun:
         if run_id not in self.runs:

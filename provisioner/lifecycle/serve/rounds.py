@@ -20,6 +20,7 @@ from provisioner.lifecycle.serve.statuses import Statuses
 from provisioner.lifecycle.serve.staying import Staying
 from provisioner.lifecycle.serve.tending import Tender
 from provisioner.lifecycle.serve.unserved import UnservedJobs
+from provisioner.lifecycle.serve.wakeups import Wakeups
 from provisioner.lifecycle.serve.wants import Wants
 from provisioner.lifecycle.serve.warm_machines import WarmMachines
 from provisioner.lifecycle.serve.watched_run import WatchedRun
@@ -72,11 +73,13 @@ class Rounds:
         self.canceller = Canceller(context, queue, inventory, self._statuses)
         self._retries = SpotRetries(context, queue)
         self._awaits_a_rerun = False
+        self.wakeups = Wakeups(context, queue, wants)
         self._staying = Staying(
             context,
             wants,
             self._unserved,
             self.canceller.abandoned,
+            self.wakeups,
             is_companion=queue.is_companion,
         )
 
@@ -121,10 +124,9 @@ class Rounds:
 
     def is_needed(self) -> bool:
         """Returns whether anything keeps serve from leaving. A queue that cannot be read does."""
-        # A companion's vacant machine is of use only while something else keeps it there.
-        records = (r for r in self.machines.all if not (r.has_seats and self.queue.is_companion))
-        has_machines = any(not record.spared_for for record in records)
-        if has_machines or self._launcher.under_way or not self._loose.is_tidy:
+        if any(map(self._staying.for_machine, self.machines.all)) or self._launcher.under_way:
+            return True
+        if self.wakeups.has_open_notes or not self._loose.is_tidy:
             return True
         if self.queue.is_blind or not self._inventory.is_known_since(self._began_at):
             return True
@@ -136,11 +138,13 @@ class Rounds:
         listings = self._inventory.ask(is_active=is_active)
         runners = (runner for record in self.machines.all for runner in record.runners)
         registered = [runner.name for runner in runners if runner.listed and not runner.taken_at]
+        self.queue.look_at(noted := self.wakeups.noted_runs())
         self.queue.refresh(
-            self._launcher.urgent_runs | self.canceller.urgent_runs,
+            noted | self._launcher.urgent_runs | self.canceller.urgent_runs,
             registered,
             launching=len(self._launcher.under_way) > 4,
             is_rush=self._context.clock.now() < self._wants.newest_at + _RUSH_S,
+            is_told_of_news=self.wakeups.is_on,
         )
         self.companions.find()
         self.companions.keep_marked()

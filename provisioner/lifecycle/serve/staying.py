@@ -1,15 +1,19 @@
-"""Which runs keep serve from leaving. A hosted job is paid for, so most waits have a limit."""
+"""What keeps serve from leaving. A hosted job is paid for, so most waits have a limit."""
 
 from collections.abc import Container
 
 from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.serve.unserved import UnservedJobs
+from provisioner.lifecycle.serve.wakeups import Wakeups
 from provisioner.lifecycle.serve.wants import Wants, is_current
 from provisioner.lifecycle.serve.watched_run import WatchedRun
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.model import Market
 
 # With the time that serve takes to leave, these stay within 10 and 5 minutes.
 _FOR_WHAT_IS_COMING_S, _FOR_WHAT_IS_STUCK_S = 570, 270
+_STEADY = (Market.ON_DEMAND, Market.CAPACITY_BLOCK, Market.FLEX_START)
 
 
 class Staying:
@@ -19,6 +23,7 @@ class Staying:
         wants: Wants,
         unserved: UnservedJobs,
         abandoned: Container[int],
+        wakeups: Wakeups,
         *,
         is_companion: bool,
     ) -> None:
@@ -27,18 +32,32 @@ class Staying:
         self._wants = wants
         self._unserved = unserved
         self._abandoned = abandoned
+        self._wakeups = wakeups
         self._is_companion = is_companion
 
     def awaits_a_rerun(self) -> bool:
         """A re-run wakes no dispatcher, and in a public repository waiting for one is free."""
         until = self._wants.public_failure_at + _FOR_WHAT_IS_COMING_S
-        return not self._is_companion and self._clock.now() < until
+        return not (self._is_companion or self._wakeups.is_on) and self._clock.now() < until
+
+    def for_machine(self, record: MachineRecord) -> bool:
+        # A companion's vacant machine is of use only while something else keeps it there.
+        if record.spared_for or (record.has_seats and self._is_companion):
+            return False
+        # Only a serve that sees a machine taken back can run its job again.
+        is_steady = record.machine.market in _STEADY and not record.whole.has_seats
+        return not (self._wakeups.is_on and is_steady and record.phase is Phase.BUSY)
 
     def for_run(self, run: WatchedRun) -> bool:
         now, jobs = self._clock.now(), run.other_jobs
         if run.is_over or not run.read_at:
             is_hopeless = run.trouble.has_lasted and not is_current(None, run, now)
-            return not (run.is_over or is_hopeless)
+            # Only a serve that no note woke, as the schedule's, waits to have read every run.
+            is_routine = self._wakeups.is_on and self._wakeups.has_had_a_note and not run.is_noted
+            return not (run.is_over or is_hopeless or is_routine)
+        if self._wakeups.is_on:  # Any job that is queued later will wake a dispatcher.
+            queued = (j for j in jobs if j.id in self._wants.by_job or j.id in self._unserved.since)
+            return any(self._for_job(j, run, now) for j in queued if j.id not in self._abandoned)
         unfinished = [job for job in jobs if not job.finished]
         if not unfinished:
             # A job is still to come, unless only a companion keeps it going.

@@ -64,6 +64,7 @@ class WatchedRun:
     read_at: float = 0  # This is when the jobs were asked for, and 0 until they have been read.
     changed_at: float = 0  # A job last appeared, began or ended by this time.
     is_listed: bool = True
+    is_noted: bool = False  # The webhook has said that it has a job of ours.
     has_news: bool = True  # Its status has changed since its jobs were read.
     attempt: int | None = None
     attempt_lock: threading.Lock = field(default_factory=threading.Lock)

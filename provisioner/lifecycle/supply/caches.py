@@ -99,7 +99,7 @@ class Caches:
             name = hashlib.sha256(f"{offer.architecture} {path}".encode()).hexdigest()[:12]
             # A writer never reads the set before, or else nothing in a cache would ever expire.
             sets = [f"{fortnight - age}/{name}" for age in range(1 if writer else 2)]
-            saved = next((s for s in sets if store.has_any(f"{home}/{s}/{SAVES_FOLDER}")), "")
+            saved = next((s for s in sets if store.keys_in(f"{home}/{s}/{SAVES_FOLDER}", 1)), "")
             if writer and not saved:
                 for key, data in EMPTY_SET.items():
                     store.write(f"{home}/{sets[0]}/{key}", data)

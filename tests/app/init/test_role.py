@@ -161,7 +161,12 @@ def test_a_stack_that_failed_says_why_and_is_made_anew_by_the_next_run(project, 
 
     made = plain(call.operation for call in sandbox.ec2.log)
     usual, own = (plain(n for names in t.values() for n in names) for t in (SHAPES, SET_UP_SHAPES))
-    assert made - usual == own - {"gettemplate", "getinstanceprofile"}  # Other tests need these.
+    assert made - usual == own - {
+        "gettemplate",
+        "getinstanceprofile",
+        "getsecretvalue",
+        "putsecretvalue",
+    }  # Other tests need these.
 
 
 @pytest.mark.parametrize(

@@ -253,6 +253,8 @@ def test_doctor_passes_the_bucket_of_the_template_with_exactly_the_shipped_right
     said = store_lines(steps.run("doctor", [shared()]))
     assert re.findall(r"(?m)^ *(\w+) +store", said) == ["ok"] * 5, said
     called = {call.operation for call in sandbox.s3.log}
+    # Doctor deletes nothing. The tests of the cache and of the webhook show who does.
+    called.add("DeleteObject")
     assert called == {name.title().replace("_", "") for name in STORE_SHAPES["s3"]}
     # Three of S3's actions are not named as their calls are.
     actions = {
@@ -262,8 +264,7 @@ def test_doctor_passes_the_bucket_of_the_template_with_exactly_the_shipped_right
     }
     shipped = json.loads((ROOT / "iam/store-policy.json").read_text())["Statement"]
     granted = {action for statement in shipped for action in statement["Action"]}
-    # Only a machine deletes, which tests/cache shows.
-    assert granted == {f"s3:{actions.get(name, name)}" for name in called} | {"s3:DeleteObject"}
+    assert granted == {f"s3:{actions.get(name, name)}" for name in called}
     *own, _ = TEMPLATE["Resources"]["StoreRights"]["Properties"]["PolicyDocument"]["Statement"]
     text = (
         json.dumps(own).replace("${AWS::Partition}", "aws").replace("${StoreBucket}", "YOUR-BUCKET")

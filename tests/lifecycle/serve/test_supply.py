@@ -216,3 +216,10 @@ def test_serve_reads_less_once_half_of_the_hourly_limit_is_gone(clock):
 
     ample, under_half, nearly_gone = map(reads_in_ten_minutes, (5000, 2400, 100))
     assert 5000 / 6 > ample > under_half > 100 > nearly_gone
+
+
+def test_one_failed_read_of_the_environments_delays_a_launch_by_one_round(scene, sandbox):
+    sandbox.github.fault("environments", refuse(502, "Bad Gateway"))
+    run = scene.submit(job(takes_s=5))
+    scene.dispatcher()
+    assert sandbox.ec2.instances[0].launched_at - scene.queue.job(run, "test").created_at < 10

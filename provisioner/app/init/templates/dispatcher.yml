@@ -1,13 +1,5 @@
 # Gives a machine to each job that asks for a label of .github/runners.yml.
-# To serve another workflow, add its name to both lists below.
-name: GPU dispatcher
-
-on: # zizmor: ignore[dangerous-triggers] it runs no code of the run that woke it
-  workflow_run:
-    workflows: [GPU tests]
-    types: [requested, in_progress]
-  workflow_dispatch: # for its own hand-over, and for gpu-reaper.yml
-
+__TRIGGERS__
 permissions: {}
 
 concurrency: gpu-dispatcher # one at a time; never add cancel-in-progress
@@ -24,7 +16,7 @@ jobs:
       - uses: __ACTION__
         with:
           mode: serve
-          workflows: GPU tests
+          workflows: __WORKFLOWS__
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
           monthly-budget: ${{ vars.PROVISIONER_BUDGET }}

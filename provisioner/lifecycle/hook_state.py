@@ -1,0 +1,33 @@
+"""What the webhook's function and the dispatcher tell each other, in one object of the store."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from provisioner.runtime.shape import fits
+
+_SHAPE = {"schema": int, "workflow": str, "heard-at": (int, float), "error": (str, None)}
+
+
+@dataclass(frozen=True)
+class HookState:
+    """The function makes this object. A dispatcher only adds its marker and its labels."""
+
+    workflow: str  # This is the dispatcher that it starts, as owner/repository/file.
+    heard_at: float  # A delivery came then, or within five minutes after.
+    error: str  # The last try to start the dispatcher failed for this reason.
+    stored: dict[str, Any]
+
+    @classmethod
+    def read(cls, text: str) -> "HookState | None":
+        """Returns None if there is no webhook, or none that this release understands."""
+        try:
+            stored = json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+        if not fits(stored, _SHAPE) or stored["schema"] != 1:
+            return None
+        return cls(stored["workflow"], stored["heard-at"], stored.get("error") or "", stored)
+
+    def with_the_marker(self, awake_until: float, labels: list[str]) -> str:
+        return json.dumps(self.stored | {"awake-until": awake_until, "labels": labels})
