@@ -18,7 +18,7 @@ from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.rescue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
 from provisioner.lifecycle.search import Survey, survey
-from provisioner.lifecycle.spend.settling import settled_afterwards
+from provisioner.lifecycle.spend import settled_afterwards
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.model import Area, Machine, Place, State
 from provisioner.model.lease import Lease

@@ -11,7 +11,7 @@ from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.retire import drain
 from provisioner.lifecycle.serve.rounds import Rounds
-from provisioner.lifecycle.spend.settling import settle_what_was_seen
+from provisioner.lifecycle.spend import settle_what_was_seen
 from provisioner.lifecycle.supply.caches import refuse_without_the_means
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.lifecycle.supply.rollback import Rollback

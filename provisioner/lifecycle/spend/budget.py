@@ -29,11 +29,6 @@ _PRICE_WITHIN_S, _NEEDED_PRICE_WITHIN_S = 2, 60
 _Change = Callable[[Books], None]
 
 
-class OverBudget(Exception):
-    def __init__(self, refusal: Refusal) -> None:
-        self.refusal = refusal
-
-
 class Budget:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -46,10 +41,8 @@ class Budget:
         self._has_warned = False
         self._dearest = lru_cache(maxsize=1)(self._dearest_workflows)
 
-    def reserve(self, request: Request, offer: Offer, lease: Lease) -> None:
-        """Raises OverBudget if the machine must not be launched."""
-        if not self._context.keeps_books_for(offer.place):
-            return
+    def reserve(self, request: Request, offer: Offer, lease: Lease) -> Refusal | None:
+        """Returns the refusal if the machine must not be launched."""
         pricing = spawn(partial(self._priced, self._charge(request, offer, lease), offer))
         wait([pricing], timeout=_PRICE_WITHIN_S)
         try:
@@ -64,15 +57,13 @@ class Budget:
             refusal = self._without_books(error)
             if refusal:  # The write may have worked, and its reply been lost.
                 self._to_free.add(lease.runner)
-        if refusal:
-            raise OverBudget(refusal)
+        return refusal
 
-    def free(self, offer: Offer, lease: Lease) -> None:
+    def free(self, lease: Lease) -> None:
         """Call this only when it is certain that no machine was made."""
-        if self._context.keeps_books_for(offer.place):
-            self._to_free.add(lease.runner)
-            with suppress(ProvisionerError):  # The next change tries again.
-                self._commit(lambda books: None)
+        self._to_free.add(lease.runner)
+        with suppress(ProvisionerError):  # The next change tries again.
+            self._commit(lambda books: None)
 
     def _charge(self, request: Request, offer: Offer, lease: Lease) -> Charge:
         now, settings = self._context.clock.now(), self._context.settings

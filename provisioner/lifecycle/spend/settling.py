@@ -1,12 +1,12 @@
-"""Turns the reservation of each machine that has ended into its record. No teardown waits on it."""
+"""Turns the reservation of each machine that has ended into its record."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from provisioner.errors import ProvisionerError, explain
+from provisioner.errors import ProvisionerError
 from provisioner.github.transport import QUICK_READ
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.sightings import End
@@ -15,36 +15,14 @@ from provisioner.lifecycle.spend.records import write_records
 from provisioner.model import Machine, Market, Place
 from provisioner.model.lease import MANUAL, lease_name, run_of
 from provisioner.model.spend import Books, Charge
-from provisioner.runtime.threads import call_within, gather
+from provisioner.runtime.threads import gather
 
 # Neither a throttled launch nor a lagging listing hides a machine for this long.
 SURELY_LISTED_AFTER_S = 1800
 _SHORTEST_BILL_S = 60  # Both clouds bill a minute at least.
-# These are real time. A cancelled step has only seconds left.
-_WITHIN_S, _AFTER_A_SIGNAL_WITHIN_S = 20, 1
 _MOST_RUNS_READ = 20
 
 _Stay = tuple[str, float | None, float | None]  # This is a job's runner, its start and its end.
-
-
-@contextmanager
-def settled_afterwards(context: Context, *, dry_run: bool = False) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        if not dry_run:
-            settle_what_was_seen(context)
-
-
-def settle_what_was_seen(context: Context) -> None:
-    """Never raises. What is not settled now stays reserved, and a later step settles it."""
-    seen = context.journal.sightings
-    if seen.ends or seen.listings:
-        limit_s = _AFTER_A_SIGNAL_WITHIN_S if context.interrupt.name else _WITHIN_S
-        try:
-            call_within(limit_s, "The store", partial(settle, context))
-        except Exception as error:
-            context.log.warn(f"What the machines cost is not recorded yet. {explain(error)}")
 
 
 def settle(context: Context) -> bool:

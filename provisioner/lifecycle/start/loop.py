@@ -10,7 +10,7 @@ from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.registrations import revoke_unwanted
-from provisioner.lifecycle.spend.settling import settled_afterwards
+from provisioner.lifecycle.spend import settled_afterwards
 from provisioner.lifecycle.start.watch import Watcher
 from provisioner.lifecycle.supply.bad_machines import BadMachines
 from provisioner.lifecycle.supply.claim import Claim

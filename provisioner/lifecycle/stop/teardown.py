@@ -14,7 +14,7 @@ from provisioner.lifecycle.ending.registrations import remove_registrations
 from provisioner.lifecycle.ending.retire import ANSWER_WITHIN_S
 from provisioner.lifecycle.ending.snapshot import LONGEST_WAIT_S, Snapshot
 from provisioner.lifecycle.search import left_out, regions_beside
-from provisioner.lifecycle.spend.settling import settled_afterwards
+from provisioner.lifecycle.spend import settled_afterwards
 from provisioner.lifecycle.stop.losses import explain_endings, explain_vanished, had_notice
 from provisioner.lifecycle.stop.missing import MissingMachines
 from provisioner.lifecycle.stop.report import StopReport, StopResult, join_places

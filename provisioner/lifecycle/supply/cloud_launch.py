@@ -3,19 +3,22 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from provisioner.errors import NoAnswer, ProvisionerError, Throttled, Transient, Unreachable
 from provisioner.github.transport import MANY_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.registrations import revoke
 from provisioner.lifecycle.search import search_place
-from provisioner.lifecycle.spend.budget import Budget, OverBudget
 from provisioner.lifecycle.supply.claim import Claim
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
 from provisioner.model import Machine, Offer, Payload, Rate, Refusal, Request
 from provisioner.runtime.clock import Clock
 from provisioner.runtime.retry import retrying
+
+if TYPE_CHECKING:
+    from provisioner.lifecycle.spend.budget import Budget
 
 # Throttling is waited out for minutes, since the next offer is throttled too and costs more.
 _THROTTLED_ATTEMPTS = 25
@@ -38,6 +41,11 @@ class OfferRuledOut(Exception):
     """While the launch waited, another's refusal ruled its offer out, or its job went."""
 
 
+class _OverBudget(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
 class _Unfindable(ProvisionerError):
     """A launch may have made a machine, and it is not safe to repeat."""
 
@@ -54,7 +62,7 @@ class CloudLaunch:
         context: Context,
         ledger: Ledger,
         registrar: Registrar,
-        budget: Budget,
+        budget: "Budget | None",
         request: Request,
         offer: Offer,
         *,
@@ -81,14 +89,14 @@ class CloudLaunch:
     def settle(self) -> Machine | Refusal:
         try:
             return self._until_answered()
-        except OverBudget as over:
+        except _OverBudget as over:
             return over.refusal
         finally:
             self._drop_payload()
 
     def _drop_payload(self) -> None:
-        if self._payload and not self._may_exist:
-            self._budget.free(self._offer, self._payload.lease)
+        if self._budget and self._payload and not self._may_exist:
+            self._budget.free(self._payload.lease)
         self._payload, self._may_exist = None, False
 
     def _until_answered(self) -> Machine | Refusal:
@@ -186,7 +194,9 @@ class CloudLaunch:
             if self._payload is None or self.registration is not before:
                 self._drop_payload()
                 payload = self._registrar.payload(self._request, self._offer, self.registration)
-                self._budget.reserve(self._request, self._offer, payload.lease)
+                budget, lease = self._budget, payload.lease
+                if budget and (refusal := budget.reserve(self._request, self._offer, lease)):
+                    raise _OverBudget(refusal)
                 self._payload = payload
         return self._payload
 

@@ -10,7 +10,6 @@ from provisioner.errors import NoOffers, ProvisionerError
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Trial
 from provisioner.lifecycle.prices import ask_prices
-from provisioner.lifecycle.spend.budget import Budget
 from provisioner.lifecycle.supply.cloud_launch import (
     BackendSilent,
     CloudLaunch,
@@ -40,7 +39,11 @@ class OfferWalk:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
-        self._budget = Budget(context)
+        self._budget = None
+        if context.settings.store:
+            from provisioner.lifecycle.spend.budget import Budget
+
+            self._budget = Budget(context)
         self._refusals = KnownRefusals()
         self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
@@ -212,7 +215,7 @@ class OfferWalk:
             context,
             ledger,
             self._registrar,
-            self._budget,
+            self._budget if context.keeps_books_for(offer.place) else None,
             slot.request,
             offer,
             kept=kept,
