@@ -63,10 +63,13 @@ class Role:
         self._found = stack.read()
         self._refuse_an_unusable_stack()
         self._stored_store = github.variable(STORE_VARIABLE)
-        # This is false if the user keeps a role of their own, and has named no store.
-        self.has_a_store = True
         self.is_kept = False  # The user keeps a role of their own, so the stack is left alone.
         self.made = self._found if self._found and self._found.is_working else None
+
+    @property
+    def has_a_store(self) -> bool:
+        """Init's stack has one. Beside a role of their own, the user must have named one."""
+        return not self.is_kept or bool(self._stored_store)
 
     @property
     def trusted(self) -> list[str]:
@@ -86,7 +89,7 @@ class Role:
         if self._stored and self._stored != arn:
             question = f"{VARIABLE} is {self._stored}. Replace it with the role of {self._stack}?"
             if not dialogue.agrees(question, default=False):
-                self.is_kept, self.has_a_store = True, bool(self._stored_store)
+                self.is_kept = True
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         values, left = self._passing(profiles)
@@ -141,7 +144,7 @@ class Role:
         stack, found, name = self._stack, self._found, self._github.repository.name
         if working := self.made:
             is_trusted = set(self._subjects) <= set(working.subjects)
-            if is_trusted and working.store and working.has_backstop and not values:
+            if is_trusted and working.is_up_to_date and not values:
                 return [Step(State.IN_PLACE, f"The role and the store, in {stack}.")]
 
             def update() -> None:

@@ -1,7 +1,7 @@
 """The two styles of workflow, and the steps that write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 
 from provisioner.app.init import environment
@@ -12,6 +12,7 @@ from provisioner.errors import InputError
 from provisioner.model.lease import REPOSITORY
 
 BUDGET_VARIABLE = "PROVISIONER_BUDGET"
+_ENVIRONMENT = f"environment: {environment.NAME}"
 _BOOKKEEPING = (
     "store: ${{ vars.PROVISIONER_STORE }}",
     f"monthly-budget: ${{{{ vars.{BUDGET_VARIABLE} }}}}",
@@ -73,9 +74,8 @@ def workflow_steps(
 ) -> list[Step]:
     # In a filter of branches, these two characters are patterns unless they are escaped.
     values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
-    line = f"environment: {environment.NAME}"
     values["environment"] = (
-        f"\n    {line} # holds the token, and admits only its branches" * has_environment
+        f"\n    {_ENVIRONMENT} # holds the token, and admits only its branches" * has_environment
     )
     # A re-run can wait for this schedule, and a public repository's minutes are free.
     minutes = "7-57/10" if style is Style.DISPATCHER and not is_private else "37"
@@ -91,28 +91,23 @@ def workflow_steps(
         }
     steps = [clone.step_for(name, text) for name, text in texts.items()]
     for name, step in zip(texts, list(steps), strict=True):
-        is_kept = step.state is State.IN_PLACE and line in texts[name]
-        if is_kept and not re.search(
-            rf"(?m)^ *(environment|name): .?{environment.NAME}\b", clone.read(name) or ""
-        ):
-            steps.append(
-                Step(
-                    State.BY_HAND, f"In {name}, add this to each job that has the token:\n  {line}"
-                )
-            )
-        present = clone.read(name) or ""
-        lacking = [
-            f"\n  {each}"
-            for each in _BOOKKEEPING
-            if each in texts[name] and each.partition(" ")[0] not in present
-        ]
-        if step.state is State.IN_PLACE and lacking:
-            text = f"In {name}, give each of provisioner's steps these inputs too:"
-            steps.append(Step(State.BY_HAND, text + "".join(lacking)))
-        wakes_itself = "workflow_run:" in present or "workflow_run:" not in texts[name]
-        if step.state is State.IN_PLACE and not wakes_itself:
-            text = f"In {name}, add the trigger workflow_run, since no webhook wakes it."
-            steps.append(Step(State.BY_HAND, text))
+        if step.state is State.IN_PLACE:
+            advice = _what_it_lacks(name, clone.read(name) or "", texts[name])
+            steps += [Step(State.BY_HAND, text) for text in advice]
     if DISPATCHER not in texts and clone.read(DISPATCHER) is not None:
         steps.append(Step(State.BY_HAND, f"Delete {DISPATCHER}, unless other jobs need it."))
     return steps
+
+
+def _what_it_lacks(name: str, kept: str, ours: str) -> Iterator[str]:
+    """Yields what to add to a workflow that the user keeps in place of ours."""
+    names_it = re.search(rf"(?m)^ *(environment|name): .?{environment.NAME}\b", kept)
+    if _ENVIRONMENT in ours and not names_it:
+        yield f"In {name}, add this to each job that has the token:\n  {_ENVIRONMENT}"
+    lacking = [line for line in _BOOKKEEPING if line in ours and line.partition(" ")[0] not in kept]
+    if lacking:
+        yield "\n  ".join(
+            [f"In {name}, give each of provisioner's steps these inputs too:", *lacking]
+        )
+    if "workflow_run:" in ours and "workflow_run:" not in kept:
+        yield f"In {name}, add the trigger workflow_run, since no webhook wakes it."

@@ -12,11 +12,11 @@ from provisioner.errors import ProvisionerError
 from provisioner.runtime.clock import Clock, format_duration
 
 AUDIENCE = "sts.amazonaws.com"
-OWN_ENVIRONMENT = (
-    "provisioner"  # Init makes this on GitHub, and opens it to the default branch alone.
-)
+# Init makes this on GitHub, and opens it to the default branch alone.
+OWN_ENVIRONMENT = "provisioner"
 
 _ISSUER = "token.actions.githubusercontent.com"
+_MISSING = {"iam": "NoSuchEntity", "secretsmanager": "ResourceNotFoundException"}
 _POLL_S, _LONGEST_WAIT_S = 3, 900
 _WORKING = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 
@@ -50,6 +50,10 @@ class Stack:
     @property
     def has_backstop(self) -> bool:
         return "Backstop" in self.outputs
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return bool(self.store) and self.has_backstop
 
     @property
     def is_ours(self) -> bool:
@@ -102,33 +106,22 @@ class RoleStack:
         This is never guessed. An account can have only one, and the rollback of a stack that tried
         to make a second may delete the first.
         """
-        try:
-            reply = self._api.call_service(
-                "iam",
-                self.region,
-                lambda iam: iam.get_open_id_connect_provider(
-                    OpenIDConnectProviderArn=identity.provider
-                ),
-            )
-        except Ec2Error as error:
-            if error.code == "NoSuchEntity":
-                return None
-            raise
-        return list(reply.get("ClientIDList", []))
+        reply = self._read_if_there(
+            "iam",
+            lambda iam: iam.get_open_id_connect_provider(
+                OpenIDConnectProviderArn=identity.provider
+            ),
+        )
+        return None if reply is None else list(reply.get("ClientIDList", []))
 
     def role_in(self, profile: str) -> str | None:
         """Returns the path and name of an instance profile's role, or None if there is none."""
         name = profile.rpartition("/")[2]
-        try:
-            reply = self._api.call_service(
-                "iam", self.region, lambda iam: iam.get_instance_profile(InstanceProfileName=name)
-            )
-        except Ec2Error as error:
-            if error.code == "NoSuchEntity":
-                return None
-            raise
-        arns = [str(role["Arn"]) for role in reply["InstanceProfile"]["Roles"]]
-        return arns[0].partition(":role/")[2] if arns else None
+        reply = self._read_if_there(
+            "iam", lambda iam: iam.get_instance_profile(InstanceProfileName=name)
+        )
+        roles = [] if reply is None else reply["InstanceProfile"]["Roles"]
+        return str(roles[0]["Arn"]).partition(":role/")[2] if roles else None
 
     def read(self) -> Stack | None:
         """Returns the stack once CloudFormation is done with it, or None if there is none."""
@@ -167,7 +160,7 @@ class RoleStack:
         """Adds subjects, values, and the parts that it lacks. All else stays as it was left."""
         template = (
             {"UsePreviousTemplate": True}
-            if stack.store and stack.has_backstop and values.keys() <= stack.parameters.keys()
+            if stack.is_up_to_date and values.keys() <= stack.parameters.keys()
             else {"TemplateBody": with_the_newer_parts(self._template())}
         )
         values = {**values, "Subjects": ",".join(dict.fromkeys([*stack.subjects, *subjects]))}
@@ -187,17 +180,10 @@ class RoleStack:
 
     def read_secret(self, arn: str) -> str | None:
         """Returns None if it has no value yet."""
-        try:
-            reply = self._api.call_service(
-                "secretsmanager",
-                self.region,
-                lambda secrets: secrets.get_secret_value(SecretId=arn),
-            )
-        except Ec2Error as error:
-            if error.code == "ResourceNotFoundException":
-                return None
-            raise
-        return str(reply["SecretString"])
+        reply = self._read_if_there(
+            "secretsmanager", lambda secrets: secrets.get_secret_value(SecretId=arn)
+        )
+        return None if reply is None else str(reply["SecretString"])
 
     def write_secret(self, arn: str, value: str) -> None:
         self._api.call_service(
@@ -214,6 +200,15 @@ class RoleStack:
         self._change(lambda stacks: stacks.delete_stack(StackName=self.name))
         if stack := self.read():
             raise self._failure(stack)
+
+    def _read_if_there(self, service: str, read: Callable[[Any], Any]) -> Any:
+        """Returns None if the service says that there is no such thing."""
+        try:
+            return self._api.call_service(service, self.region, read)
+        except Ec2Error as error:
+            if error.code == _MISSING[service]:
+                return None
+            raise
 
     def _template(self) -> str:
         body = self._api.call_service(
