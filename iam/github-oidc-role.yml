@@ -59,19 +59,33 @@ Parameters:
     Description: >-
       A repository as owner/name, without ids. The role may then launch and end only machines whose
       lease names it. Any if empty.
+  Organization:
+    Type: String
+    AllowedPattern: '[\w.-]*'
+    Default: ""
+    Description: >-
+      In place of Repository, an organization as GitHub spells it. The role may then launch and end
+      only machines of its repositories, and the webhook is the organization's.
+  WebhookRepository:
+    Type: String
+    AllowedPattern: '([\w.-]+/[\w.-]+)?'
+    Default: ""
+    Description: The repository in which the webhook starts the dispatcher, as owner/name.
   WebhookWorkflow:
     Type: String
     AllowedPattern: '([\w.-]+\.ya?ml)?'
     Default: ""
     Description: >-
       The file of the dispatcher that the webhook starts, such as gpu-dispatcher.yml. It needs
-      Repository. There is no webhook if this is empty.
+      WebhookRepository. There is no webhook if this is empty.
   WebhookBranch:
     Type: String
     Default: main
     Description: The branch on which the webhook starts the dispatcher.
 
 Conditions:
+  OrganizationIsSet:
+    Fn::Not: [{ Fn::Equals: [{ Ref: Organization }, ""] }]
   WebhookIsOn:
     Fn::Not: [{ Fn::Equals: [{ Ref: WebhookWorkflow }, ""] }]
   CreatesProvider:
@@ -296,6 +310,35 @@ Resources:
                         aws:ResourceTag/provisioner:repository: { Ref: Repository }
                   - Ref: AWS::NoValue
 
+  OrganizationLimits:
+    Type: AWS::IAM::Policy
+    Condition: OrganizationIsSet
+    Properties:
+      PolicyName: provisioner-organization
+      Roles: [{ Ref: Role }, { Ref: BackstopRole }]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: LaunchOnlyForThisOrganization
+            Effect: Deny
+            Action:
+              - ec2:RunInstances
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+            Condition:
+              StringNotLike:
+                aws:RequestTag/provisioner:repository: { Fn::Sub: "${Organization}/*" }
+          - Sid: EndOnlyThisOrganizationsMachines
+            Effect: Deny
+            Action:
+              - ec2:GetConsoleOutput
+              - ec2:TerminateInstances
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:*:instance/*
+            Condition:
+              StringNotLike:
+                aws:ResourceTag/provisioner:repository: { Fn::Sub: "${Organization}/*" }
+
   StoreBucket:
     Type: AWS::S3::Bucket
     # CloudFormation cannot delete a bucket that holds anything.
@@ -406,6 +449,7 @@ Resources:
         LogGroup: { Ref: BackstopLog }
       Environment:
         Variables:
+          ORGANIZATION: { Ref: Organization }
           REPOSITORY: { Ref: Repository }
       Code:
         # scripts/write_template.py copies this from provisioner/backends/ec2/backstop.py.
@@ -474,7 +518,9 @@ Resources:
                   expires = datetime.strptime(lease["expires"], "%Y-%m-%dT%H:%M:%S%z")
               except (KeyError, ValueError):
                   return False
-              is_ours = os.environ["REPOSITORY"].lower() in ("", lease["repository"].lower())
+              name, given = lease["repository"].lower(), os.environ
+              is_ours = given["REPOSITORY"].lower() in ("", name)
+              is_ours &= given["ORGANIZATION"].lower() in ("", name.partition("/")[0])
               return is_ours and time.time() > expires.timestamp() + GRACE_S
 
   BackstopLog:
@@ -570,7 +616,8 @@ Resources:
           API: https://api.github.com
           BRANCH: { Ref: WebhookBranch }
           BUCKET: { Ref: StoreBucket }
-          REPOSITORY: { Ref: Repository }
+          ORGANIZATION: { Ref: Organization }
+          REPOSITORY: { Ref: WebhookRepository }
           SECRET: { Ref: WebhookSecret }
           TOKEN: { Ref: WebhookToken }
           WORKFLOW: { Ref: WebhookWorkflow }
@@ -623,8 +670,8 @@ Resources:
               try:
                   event = json.loads(body)
                   job = event["workflow_job"] if headers.get("x-github-event") == "workflow_job" else {}
-                  note = job and note_for(event["action"], job)
-              except (ValueError, KeyError, TypeError):
+                  note = job and note_for(event["action"], event["repository"]["full_name"], job)
+              except (ValueError, KeyError, TypeError, AttributeError):
                   return 400, "The body is not GitHub's JSON. Set the hook's content type to JSON."
               state = change_state(with_the_time_heard)
               if not (note and is_ours(job["labels"], state.get("labels"))):
@@ -641,14 +688,14 @@ Resources:
               return hmac.compare_digest(given, f"sha256={digest}")
 
 
-          def note_for(action: str, job: dict[str, Any]) -> str | None:
+          def note_for(action: str, repository: str, job: dict[str, Any]) -> str | None:
               """A job's end matters too, since a dispatcher does not stay for it."""
               is_over = action == "completed" and SERVED_RUNNER.match(job.get("runner_name") or "")
               if action != "queued" and not is_over:
                   return None
-              return (
-                  f"{NOTES}/{os.environ['REPOSITORY'].lower()}/{int(job['run_id'])}/{int(job['id'])}-{action}"
-              )
+              # A repository's own hook is for that one alone, whatever it is called by now.
+              name = (repository if os.environ["ORGANIZATION"] else os.environ["REPOSITORY"]).lower()
+              return f"{NOTES}/{name}/{int(job['run_id'])}/{int(job['id'])}-{action}"
 
 
           def is_ours(labels: list[str], served: list[str] | None) -> bool:
@@ -663,6 +710,7 @@ Resources:
           def with_the_time_heard(state: State) -> State | None:
               """A dispatcher leaves early only if deliveries are known to arrive."""
               own = {"schema": 1, "workflow": f"{os.environ['REPOSITORY'].lower()}/{os.environ['WORKFLOW']}"}
+              own["organization"] = os.environ["ORGANIZATION"]
               if state | own == state and time.time() < state.get("heard-at", 0) + HEARD_EVERY_S:
                   return None
               return state | own | {"heard-at": time.time()}

@@ -61,6 +61,8 @@ inputs:
     description: true to change nothing. Start prints its offers; stop and reap, what they would end.
   all-repositories:
     description: For reap, true to judge the machines of every repository in the AWS account.
+  repositories:
+    description: For serve and reap, the repositories of this organization to cover, or all.
   rescue:
     description: >-
       For reap, true to cancel and re-run a run whose job waits for a lost machine. That repeats

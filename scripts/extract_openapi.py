@@ -9,12 +9,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-RUNNER_OPERATIONS = {
-    "": ["get"],
-    "/downloads": ["get"],
-    "/generate-jitconfig": ["post"],
-    "/registration-token": ["post"],
-    "/{runner_id}": ["get", "delete"],
+# A repository and an organization both have these.
+OF_EITHER = {
+    "/actions/runners": ["get"],
+    "/actions/runners/downloads": ["get"],
+    "/actions/runners/generate-jitconfig": ["post"],
+    "/actions/runners/registration-token": ["post"],
+    "/actions/runners/{runner_id}": ["get", "delete"],
+    "/hooks": ["get", "post"],
+    "/hooks/{hook_id}": ["delete"],
+    "/hooks/{hook_id}/deliveries": ["get"],
 }
 ENVIRONMENT_OPERATIONS = {
     "": ["get", "put"],
@@ -24,13 +28,15 @@ ENVIRONMENT_OPERATIONS = {
 }
 OPERATIONS = {
     **{
-        f"{scope}/actions/runners{rest}": methods
+        scope + rest: methods
         for scope in ("/repos/{owner}/{repo}", "/orgs/{org}")
-        for rest, methods in RUNNER_OPERATIONS.items()
+        for rest, methods in OF_EITHER.items()
     },
     "/orgs/{org}/actions/runner-groups/{runner_group_id}": ["get"],
     "/orgs/{org}/actions/runner-groups/{runner_group_id}/repositories": ["get"],
     "/orgs/{org}/actions/oidc/customization/sub": ["get"],
+    "/orgs/{org}/repos": ["get"],
+    "/installation/repositories": ["get"],
     "/repos/{owner}/{repo}": ["get"],
     "/repos/{owner}/{repo}/actions/oidc/customization/sub": ["get"],
     "/repos/{owner}/{repo}/actions/secrets/public-key": ["get"],
@@ -49,9 +55,6 @@ OPERATIONS = {
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/runs": ["get"],
     "/repos/{owner}/{repo}/actions/workflows/{workflow_id}/dispatches": ["post"],
     "/repos/{owner}/{repo}/contents/{path}": ["get"],
-    "/repos/{owner}/{repo}/hooks": ["get", "post"],
-    "/repos/{owner}/{repo}/hooks/{hook_id}": ["delete"],
-    "/repos/{owner}/{repo}/hooks/{hook_id}/deliveries": ["get"],
     "/repos/{owner}/{repo}/rulesets": ["get"],
     "/repos/{owner}/{repo}/environments": ["get"],
     **{

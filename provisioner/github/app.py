@@ -3,6 +3,7 @@
 import threading
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
+from typing import Any
 
 from provisioner.errors import Denied, InputError
 from provisioner.github import replies
@@ -44,21 +45,28 @@ class AppToken:
                 self._log.hide(self._token)
             return self._token
 
-    def _make(self, retries: RetryPolicy) -> str:
-        def ask(method: str, path: str, success: replies.Success) -> Reply:
-            send = partial(self._transport.request, method, path, retries=retries, success=success)
-            reply = send(token=self._sign())
-            if reply.status == 401 and self._adopt_githubs_time(reply):
-                reply = send(token=self._sign())
-            if reply.status != success.status:
-                raise self._denied(reply)
-            return reply
+    def permissions(self, retries: RetryPolicy) -> dict[str, str]:
+        """Returns what the app has been allowed where it is installed."""
+        return dict(self._read_installation(retries).get("permissions") or {})
 
+    def _make(self, retries: RetryPolicy) -> str:
         if self._installation is None:
-            found = ask("GET", f"/repos/{self._repository}/installation", replies.INSTALLATION)
-            self._installation = found.body["id"]
+            self._installation = self._read_installation(retries)["id"]
         path = f"/app/installations/{self._installation}/access_tokens"
-        return str(ask("POST", path, replies.TOKEN).body["token"])
+        return str(self._ask("POST", path, replies.TOKEN, retries)["token"])
+
+    def _read_installation(self, retries: RetryPolicy) -> Any:
+        path = f"/repos/{self._repository}/installation"
+        return self._ask("GET", path, replies.INSTALLATION, retries)
+
+    def _ask(self, method: str, path: str, success: replies.Success, retries: RetryPolicy) -> Any:
+        send = partial(self._transport.request, method, path, retries=retries, success=success)
+        reply = send(token=self._sign())
+        if reply.status == 401 and self._adopt_githubs_time(reply):
+            reply = send(token=self._sign())
+        if reply.status != success.status:
+            raise self._denied(reply)
+        return reply.body
 
     def _adopt_githubs_time(self, reply: Reply) -> bool:
         """GitHub judges a signature's times by its own clock. Returns whether ours was far off."""

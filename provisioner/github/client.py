@@ -54,20 +54,26 @@ class GitHub:
         self._runners = f"{self.scope}/actions/runners"
         self._pages: int | None = None
 
-    def of(self, repository: str) -> "GitHub":
+    def of(self, repository: str, repository_id: str = "") -> "GitHub":
         """Returns a client for another repository, which shares this one's rate limits."""
         settings = self.settings
-        if repository.lower() == settings.repository.lower():
+        is_this = repository.lower() == settings.repository.lower()
+        if is_this and repository_id in ("", settings.repository_id):
             return self
         inside = repository.partition("/")[0].lower() == (settings.organization or "").lower()
         organization = settings.organization if inside else None
         other = replace(
-            settings, repository=repository, organization=organization, workflow_token=None
+            settings,
+            repository=repository,
+            repository_id=repository_id,
+            run_repository=settings.run_repository or settings.repository,
+            organization=organization,
+            workflow_token=settings.workflow_token if is_this else None,
         )
         return GitHub(other, self._transport)
 
-    def hooks(self) -> Hooks:
-        return Hooks(self._transport, self._token(), self.settings.repository)
+    def hooks(self, owner: str) -> Hooks:
+        return Hooks(self._transport, self._token(), owner)
 
     def runs_with(self, token: str) -> tuple[Runs, Meter]:
         """Returns the calls about runs that use only this token, and the meter of its limit."""

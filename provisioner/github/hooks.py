@@ -1,4 +1,4 @@
-"""The calls about a repository's webhooks."""
+"""The calls about the webhooks of a repository or of an organization."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +18,12 @@ class Hook:
 
 
 class Hooks:
-    def __init__(self, transport: Transport, token: str, repository: str) -> None:
+    def __init__(self, transport: Transport, token: str, owner: str) -> None:
+        """The owner is an organization, or a repository as owner/name."""
         self._transport = transport
         self._token = token
-        self._repository = repository
+        self._owner = owner
+        self._is_a_repository = "/" in owner
 
     def for_jobs(self) -> list[Hook]:
         return [
@@ -45,7 +47,7 @@ class Hooks:
     def _call(self, method: str, rest: str, success: replies.Success, body: object = None) -> Any:
         reply = self._transport.request(
             method,
-            f"/repos/{self._repository}/hooks{rest}",
+            f"/{'repos' if self._is_a_repository else 'orgs'}/{self._owner}/hooks{rest}",
             token=self._token,
             retries=FEW_TRIES if method == "GET" else ONE_TRY,
             success=success,
@@ -53,7 +55,10 @@ class Hooks:
         )
         if reply.status == success.status:
             return reply.body
-        cause = f"GitHub refused a call about the webhooks of {self._repository} ({reply.message})."
+        cause = f"GitHub refused a call about the webhooks of {self._owner} ({reply.message})."
         if reply.status in DENIAL_STATUSES:
-            raise Denied(cause, "Log in as an admin of it. A token needs the Webhooks permission.")
+            remedy = "Log in as an admin of it. A token needs the Webhooks permission."
+            if not self._is_a_repository:
+                remedy += " For gh's login, run: gh auth refresh --scopes admin:org_hook"
+            raise Denied(cause, remedy)
         raise ProvisionerError(cause)

@@ -53,6 +53,7 @@ class Meter:
     """This is what is known of one token's hourly limit."""
 
     reads: int = 0  # Of this process's reads, this many have counted towards the limit.
+    points: int = 0  # Its calls have used this many towards the limit for a minute.
     limit: int = 5000
     remaining: int = 5000
     resets_at: float = 0

@@ -11,6 +11,35 @@ from provisioner.runtime.clock import parse_timestamp
 
 
 @dataclass(frozen=True, kw_only=True)
+class Repository:
+    name: str  # This is owner/name in GitHub's own spelling, which a subject must match.
+    id: int
+    owner_id: int
+    default_branch: str
+    is_private: bool
+    is_admin: bool
+    is_archived: bool
+    is_of_a_person: bool
+
+    @property
+    def owner(self) -> str:
+        return self.name.partition("/")[0]
+
+    @classmethod
+    def read(cls, data: Mapping[str, Any]) -> "Repository":
+        return cls(
+            name=data["full_name"],
+            id=data["id"],
+            owner_id=data["owner"]["id"],
+            default_branch=data.get("default_branch") or "",
+            is_private=data["private"],
+            is_admin=(data.get("permissions") or {}).get("admin", True),
+            is_archived=bool(data.get("archived") or data.get("disabled")),
+            is_of_a_person=data["owner"].get("type") == "User",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Runner:
     id: int
     name: str
@@ -89,6 +118,7 @@ class RunState:
     is_public: bool = False
     sha: str = ""
     branch: str | None = None
+    repository_id: int | None = None
     head_id: int | None = None  # This is the id of the repository that its commit comes from.
     is_fork: bool = False
     event: str = ""
@@ -119,6 +149,7 @@ class RunState:
             is_public=(data.get("repository") or {}).get("private") is False,
             sha=data.get("head_sha", ""),
             branch=data.get("head_branch"),
+            repository_id=own_id,
             head_id=head_id,
             is_fork=head_id != own_id,
             event=data.get("event") or "",

@@ -58,22 +58,16 @@ RUNS = Success(200, {"workflow_runs": [_RUN]})
 CANCELLING = Success(202, _NOTHING)
 RERUNNING = Success(201, _NOTHING)
 STATUS = Success(201, {"state": str})
-INSTALLATION = Success(200, {"id": int})
+INSTALLATION = Success(200, {"id": int, "permissions": ({}, None)})
 IDENTITY = Success(200, {"value": _TEXT})
 # A path that is a folder gives a list, and one that is a link gives no content.
 CONTENTS = Success(200, ({"type": str, "content": (str, None)}, [{"type": str}]))
 WORKFLOWS = Success(200, {"workflows": [{"id": int, "name": str, "path": str}]})
 DISPATCHED = Success(204, _NOTHING, also=200)
-SETTINGS = Success(
-    200,
-    {
-        **_REPOSITORY,
-        "id": int,
-        "default_branch": str,
-        "owner": {"id": int},
-        "permissions": ({"admin": bool}, None),
-    },
-)
+_LISTED = {**_REPOSITORY, "id": int, "owner": {"id": int}, "permissions": ({"admin": bool}, None)}
+SETTINGS = Success(200, {**_LISTED, "default_branch": str})
+OWNED = Success(200, [_LISTED])
+INSTALLED = Success(200, {"repositories": [_LISTED]})
 SUBJECT = Success(
     200,
     {

@@ -89,6 +89,8 @@ class RepositoryCalls:
         rest = "; a fork's run cannot have it"
         if level == "read":
             rest = f", or {for_a_token} to the token"
+        if self._settings.run_repository:  # A workflow's own token reaches no other repository.
+            return f"Give the token, or the app, the {for_a_token} permission there."
         return self._settings.front_end.choose(
             action=f"Add '{permission}: {level}' to the job's permissions{rest}.",
             command=f"Give GH_TOKEN, or the app, the {for_a_token} permission.",

@@ -1,6 +1,6 @@
 """The calls about runs, jobs and commit statuses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,8 @@ from provisioner.model.settings import Settings
 from provisioner.runtime.threads import gather
 
 _UNFINISHED = ("queued", "in_progress", "waiting", "pending", "requested")
+# A run with a queued job has one of these, unless another of its jobs awaits approval.
+UNDER_WAY = _UNFINISHED[:2]
 _SHORT_PAGE = {"per_page": "30"}
 # Any step may ask, and a workflow's token has 1,000 requests an hour for the whole repository.
 MOST_OTHER_RUNS = 30
@@ -59,7 +61,9 @@ class Runs(RepositoryCalls):
         [body] = self._read("/runs", replies.RUNS, retries, _SHORT_PAGE)
         return {str(run["id"]): RunState.read(run) for run in body["workflow_runs"]}
 
-    def listed_as_unfinished(self, retries: RetryPolicy) -> dict[str, RunState]:
+    def listed_as_unfinished(
+        self, retries: RetryPolicy, statuses: Sequence[str] = _UNFINISHED
+    ) -> dict[str, RunState]:
         """Returns what the lists by status say, which may have been true some time ago."""
 
         def read(status: str) -> list[Any]:
@@ -67,7 +71,7 @@ class Runs(RepositoryCalls):
 
         return {
             str(run["id"]): RunState.read(run)
-            for bodies in gather(read, _UNFINISHED)
+            for bodies in gather(read, statuses)
             for body in bodies
             for run in body["workflow_runs"]
         }
@@ -125,11 +129,12 @@ class Runs(RepositoryCalls):
     def post_status(self, status: CommitStatus, retries: RetryPolicy = MANY_TRIES) -> None:
         body = {"state": status.state, "context": status.context, "description": status.description}
         if (run := self._settings.run).id != MANUAL:
-            body["target_url"] = self.link(run.id)
+            body["target_url"] = self.link(run.id, self._settings.run_repository)
         self._write(f"/statuses/{status.sha}", body, retries, "statuses", replies.STATUS)
 
-    def link(self, run_id: str) -> str:
-        return f"{self._settings.server_url}/{self._settings.repository}/actions/runs/{run_id}"
+    def link(self, run_id: str, repository: str = "") -> str:
+        settings = self._settings
+        return f"{settings.server_url}/{repository or settings.repository}/actions/runs/{run_id}"
 
     def _jobs(self, run_id: str, retries: RetryPolicy, query: dict[str, str]) -> list[Job]:
         """Some runs' lists always give 502 at the longest page, and work at a shorter one."""

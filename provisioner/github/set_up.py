@@ -8,21 +8,12 @@ from urllib.parse import quote
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.github import replies
 from provisioner.github.hooks import Hooks
+from provisioner.github.records import Repository
 from provisioner.github.subjects import USUAL_CLAIMS, SubjectForm
 from provisioner.github.transport import DENIAL_STATUSES, FEW_TRIES, Reply, Transport
 
 _FOR_VARIABLES = "the Variables (write) permission"
 _FOR_ENVIRONMENTS = "the Actions (read) and Administration (write) permissions"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Repository:
-    name: str  # This is owner/name in GitHub's own spelling, which a subject must match.
-    id: int
-    owner_id: int
-    default_branch: str
-    is_private: bool
-    is_admin: bool
 
 
 @dataclass(frozen=True)
@@ -44,16 +35,12 @@ class RepositorySettings:
                 f"GitHub would not show {repository} ({reply.message}).",
                 "Check --repository, and run 'gh auth login' or set GH_TOKEN to a valid token.",
             )
-        self.repository = Repository(
-            name=reply.body["full_name"],
-            id=reply.body["id"],
-            owner_id=reply.body["owner"]["id"],
-            default_branch=reply.body["default_branch"],
-            is_private=reply.body["private"],
-            is_admin=(reply.body.get("permissions") or {}).get("admin", True),
-        )
-        self.hooks = Hooks(transport, token, self.repository.name)
+        self.repository = Repository.read(reply.body)
         self._actions = f"/repos/{self.repository.name}/actions"
+
+    def hooks_of(self, organization: str) -> Hooks:
+        """With no organization, these are the repository's own."""
+        return Hooks(self._transport, self._token, organization or self.repository.name)
 
     def subject_form(self) -> SubjectForm:
         found, path = self.repository, "/oidc/customization/sub"

@@ -120,6 +120,7 @@ class Transport:
                 self._limiter.acquire(token, points, retries.longest_hold_s)
             except Throttled as error:
                 return error
+            self.meters[token].points += points
             send = partial(self._send, method, url, token, body, retries.timeout_s, success)
             once = replace(retries, attempts=1)  # This whole attempt is what gets repeated.
             bearer = self.renewing.get(token, lambda *_: token)

@@ -8,9 +8,11 @@ from functools import partial
 
 from provisioner.backends import KINDS, STORE
 from provisioner.errors import InputError
+from provisioner.inputs import keys
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.model import DefaultPlaces
 from provisioner.model.lease import MANUAL, REPOSITORY, Run
+from provisioner.model.repositories import Repositories
 from provisioner.model.settings import APP_TOKEN, AppSettings, Settings
 from provisioner.model.store import StoreAddress
 from provisioner.runtime.text.credentials import (
@@ -52,6 +54,7 @@ def read_settings(
     settings = Settings(
         repository=repository,
         repository_id=repository_id if repository_id.isdecimal() else "",
+        repositories=bad.read(lambda: _repositories(inputs, repository), None),
         run=_run(environ),
         workflow=environ.get("GITHUB_WORKFLOW", ""),
         server_url=_GITHUB,
@@ -135,7 +138,7 @@ def _with_github(
         token = read_secret(inputs, "github-token") or read_secret(
             inputs, "gh-personal-access-token"
         )
-        app = _read_app(inputs)
+        app = read_app(inputs)
         if app and not settings.repository:
             raise inputs.error(
                 "github-app-id", "needs a repository", "Pass --repository owner/name"
@@ -181,7 +184,25 @@ def _organization(inputs: Fields, repository: str) -> str | None:
     return name
 
 
-def _read_app(inputs: Fields) -> AppSettings | None:
+def _repositories(inputs: Fields, own: str) -> Repositories | None:
+    key, owner = keys.REPOSITORIES.name, own.partition("/")[0].lower()
+    if key not in inputs:
+        return None
+    if not owner:
+        raise inputs.error(key, "needs to know their owner", "Pass --repository owner/name")
+    if "organization" in inputs:
+        other = inputs.front_end.name_of("organization")
+        problem = f"is set with {other}, whose runners could take any repository's job"
+        raise inputs.error(key, problem, f"Remove {other}")
+    names = [n if "/" in n else f"{owner}/{n}" for n in keys.REPOSITORIES.read(inputs)]
+    chosen = Repositories(owner, tuple(dict.fromkeys(names)))
+    if stranger := next((name for name in names if not chosen.has_the_owner_of(name)), None):
+        remedy = "Give each organization a dispatcher of its own"
+        raise inputs.error(key, f"has {stranger!r}, which is not of {owner}", remedy)
+    return chosen
+
+
+def read_app(inputs: Fields) -> AppSettings | None:
     check_pair(inputs, "github-app-id", "github-app-key", "the app's credentials")
     app_id = inputs.text("github-app-id", _APP_ID)
     if app_id is None:

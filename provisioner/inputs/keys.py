@@ -1,5 +1,7 @@
 """Every name that a user can type."""
 
+import re
+
 from provisioner.backends import KINDS
 from provisioner.backends.common_keys import COMMON_KEYS
 from provisioner.backends.key import (
@@ -61,6 +63,7 @@ INPUTS = (
     "ec2-instance-id",
     "dry-run",
     "all-repositories",
+    "repositories",
     "test-matrix",
     "evidence-dir",
     "rescue",
@@ -107,6 +110,33 @@ class _Labels(ManyValues):
         return labels
 
 
+# People also paste a repository's address.
+_SITE = r"https://[\w.-]+/"
+_REPOSITORY = Form(
+    rf"(?a)\*|({_SITE})?([A-Za-z0-9][\w.-]{{0,99}}/)?(?!\.+/?$)[\w.-]{{1,100}}/?",
+    "names of repositories, such as kernels or acme/kernels, or all",
+)
+_MOST_REPOSITORIES = 500
+
+
+class _Repositories(ManyValues):
+    def read(self, fields: Fields) -> tuple[str, ...]:
+        """Returns the names in lower case. There are none if all are meant."""
+        typed = (text.lower() for text in fields.texts(self.name, self.form))
+        names = tuple(dict.fromkeys(re.sub(rf"^{_SITE}|(\.git)?/?$", "", text) for text in typed))
+        if len(names) > _MOST_REPOSITORIES:
+            problem = f"has {len(names)} names, and the limit is {_MOST_REPOSITORIES}"
+            raise fields.error(self.name, problem, "Give 'all'")
+        if not names and self.name in fields:
+            raise fields.wrong(self.name, fields.values[self.name], self.form.described)
+        if {"all", "*"}.isdisjoint(names):
+            return names
+        if len(names) > 1:
+            remedy = "Give one or the other. Write a repository that is called all as OWNER/all"
+            raise fields.error(self.name, "has both all and names", remedy)
+        return ()
+
+
 RUNS_ON = _Labels("runs-on", "The runner's labels. Stop selects by the first.", "l4", LABEL)
 COUNT = Number("count", "Runners for this entry. Serve ignores it.", MAX_RUNNERS)
 ONE_JOB = Switch("one-job", "false keeps the runner for more jobs. Serve ignores it.")
@@ -123,6 +153,13 @@ MAX_MACHINES = Number(
     "For serve: the most machines at once. Default: 8.",
     MAX_RUNNERS,
     decides=("number",),
+)
+REPOSITORIES = _Repositories(
+    "repositories",
+    "For serve: the repositories that may use this entry. Default: all.",
+    "kernels",
+    _REPOSITORY,
+    never_empty=True,
 )
 ALLOW_FORKS = Switch("allow-forks", "true lets a fork's job run on this entry's cloud machines.")
 

@@ -158,6 +158,7 @@ def _request(
         one_job=keys.ONE_JOB.read(entry) is not False,
         common_labels=keys.COMMON_LABELS.read(entry) is not False,
         max_machines=keys.MAX_MACHINES.read(entry) or FOR_AN_ENTRY.max_machines,
+        repositories=keys.REPOSITORIES.read(entry),
         allow_forks=bool(keys.ALLOW_FORKS.read(entry)),
         wait_s=keys.CAPACITY_WAIT.read(entry) or FOR_AN_ENTRY.capacity_wait_s,
     )

@@ -60,6 +60,17 @@ def _for_one_job(entry: Request, warn: Warn) -> Request:
 
 
 def _workflows(inputs: Fields) -> tuple[str, ...]:
+    names = _names_of_workflows(inputs)
+    if "repositories" not in inputs:
+        return names
+    if any(name.lower() != "all" for name in names):
+        other = inputs.front_end.name_of("repositories")
+        remedy = "Remove it. A job's labels say whether it is served"
+        raise inputs.error("workflows", f"cannot name workflows beside {other}", remedy)
+    return ("all",)
+
+
+def _names_of_workflows(inputs: Fields) -> tuple[str, ...]:
     """Reads the names. One that has a comma in it must be quoted, in a list."""
     text = trim(inputs.verbatim("workflows"))
     if is_collection(text) or text.startswith("- "):

@@ -1,7 +1,7 @@
 """The context, through which the lifecycle reaches GitHub, the back ends, the clock and the log."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import cast
 
@@ -27,6 +27,14 @@ class Context:
     log: Log
     interrupt: Interrupt
     journal: Journal
+
+    def for_repository(self, name: str, repository_id: str = "") -> "Context":
+        github = self.github.of(name, repository_id)
+        return replace(self, settings=github.settings, github=github, log=self.log.about(name))
+
+    def remark(self, text: str) -> None:
+        """Puts the text in the summary."""
+        self.journal.remarks.append(self.log.lead + text)
 
     def keeps_books_for(self, place: Place) -> bool:
         return self.settings.store is not None and kind_of(place).is_billed

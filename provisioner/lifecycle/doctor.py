@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from provisioner.backends import kind_of
 from provisioner.errors import Denied, ProvisionerError
 from provisioner.front_end import FrontEnd
+from provisioner.github.client import GitHub
 from provisioner.github.downloads import find_downloads
 from provisioner.github.groups import check_group
+from provisioner.github.organization import find_repositories
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.search import places_in, survey_places
@@ -83,6 +86,16 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
             return Check("", CheckStatus.NOT_CHECKED, " ".join(doubts))
         return Check("", CheckStatus.OK, f"{name!r} admits {settings.repository}")
 
+    def repositories() -> Check:
+        assert settings.repositories is not None
+        found = find_repositories(github, settings.repositories, FEW_TRIES)
+        names = [each.name for each in found.repositories if not each.is_archived]
+        problems = [*found.problems, *filter(None, gather(partial(_why_unserved, github), names))]
+        if problems:
+            detail = f"{len(problems)} cannot be served. {problems[0].cause}"
+            return Check("", CheckStatus.FAILED, detail, problems[0].remedy)
+        return Check("", CheckStatus.OK, f"the runners and the runs of {len(names)} can be read")
+
     def downloads() -> Check:
         if found := find_downloads(github):
             return Check("", CheckStatus.OK, f"has a checksum for {' and '.join(found)}")
@@ -94,8 +107,19 @@ def _check_github(context: Context, optional: bool) -> list[Check]:
         checks.append(_attempt("reading runs", runs))
         if settings.organization:
             checks.append(_attempt("runner group", group))
+        if settings.repositories:
+            checks.append(_attempt("repositories", repositories))
         checks.append(_attempt("runner download", downloads))
     return checks
+
+
+def _why_unserved(github: GitHub, repository: str) -> ProvisionerError | None:
+    try:
+        github.of(repository).all_runners(FEW_TRIES)
+        github.of(repository).runs.check_readable(FEW_TRIES)
+    except ProvisionerError as error:
+        return error
+    return None
 
 
 def _attempt(name: str, question: Callable[[], Check]) -> Check:

@@ -49,6 +49,7 @@ class MachineHistory:
 class JobHistory:
     """This is what serve last saw of one job."""
 
+    repository: str
     run_id: str
     name: str
     labels: tuple[str, ...]
@@ -106,7 +107,7 @@ class Journal:
         part.trials, part.remarks = self.trials[:trials], self.remarks[:remarks]
         del self.trials[:trials], self.remarks[:remarks]
         # A job's row shows its machine, so the two go together.
-        in_use = {job.machine_name for job in self.jobs.values() if not job.is_over}
+        in_use = {job.machine_name for job in list(self.jobs.values()) if not job.is_over}
         for history in self.histories:
             runner = history.machine.lease.runner if history.machine.lease else ""
             if history.ended_at and runner not in in_use:

@@ -56,13 +56,17 @@ def _search(context: Context, place: Place, find: Callable[[], list[Machine]]) -
 
 
 def _under_the_current_name(context: Context, machines: Iterable[Machine]) -> list[Machine]:
-    """Gives this repository's leases its current name, since it may have been renamed."""
     settings = context.settings
+    return under_current_names(machines, {settings.repository_id: settings.repository})
+
+
+def under_current_names(machines: Iterable[Machine], names: Mapping[str, str]) -> list[Machine]:
+    """Gives each lease the name that is known for its repository's id, in case of a rename."""
 
     def renamed(machine: Machine) -> Machine:
         lease = machine.lease
-        if lease and lease.repository_id and lease.repository_id == settings.repository_id:
-            return replace(machine, lease=replace(lease, repository=settings.repository))
+        if lease and lease.repository_id and (name := names.get(lease.repository_id)):
+            return replace(machine, lease=replace(lease, repository=name))
         return machine
 
     return list(map(renamed, machines))

@@ -21,14 +21,17 @@ def check_webhook(context: Context) -> list[Check]:
         detail = f"it could not start {state.workflow}: {state.error}"
         fix = "Push that workflow, or run init with a new token in DISPATCH_TOKEN."
         return [Check(_NAME, CheckStatus.FAILED, detail, f"{fix} {_MEANWHILE}")]
+    if context.settings.repositories and not state.organization:
+        detail = "it tells only of one repository's jobs, so the dispatcher has to poll"
+        return [Check(_NAME, CheckStatus.WARNING, detail, "Run 'provisioner init --organization'.")]
     try:
-        return [_check_deliveries(context)]
+        return [_check_deliveries(context, state.organization or context.settings.repository)]
     except ProvisionerError as error:
         return [Check(_NAME, CheckStatus.NOT_CHECKED, error.cause, error.remedy)]
 
 
-def _check_deliveries(context: Context) -> Check:
-    hooks = context.github.hooks()
+def _check_deliveries(context: Context, owner: str) -> Check:
+    hooks = context.github.hooks(owner)
     hook = next((each for each in hooks.for_jobs() if ".lambda-url." in each.url), None)
     if hook is None or not hook.is_active:
         fix = "Turn it on, or run 'provisioner init' with --webhook or --no-webhook."

@@ -198,7 +198,13 @@ class Request:
     avoids_spot: bool = False  # Spot is tried last, since a loss would cost more than it saves.
     # The rest are for serve.
     max_machines: int = FOR_AN_ENTRY.max_machines
+    # Only these may use it. Each is in lower case, with or without its owner.
+    repositories: tuple[str, ...] = ()
     job: ServedJob | None = None
+
+    def is_open_to(self, repository: str) -> bool:
+        names = {repository.lower(), repository.lower().partition("/")[2]}
+        return not self.repositories or not names.isdisjoint(self.repositories)
 
     def new_runner_name(self, run: Run) -> str:
         """Returns a name for one of its runners. The run is that of this process."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from provisioner.front_end import FrontEnd
 from provisioner.model.lease import Run
+from provisioner.model.repositories import Repositories
 from provisioner.model.store import StoreAddress
 
 # With a GitHub App, this stands in for the token. Each request puts the current one in its place.
@@ -23,7 +24,9 @@ class AppSettings:
 class Settings:
     repository: str  # This is empty only where every repository is meant.
     repository_id: str = ""  # This is known only in a workflow.
+    repositories: Repositories | None = None  # Serve and reap cover these.
     run: Run
+    run_repository: str = ""  # The run is of this repository, where that is another.
     api_url: str
     server_url: str
     token: str | None = field(repr=False)
@@ -44,3 +47,7 @@ class Settings:
     logins: Mapping[str, Any] = field(default_factory=dict, repr=False)
     hidden_variables: frozenset[str] = frozenset()  # The values of these names in 'env' are hidden.
     front_end: FrontEnd = FrontEnd.ACTION
+
+    def acts_for(self, repository: str) -> bool:
+        is_covered = self.repositories is not None and self.repositories.has(repository)
+        return is_covered or repository.lower() == self.repository.lower()

@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from typing import TextIO
 
 from provisioner.runtime.private_keys import is_key_marker
@@ -34,6 +35,13 @@ class Log:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         self._is_muted = False
+        self.lead = ""  # Each piece of information and each warning begins with this.
+
+    def about(self, subject: str) -> "Log":
+        """Returns a view of this log whose messages name their subject."""
+        view = copy(self)
+        view.lead = f"{subject}: "
+        return view
 
     def hide(self, secret: str | None, *, shortest: int = _SHORTEST_SECRET) -> None:
         """Hides each line of the secret, also as a shell prints it without padding or quotes."""
@@ -47,7 +55,7 @@ class Log:
 
     def info(self, text: str) -> None:
         if not self._is_muted:
-            self._write(self.clean(text))
+            self._write(self.clean(self.lead + text))
 
     @contextmanager
     def muted(self) -> Iterator[None]:
@@ -93,6 +101,7 @@ class Log:
 
     def warn(self, text: str) -> None:
         """Shows each warning only once, since the runners of one start meet the same trouble."""
+        text = self.lead + text
         with self._lock:
             if text not in self._warned and not self._is_muted:
                 self._warned.add(text)

@@ -14,9 +14,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from provisioner.runtime.clock import Clock
-from provisioner.sandbox import github_registration, github_settings, shapes
+from provisioner.sandbox import github_organization, github_registration, github_settings, shapes
 from provisioner.sandbox.github_app import App
-from provisioner.sandbox.github_runs import RunCalls, error
+from provisioner.sandbox.github_organization import OrganizationCalls
+from provisioner.sandbox.github_runs import error
 from provisioner.sandbox.github_state import Group, Job, Runner
 from provisioner.sandbox.service import Answer, Call, Effect, reply
 from provisioner.sandbox.shapes import Json
@@ -49,7 +50,7 @@ _ROUTES = {
     "app_token": ("POST", r"/app/installations/(\d+)/access_tokens"),
     "environments": ("GET", "/repos/[^/]+/[^/]+/environments"),
     "release": ("GET", "/repos/actions/runner/releases/latest"),
-    "repository": ("GET", "/repos/([^/]+/[^/]+)"),
+    **github_organization.ROUTES,
     **github_settings.ROUTES,
 }
 _OPEN_TO_WORKFLOWS = (
@@ -63,7 +64,7 @@ def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) 
     return reply(error(status, message, headers))
 
 
-class GitHub(RunCalls):
+class GitHub(OrganizationCalls):
     def __init__(self, clock: Clock, lock: "threading.RLock", tick: Callable[[], None]) -> None:
         super().__init__(clock, lock, tick)
         self.token = f"ghp_{secrets.token_hex(18)}"
@@ -130,7 +131,7 @@ class GitHub(RunCalls):
         elif token not in known and not self.app.accepts(token):
             return error(401, "Bad credentials")
         match = self._match(call.operation, call)
-        if match is None:
+        if match is None or self._is_anothers_run(call.path):
             return error(404, "Not Found")
         if token == self.workflow_token and call.operation not in _OPEN_TO_WORKFLOWS:
             return error(403, "Resource not accessible by integration")
@@ -185,7 +186,9 @@ class GitHub(RunCalls):
 
     def _match(self, name: str, call: Call) -> re.Match[str] | None:
         method, pattern = _ROUTES.get(name, ("", ""))
-        return re.fullmatch(self.prefix + pattern, call.path) if method == call.method else None
+        if method != call.method or not re.fullmatch(self.prefix + pattern, call.path):
+            return None
+        return re.fullmatch(self.prefix + pattern, self._redirected(call.path))
 
     def _oidc(self, call: Call, token: str) -> Answer:
         if token != self.oidc_request_token:
@@ -281,9 +284,6 @@ class GitHub(RunCalls):
         names = self.groups[int(number)].repositories or []
         found = [shapes.repository(self.url, name, self.private) for name in names]
         return self._page(call, "repositories", found)
-
-    def _repository(self, call: Call, full_name: str) -> Answer:
-        return Answer.json(200, shapes.repository(self.url, full_name, self.private))
 
     def _status(self, call: Call, sha: str) -> Answer:
         asked = json.loads(call.body)

@@ -22,6 +22,7 @@ class App:
 
     def __init__(self, clock: Clock) -> None:
         self.repositories = {"acme/kernels"}
+        self.permissions = dict.fromkeys(("administration", "actions", "statuses"), "write")
         self.tokens: dict[str, float] = {}  # This maps each token to when it expires.
         self._clock = clock
 
@@ -63,7 +64,7 @@ class App:
             "target_id": 1,
             "target_type": "Organization",
             "repository_selection": "selected",
-            "permissions": {},
+            "permissions": self.permissions,
             "events": [],
         }
 

@@ -126,8 +126,13 @@ class RunCalls(Service):
 
     def _run_json(self, run: Run, number: int) -> Json:
         return self._without(
-            run.json(self.url, number, private=self.private), "run_attempt", "triggering_actor"
+            run.json(self.url, number, self._json_of(run.repository)),
+            "run_attempt",
+            "triggering_actor",
         )
+
+    def _json_of(self, repository: str) -> Json:
+        raise NotImplementedError
 
     def _without(self, data: Json, *optional: str) -> Json:
         """Leaves out the fields that GitHub's description makes optional, unless asked not to."""
@@ -137,14 +142,10 @@ class RunCalls(Service):
     def _page(
         self, call: Call, key: str, items: Sequence[Any], show: Callable[[Any], Json] = dict
     ) -> Answer:
+        """With no key, the reply is the bare list."""
         size = min(100, int(call.parameters.get("per_page", 30)))
         page = int(call.parameters.get("page", 1))
         link = f'<{self.url}{call.path}?per_page={size}&page={page + 1}>; rel="next"'
-        return Answer.json(
-            200,
-            {
-                "total_count": len(items),
-                key: list(map(show, items[(page - 1) * size : page * size])),
-            },
-            {"Link": link} if page * size < len(items) else {},
-        )
+        shown = list(map(show, items[(page - 1) * size : page * size]))
+        body = {"total_count": len(items), key: shown} if key else shown
+        return Answer.json(200, body, {"Link": link} if page * size < len(items) else {})

@@ -12,7 +12,7 @@ from provisioner.sandbox.shapes import Json
 
 _ACTIONS = "/repos/[^/]+/[^/]+/actions"
 _ENVIRONMENT = "/repos/[^/]+/[^/]+/environments/([^/]+)"
-_HOOKS = "/repos/[^/]+/[^/]+/hooks"
+_HOOKS = "/(?:repos/[^/]+/[^/]+|orgs/[^/]+)/hooks"
 ROUTES = {
     "subject": ("GET", f"{_ACTIONS}/oidc/customization/sub"),
     "owners_subject": ("GET", "/orgs/[^/]+/actions/oidc/customization/sub"),
@@ -69,6 +69,7 @@ class RepositorySettings:
         self.secrets: dict[str, bytes] = {}  # Each is sealed, as the client sent it.
         self.environments: dict[str, Environment] = {}
         self.hooks: dict[int, Json] = {}  # Each is as it was asked for.
+        self.organizations_hooks: dict[int, Json] = {}
         self.deliveries: list[int] = []  # These are the statuses of the answers, the newest first.
         self.is_private_and_free = False  # Such a repository has no rulesets or environments.
         self._key = base64.b64encode(secrets.token_bytes(32)).decode()
@@ -110,15 +111,20 @@ class RepositorySettings:
     def _put_secret(self, call: Call, name: str) -> Answer:
         return _store_among(self.secrets, name, call)
 
+    def _hooks_of(self, call: Call) -> dict[int, Json]:
+        return self.organizations_hooks if "/orgs/" in call.path else self.hooks
+
     def _hooks(self, call: Call) -> Answer:
-        return Answer.json(200, [_hook_json(*each) for each in self.hooks.items()])
+        return Answer.json(200, [_hook_json(*each) for each in self._hooks_of(call).items()])
 
     def _add_hook(self, call: Call) -> Answer:
-        self.hooks[number := max(self.hooks, default=0) + 1] = json.loads(call.body)
-        return Answer.json(201, _hook_json(number, self.hooks[number]))
+        hooks = self._hooks_of(call)
+        hooks[number := max(hooks, default=0) + 1] = json.loads(call.body)
+        return Answer.json(201, _hook_json(number, hooks[number]))
 
     def _delete_hook(self, call: Call, number: str) -> Answer:
-        return Answer(204) if self.hooks.pop(int(number), None) else error(404, "Not Found")
+        found = self._hooks_of(call).pop(int(number), None)
+        return Answer(204) if found else error(404, "Not Found")
 
     def _deliveries(self, call: Call, number: str) -> Answer:
         usual: Json = {

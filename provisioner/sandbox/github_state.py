@@ -6,6 +6,20 @@ from provisioner.sandbox import shapes
 from provisioner.sandbox.shapes import Json
 
 
+@dataclass
+class Repository:
+    name: str
+    id: int
+    former_names: list[str] = field(default_factory=list)  # GitHub redirects these.
+    is_archived: bool = False
+    is_private: bool | None = None  # With None, it is like the others.
+
+    def json(self, url: str, *, private: bool) -> Json:
+        private = private if self.is_private is None else self.is_private
+        shown = shapes.repository(url, self.name, private)
+        return shown | {"id": self.id, "archived": self.is_archived}
+
+
 @dataclass(kw_only=True)
 class Runner:
     id: int
@@ -17,6 +31,10 @@ class Runner:
     busy: bool = False
     ephemeral: bool = True
     is_dead: bool = False  # Its machine has ended, whatever GitHub lists.
+
+    def serves(self, repository: str) -> bool:
+        scopes = (f"repos/{repository}", f"orgs/{repository.partition('/')[0]}")
+        return self.scope.lower() in map(str.lower, scopes)
 
     def json(self) -> Json:
         return {
@@ -91,9 +109,8 @@ class Run:
     def status_at(self, moment: float) -> str | None:
         return next((status for until, status in self.was if moment < until), self.status)
 
-    def json(self, url: str, number: int, *, private: bool) -> Json:
+    def json(self, url: str, number: int, repository: Json) -> Json:
         links = "html jobs logs check_suite artifacts cancel rerun workflow"
-        repository = shapes.repository(url, self.repository, private)
         return {
             **shapes.resource(f"{url}/runs/{number}", links, number),
             "head_sha": "0" * 40,

@@ -68,9 +68,11 @@ class Queue:
         is_fork: bool = False,
         branch: str = "main",
         concurrency: str = "",
+        repository: str = Run.repository,
     ) -> int:
         run_id = run_id or next(self._ids)
         self._runs[run_id] = Run(
+            repository=repository,
             status="queued",
             workflow_id=self.workflow_id(workflow),
             is_fork=is_fork,
@@ -184,7 +186,8 @@ class Queue:
     def _assign(self, job: Job, run: Run, free: list[Runner]) -> None:
         """A runner fits if it has every label of the job, in any letter case."""
         asked = set(map(str.lower, job.labels))
-        runner = next((r for r in free if asked <= set(map(str.lower, r.labels))), None)
+        fitting = (r for r in free if asked <= set(map(str.lower, r.labels)))
+        runner = next((r for r in fitting if r.serves(run.repository)), None)
         is_hosted = len(asked) == 1 and job.labels[0].startswith("ubuntu-")
         if runner is None and not is_hosted:
             return

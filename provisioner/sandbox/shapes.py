@@ -27,7 +27,8 @@ _REPOSITORY_COUNTS = (
     "subscribers_count watchers watchers_count"
 )
 _REPOSITORY_FLAGS = (
-    "archived disabled fork has_discussions has_issues has_pages has_projects has_wiki"
+    "archived disabled fork has_discussions has_downloads has_issues has_pages "
+    "has_projects has_wiki"
 )
 EPOCH = "2020-01-01T00:00:00Z"
 

@@ -14,7 +14,7 @@ from unittest import mock
 from benchmarks.common import IMAGE, Figure
 from provisioner.app.cli import invocation, main
 from provisioner.app.prepare import Process
-from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.lifecycle.serve.coordinator import Coordinator
 from provisioner.runtime.signals import Interrupt
 from provisioner.sandbox import Boot, FakeClock, JobSpec, Sandbox
 from tests.rig.memory import move_into_memory
@@ -44,11 +44,11 @@ def _serve(
     each_round: Callable[[Callable[[], None]], bool],
 ) -> None:
     """Runs the real command until each_round, which is given the round to do, returns False."""
-    interrupt, run_one = Interrupt(), Rounds.run_one
+    interrupt, run_one = Interrupt(), Coordinator.run_one
 
-    def watched(rounds: Rounds) -> list[Any]:
+    def watched(coordinator: Coordinator) -> list[Any]:
         background: list[Any] = []
-        if not interrupt.name and not each_round(lambda: background.extend(run_one(rounds))):
+        if not interrupt.name and not each_round(lambda: background.extend(run_one(coordinator))):
             interrupt.fire("SIGTERM")
         return background
 
@@ -58,7 +58,7 @@ def _serve(
     os.environ.update(GH_TOKEN=sandbox.github.token, GITHUB_RUN_ID="")
     arguments = ["serve", "--forever", "--workflow", "all", "--runs-on-list", json.dumps(entries)]
     with _Patches() as patches, Path(os.devnull).open("w") as nowhere, suppress(SystemExit):
-        patches.setattr(Rounds, "run_one", watched)
+        patches.setattr(Coordinator, "run_one", watched)
         patches.setattr(invocation, "Process", process)
         patches.enter_context(mock.patch("sys.stderr", nowhere))
         main(arguments)

@@ -235,6 +235,10 @@ class MemoryStore:
         self.reach()
         return [key for key in list(self.objects) if key.startswith(f"{folder}/")][:most]
 
+    def remove(self, key):
+        self.reach()
+        self.objects.pop(key, None)
+
     def link(self, key, lasts_s):
         return Link(f"memory:{key}")
 

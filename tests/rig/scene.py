@@ -5,9 +5,10 @@ import threading
 from contextlib import suppress
 from unittest import mock
 
-from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.lifecycle.serve.coordinator import Coordinator
 from provisioner.runtime.threads import gather
 from provisioner.sandbox import JobSpec
+from provisioner.sandbox.github_state import Run
 from tests.rig.steps import entry
 
 OWN_JOB = JobSpec(name="serve", takes_s=None)
@@ -72,14 +73,21 @@ class Scene:
             run_id = self.submit(OWN_JOB, workflow="Serve")
         return self._as_a_job(run_id, entries, {"workflows": workflows, **inputs})
 
+    def add_repositories(self, count, *, old_runs=0):
+        """Returns their names. With over 30 old runs, a list of the newest is not all of them."""
+        names = [self.github.add_repository(f"acme/r{number}").name for number in range(count)]
+        for number, name in enumerate(names * old_runs):
+            self.github.runs[1_000_000 + number] = Run(repository=name, status="completed")
+        return names
+
     def two_dispatchers(self, *entries, **inputs):
         """They begin each round at the same moment, until one leaves."""
-        together, run_one = threading.Barrier(2), Rounds.run_one
+        together, run_one = threading.Barrier(2), Coordinator.run_one
 
-        def in_step(rounds):
+        def in_step(coordinator):
             with suppress(threading.BrokenBarrierError):
                 together.wait()
-            return run_one(rounds)
+            return run_one(coordinator)
 
         def serve(_):
             try:
@@ -87,7 +95,7 @@ class Scene:
             finally:
                 together.abort()
 
-        with mock.patch.object(Rounds, "run_one", in_step):
+        with mock.patch.object(Coordinator, "run_one", in_step):
             return gather(serve, range(2))
 
     def commit(self, *entries, text=None):

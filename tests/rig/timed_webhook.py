@@ -17,7 +17,7 @@ from tests.rig.webhook import Courier, FunctionUrl
 
 
 @contextmanager
-def world():
+def world(organization=""):
     with (
         tempfile.TemporaryDirectory() as folder,
         Sandbox(FakeClock()) as sandbox,
@@ -28,7 +28,7 @@ def world():
         sandbox.github.strays_every = None  # A read that fails costs a round.
         scene = Scene(Steps(sandbox, Path(folder)))
         scene.steps.inputs["store"] = store = sandbox.s3.add_bucket()
-        with closing(FunctionUrl(sandbox, store, patch)) as url:
+        with closing(FunctionUrl(sandbox, store, patch, organization)) as url:
             yield scene, Courier(scene, url, patch)
 
 
@@ -45,45 +45,87 @@ def hosted_minutes_and_rerun():
         return {"hosted_minutes": courier.hosted_minutes, "rerun_s": time.monotonic() - began}
 
 
+def waits_s(scene, jobs):
+    launched = {
+        i.tags["provisioner:runner"].split("-")[1]: i.launched_at
+        for i in reversed(scene.sandbox.ec2.instances)
+    }
+    return [round(launched[str(each.run_id)] - each.created_at, 1) for each in jobs]
+
+
+def queue_jobs(scene, run_for, *, first_s, apart_s):
+    """Queues six jobs, and returns the list that will hold them. Each is cancelled later."""
+    jobs = []
+
+    def queue_one(number, at):
+        run_id = run_for(number)
+        jobs.append(
+            Job(id=200_000 + number, run_id=run_id, labels=[f"gpu-{run_id}"], created_at=at)
+        )
+        scene.github.jobs.append(jobs[-1])
+
+    def cancel_them():
+        for each in jobs:
+            each.status = scene.github.runs[each.run_id].status = "completed"
+
+    for number in range(6):
+        # The job counts as queued from the moment itself, though a call notices it later.
+        after_s = first_s + apart_s * number
+        scene.at(after_s, partial(queue_one, number, scene.sandbox.clock.now() + after_s))
+    scene.at(first_s + apart_s * 6, cancel_them)
+    return jobs
+
+
+def use_of_the_limits(github):
+    """Returns the most points in any minute, and the requests that counted, as a rate an hour."""
+    calls = [call for call in github.log if call.answer]
+    points = [(call.at, 1 if call.method == "GET" else 5) for call in calls]
+    busiest = max(sum(n for at, n in points if 0 <= at - since < 60) for since, _ in points[::10])
+    counted = sum(call.answer.status != 304 for call in calls)
+    return busiest, round(counted * 3600 / (calls[-1].at - calls[0].at))
+
+
+def as_an_app(scene):
+    app = scene.github.app
+    given = {"github_app_id": app.id, "github_app_key": app.key}
+    return {"workflows": "", "repositories": "all", **given}
+
+
 def among_busy_runs():
     """A job on a spot machine keeps the dispatcher awake. The others are in old runs."""
-    with world() as (scene, courier):
-        github, now, waits = scene.github, scene.sandbox.clock.now, []
+    with world("acme") as (scene, courier):
+        github, names = scene.github, scene.add_repositories(199)
         for number in range(100_000, 101_000):
-            github.runs[number] = Run(updated_at=now())
+            now = scene.sandbox.clock.now()
+            github.runs[number] = Run(repository=names[number % 199], updated_at=now)
             busy = Job(id=number, run_id=number, status="in_progress", labels=["ubuntu-latest"])
             github.jobs.append(busy)
             courier.told[number] = busy.status
-        scene.submit(job(takes_s=400))
-
-        def queue_one(number, at):
-            github.jobs.append(
-                Job(
-                    id=number,
-                    run_id=number - 100_000,
-                    labels=[f"gpu-{number - 100_000}"],
-                    created_at=at,
-                )
-            )
-            waits.append(github.jobs[-1])
-
-        def cancel_them():
-            for each in waits:
-                each.status = "completed"
-
-        for number in range(6):
-            # The job counts as queued from the moment itself, though a call notices it later.
-            after_s = 41 + 63 * number
-            scene.at(after_s, partial(queue_one, 200_001 + 150 * number, now() + after_s))
-        scene.at(420, cancel_them)
+        scene.submit(job(takes_s=1500))
+        courier.inputs = as_an_app(scene)
+        jobs = queue_jobs(scene, lambda number: 100_001 + 150 * number, first_s=41, apart_s=263)
         courier.run_until(lambda: courier.results, entry(aws_spot=True))
-        launched = {
-            i.tags["provisioner:runner"].split("-")[1]: i.launched_at
-            for i in reversed(scene.sandbox.ec2.instances)
-        }
+        return {"waits_s": waits_s(scene, jobs), "limits": use_of_the_limits(github)}
+
+
+def among_quiet_repositories():
+    """There is no webhook, and each repository has more old runs than one list holds."""
+    with world() as (scene, _):
+        del scene.steps.inputs["store"]
+        names = scene.add_repositories(99, old_runs=31)
+
+        def new_run(number):
+            run = Run(repository=names[17 * number], updated_at=scene.sandbox.clock.now())
+            scene.github.runs[2_000_000 + number] = run
+            return 2_000_000 + number
+
+        scene.submit(job("build", "ubuntu-latest", takes_s=600))
+        jobs = queue_jobs(scene, new_run, first_s=3, apart_s=93)
+        scene.dispatcher(entry(), **as_an_app(scene))
         return {
-            "waits_s": [round(launched[str(each.run_id)] - each.created_at, 1) for each in waits]
+            "quiet_waits_s": waits_s(scene, jobs),
+            "quiet_limits": use_of_the_limits(scene.github),
         }
 
 
-print(json.dumps(hosted_minutes_and_rerun() | among_busy_runs()))
+print(json.dumps(hosted_minutes_and_rerun() | among_busy_runs() | among_quiet_repositories()))

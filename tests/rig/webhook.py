@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import io
 import json
 import math
 import os
@@ -10,43 +11,74 @@ from types import SimpleNamespace
 
 import boto3
 import urllib3
+from botocore.exceptions import ClientError
 
 from provisioner.backends.ec2 import webhook
 from provisioner.sandbox.service import Answer, Service
+from tests.rig.memory import MemoryStore
 
 SECRET = "It's a Secret to Everybody"
 
 
-def payload_of(job, action):
+def payload_of(job, action, repository="acme/kernels"):
     """This has the fields of GitHub's workflow_job event that say which job it is."""
     return {
         "action": action,
         "workflow_job": job.json("https://api.github.test", job.id),
-        "repository": {"id": 1, "full_name": "acme/kernels"},
+        "repository": {"id": 1, "full_name": repository},
         "sender": {"login": "acme"},
     }
+
+
+class _InMemory:
+    """This gives the function the store in memory, where only its policy is being tested."""
+
+    exceptions = SimpleNamespace(NoSuchKey=KeyError)
+
+    def __init__(self, store, secrets):
+        self._store, self._secrets = store, secrets
+
+    def get_secret_value(self, **asked):
+        return {"SecretString": self._secrets[asked["SecretId"]]}
+
+    def get_object(self, **asked):
+        text = self._store.objects[asked["Key"]]
+        return {"ETag": text, "Body": io.StringIO(text)}
+
+    def put_object(self, **asked):
+        def replace(text):
+            if text != asked.get("IfMatch", "" if "IfNoneMatch" in asked else text):
+                raise ClientError({"Error": {"Code": "PreconditionFailed"}}, "PutObject")
+            return asked["Body"].decode()
+
+        self._store.change(asked["Key"], replace)
 
 
 class FunctionUrl(Service):
     """This passes each request on in Lambda's payload format 2.0."""
 
-    def __init__(self, sandbox, store, monkeypatch):
+    def __init__(self, sandbox, store, monkeypatch, organization=""):
         super().__init__(sandbox.clock, threading.RLock(), lambda: None)
         self._sandbox = sandbox
-        sandbox.ec2.account.stacks.secrets |= {"secret": SECRET, "token": sandbox.github.token}
+        secrets = {"secret": SECRET, "token": sandbox.github.token}
         queue = sandbox.github.queue
         queue.workflow_id("CI")
         os.environ.update(
             API=sandbox.github.url,
             BRANCH="main",
             BUCKET=store.removeprefix("s3://"),
+            ORGANIZATION=organization,
             REPOSITORY="Acme/Kernels",
             SECRET="secret",
             TOKEN="token",
             WORKFLOW=f"{queue.workflow_id('Serve')}.yml",
         )
-        session = boto3.Session("a", "b", region_name="us-east-1")
-        clients = {name: session.client(name) for name in ("s3", "secretsmanager")}
+        if isinstance(sandbox.s3, MemoryStore):
+            clients = dict.fromkeys(("s3", "secretsmanager"), _InMemory(sandbox.s3, secrets))
+        else:
+            sandbox.ec2.account.stacks.secrets |= secrets
+            session = boto3.Session("a", "b", region_name="us-east-1")
+            clients = {name: session.client(name) for name in ("s3", "secretsmanager")}
         monkeypatch.setattr(webhook, "client", clients.get)
         monkeypatch.setattr(
             webhook, "time", SimpleNamespace(time=sandbox.clock.now, sleep=lambda _: None)
@@ -93,6 +125,7 @@ class Courier:
         self._scene, self._url, self.fate = scene, url, fate
         self._github, self._clock = scene.github, scene.sandbox.clock
         self.told, self._due, self._lock = {}, [], threading.Lock()
+        self.inputs = {"workflows": "all"}  # Each dispatcher is given these.
         self._started, self.hosted_minutes, self.results = 0, 0, []
         sleep = self._clock.sleep
 
@@ -114,7 +147,8 @@ class Courier:
                 for status in dict.fromkeys([self.told.get(job.id) or "queued", job.status]):
                     if self.told.get(job.id) != status:
                         self.told[job.id] = status
-                        self._due += [(now + s, payload_of(job, status)) for s in self.fate()]
+                        told = payload_of(job, status, self._github.runs[job.run_id].repository)
+                        self._due += [(now + s, told) for s in self.fate()]
             due = [payload for at, payload in self._due if at <= now]
             self._due = [each for each in self._due if each[0] > now]
             for payload in due:
@@ -125,7 +159,7 @@ class Courier:
     def run_a_dispatcher(self, *entries):
         began_at = self._clock.now()
         self._clock.sleep(15)  # A hosted job takes about this long to reach its step.
-        self.results.append(self._scene.dispatcher(*entries, workflows="all"))
+        self.results.append(self._scene.dispatcher(*entries, **self.inputs))
         self.hosted_minutes += math.ceil((self._clock.now() - began_at) / 60)
 
     def run_until(self, is_over, *entries, within_s=7200):

@@ -120,12 +120,15 @@ def test_the_template_has_the_functions_source_and_runs_it_often_enough():
 def run_the_function(sandbox, monkeypatch):
     """It runs with only the rights of its role."""
 
-    def run(after_s):
-        role = iam.deployed_role(
-            TEMPLATE, "BackstopRole", Subjects="repo:a/b:c", Repository="Acme/Kernels"
-        )
+    def run(after_s, organization=""):
+        own = "" if organization else "Acme/Kernels"
+        role = iam.deployed_role(TEMPLATE, "BackstopRole", Subjects="repo:a/b:c", Repository=own)
         iam.enforce(role["Policies"][0]["PolicyDocument"], sandbox)
-        given = {"REPOSITORY": "Acme/Kernels", "AWS_DEFAULT_REGION": "us-east-1"}
+        given = {
+            "REPOSITORY": own,
+            "ORGANIZATION": organization,
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
         for name, value in (
             given | {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
         ).items():
@@ -156,6 +159,13 @@ def test_the_function_ends_expired_machines_in_every_region_and_nothing_else(
         assert not iam.permits(
             policy, iam.Question("ec2:TerminateInstances", iam.ec2_arn("instance/i-1"), context)
         )
+
+
+def test_an_organizations_function_ends_only_its_own(steps, sandbox, run_the_function):
+    for name in ("acme/other", "acme2/kernels"):
+        steps.started(entry(max_lifetime="10m"), env={"GITHUB_REPOSITORY": name})
+    run_the_function(after_s=900, organization="Acme")
+    assert [i.tags["provisioner:repository"] for i in sandbox.ec2.running] == ["acme2/kernels"]
 
 
 def test_one_regions_fault_and_one_protected_machine_hold_up_no_other(

@@ -137,3 +137,41 @@ def test_deliveries_that_are_lost_late_and_doubled_cost_only_time(
     assert [scene.conclusion(run) for run in runs] == ["success"] * 3
     assert (len(sandbox.ec2.instances), scene.peak <= 3, leftovers(sandbox)) == (6, True, [])
     assert {result.status for result in courier.results} == {0}
+
+
+@pytest.fixture
+def of_an_organization(scene, courier, url):
+    os.environ["ORGANIZATION"], courier.inputs = "acme", {"workflows": "", "repositories": "all"}
+    url.deliver({}, "ping")
+    return scene.add_repositories(40)
+
+
+def test_a_note_sends_it_to_one_repository_of_many(scene, courier, sandbox, of_an_organization):
+    run = scene.submit(job(takes_s=600), repository=of_an_organization[7])
+    courier.run_until(is_over(scene, run), entry())
+    assert (scene.conclusion(run), scene.waited_s(run) < 70) == ("success", True)
+    assert (courier.hosted_minutes <= 4, leftovers(sandbox)) == (True, [])
+
+
+@pytest.mark.parametrize("is_woken_by_a_note", [False, True])
+def test_a_lost_delivery_is_made_good_within_the_hour(
+    scene, courier, sandbox, of_an_organization, is_woken_by_a_note
+):
+    courier.run_a_dispatcher(entry())
+    courier.fate = list
+    runs = [scene.submit(job(takes_s=5), repository=name) for name in of_an_organization[::8]]
+    sandbox.clock.sleep(3600 if is_woken_by_a_note else 60)
+    courier.fate = lambda: [0]
+    if is_woken_by_a_note:
+        scene.submit(job(takes_s=5))
+    courier.run_a_dispatcher(entry())
+    assert "queued" not in [scene.conclusion(run) for run in runs]
+
+
+def test_one_repositorys_hook_is_not_trusted_for_the_others(scene, courier, steps):
+    courier.inputs, courier.fate = {"workflows": "", "repositories": "all"}, list
+    specs = job("build", "ubuntu-latest", takes_s=120), job(needs=["build"], takes_s=5)
+    run = scene.submit(*specs, repository=scene.add_repositories(1)[0])
+    courier.run_a_dispatcher(entry())
+    assert scene.conclusion(run) == "success"
+    assert "only of one repository" in steps.run("doctor", [entry()], repositories="all").log

@@ -145,6 +145,7 @@ def stop(**options: Any) -> None:
 @click.option(
     "--workflow", "workflows", metavar="NAME", multiple=True, help="May be repeated, or all."
 )
+@flags.repositories
 @click.option("--forever", is_flag=True, help="Go on when nothing is queued.")
 @flags.group
 @flags.dry_run
@@ -164,7 +165,7 @@ def serve(**options: Any) -> None:
     \b
     Examples:
       provisioner serve --forever --workflow CI
-      provisioner serve --workflow all -f runners.yml
+      provisioner serve --forever --repositories all -f runners.yml
     """
     options["workflows"] = json.dumps(options["workflows"]) if options["workflows"] else None
     # A standing serve starts afresh every few hours.
@@ -257,6 +258,7 @@ def list_machines(**options: Any) -> None:
 
 
 @main.command()
+@flags.repositories
 @flags.all_repositories
 @flags.dry_run
 @click.option("--rescue", is_flag=True, help="Re-run a run whose job waits for a lost machine.")

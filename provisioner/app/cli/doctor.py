@@ -20,6 +20,7 @@ from provisioner.errors import InputError
 @flags.yes
 @flags.dry_run
 @flags.shared()
+@flags.repositories
 @flags.group
 @flags.gpu
 def doctor(**options: Any) -> None:

@@ -18,6 +18,9 @@ evidence = click.option("--evidence-dir", metavar="FOLDER", help="Keep a record 
 all_repositories = click.option(
     "--all-repositories", is_flag=True, help="Not only this repository's machines."
 )
+repositories = click.option(
+    "--repositories", metavar="NAMES", multiple=True, help="Of the same organization, or all."
+)
 capacity_wait = click.option(
     "--capacity-wait", metavar="DURATION", help="Keep trying while all is taken. [default: 0]"
 )
@@ -42,6 +45,8 @@ store = click.option(
 budget = click.option(
     "--monthly-budget", metavar="USD", help="For all the store's machines, or none."
 )
+app_id = click.option("--github-app-id", metavar="ID", help="A GitHub App, in place of a token.")
+app_key = click.option("--github-app-key", metavar="FILE", help="The file of its private key.")
 profile = click.option("--profile", metavar="NAME", help="An AWS profile.")
 
 
@@ -57,8 +62,8 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
             "--file", "-f", type=click.Path(readable=False), help="The entries; - for stdin."
         ),
         repository,
-        click.option("--github-app-id", metavar="ID", help="A GitHub App, in place of GH_TOKEN."),
-        click.option("--github-app-key", metavar="FILE", help="The file of the app's private key."),
+        app_id,
+        app_key,
         click.option("--organization", metavar="NAME", help="Runners belong to this organization."),
         aws_region(region),
         profile,

@@ -9,6 +9,7 @@ from provisioner.app.cli import flags
 from provisioner.app.cli.invocation import Invocation, invoked
 from provisioner.app.git import git
 from provisioner.app.init.dialogue import Dialogue
+from provisioner.app.init.organization import ITS_OWNER
 from provisioner.app.init.steps import State, Step, describe_step, steps_text
 from provisioner.app.prepare import is_dry_run
 from provisioner.errors import InputError, ProvisionerError, explain
@@ -36,6 +37,16 @@ if TYPE_CHECKING:
 )
 @flags.budget
 @click.option("--webhook/--no-webhook", default=None, help="Wake the dispatcher only when needed.")
+@click.option(
+    "--organization",
+    metavar="[NAME]",
+    is_flag=False,
+    flag_value=ITS_OWNER,
+    help="Serve every repository of this one's organization.",
+)
+@click.option("--no-organization", is_flag=True, help="Go back to serving only this repository.")
+@flags.app_id
+@flags.app_key
 @click.option("--stack-name", metavar="NAME", help="[default: provisioner-OWNER-NAME]")
 @flags.dry_run
 @click.option("--yes", "-y", is_flag=True, help="Take each default. No file is replaced.")
@@ -52,13 +63,14 @@ def init(**options: Any) -> None:
     Examples:
       provisioner init
       provisioner init --gpu H100 --style dispatcher --region us-west-2 --dry-run
+      provisioner init --organization --github-app-id 4242 --github-app-key app.pem
     """
     # The planner loads boto3, which --help does not need.
     from provisioner.app.init.planning import Planner
 
     # False is an answer too, and would otherwise read as no value.
     options["webhook"] = None if options["webhook"] is None else str(options["webhook"])
-    with invoked(options) as call:
+    with invoked(options, needs_a_login=True) as call:
         dry_run, log = is_dry_run(call.inputs), call.process.log
         dialogue = Dialogue(log, can_ask=sys.stdin.isatty() and not options["yes"])
         if not (dialogue.can_ask or options["yes"] or dry_run):
@@ -76,7 +88,8 @@ def init(**options: Any) -> None:
             if not dialogue.agrees("Go ahead?", default=not dialogue.can_ask):
                 raise click.Abort
             plan.webhook.ask(dialogue)
-            plan.token.ask(dialogue)
+            if plan.token:
+                plan.token.ask(dialogue)
             _carry_out(call, plan)
             _show(call, plan, _next_text(plan))
 

@@ -65,14 +65,15 @@ def reporting(log: Log) -> Iterator[None]:
 
 
 @contextmanager
-def invoked(options: Mapping[str, Any]) -> Iterator[Invocation]:
+def invoked(options: Mapping[str, Any], *, needs_a_login: bool = False) -> Iterator[Invocation]:
+    """A command that needs a person's login to GitHub gets it even beside an app."""
     log = _log()
     with reporting(log):
         bad = BadSettings()
         environ = _environ(options, bad)
         process = Process(environ=environ, log=log, bad_settings=bad)
         with process.cleanup:
-            yield Invocation(_inputs(options, environ), process, options["json"])
+            yield Invocation(_inputs(options, environ, needs_a_login), process, options["json"])
 
 
 def _log() -> Log:
@@ -103,7 +104,7 @@ def _environ(options: Mapping[str, Any], bad: BadSettings) -> dict[str, str]:
     }
 
 
-def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
+def _inputs(options: Mapping[str, Any], environ: Mapping[str, str], needs_a_login: bool) -> Fields:
     values = {
         name: ("\n" if name in _BY_LINES else ",").join(value)
         if isinstance(value, tuple)
@@ -112,7 +113,7 @@ def _inputs(options: Mapping[str, Any], environ: Mapping[str, str]) -> Fields:
     }
     # The token is never a flag, because other users can read a command line.
     values["github-token"] = environ.get("GH_TOKEN") or environ.get("GITHUB_TOKEN")
-    if not (values["github-token"] or values.get("github_app_id")):
+    if not values["github-token"] and (needs_a_login or not values.get("github_app_id")):
         values["github-token"] = Gh(server_of(environ)).token()
     if path := values.pop("file", None):
         if values["runs_on_list"]:

@@ -68,6 +68,7 @@ def describe_jobs(journal: Journal, now: float) -> list[Record]:
             ran_s = (job.ended_at or now) - (job.waited_until or now)
             machine |= describe_cost(history.usd_an_hour, ran_s / share.seats)
         return {
+            "repository": job.repository,
             "run": job.run_id,
             "name": job.name,
             "label": ", ".join(job.labels),

@@ -14,7 +14,7 @@ def summary_of(record: Record) -> str:
     parts += map(message, remarks)
     if jobs := record.get("jobs"):
         heads = ["Run", "Job", "Label", "Queued for", "Machine", "Result", "USD"]
-        parts.append(table(heads, list(map(_job_row, jobs))))
+        parts.append(table(heads, [_job_row(job, record["repository"]) for job in jobs]))
     if machines := record["machines"]:
         heads = ["Machine", "Label", "Type", "Market", "Where", "Online after", "Age"]
         heads += ("USD/hour", "USD so far", "Outcome")
@@ -66,10 +66,12 @@ def gpu_time_lines(record: Record) -> list[str]:
     return lines
 
 
-def _job_row(job: Record) -> list[str]:
+def _job_row(job: Record, own: str | None) -> list[str]:
+    where = job.get("repository", own)
+    run = job["run"] if where == own else f"{job['run']} of {where}"
     machine = job["machine"] and f"{job['machine']} ({job['type']} {job['market']})"
     return [
-        *(job["run"], job["name"], job["label"], format_duration(job["queued-seconds"] or 0)),
+        *(run, job["name"], job["label"], format_duration(job["queued-seconds"] or 0)),
         machine or job["runner"] or "none",
         job["result"],
         format_usd(job["usd-so-far"]) if machine else "",

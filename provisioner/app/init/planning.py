@@ -5,14 +5,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from provisioner.app.init import action_ref, environment, role, runners_file, webhook, workflows
+from provisioner.app.init import (
+    action_ref,
+    environment,
+    organization,
+    role,
+    runner_app,
+    runners_file,
+    webhook,
+    workflows,
+)
 from provisioner.app.init.action_ref import ActionRef
 from provisioner.app.init.budget import NO_STORE, Quoted, budget_step
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.environment import SECRET
 from provisioner.app.init.files import Clone
 from provisioner.app.init.quota import quota_steps, read_needs
-from provisioner.app.init.runner_token import RunnerToken
+from provisioner.app.init.runner_token import Needs, RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
 from provisioner.app.init.steps import State, Step
 from provisioner.app.init.webhook import Webhook
@@ -24,12 +33,15 @@ from provisioner.backends.ec2.declaration import REGIONS, default_region
 from provisioner.backends.ec2.role_stack import RoleStack
 from provisioner.backends.ec2.source import EC2, Ec2Source
 from provisioner.errors import Denied, InputError, ProvisionerError
+from provisioner.github.app import AppToken
 from provisioner.github.gh import Gh
+from provisioner.github.records import Repository
 from provisioner.github.repository import RepositoryCalls
-from provisioner.github.set_up import Repository, RepositorySettings
+from provisioner.github.set_up import RepositorySettings
 from provisioner.github.transport import FEW_TRIES, Transport
-from provisioner.inputs.account import read_budget, read_default_places
+from provisioner.inputs.account import read_app, read_budget, read_default_places
 from provisioner.inputs.list_file import DEFAULT_LIST
+from provisioner.inputs.secrets import hide_secrets
 from provisioner.lifecycle.quotes import quote
 from provisioner.lifecycle.supply.walk import plan as offers_for
 from provisioner.model import Request
@@ -47,7 +59,7 @@ class Plan:
     repository: Repository
     account: str
     steps: list[Step]
-    token: RunnerToken
+    token: RunnerToken | None  # There is none where the workflows have an app.
     webhook: Webhook
     first_machine: str  # This says what a job will get, and its price.
 
@@ -68,7 +80,13 @@ class Planner:
         self._budget = read_budget(inputs)
         self._wants_a_webhook = inputs.flag("webhook", False) if "webhook" in inputs else None
         self._is_dry_run = is_dry_run(inputs)
-        context = connect(inputs.without("monthly-budget"), process)
+        self._organization = inputs.text("organization")
+        self._leaves_the_organization = inputs.flag("no-organization", False)
+        hide_secrets(inputs, process.environ, process.log)
+        self._app = read_app(inputs)
+        # These are for the workflows. Init itself acts with the person's login.
+        not_its_own = ("monthly-budget", "organization", "github-app-id", "github-app-key")
+        context = connect(inputs.without(*not_its_own), process)
         self._settings = settings = context.settings
         # The entries are judged as they will be once the store is made. Nothing calls it.
         self._context = replace(context, settings=replace(settings, store=StoreAddress("planned")))
@@ -106,19 +124,27 @@ class Planner:
         own = f"ref:refs/heads/{repository.default_branch}" if why_none else environment.CONTEXT
         subjects = self._finding("GitHub", lambda: role.subjects_of(github, self._trusted, own))
 
-        action, style = self._choose_action(login), self._choose_style()
-        hook = Webhook(its_role, stack, github, self._settings.server_url)
+        whole = organization.choose(
+            self._organization,
+            its_role.organization,
+            repository,
+            is_undone=self._leaves_the_organization,
+        )
+        action, style = self._choose_action(login), self._choose_style(whole)
+        hook = Webhook(its_role, stack, github, self._settings.server_url, whole)
         parameters = hook.choose(self._wants_a_webhook, style, dialogue)
         runners, entries = self._choose_entries(present, entries, style, action, region)
         quoted = self._finding("AWS", lambda: self._read_offers(entries))
         offers = [(entry, [each.offer for each in quotes]) for entry, quotes in quoted]
         needs = self._finding("AWS", lambda: read_needs(self._aws, offers))
-        token = RunnerToken(github, self._gh, self._settings.server_url, style, why_none)
+        rights = Needs.of_the_workflows(style, whole)
+        has_app = bool(self._app or github.variable(workflows.APP_VARIABLE))
+        token = RunnerToken(github, self._gh, self._settings.server_url, rights, why_none)
         steps = [
             *self._finding("AWS", self._plan_steps),
             *([] if why_none else environment.environment_steps(github, self._trusted)),
             *hook.steps_before_the_stack(),
-            *its_role.steps(subjects, _instance_profiles(entries), parameters, dialogue),
+            *its_role.steps(subjects, _instance_profiles(entries), parameters, whole, dialogue),
             *hook.steps(
                 self._process.environ.get(webhook.VARIABLE, ""),
                 will_have_a_token=dialogue.can_ask or self._is_dry_run,
@@ -126,7 +152,11 @@ class Planner:
             budget_step(github, self._budget, quoted, style, dialogue)
             if its_role.has_a_store
             else NO_STORE,
-            token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask),
+            *(
+                self._app_steps(github, rights, None if why_none else environment.NAME)
+                if has_app
+                else [token.plan(self._process.environ.get(SECRET, ""), can_ask=dialogue.can_ask)]
+            ),
             runners,
             *workflows.workflow_steps(
                 self._clone,
@@ -137,14 +167,17 @@ class Planner:
                 has_environment=not why_none,
                 is_private=repository.is_private,
                 has_webhook=hook.is_wanted,
+                has_app=has_app,
+                is_for_all=bool(whole),
             ),
+            *(organization.steps_left(repository, has_webhook=hook.is_wanted) if whole else []),
             *quota_steps(self._aws, needs, dialogue),
         ]
         return Plan(
             repository=repository,
             account=its_role.identity.account,
             steps=steps,
-            token=token,
+            token=None if has_app else token,
             webhook=hook,
             first_machine=_first_machine(quoted),
         )
@@ -164,6 +197,13 @@ class Planner:
                     )
                 ]
         return []
+
+    def _app_steps(self, github: RepositorySettings, needs: Needs, where: str | None) -> list[Step]:
+        if app := self._app:
+            name, process = github.repository.name, self._process
+            token = AppToken(app, name, self._transport, process.clock, process.log)
+            runner_app.refuse_if_lacking(app, token, needs)
+        return runner_app.app_steps(app, github, self._gh, where)
 
     def _login(self) -> str:
         token = self._settings.token
@@ -218,7 +258,11 @@ class Planner:
             )
         return action
 
-    def _choose_style(self) -> Style:
+    def _choose_style(self, whole: str) -> Style:
+        if whole and self._style is Style.START_STOP:
+            raise InputError(f"All of {whole} is served by a dispatcher.", "Leave --style out.")
+        if whole:
+            return Style.DISPATCHER
         if known := self._style or workflows.present_style(self._clone):
             return known
         if self._dialogue.can_ask:

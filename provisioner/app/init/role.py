@@ -14,6 +14,7 @@ from provisioner.runtime.text.fields import Form
 VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
 _BACKSTOP = "a scheduled function that ends expired machines"
 _RUNNER_ROLE, WEBHOOK = "RunnerRoleName", "WebhookWorkflow"
+_REPOSITORY, _ORGANIZATION = "Repository", "Organization"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
     r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
@@ -47,6 +48,8 @@ def subjects_of(github: RepositorySettings, trusted: Sequence[str], own: str) ->
 
 def _in_words(values: dict[str, str]) -> list[str]:
     said = [f"machines may have the role {values[_RUNNER_ROLE]}"] if _RUNNER_ROLE in values else []
+    if _ORGANIZATION in values:
+        said.append(f"it serves {values[_ORGANIZATION] or 'only this repository'}")
     if WEBHOOK in values:
         said.append(f"it has {'a' if values[WEBHOOK] else 'no'} public function for the webhook")
     return said
@@ -72,6 +75,11 @@ class Role:
         return not self.is_kept or bool(self._stored_store)
 
     @property
+    def organization(self) -> str:
+        """Returns the organization that it serves already, if it does."""
+        return self.made.parameters.get(_ORGANIZATION, "") if self.made else ""
+
+    @property
     def trusted(self) -> list[str]:
         """Returns the subjects that it trusts already."""
         return self._found.subjects if self._found and self._found.is_working else []
@@ -81,6 +89,7 @@ class Role:
         subjects: list[str],
         profiles: Sequence[str],
         webhook: dict[str, str],
+        organization: str,
         dialogue: Dialogue,
     ) -> list[Step]:
         """The entries name these instance profiles. Webhook has the parameters that it changes."""
@@ -93,6 +102,9 @@ class Role:
                 kept = f"The variable {VARIABLE} is kept, and its role is not from\n{self._stack}."
                 return [Step(State.BY_HAND, f"{kept}\nCheck that it trusts{self._listed()}")]
         values, left = self._passing(profiles)
+        if organization != self.organization:
+            own = "" if organization else self._github.repository.name
+            values |= {_ORGANIZATION: organization, _REPOSITORY: own}
         steps = [*self._stack_steps(values | webhook), *left]
         if self._stored and self._stored == arn:
             steps.append(Step(State.IN_PLACE, f"The variable {VARIABLE}."))
@@ -158,14 +170,15 @@ class Role:
         audiences = stack.audiences(self.identity)
 
         def create() -> None:
-            given = {"Repository": name, **values}
+            given = {_REPOSITORY: name, **values}
             self.made = stack.create(self._subjects, given, with_provider=audiences is None)
 
         provider = "GitHub's OIDC provider, " if audiences is None else ""
+        whose = "organization" if values.get(_ORGANIZATION) else "repository"
         text = (
             f"Create {stack}. It holds\n{provider}a private bucket as the store,\n"
             f"{_BACKSTOP}, and\n"
-            "a role that can launch and end only this repository's machines.\n"
+            f"a role that can launch and end only this {whose}'s machines.\n"
             + "".join(f"{each[0].upper()}{each[1:]}.\n" for each in _in_words(values))
             + f"The role trusts{self._listed()}"
         )
@@ -195,7 +208,7 @@ class Role:
     def _refuse_an_unusable_stack(self) -> None:
         if (found := self._found) is None:
             return
-        own = found.parameters.get("Repository", "")
+        own = found.parameters.get(_REPOSITORY) or found.parameters.get("WebhookRepository")
         if not found.is_ours:
             why = "was not made from provisioner's template"
         elif own and own.lower() != self._github.repository.name.lower():

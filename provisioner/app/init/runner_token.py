@@ -4,6 +4,7 @@ The person's own login is never stored, since it can reach every one of their re
 """
 
 import re
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from provisioner.app.init.dialogue import Dialogue
@@ -17,6 +18,26 @@ from provisioner.runtime.text.fields import trim
 
 _TOKEN_DAYS = 365  # The page's own default is 30.
 _LONGEST_NAME = 40
+NAMES_IN_THE_API = {
+    "Administration": "administration",
+    "Actions": "actions",
+    "Commit statuses": "statuses",
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """This is what a token or an app must be allowed to read and write."""
+
+    permissions: tuple[str, ...]
+    is_for_all: bool = False  # Otherwise it is for the one repository.
+
+    @classmethod
+    def of_the_workflows(cls, style: Style, organization: str) -> "Needs":
+        if organization:  # A job's own token reaches no other repository.
+            return cls(tuple(NAMES_IN_THE_API), is_for_all=True)
+        # A re-run by a job's own token would wake no dispatcher.
+        return cls(("Administration", *["Actions"] * (style is Style.DISPATCHER)))
 
 
 class RunnerToken:
@@ -25,13 +46,13 @@ class RunnerToken:
         github: RepositorySettings,
         gh: Gh,
         server_url: str,
-        style: Style,
+        needs: Needs,
         why_no_environment: str | None,
     ) -> None:
         self._github = github
         self._gh = gh
         self._server_url = server_url
-        self._style = style
+        self._needs = needs
         self._environment = None if why_no_environment else NAME
         self._secret, self._remark = f"secret {SECRET} of the environment {NAME}", ""
         if why_no_environment:
@@ -50,7 +71,12 @@ class RunnerToken:
         has_secret = self._github.has_secret(SECRET, self._environment)
         if has_secret:
             self.step.state, self.step.text = State.IN_PLACE, f"The {self._secret}.{self._remark}"
-            if self._style is Style.DISPATCHER:
+            if self._needs.is_for_all:
+                self.step.text += (
+                    "\nIts token needs every repository that is to be served, and to read and write"
+                    f"\n{', '.join(self._needs.permissions)}."
+                )
+            elif "Actions" in self._needs.permissions:
                 self.step.text += "\nTo re-run a job, its token needs Actions: Read and write."
         elif has_secret is None or not self._gh.is_installed or not (given or can_ask):
             self._leave_to_the_user()
@@ -94,11 +120,12 @@ class RunnerToken:
         )
 
     def _how_to_make_one(self) -> str:
-        # A re-run by a job's own token would wake no dispatcher.
-        permissions = ["Administration", *["Actions"] * (self._style is Style.DISPATCHER)]
-        return how_to_make_a_token(
-            "workflows", self._server_url, self._github.repository.name, permissions
+        name = self._github.repository.name
+        text = how_to_make_a_token("workflows", self._server_url, name, self._needs)
+        other = (
+            "\nOr give init a GitHub App with the same, as --github-app-id and --github-app-key."
         )
+        return text + other * self._needs.is_for_all
 
 
 def tidy_token(typed: str, named: str) -> str:
@@ -108,7 +135,7 @@ def tidy_token(typed: str, named: str) -> str:
     return token
 
 
-def how_to_make_a_token(user: str, server_url: str, repository: str, permissions: list[str]) -> str:
+def how_to_make_a_token(user: str, server_url: str, repository: str, needs: Needs) -> str:
     owner, _, short_name = repository.partition("/")
     # No two of a person's tokens can have one name.
     name = (
@@ -121,7 +148,7 @@ def how_to_make_a_token(user: str, server_url: str, repository: str, permissions
         f"Make a token for the {user} at",
         f"  {server_url}/settings/personal-access-tokens/new?{query}",
         f"  Resource owner: {owner}",
-        f"  Only select repositories: {repository}",
-        *(f"  {permission}: Read and write" for permission in permissions),
+        "  All repositories" if needs.is_for_all else f"  Only select repositories: {repository}",
+        *(f"  {permission}: Read and write" for permission in needs.permissions),
     ]
     return "\n".join(lines)

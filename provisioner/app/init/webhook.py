@@ -1,8 +1,10 @@
 """The steps that let GitHub wake the dispatcher, or that undo that."""
 
+from functools import partial
+
 from provisioner.app.init.dialogue import Dialogue
 from provisioner.app.init.role import WEBHOOK, Role
-from provisioner.app.init.runner_token import how_to_make_a_token, tidy_token
+from provisioner.app.init.runner_token import Needs, how_to_make_a_token, tidy_token
 from provisioner.app.init.steps import State, Step
 from provisioner.app.init.workflows import DISPATCHER, Style
 from provisioner.backends.ec2.role_stack import RoleStack
@@ -18,7 +20,12 @@ _WITHOUT = "Or run init with --no-webhook."
 
 class Webhook:
     def __init__(
-        self, role: Role, stack: RoleStack, github: RepositorySettings, server_url: str
+        self,
+        role: Role,
+        stack: RoleStack,
+        github: RepositorySettings,
+        server_url: str,
+        organization: str,
     ) -> None:
         self._role = role
         self._stack = stack
@@ -26,7 +33,10 @@ class Webhook:
         self._server_url = server_url
         self._url = self._output("WebhookUrl")
         self._token, self._needs_a_token = "", False
-        self.is_wanted = bool(self._url)
+        self._organization = organization
+        self._hooks = github.hooks_of(organization)
+        # Nothing else can wake a dispatcher for another repository's job.
+        self.is_wanted = bool(self._url or (organization and not role.organization))
 
     def choose(self, given: bool | None, style: Style, dialogue: Dialogue) -> dict[str, str]:
         """Returns the stack's parameters that must change."""
@@ -34,13 +44,14 @@ class Webhook:
             raise InputError("--webhook wakes a dispatcher.", "Give --style dispatcher too.")
         if given is not None:
             self.is_wanted = given
-        elif style is Style.DISPATCHER and not self._url and dialogue.can_ask:
+        elif style is Style.DISPATCHER and not self.is_wanted and dialogue.can_ask:
             dialogue.log.info(_WHY)
             self.is_wanted = dialogue.agrees("Add the webhook?", default=True)
         if not self.is_wanted:
             return {WEBHOOK: ""} if self._url else {}
         wanted = {
             WEBHOOK: DISPATCHER.rpartition("/")[2],
+            "WebhookRepository": self._github.repository.name,
             "WebhookBranch": self._github.repository.default_branch,
         }
         present = self._role.made.parameters if self._role.made else {}
@@ -48,9 +59,11 @@ class Webhook:
 
     def steps_before_the_stack(self) -> list[Step]:
         """The hook goes first, since only the stack says which one is ours."""
-        if self.is_wanted or not self._url:
+        before = self._role.organization
+        if not self._url or (self.is_wanted and before == self._organization):
             return []
-        return [Step(State.TO_DO, "Delete the webhook.", self._delete_the_hook)]
+        text = f"Delete the webhook of {before or self._github.repository.name}."
+        return [Step(State.TO_DO, text, partial(self._delete_the_hook, before))]
 
     def steps(self, given_token: str, *, will_have_a_token: bool) -> list[Step]:
         if not self.is_wanted:
@@ -70,10 +83,11 @@ class Webhook:
         )
         hook = Step(
             State.TO_DO,
-            "Add a webhook that tells the stack's function of jobs.",
+            f"Add a webhook to {self._organization or self._github.repository.name}, "
+            "which tells the stack's function of jobs.",
             self._add_the_hook,
         )
-        has_hook = any(each.url == self._url for each in self._github.hooks.for_jobs())
+        has_hook = any(each.url == self._url for each in self._hooks.for_jobs())
         return [
             Step(State.IN_PLACE, "The webhook's token.")
             if stored and self._token in ("", stored)
@@ -105,7 +119,7 @@ class Webhook:
 
     def _how_to_make_one(self) -> str:
         return how_to_make_a_token(
-            "webhook", self._server_url, self._github.repository.name, ["Actions"]
+            "webhook", self._server_url, self._github.repository.name, Needs(("Actions",))
         )
 
     def _output(self, name: str) -> str:
@@ -114,14 +128,15 @@ class Webhook:
     def _store_the_token(self) -> None:
         self._stack.write_secret(self._output("WebhookTokenArn"), self._token)
 
-    def _delete_the_hook(self) -> None:
-        for hook in self._github.hooks.for_jobs():
+    def _delete_the_hook(self, organization: str) -> None:
+        hooks = self._github.hooks_of(organization)
+        for hook in hooks.for_jobs():
             if hook.url == self._url:
-                self._github.hooks.remove(hook)
+                hooks.remove(hook)
         # While the function's object is there, the dispatcher and doctor expect a webhook.
         self._stack.remove_object(self._output("Store"), store.DISPATCHER)
 
     def _add_the_hook(self) -> None:
         if not (secret := self._stack.read_secret(self._output("WebhookSecretArn"))):
             raise ProvisionerError(f"The webhook's secret in {self._stack} has no value.")
-        self._github.hooks.add(self._output("WebhookUrl"), secret)
+        self._hooks.add(self._output("WebhookUrl"), secret)

@@ -13,7 +13,17 @@ from provisioner.model.lease import REPOSITORY
 
 BUDGET_VARIABLE = "PROVISIONER_BUDGET"
 _ENVIRONMENT = f"environment: {environment.NAME}"
-_BOOKKEEPING = (
+APP_VARIABLE, APP_SECRET = "PROVISIONER_APP_ID", "RUNNER_APP_KEY"
+_TOKEN = f"github-token: ${{{{ secrets.{environment.SECRET} }}}}"
+_APP = (
+    f"github-app-id: ${{{{ vars.{APP_VARIABLE} }}}}",
+    f"github-app-key: ${{{{ secrets.{APP_SECRET} }}}}",
+)
+_ALL, _NEXT_INPUT = "repositories: all", "\n" + " " * 10
+# A workflow that the user keeps must have whichever of these ours has.
+_NEEDED = (
+    *_APP,
+    _ALL,
     "store: ${{ vars.PROVISIONER_STORE }}",
     f"monthly-budget: ${{{{ vars.{BUDGET_VARIABLE} }}}}",
 )
@@ -55,10 +65,10 @@ def present_ref(clone: Clone) -> ActionRef | None:
 
 
 def _waking(values: Mapping[str, object], has_webhook: bool) -> dict[str, str]:
-    """Returns what starts the dispatcher, and which workflows it serves."""
-    if has_webhook:
-        return {"triggers": render("woken-by-webhook.yml", **values), "workflows": "all"}
-    return {"triggers": render("woken-by-runs.yml"), "workflows": "GPU tests"}
+    """Returns what starts the dispatcher, and what it serves."""
+    triggers = render("woken-by-webhook.yml" if has_webhook else "woken-by-runs.yml", **values)
+    workflows = f"workflows: {'all' if has_webhook else 'GPU tests'}"
+    return {"triggers": triggers, "served": _ALL if values["covered"] else workflows}
 
 
 def workflow_steps(
@@ -71,14 +81,19 @@ def workflow_steps(
     has_environment: bool,
     is_private: bool,
     has_webhook: bool,
+    has_app: bool,
+    is_for_all: bool,
 ) -> list[Step]:
     # In a filter of branches, these two characters are patterns unless they are escaped.
     values = {"action": action, "branch": as_yaml(re.sub("[+!]", r"\\\g<0>", branch))}
     values["environment"] = (
         f"\n    {_ENVIRONMENT} # holds the token, and admits only its branches" * has_environment
     )
-    # A re-run can wait for this schedule, and a public repository's minutes are free.
-    minutes = "7-57/10" if style is Style.DISPATCHER and not is_private else "37"
+    values["login"] = _NEXT_INPUT.join(_APP) if has_app else _TOKEN
+    values["covered"] = (_NEXT_INPUT + _ALL) * is_for_all
+    # A re-run can wait for this schedule, and a public repository's minutes are free. But to read
+    # a whole organization so often would use up the token's requests.
+    minutes = "7-57/10" if style is Style.DISPATCHER and not (is_private or is_for_all) else "37"
     reaper = render("reaper.yml", minutes=minutes, **values)
     if style is Style.START_STOP:
         texts = {TESTS: render("start-stop.yml", **values), _REAPER: reaper}
@@ -104,10 +119,14 @@ def _what_it_lacks(name: str, kept: str, ours: str) -> Iterator[str]:
     names_it = re.search(rf"(?m)^ *(environment|name): .?{environment.NAME}\b", kept)
     if _ENVIRONMENT in ours and not names_it:
         yield f"In {name}, add this to each job that has the token:\n  {_ENVIRONMENT}"
-    lacking = [line for line in _BOOKKEEPING if line in ours and line.partition(" ")[0] not in kept]
+    lacking = [line for line in _NEEDED if line in ours and line.partition(" ")[0] not in kept]
     if lacking:
         yield "\n  ".join(
             [f"In {name}, give each of provisioner's steps these inputs too:", *lacking]
         )
+    if _ALL in kept and _ALL not in ours:
+        yield f"In {name}, remove '{_ALL}', since the role is for this repository alone."
+    if _ALL in ours and re.search(r"(?m)^ {8,}workflows: (?!all\b)", kept):
+        yield f"In {name}, remove the input 'workflows'."
     if "workflow_run:" in ours and "workflow_run:" not in kept:
         yield f"In {name}, add the trigger workflow_run, since no webhook wakes it."

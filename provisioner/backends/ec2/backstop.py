@@ -62,5 +62,7 @@ def has_expired(instance: dict[str, Any]) -> bool:
         expires = datetime.strptime(lease["expires"], "%Y-%m-%dT%H:%M:%S%z")
     except (KeyError, ValueError):
         return False
-    is_ours = os.environ["REPOSITORY"].lower() in ("", lease["repository"].lower())
+    name, given = lease["repository"].lower(), os.environ
+    is_ours = given["REPOSITORY"].lower() in ("", name)
+    is_ours &= given["ORGANIZATION"].lower() in ("", name.partition("/")[0])
     return is_ours and time.time() > expires.timestamp() + GRACE_S

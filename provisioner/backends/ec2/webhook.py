@@ -44,8 +44,8 @@ def answer(request: dict[str, Any]) -> tuple[int, str]:
     try:
         event = json.loads(body)
         job = event["workflow_job"] if headers.get("x-github-event") == "workflow_job" else {}
-        note = job and note_for(event["action"], job)
-    except (ValueError, KeyError, TypeError):
+        note = job and note_for(event["action"], event["repository"]["full_name"], job)
+    except (ValueError, KeyError, TypeError, AttributeError):
         return 400, "The body is not GitHub's JSON. Set the hook's content type to JSON."
     state = change_state(with_the_time_heard)
     if not (note and is_ours(job["labels"], state.get("labels"))):
@@ -62,14 +62,14 @@ def is_signed(body: bytes, given: str) -> bool:
     return hmac.compare_digest(given, f"sha256={digest}")
 
 
-def note_for(action: str, job: dict[str, Any]) -> str | None:
+def note_for(action: str, repository: str, job: dict[str, Any]) -> str | None:
     """A job's end matters too, since a dispatcher does not stay for it."""
     is_over = action == "completed" and SERVED_RUNNER.match(job.get("runner_name") or "")
     if action != "queued" and not is_over:
         return None
-    return (
-        f"{NOTES}/{os.environ['REPOSITORY'].lower()}/{int(job['run_id'])}/{int(job['id'])}-{action}"
-    )
+    # A repository's own hook is for that one alone, whatever it is called by now.
+    name = (repository if os.environ["ORGANIZATION"] else os.environ["REPOSITORY"]).lower()
+    return f"{NOTES}/{name}/{int(job['run_id'])}/{int(job['id'])}-{action}"
 
 
 def is_ours(labels: list[str], served: list[str] | None) -> bool:
@@ -84,6 +84,7 @@ def is_ours(labels: list[str], served: list[str] | None) -> bool:
 def with_the_time_heard(state: State) -> State | None:
     """A dispatcher leaves early only if deliveries are known to arrive."""
     own = {"schema": 1, "workflow": f"{os.environ['REPOSITORY'].lower()}/{os.environ['WORKFLOW']}"}
+    own["organization"] = os.environ["ORGANIZATION"]
     if state | own == state and time.time() < state.get("heard-at", 0) + HEARD_EVERY_S:
         return None
     return state | own | {"heard-at": time.time()}

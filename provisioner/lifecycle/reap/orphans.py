@@ -30,7 +30,7 @@ class RegistrationJudge:
             if machine.lease:
                 self._machines[machine.lease.runner].append(machine)
 
-    def one_repository_a_list(self) -> list[str]:
+    def one_repository_a_list(self, covered: Collection[str]) -> list[str]:
         """Returns one repository for each list of runners.
 
         An organization's repositories share one.
@@ -38,7 +38,7 @@ class RegistrationJudge:
         leases = filter(None, (machine.lease for machine in self._found.machines))
         others = sorted({lease.repository for lease in leases if self._in_reach(lease)})
         lists: dict[str, str] = {}
-        for repository in filter(None, [self._context.settings.repository, *others]):
+        for repository in filter(None, [self._context.settings.repository, *covered, *others]):
             lists.setdefault(self._context.github.of(repository).scope.lower(), repository)
         return list(lists.values())
 

@@ -6,6 +6,7 @@ from itertools import compress
 
 from provisioner.errors import Interrupted, ProvisionerError
 from provisioner.github import replies
+from provisioner.github.organization import Found, find_repositories
 from provisioner.github.records import Runner
 from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
@@ -17,7 +18,7 @@ from provisioner.lifecycle.ending.snapshot import Snapshot, by_repository
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.rescue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
-from provisioner.lifecycle.search import Survey, survey
+from provisioner.lifecycle.search import Survey, survey, under_current_names
 from provisioner.lifecycle.spend import settled_afterwards
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.model import Area, Machine, Place, State
@@ -38,7 +39,7 @@ def reap(context: Context, asked: ReapOptions) -> ReapResult:
     reaper = _Reaper(context, asked.all_repositories, asked.dry_run)
 
     def work() -> None:
-        reaper.check_queue(reaper.run(asked.area), asked.labels, asked.rescue)
+        reaper.check_queues(reaper.run(asked.area), asked.labels, asked.rescue)
 
     try:
         with settled_afterwards(context, dry_run=asked.dry_run):
@@ -57,7 +58,8 @@ class _Reaper:
         self._records: list[MachineRecord] = []  # These have been judged.
         self._undecided: list[MachineRecord] = []
         self._strangers: list[MachineRecord] = []
-        self._former_names: set[str] = set()
+        self._other_names: set[str] = set()  # Repositories of ours also go, or went, by these.
+        self._covered: list[str] = []
         self._ended: set[str] = set()
         self.result = ReapResult()
 
@@ -66,6 +68,7 @@ class _Reaper:
         # Machines are listed before runs are read, so no machine is newer than its run's state.
         found = survey(context, area, self._judge_by_lease)
         self.result.problems += found.problems
+        self._find_the_covered()
         self._judge_strangers()
         gather(self._name_what_is_left, found.searched)
         if context.settings.token is None:
@@ -85,8 +88,20 @@ class _Reaper:
         )
         return found
 
-    def check_queue(self, found: Survey, labels: Collection[str], rescue: bool) -> None:
-        settings = self._context.settings
+    def check_queues(self, found: Survey, labels: Collection[str], rescue: bool) -> None:
+        """A look at a queue costs many requests, so other repositories get one only for a start."""
+        context = self._context
+        leases = filter(None, (machine.lease for machine in found.machines))
+        started = {lease.repository.lower() for lease in leases if not lease.served_run}
+        others = [name for name in self._covered if name.lower() in started]
+        own = context.settings.repository.lower()
+        for each in [context, *(context.for_repository(n) for n in others if n.lower() != own)]:
+            self._check_queue(each, found, labels, rescue)
+
+    def _check_queue(
+        self, context: Context, found: Survey, labels: Collection[str], rescue: bool
+    ) -> None:
+        settings = context.settings
         if not settings.repository or not (settings.token or settings.workflow_token):
             return
         leases = {m: m.lease for m in found.machines if m.lease}
@@ -104,8 +119,8 @@ class _Reaper:
             runners=None if runners is None else runners.values(),
             labels=labels,
         )
-        self.result.queued = check_queue(
-            self._context,
+        self.result.queued += check_queue(
+            context,
             supply,
             self.result.problems,
             searched_all=not found.problems,
@@ -122,8 +137,29 @@ class _Reaper:
             self._context.log.warn(warning)
 
     def _in_reach(self, lease: Lease) -> bool:
-        is_ours = lease.belongs_to(self._context.settings.repository)
-        return self._all_repositories or is_ours or lease.repository.lower() in self._former_names
+        return self._all_repositories or self._is_ours(lease.repository)
+
+    def _is_ours(self, repository: str) -> bool:
+        return (
+            self._context.settings.acts_for(repository) or repository.lower() in self._other_names
+        )
+
+    def _find_the_covered(self) -> None:
+        """Without GitHub's list, their machines are still found by their leases."""
+        context, chosen = self._context, self._context.settings.repositories
+        if chosen is None or context.settings.token is None:
+            return
+        try:
+            found = find_repositories(context.github, chosen, FEW_TRIES)
+        except ProvisionerError as error:
+            found = Found([], [error])
+        for problem in found.problems:
+            context.log.warn(str(problem))
+        self._covered = [each.name for each in found.repositories if not each.is_archived]
+        self._other_names = {each.name.lower() for each in found.repositories}
+        by_id = {str(each.id): each.name for each in found.repositories}
+        for record in (*self._undecided, *self._strangers):
+            [record.machine] = under_current_names([record.machine], by_id)
 
     def _judge_by_lease(self, machines: list[Machine]) -> None:
         """Judges by the lease alone where that is enough, without waiting for anything else."""
@@ -136,31 +172,35 @@ class _Reaper:
             is_beyond_use = verdict(record, Facts(now=now), Purpose.ABANDONED).end
             if self._in_reach(record.lease):
                 (beyond_use if is_beyond_use else self._undecided).append(record)
-            elif is_beyond_use and now > record.lease.expires.timestamp():
+            elif self._may_be_renamed(record.lease) or (
+                is_beyond_use and now > record.lease.expires.timestamp()
+            ):
                 self._strangers.append(record)
             else:
                 self._announce(_foreign(record))
         self._retire(beyond_use)
 
+    def _may_be_renamed(self, lease: Lease) -> bool:
+        chosen = self._context.settings.repositories
+        return chosen is not None and chosen.has_the_owner_of(lease.repository)
+
     def _judge_strangers(self) -> None:
-        """Judges the expired machines of other repositories, which may be ours by a former name."""
-        names = sorted(by_repository(self._strangers))
-        self._former_names = set(compress(names, gather(self._is_former_name, names)))
+        """Judges the machines of other repositories that may be ours by a former name."""
+        names = sorted(by_repository(r for r in self._strangers if not self._in_reach(r.lease)))
+        self._other_names |= set(compress(names, gather(self._is_former_name, names)))
         for record in (r for r in self._strangers if not self._in_reach(r.lease)):
             self._announce(_foreign(record))
         self._retire([record for record in self._strangers if self._in_reach(record.lease)])
 
     def _is_former_name(self, repository: str) -> bool:
-        """Returns whether GitHub redirects this name to our repository, as after a rename."""
+        """Returns whether GitHub redirects this name to a repository of ours, as after a rename."""
         try:
             found = self._context.github.get_optional(
                 f"/repos/{repository}", FEW_TRIES, replies.REPOSITORY
             )
         except ProvisionerError:
             return False
-        return bool(
-            found and found["full_name"].lower() == self._context.settings.repository.lower()
-        )
+        return bool(found and self._is_ours(found["full_name"]))
 
     def _retire(self, records: list[MachineRecord]) -> None:
         def note(record: MachineRecord, found: Verdict) -> None:
@@ -187,7 +227,9 @@ class _Reaper:
     def _reap_registrations(self, found: Survey) -> None:
         context = self._context
         judge = RegistrationJudge(context, self._snapshot, found, self._ended, self._in_reach)
-        for repository in judge.one_repository_a_list():
+        repositories = judge.one_repository_a_list(self._covered)
+        gather(self._snapshot.runners, repositories)
+        for repository in repositories:
             verdicts = judge.verdicts(repository)
             for each in verdicts:
                 self._announce(each)

@@ -122,6 +122,6 @@ class Canceller:
         headline = f"Run {run.id} is cancelled: there is no machine for {names}."
         reason = "\n".join([headline, *verdicts])
         self.reasons.append(f"{headline} The warning above says why.")
-        context.journal.remarks.append(reason)
+        context.remark(reason)
         context.log.warn(reason)
         self._statuses.complain(run, verdicts[0])

@@ -1,14 +1,15 @@
 """The leased machines of each place, listed in the background so that no place holds up a round."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 
 from provisioner.errors import Denied, InputError, ProvisionerError, explain
 from provisioner.lifecycle.context import Context
-from provisioner.lifecycle.search import Listing, search_place
+from provisioner.lifecycle.search import Listing, search_place, under_current_names
 from provisioner.model import Machine, Place, Request, State
+from provisioner.model.lease import Lease
 from provisioner.runtime.threads import spawn
 
 _EVERY_S, _WHILE_IDLE_S = 5, 30
@@ -33,11 +34,18 @@ class Inventory:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._places: dict[Place, _Listed] = {}
+        self._names: Mapping[str, str] = {}
+
+    def know_names(self, by_id: Mapping[str, str]) -> None:
+        self._names = by_id
+        for listed in self._places.values():
+            listed.machines = under_current_names(listed.machines, by_id)
 
     def cover(self, entries: Iterable[Request]) -> None:
         """Adds the entries' places. None is dropped, since it may still have machines."""
-        for source in (source for entry in entries for source in entry.sources):
-            self._places.setdefault(source.place, _Listed(self._context.clock.now()))
+        now = self._context.clock.now()
+        new = {source.place: _Listed(now) for entry in entries for source in entry.sources}
+        self._places = new | self._places  # A round that is late may be reading the old one.
 
     def ask(self, *, is_active: bool) -> list[Future[Listing]]:
         """Begins the listings that are due, and returns those that are likely to come soon."""
@@ -63,7 +71,8 @@ class Inventory:
             was_fine, listed.tried_at = listed.read_at >= listed.tried_at, listed.asked_at
             listed.denial = error if isinstance(error, Denied | InputError) else None
             if error is None:
-                listed.machines, listed.read_at = machines, listed.asked_at
+                listed.machines = under_current_names(machines, self._names)
+                listed.read_at = listed.asked_at
             elif listed.denial:
                 cause, remedy = listed.denial.cause, listed.denial.remedy
                 denied = Denied(f"Serve cannot list the machines in {place}. {cause}", remedy)
@@ -77,6 +86,12 @@ class Inventory:
 
     def machines(self) -> list[Machine]:
         return [machine for listed in self._places.values() for machine in listed.machines]
+
+    def served(self) -> Iterator[tuple[Machine, Lease]]:
+        """Yields the machines that any serve launched, and that have not ended."""
+        for machine in self.machines():
+            if machine.lease and machine.lease.served_run and machine.state is not State.ENDED:
+                yield machine, machine.lease
 
     def read_at(self, place: Place) -> float:
         return self._places[place].read_at

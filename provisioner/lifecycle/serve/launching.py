@@ -11,8 +11,8 @@ from provisioner.backends import kind_of
 from provisioner.errors import Denied, InputError, ProvisionerError
 from provisioner.github.client import LabelsRefused
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.serve.commons import Commons
 from provisioner.lifecycle.serve.holds import Approvals
-from provisioner.lifecycle.serve.inventory import Inventory
 from provisioner.lifecycle.serve.machines import ServedMachines
 from provisioner.lifecycle.serve.matching import is_free
 from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
@@ -40,18 +40,19 @@ class Launcher:
         context: Context,
         walk: OfferWalk,
         queue: QueueSnapshot,
-        inventory: Inventory,
+        commons: Commons,
         wants: Wants,
         machines: ServedMachines,
     ) -> None:
         self._context = context
         self._walk = walk
         self._queue = queue
-        self._inventory = inventory
+        self._inventory, self._turns = commons.inventory, commons.turns
+        self._repository = context.settings.repository.lower()
         self._wants = wants
         self._machines = machines
         self._approvals = Approvals(context, queue)
-        self._scarcity = Scarcity(context, walk, inventory, wants, machines)
+        self._scarcity = Scarcity(context, walk, commons.inventory, wants, machines)
         self._given_up: WeakSet[Want] = WeakSet()  # Their entries may yet prove to be sound.
         self._wanted_at: WeakKeyDictionary[Want, float] = WeakKeyDictionary()
         self.under_way: dict[Want, Future[Shortage | None]] = {}
@@ -71,6 +72,7 @@ class Launcher:
                 self._machines.add(record, want)
                 want.slot.record = None
                 self._scarcity.note_a_launch(want)
+                self._turns.note_a_launch(self._repository, want.entry.label.lower())
             elif shortage and (shortage.refused or shortage.lacks or shortage.error):
                 self._scarcity.note(want, shortage)
             elif shortage:
@@ -78,10 +80,10 @@ class Launcher:
             if not self._wants.has(want):  # Its job went while the walk held a registration.
                 self._walk.abandon(want.slot)
 
-    def launch_for(self, unmet: Sequence[Want], elsewhere: Counter[str]) -> None:
+    def launch_for(self, unmet: Sequence[Want], unlisted: Counter[str]) -> None:
         """Launches for the oldest jobs that have room.
 
-        Elsewhere counts each entry's runners whose machines are not in any listing.
+        Unlisted counts each entry's runners whose machines are not in any listing.
         """
         self._scarcity.update()
         self.urgent_runs = set()
@@ -89,30 +91,38 @@ class Launcher:
         for want in self._without_heirs(unmet):
             if not (want.run.trouble.has_lasted or want.run.id in self._machines.undecided_runs):
                 by_entry[id(want.entry)].append(want)
-        machines = self._machines.count_by_entry() + elsewhere
-        working = self._machines.working_entries()
+        ids, working = self._machines.ids_by_entry(), self._machines.working_entries()
         walking = Counter(
             w.entry.label.lower() for w in self.under_way if w not in self._being_seated
         )
+        wanted = {wants[0].entry.label.lower() for wants in by_entry.values()}
+        self._turns.report(self._repository, ids, unlisted + walking, wanted)
         untried = {r.lease.label.lower() for r in self._machines.all if is_free(r)}
         for wants in by_entry.values():
             entry, label = wants[0].entry, wants[0].entry.label.lower()
             wants = self._within_bounds(wants, is_on_trial=label in untried or label in walking)
-            room = entry.max_machines - machines[label]
+            elsewhere = self._turns.held_by_others(self._repository, label)
+            room = entry.max_machines - len(ids.get(label, ())) - unlisted[label] - elsewhere
             if wants and room <= 0:
-                self._make_way_for(wants[0])
+                self._make_way(label, wants[0].slot.request.scope)
             wants = [want for want in wants if not (_prefers_a_seat(want) and self._seat(want))]
             if room > 0:
                 refused = dict.fromkeys(filter(self._scarcity.refuses, wants))
                 for want in refused:
                     self._seat(want)
                 wants = [want for want in wants if want not in refused]
-                walking[label] += self._launch(entry, wants, room - walking[label], walking[label])
+                walking[label] += self._launch(entry, wants, walking[label])
                 continue
-            for want in [want for want in wants if not self._seat(want)]:
+            wants = [want for want in wants if not self._seat(want)]
+            walking[label] += self._launch(entry, wants, walking[label])  # This gets in line.
+            for want in wants:
                 want.verdict = ""
-                if label in working:  # Waiting for one's turn is no shortage.
+                if label in working or elsewhere:  # Waiting for one's turn is no shortage.
                     want.slot.waiting_since = None
+        shared = {r.lease.label.lower() for r in self._machines.all if r.has_seats and r.was_online}
+        for label in shared:
+            if self._turns.is_in_the_way(self._repository, label):
+                self._make_way(label, None)
 
     def _without_heirs(self, unmet: Sequence[Want]) -> list[Want]:
         """Lets a walk whose job has gone stand for a job like it, and otherwise calls it off.
@@ -156,8 +166,9 @@ class Launcher:
                 is_on_trial = True
         return allowed
 
-    def _launch(self, entry: Request, wants: list[Want], room: int, walking: int) -> int:
+    def _launch(self, entry: Request, wants: list[Want], walking: int) -> int:
         """Launches for as many as may be now, and returns for how many."""
+        room = self._turns.take(self._repository, entry, len(wants))
         if not (wants and self._inventory.can_count(entry)):
             return 0
         launched = 0
@@ -169,10 +180,14 @@ class Launcher:
             if self._context.clock.now() < self._approvals.known_at(want):
                 continue
             launched += 1
-            if self._is_still_queued(want):
+            if self._is_still_queued(want) and self._may_ask(want):
                 self._scarcity.note_a_walk()
                 self._begin(want, self._try)
         return launched
+
+    def _may_ask(self, want: Want) -> bool:
+        label, is_scarce = want.entry.label.lower(), self._scarcity.is_scarce(want)
+        return not is_scarce or self._turns.may_ask_the_provider(self._repository, label)
 
     def _is_still_queued(self, want: Want) -> bool:
         """Returns whether a fresh list shows that. If there is none, one is asked for."""
@@ -205,17 +220,18 @@ class Launcher:
             return _shortage_of(error)
         return None
 
-    def _make_way_for(self, want: Want) -> None:
+    def _make_way(self, label: str, scope: str | None) -> None:
         """Closes a shared machine that the oldest job cannot use, and that keeps it from another.
 
-        Younger jobs could otherwise keep such a machine going for half its life.
+        Younger jobs could otherwise keep such a machine going for half its life. A job with no
+        scope is another repository's.
         """
-        label, seats = want.entry.label.lower(), self._walk.seats
         own = [r for r in self._machines.all if r.has_seats and r.lease.label.lower() == label]
         scopes = {record.lease.share.scope for record in own if record.lease.share}
-        if own and all(map(seats.is_open, own)) and want.slot.request.scope not in scopes:
-            # One that is full is still in use by jobs that came earlier.
-            for record in sorted(filter(free_seats, own), key=lambda r: len(r.seats))[:1]:
+        if all(map(self._walk.seats.is_open, own)) and scope not in scopes:
+            # Within a repository, one that is full is still in use by jobs that came earlier.
+            candidates = [record for record in own if scope is None or free_seats(record)]
+            for record in sorted(candidates, key=lambda r: len(r.seats))[:1]:
                 record.is_closed = True
 
     def _try(self, want: Want) -> Shortage | None:

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from provisioner.errors import ProvisionerError, Transient, explain
-from provisioner.github.transport import FEW_TRIES, QUICK_READ
+from provisioner.github.transport import FEW_TRIES
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
-from provisioner.lifecycle.ending.retire import drain
+from provisioner.lifecycle.serve.coordinator import Coordinator
+from provisioner.lifecycle.serve.leaving import tidy
 from provisioner.lifecycle.serve.rounds import Rounds
 from provisioner.lifecycle.spend import settle_what_was_seen
 from provisioner.lifecycle.supply.caches import refuse_without_the_means
-from provisioner.lifecycle.supply.record import MachineRecord, Phase
-from provisioner.lifecycle.supply.rollback import Rollback
 from provisioner.lifecycle.supply.user_data import validate
 from provisioner.model import Request, ServeOptions
 from provisioner.runtime.signals import GRACE_S
-from provisioner.runtime.threads import spawn, spawn_each
+from provisioner.runtime.threads import spawn
 
 _COMPANION_ROUND_S, _DISPATCHER_ROUND_S = 2, 4
 _LEAVE_AFTER_S = 20
@@ -43,8 +43,8 @@ def serve(context: Context, options: ServeOptions, new_entries: NewEntries) -> N
     """
     validate(context, options.entries)
     refuse_without_the_means(context, options.entries)
-    rounds = outlasting_outages(context, lambda: Rounds(context, options))
-    loop = _Loop(context, options, rounds, new_entries)
+    coordinator = outlasting_outages(context, lambda: Coordinator(context, options))
+    loop = _Loop(context, options, coordinator, new_entries)
     failure: Exception | None = None
     try:
         context.interrupt.run("Serve", loop.run)
@@ -52,8 +52,9 @@ def serve(context: Context, options: ServeOptions, new_entries: NewEntries) -> N
         failure = error
     left = loop.leave()
     settle_what_was_seen(context)
-    problems = [*rounds.problems, *left]
-    if rounds.queue.is_companion:
+    problems = [*coordinator.problems, *left]
+    if not options.workflows:
+        [rounds] = coordinator.all_rounds
         problems = [*rounds.canceller.reasons, *problems]
         problems += [] if failure or problems or not options.mirror_result else _mirrored(rounds)
     if failure and not problems:
@@ -92,32 +93,38 @@ def _mirrored(rounds: Rounds) -> list[str]:
 
 class _Loop:
     def __init__(
-        self, context: Context, options: ServeOptions, rounds: Rounds, new_entries: NewEntries
+        self,
+        context: Context,
+        options: ServeOptions,
+        coordinator: Coordinator,
+        new_entries: NewEntries,
     ) -> None:
         self._context = context
         self._options = options
-        self._rounds = rounds
+        self._coordinator = coordinator
+        self._is_companion = not options.workflows
+        self._is_leaving = False
         self._new_entries = new_entries
         self._has_a_successor = False
         self._settling: Future[None] | None = None
 
     def run(self) -> None:
-        rounds, clock = self._rounds, self._context.clock
-        round_s = _COMPANION_ROUND_S if rounds.queue.is_companion else _DISPATCHER_ROUND_S
+        coordinator, clock = self._coordinator, self._context.clock
+        round_s = _COMPANION_ROUND_S if self._is_companion else _DISPATCHER_ROUND_S
         began_at = needed_at = entries_at = evidence_at = settled_at = clock.now()
-        while True:
+        while not self._is_leaving:
             due_at = clock.now() + round_s
-            background = rounds.run_one()
+            background = coordinator.run_one()
             now = clock.now()
             # It may be needed until just before the next round shows that it is not.
-            is_needed = rounds.is_needed()
+            is_needed = coordinator.is_needed()
             needed_at = max(now, due_at) if is_needed else needed_at
             if self._is_done(now - began_at, idle_s=now - needed_at):
                 return
-            if now >= entries_at + _ENTRIES_EVERY_S and not rounds.queue.is_companion:
+            if now >= entries_at + _ENTRIES_EVERY_S and not self._is_companion:
                 entries_at = now
                 if entries := self._new_entries():
-                    rounds.take_up(entries)
+                    coordinator.take_up(entries)
             if now >= evidence_at + _EVIDENCE_EVERY_S and self._options.forever:
                 evidence_at = now
                 self._context.journal.set_aside_what_is_over()
@@ -129,37 +136,38 @@ class _Loop:
             self._context.log.waiting("Serving" if is_needed else "Waiting for jobs")
             wait(background, timeout=_BACKGROUND_WITHIN_S)
             clock.sleep(max(0, due_at - clock.now()))
-            rounds.ledger.check_open()
 
     def leave(self) -> list[str]:
         """Ends what is not in use. Returns a line for each machine that may be left by mistake."""
-        context, rounds = self._context, self._rounds
-        rounds.ledger.close()
-        with suppress(Exception):  # Whatever was not removed is still in the ledger.
-            context.interrupt.run("Leaving", self._tidy, grace_s=GRACE_S)
+        self._is_leaving, all_rounds = True, self._coordinator.all_rounds
+        for rounds in all_rounds:
+            rounds.ledger.close()
+        with suppress(Exception):  # Whatever was not removed is still in a ledger.
+            self._context.interrupt.run("Leaving", lambda: self._tidy(all_rounds), grace_s=GRACE_S)
         return [
-            may_still_be_running(context, record.machine, "serve could not end it as it left")
-            for record in rounds.ledger.live()
+            may_still_be_running(r.context, record.machine, "serve could not end it as it left")
+            for r in all_rounds
+            for record in r.ledger.live()
         ]
 
     def _is_done(self, age_s: float, *, idle_s: float) -> bool:
-        is_idle, rounds = idle_s >= _LEAVE_AFTER_S, self._rounds
+        is_idle, wakeups = idle_s >= _LEAVE_AFTER_S, self._coordinator.wakeups
         if is_idle and not self._options.forever:
-            if not rounds.wakeups.may_leave():
+            if not wakeups.may_leave():
                 return False
             why = "Nothing is queued or running"
-            if rounds.wakeups.is_on:
+            if wakeups.is_on:
                 why = "Nothing is queued, and the webhook tells of what comes"
             self._context.log.info(f"{why}, so serve is done.")
             return True
-        if rounds.queue.is_companion:
+        if self._is_companion:
             return False
         if age_s >= _HAND_OVER_AFTER_S or (is_idle and age_s >= _REFRESH_AFTER_S):
             self._has_a_successor = self._options.forever or self._dispatch_itself()
         return self._has_a_successor
 
     def _dispatch_itself(self) -> bool:
-        context, own = self._context, self._rounds.queue.own
+        context, own = self._context, self._coordinator.own
         if own is None:  # Outside a workflow, nothing limits its time.
             return False
         try:
@@ -173,37 +181,10 @@ class _Loop:
         context.log.info("A hosted job's time is nearly up, so a new run of serve takes over.")
         return True
 
-    def _tidy(self) -> None:
-        rounds = self._rounds
-        # There is no time to wait for a late job, so a machine that may have one is only drained.
-        kept = [r for r in rounds.machines.all if r.is_live and self._is_left_running(r)]
-        for record in kept:
-            record.spared_for = "it may be working"
-        idle = [
-            r
-            for r in kept
-            if r.phase in (Phase.BOOTING, Phase.IDLE) and not (r.has_seats or self._has_a_successor)
-        ]
-        tasks = [*spawn_each(self._drain, idle), spawn(rounds.companions.unmark)]
+    def _tidy(self, all_rounds: Sequence[Rounds]) -> None:
+        """Each has a thread of its own, since a cancelled step has only seconds."""
+        used = (rounds for rounds in all_rounds if self._is_companion or rounds.ledger.claims())
+        tasks = [spawn(partial(tidy, r, has_a_successor=self._has_a_successor)) for r in used]
         if not self._has_a_successor:
-            tasks.append(spawn(rounds.wakeups.release))
-        if rounds.queue.is_companion and self._context.interrupt.name:
-            tasks.append(spawn(rounds.canceller.force_survivors))
-        Rollback(rounds.launching_as, rounds.ledger).run()
+            tasks.append(spawn(self._coordinator.wakeups.release))
         wait(tasks)
-        if kept and not self._has_a_successor:
-            names = ", ".join(record.machine.id for record in kept if not record.seat_of)
-            self._context.log.info(f"Left to power off by themselves, after any job: {names}.")
-
-    def _is_left_running(self, record: MachineRecord) -> bool:
-        whole = record.whole
-        if whole.has_seats and self._has_a_successor:
-            return True
-        return any(
-            (self._has_a_successor or each.may_have_been_online) and not each.has_done_its_job
-            for each in (whole.seats if whole.has_seats else [whole])
-        )
-
-    def _drain(self, record: MachineRecord) -> None:
-        with suppress(ProvisionerError):
-            drain(self._context, record, QUICK_READ)

@@ -1,6 +1,5 @@
 """The served machines that this process looks after, kept in step with the listings and GitHub."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -57,14 +56,18 @@ class ServedMachines:
         """Returns the seats on the shared machines, and then the machines."""
         return [*self._seats, *self._by_id.values()]
 
-    def count_by_entry(self) -> Counter[str]:
-        """Counts each entry's live served machines in the whole repository.
+    def ids_by_entry(self) -> dict[str, set[str]]:
+        """Returns each entry's live served machines in the whole repository.
 
         A faulty one keeps its place until it has been judged, since that decides what follows it.
         """
         own = {r.whole: r.machine for r in self.all if r.is_live or r.fault}.values()
         others = (m for m in self.others if m.state in (State.PENDING, State.RUNNING))
-        return Counter(machine.lease.label.lower() for machine in (*own, *others) if machine.lease)
+        ids: dict[str, set[str]] = {}
+        for machine in (*own, *others):
+            if machine.lease:
+                ids.setdefault(machine.lease.label.lower(), set()).add(machine.id)
+        return ids
 
     def working_entries(self) -> set[str]:
         """Returns the entries that have a machine which is more than an accepted launch."""

@@ -10,16 +10,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from provisioner.errors import Denied, InputError, NotFound, Transient
-from provisioner.github.limiter import Meter
 from provisioner.github.records import Job, Runner, RunState
-from provisioner.github.runs import MOST_OTHER_RUNS, Runs
+from provisioner.github.runs import MOST_OTHER_RUNS, UNDER_WAY
 from provisioner.github.transport import FEW_TRIES, ONE_TRY, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.rule import Facts
-from provisioner.lifecycle.serve.read_budget import ReadBudget
+from provisioner.lifecycle.serve.commons import QueueAccess
 from provisioner.lifecycle.serve.watched_run import Reading, Trouble, WatchedRun
 from provisioner.model import ServeOptions
-from provisioner.model.lease import MANUAL, Run
+from provisioner.model.lease import Run
 from provisioner.runtime.threads import gather, spawn_each
 
 # Even a 304 counts towards GitHub's limit for a minute, most of which launches may need.
@@ -27,30 +26,33 @@ _LISTS_A_ROUND, _LISTS_WHILE_LAUNCHING, _URGENT_LISTS = 25, 5, 10
 _OTHER_RUNS_LAST_S = 10
 # The lists by status lag anyway, and only show what is too old for the list of the newest runs.
 _BY_STATUS_EVERY_S = 20
+# Many repositories share the same limits, so each gets less.
+_LISTS_AMONG_MANY, _BY_STATUS_AMONG_MANY_S, _BY_STATUS_WHILE_QUIET_S = 5, 60, 120
 # This is real time. A list of jobs that takes longer is used by a later round.
 _JOBS_WITHIN_S = 2
 
 
 class QueueSnapshot:
-    def __init__(self, context: Context, options: ServeOptions) -> None:
+    def __init__(self, context: Context, options: ServeOptions, access: QueueAccess) -> None:
         """With no workflows, it watches only this process's own run."""
         self._context = context
-        self._reader, meter = _choose_a_token(context)
-        self._budget = ReadBudget(meter, context.clock)
+        self._reader, _ = context.github.runs_with(access.token)
+        self._budget = access.budget
+        self._is_one_of_many = context.settings.repositories is not None
         self._due = dict.fromkeys(("runners", "runs by status", "newest runs"), 0.0)
         self._troubles = {what: Trouble(context, f"The {what}") for what in self._due}
         self._others: tuple[float, Mapping[str, list[Job]]] = (0, {})
         self._others_lock = threading.Lock()
         own = context.settings.run
-        self.own = self._reader.state(own.id, FEW_TRIES) if own.id != MANUAL else None
         self.is_companion = not options.workflows
-        self._watches = _filter_for(context, options.workflows, self.own)
+        self._watches = _filter_for(context, options.workflows, access.own)
         self.runs: dict[str, WatchedRun] = {}
-        if self.is_companion and self.own:
-            self._watch(own.id, self.own).attempt = own.attempt
-        elif options.woken_by:  # No list need show it yet.
+        if self.is_companion and access.own:
+            self._watch(own.id, access.own).attempt = own.attempt
+        elif options.woken_by and not self._is_one_of_many:  # No list need show it yet.
             self._look_up(options.woken_by, FEW_TRIES)
         self._by_status: dict[str, RunState] | None = None
+        self._has_every_status = False
         self._readings: dict[WatchedRun, Future[Reading]] = {}
         self.unfinished: Collection[str] = ()  # This also has the runs that are not watched.
         self.runs_read_at = 0.0
@@ -76,15 +78,44 @@ class QueueSnapshot:
         In a rush, new jobs have just been found, and the reads that were kept back are spent.
         Where a webhook tells of new jobs, a run whose status has changed is not read out of turn.
         """
-        self.runs = {run_id: run for run_id, run in self.runs.items() if not run.is_over}
+        self._drop_what_is_over()
         # The runners come first, so that a job which takes one is never older news than that.
         self._when_due("runners", lambda: self._read_runners(expected))
         if not self.is_companion:
-            self._when_due("runs by status", self._read_by_status, every_s=_BY_STATUS_EVERY_S)
+            if not self._has_every_status:
+                self._due["runs by status"] = 0
+            every_s = _BY_STATUS_AMONG_MANY_S if self._is_one_of_many else _BY_STATUS_EVERY_S
+            self._when_due("runs by status", self._read_by_status, every_s)
             self._when_due("newest runs", self._read_runs)
         is_rush &= not is_told_of_news
         affordable = self._budget.left() if is_rush else self._budget.left_for_routine()
         most = min(affordable, _LISTS_WHILE_LAUNCHING if launching else _LISTS_A_ROUND)
+        self._read_due_jobs(urgent, most, is_told_of_news)
+
+    def glance(self, *, is_told_of_news: bool) -> None:
+        """Reads only enough to show whether a quiet repository has a queued job."""
+        self._drop_what_is_over()
+        if self._budget.left_for_routine() > 0:
+            self._when_due("runs by status", self._read_those_under_way, _BY_STATUS_WHILE_QUIET_S)
+        self._when_due("newest runs", self._read_runs)
+        self._read_due_jobs((), self._budget.left_for_routine(), is_told_of_news)
+
+    @property
+    def has_been_searched(self) -> bool:
+        """Returns whether each run has been read, as far as GitHub allows."""
+        is_listed = self.is_companion or self._by_status is not None
+        are_read = all(run.read_at or run.trouble.has_lasted for run in self.runs.values())
+        return self.is_blind or (is_listed and are_read and not self._is_failing)
+
+    @property
+    def _is_failing(self) -> bool:
+        return any(trouble.has_begun for trouble in self._troubles.values())
+
+    def _drop_what_is_over(self) -> None:
+        self.runs = {run_id: run for run_id, run in self.runs.items() if not run.is_over}
+
+    def _read_due_jobs(self, urgent: Collection[str], most: int, is_told_of_news: bool) -> None:
+        most = min(most, _LISTS_AMONG_MANY) if self._is_one_of_many else most
         due = [
             run for run in self.runs.values() if run.trouble.may_try and run not in self._readings
         ]
@@ -161,7 +192,9 @@ class QueueSnapshot:
         if began >= self._due[what]:
             with self._troubles[what].noting():
                 read()
-                pause_s = self._budget.pause_after(self._budget.reads - reads)
+                # Among many, the count has others' reads too, and Pace sets the pause.
+                cost = 0 if self._is_one_of_many else self._budget.reads - reads
+                pause_s = self._budget.pause_after(cost)
                 self._due[what] = began + max(every_s, pause_s)
 
     def _read_runners(self, expected: Collection[str]) -> None:
@@ -175,6 +208,11 @@ class QueueSnapshot:
 
     def _read_by_status(self) -> None:
         self._by_status = self._reader.listed_as_unfinished(ONE_TRY)
+        self._has_every_status = True
+
+    def _read_those_under_way(self) -> None:
+        self._by_status = self._reader.listed_as_unfinished(ONE_TRY, UNDER_WAY)
+        self._has_every_status = False
 
     def _read_runs(self) -> None:
         began = self._context.clock.now()
@@ -185,7 +223,7 @@ class QueueSnapshot:
         for run in self.runs.values():
             run.see_in_a_list(listed.get(run.id))
         self.unfinished = {*self.runs, *(key for key, run in listed.items() if not run.finished)}
-        if self._by_status is not None:
+        if self._has_every_status:
             self.runs_read_at = began
 
     def _read_jobs(self, runs: list[WatchedRun]) -> None:
@@ -212,26 +250,6 @@ class QueueSnapshot:
             self._reader.check_readable(ONE_TRY)  # This raises if the token is at fault.
             state, jobs = replace(run.state, status="completed"), []  # It has been deleted.
         return Reading(began, state, jobs)
-
-
-def _choose_a_token(context: Context) -> tuple[Runs, Meter]:
-    """Returns a reader with the first token that may read jobs. A workflow's has a lower limit."""
-    settings, denial = context.settings, Denied()
-    for token in filter(None, (settings.token, settings.workflow_token)):
-        runs, meter = context.github.runs_with(token)
-        try:
-            runs.check_readable(FEW_TRIES)
-        except Denied as error:
-            denial = error
-        else:
-            return runs, meter
-    raise Denied(
-        f"Serve cannot read the jobs that it is to serve. {denial.cause}",
-        context.settings.front_end.choose(
-            action="Give 'github-token' the Actions (read) permission, or the job 'actions: read'.",
-            command="Give GH_TOKEN, or the app, the Actions (read) permission.",
-        ),
-    )
 
 
 def _filter_for(

@@ -1,5 +1,7 @@
 """How many reads serve can afford. Other tools share its token, so it leaves them a part."""
 
+import threading
+
 from provisioner.github.limiter import Meter
 from provisioner.runtime.clock import Clock
 
@@ -18,6 +20,7 @@ class ReadBudget:
     def __init__(self, meter: Meter, clock: Clock) -> None:
         self._meter = meter
         self._clock = clock
+        self._lock = threading.Lock()
         self._left = meter.limit * _BURST
         self._reads, self._at = meter.reads, clock.now()
 
@@ -25,15 +28,24 @@ class ReadBudget:
     def reads(self) -> int:
         return self._meter.reads
 
+    @property
+    def points(self) -> int:
+        return self._meter.points
+
     def left(self) -> int:
-        now, reads = self._clock.now(), self._meter.reads
-        gained = (now - self._at) * self._per_second() - (reads - self._reads)
-        self._left = min(self._meter.limit * _BURST, self._left + gained)
-        self._reads, self._at = reads, now
-        return int(self._left)
+        with self._lock:
+            now, reads = self._clock.now(), self._meter.reads
+            gained = (now - self._at) * self._per_second() - (reads - self._reads)
+            self._left = min(self._meter.limit * _BURST, self._left + gained)
+            self._reads, self._at = reads, now
+            return int(self._left)
 
     def left_for_routine(self) -> int:
         return self.left() - int(self._meter.limit * _BURST / 2)
+
+    def can_glance(self) -> bool:
+        """A look at a quiet repository is seldom counted, so it may use what routine leaves."""
+        return self.left() > self._meter.limit * _BURST / 4
 
     def is_short(self) -> bool:
         return self.left() < self._meter.limit * _BURST * 3 / 4

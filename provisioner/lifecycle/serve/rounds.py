@@ -1,15 +1,20 @@
-"""One round of serve, which compares what is queued with what exists and mends the difference."""
+"""One repository's rounds. Each compares what is queued with what exists, and mends the gap."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from provisioner.errors import ProvisionerError, Transient
+from provisioner.github import replies
+from provisioner.github.transport import ONE_TRY
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.labels import is_hosted
+from provisioner.lifecycle.serve.commons import Commons
 from provisioner.lifecycle.serve.companions import Companions
 from provisioner.lifecycle.serve.giving_up import Canceller
 from provisioner.lifecycle.serve.holds import MaxParallel
-from provisioner.lifecycle.serve.inventory import Inventory
 from provisioner.lifecycle.serve.launching import Launcher
 from provisioner.lifecycle.serve.loose_runners import LooseRunners
 from provisioner.lifecycle.serve.machines import ServedMachines
@@ -20,7 +25,7 @@ from provisioner.lifecycle.serve.statuses import Statuses
 from provisioner.lifecycle.serve.staying import Staying
 from provisioner.lifecycle.serve.tending import Tender
 from provisioner.lifecycle.serve.unserved import UnservedJobs
-from provisioner.lifecycle.serve.wakeups import Wakeups
+from provisioner.lifecycle.serve.wakeups import Note
 from provisioner.lifecycle.serve.wants import Wants
 from provisioner.lifecycle.serve.warm_machines import WarmMachines
 from provisioner.lifecycle.serve.watched_run import WatchedRun
@@ -30,39 +35,41 @@ from provisioner.lifecycle.supply.registrar import Registrar
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Request, ServeOptions
 from provisioner.model.lease import Run, lease_name
-from provisioner.runtime.threads import gather
 
-# This is real time. A listing that takes longer is used by a later round.
-_LISTING_WITHIN_S = 1
+_NOTE_LASTS_S = 45  # GitHub's lists show a job well within this time of its delivery.
 _RUSH_S = 20
 _FORGET_EVERY_S = 300
 
 
+class NameReused(ProvisionerError):
+    pass
+
+
 class Rounds:
-    def __init__(self, context: Context, options: ServeOptions) -> None:
-        self._context = context
-        self._began_at = self._forgot_at = context.clock.now()
-        entries = options.entries
+    def __init__(self, context: Context, options: ServeOptions, commons: Commons) -> None:
+        """For one of many repositories, this makes no call."""
+        self.context = context
+        self._is_one_of_many = context.settings.repositories is not None
+        self._forgot_at, self._looked_at = context.clock.now(), 0.0
+        self._owes_a_look = False  # A note came while GitHub could not be read.
+        self.is_searched = False  # Each of its runs has been read once.
+        entries, inventory = options.entries, commons.inventory
         # Machines are launched in the name of no run, since any run's job may take them.
         self.launching_as = replace(context, settings=replace(context.settings, run=Run()))
         self.ledger = ledger = Ledger()
         self._registrar = Registrar(self.launching_as, ledger, entries)
-        self._walk = walk = OfferWalk(self.launching_as, ledger, self._registrar)
-        self._inventory = inventory = Inventory(context)
-        inventory.cover(entries)
-        inventory.ask(is_active=True)
-        queue, _ = gather(
-            lambda step: step(), [lambda: QueueSnapshot(context, options), self._registrar.prepare]
-        )
-        assert isinstance(queue, QueueSnapshot)
-        self.queue = queue
+        self._walk = walk = OfferWalk(self.launching_as, ledger, self._registrar, commons.limits)
+        if not self._is_one_of_many:
+            self._registrar.prepare()
+        self.queue = queue = QueueSnapshot(context, options, commons.access)
+        commons.turns.admit(context.settings.repository.lower())
         self.companions = Companions(context, queue)
         self._wants = wants = Wants(context, entries)
         self.machines = machines = ServedMachines(
             context, wants, queue, self.companions, inventory, ledger, walk.streaks
         )
         self._loose = LooseRunners(context, queue, inventory, ledger, wants, machines)
-        self._launcher = Launcher(context, walk, queue, inventory, wants, machines)
+        self._launcher = Launcher(context, walk, queue, commons, wants, machines)
         self._matcher = Matcher(context, queue, machines)
         self._holds = MaxParallel(context, wants)
         bad = BadMachines(context, walk, ledger)
@@ -73,13 +80,11 @@ class Rounds:
         self.canceller = Canceller(context, queue, inventory, self._statuses)
         self._retries = SpotRetries(context, queue)
         self._awaits_a_rerun = False
-        self.wakeups = Wakeups(context, queue, wants)
         self._staying = Staying(
             context,
             wants,
             self._unserved,
             self.canceller.abandoned,
-            self.wakeups,
             is_companion=queue.is_companion,
         )
 
@@ -90,13 +95,74 @@ class Rounds:
         return [*denials, *self._tender.problems, *self.canceller.problems]
 
     def take_up(self, entries: Sequence[Request]) -> None:
-        self._inventory.cover(entries)
         self._registrar.work_for(entries)
         self._wants.take_up(entries)
 
-    def run_one(self) -> list[Future[Any]]:
-        """Does one round, and returns the work that goes on in the background."""
-        self._read()
+    @property
+    def is_engaged(self) -> bool:
+        """Returns whether it has a job or a machine of ours, or something to tidy."""
+        has_work = self.machines.all or self._wants.all or self._launcher.under_way
+        return bool(
+            has_work or self._awaits_a_rerun or self._owes_a_look or not self._loose.is_tidy
+        )
+
+    @property
+    def urgent_runs(self) -> set[str]:
+        return self._launcher.urgent_runs | self.canceller.urgent_runs
+
+    def has_followed(self, note: Note) -> bool:
+        if self._looked_at >= note.found_at + _NOTE_LASTS_S:
+            return True
+        if (run := self.queue.runs.get(note.run_id)) is None:
+            # A run that has just been started again can still read as over.
+            return note.is_an_end and self._looked_at >= note.found_at
+        job = next((job for job in run.jobs if job.id == note.job_id), None)
+        if job is None or run.read_at < note.found_at:
+            return False
+        return job.finished if note.is_an_end else job.status != "waiting"
+
+    def run_one(
+        self, noted: Collection[str], *, is_quiet: bool, is_told_of_news: bool
+    ) -> list[Future[Any]]:
+        """Does one round, and returns the work that goes on in the background.
+
+        The webhook has told of the noted runs. A quiet repository is only glanced at, unless that
+        shows a job which may be ours.
+        """
+        self._staying.is_told_of_news, began_at = is_told_of_news, self.context.clock.now()
+        if is_quiet:
+            self.queue.glance(is_told_of_news=is_told_of_news)
+        background = []
+        if not is_quiet or self._may_have_a_job():
+            self._read(noted, is_told_of_news)
+            if self._is_one_of_many and self._is_anothers_name():
+                raise NameReused("Another repository has taken its name.")
+            background = self._mend()
+        self._owes_a_look = bool(noted or self._owes_a_look) and self.queue.is_blind
+        self._looked_at = began_at
+        self.is_searched |= self.queue.has_been_searched
+        self._forget_what_is_over()
+        return background
+
+    def _may_have_a_job(self) -> bool:
+        return any(
+            job.status == "queued" and not is_hosted(job.labels)
+            for run in self.queue.runs.values()
+            for job in run.jobs
+        )
+
+    def _is_anothers_name(self) -> bool:
+        """What has been read would then make its working machines seem to have no job."""
+        github, own_id = self.context.github, self.context.settings.repository_id
+        ids = {run.state.repository_id for run in self.queue.runs.values()}
+        names = (runner.name for record in self.machines.all for runner in record.runners)
+        if any(name not in self.queue.runners for name in names):
+            with suppress(Transient):
+                path = f"/repos/{github.settings.repository}"
+                ids.add((github.get_optional(path, ONE_TRY, replies.SETTINGS) or {}).get("id"))
+        return any(str(each) != own_id for each in ids if each)
+
+    def _mend(self) -> list[Future[Any]]:
         self._launcher.collect()
         self.machines.update({want.run.id for want in self._launcher.under_way})
         runs = self._served_runs()
@@ -119,44 +185,39 @@ class Rounds:
             undecided = [name for record in self.machines.all for name in record.runner_names]
             self._awaits_a_rerun = self._retries.review(self._tender.lost_to_spot, undecided)
         self.companions.remove_stale_markers()
-        self._forget_what_is_over()
         return [*tasks, *self._launcher.under_way.values()]
 
     def is_needed(self) -> bool:
         """Returns whether anything keeps serve from leaving. A queue that cannot be read does."""
         if any(map(self._staying.for_machine, self.machines.all)) or self._launcher.under_way:
             return True
-        if self.wakeups.has_open_notes or not self._loose.is_tidy:
-            return True
-        if self.queue.is_blind or not self._inventory.is_known_since(self._began_at):
+        # Among many, one that is out of reach and has shown no job must not hold serve for hours.
+        is_blind = self.queue.is_blind and (self.is_engaged or not self._is_one_of_many)
+        if is_blind or not self._loose.is_tidy:
             return True
         awaits_a_rerun = self._awaits_a_rerun or self._staying.awaits_a_rerun()
         return awaits_a_rerun or any(map(self._staying.for_run, self._served_runs()))
 
-    def _read(self) -> None:
-        is_active = bool(self.machines.all or self._wants.all) or not self._loose.is_tidy
-        listings = self._inventory.ask(is_active=is_active)
+    def _read(self, noted: Collection[str], is_told_of_news: bool) -> None:
         runners = (runner for record in self.machines.all for runner in record.runners)
         registered = [runner.name for runner in runners if runner.listed and not runner.taken_at]
-        self.queue.look_at(noted := self.wakeups.noted_runs())
+        self.queue.look_at(noted)
         self.queue.refresh(
-            noted | self._launcher.urgent_runs | self.canceller.urgent_runs,
+            {*noted, *self.urgent_runs},
             registered,
             launching=len(self._launcher.under_way) > 4,
-            is_rush=self._context.clock.now() < self._wants.newest_at + _RUSH_S,
-            is_told_of_news=self.wakeups.is_on,
+            is_rush=self.context.clock.now() < self._wants.newest_at + _RUSH_S,
+            is_told_of_news=is_told_of_news,
         )
         self.companions.find()
         self.companions.keep_marked()
-        wait(listings, timeout=_LISTING_WITHIN_S)
-        self._inventory.collect()
 
     def _served_runs(self) -> list[WatchedRun]:
         runs = self.queue.runs.values()
         return [run for run in runs if not self.companions.serve_it_instead(run)]
 
     def _forget_what_is_over(self) -> None:
-        context = self._context
+        context = self.context
         if context.clock.now() < self._forgot_at + _FORGET_EVERY_S:
             return
         self._forgot_at, claims = context.clock.now(), self.ledger.forget_settled()

@@ -56,7 +56,7 @@ class SpotRetries:
             log.warn(f"Run {run.id} lost a spot machine, and could not be re-run. {error}")
             return isinstance(error, Denied)
         remark = f"Run {run.id} failed only by losing spot machines, so those jobs are re-run."
-        self._context.journal.remarks.append(remark)
+        self._context.remark(remark)
         log.info(remark)
         return True
 

@@ -5,7 +5,6 @@ from collections.abc import Container
 from provisioner.github.records import Job
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.serve.unserved import UnservedJobs
-from provisioner.lifecycle.serve.wakeups import Wakeups
 from provisioner.lifecycle.serve.wants import Wants, is_current
 from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.record import MachineRecord, Phase
@@ -23,7 +22,6 @@ class Staying:
         wants: Wants,
         unserved: UnservedJobs,
         abandoned: Container[int],
-        wakeups: Wakeups,
         *,
         is_companion: bool,
     ) -> None:
@@ -32,13 +30,13 @@ class Staying:
         self._wants = wants
         self._unserved = unserved
         self._abandoned = abandoned
-        self._wakeups = wakeups
         self._is_companion = is_companion
+        self.is_told_of_news = False  # A job that needs a dispatcher is sure to start one.
 
     def awaits_a_rerun(self) -> bool:
         """A re-run wakes no dispatcher, and in a public repository waiting for one is free."""
         until = self._wants.public_failure_at + _FOR_WHAT_IS_COMING_S
-        return not (self._is_companion or self._wakeups.is_on) and self._clock.now() < until
+        return not (self._is_companion or self.is_told_of_news) and self._clock.now() < until
 
     def for_machine(self, record: MachineRecord) -> bool:
         # A companion's vacant machine is of use only while something else keeps it there.
@@ -46,16 +44,15 @@ class Staying:
             return False
         # Only a serve that sees a machine taken back can run its job again.
         is_steady = record.machine.market in _STEADY and not record.whole.has_seats
-        return not (self._wakeups.is_on and is_steady and record.phase is Phase.BUSY)
+        return not (self.is_told_of_news and is_steady and record.phase is Phase.BUSY)
 
     def for_run(self, run: WatchedRun) -> bool:
         now, jobs = self._clock.now(), run.other_jobs
         if run.is_over or not run.read_at:
             is_hopeless = run.trouble.has_lasted and not is_current(None, run, now)
-            # Only a serve that no note woke, as the schedule's, waits to have read every run.
-            is_routine = self._wakeups.is_on and self._wakeups.has_had_a_note and not run.is_noted
+            is_routine = self.is_told_of_news and not run.is_noted
             return not (run.is_over or is_hopeless or is_routine)
-        if self._wakeups.is_on:  # Any job that is queued later will wake a dispatcher.
+        if self.is_told_of_news:  # Any job that is queued later will wake a dispatcher.
             queued = (j for j in jobs if j.id in self._wants.by_job or j.id in self._unserved.since)
             return any(self._for_job(j, run, now) for j in queued if j.id not in self._abandoned)
         unfinished = [job for job in jobs if not job.finished]

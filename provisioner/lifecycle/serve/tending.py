@@ -302,7 +302,7 @@ class Tender:
             context.journal.note(machine, "ran out of memory")
             jobs = ", ".join(f"{job.name!r} of run {job.run_id}" for job in record.jobs)
             remark = f"The job {jobs or 'there'} ran out of memory on {machine}{detail}."
-            context.journal.remarks.append(remark)
+            context.remark(remark)
             context.log.warn(f"{remark} Raise 'min-memory'.")
 
 

@@ -52,14 +52,18 @@ class UnservedJobs:
         chooser, labels = self._wants.chooser, jobs[0].labels
         headline = f"No entry and no online runner has [{', '.join(labels)}]"
         advice = chooser.advice(labels, run.id)
+        fitting, own = chooser.fitting(labels, run.id), self._context.settings.repository
         if idle:
             headline = f"No entry has [{', '.join(labels)}], and {idle[0].name} takes no job"
             advice = "Check that its runner group admits this repository."
-        elif chooser.fitting(labels, run.id):
+        elif fitting and not any(entry.is_open_to(own) for entry in fitting):
+            headline = f"The entry for {fitting[0].label!r} is kept for other repositories"
+            advice = f"Add {own} to its 'repositories', or ask for another label."
+        elif fitting:
             advice = "Give its entry a machine of that architecture, or correct the job's labels."
         names = ", ".join(repr(job.name) for job in jobs)
         remark = f"{headline}, so run {run.id} waits with {names}. {advice}"
-        self._context.journal.remarks.append(remark)
+        self._context.remark(remark)
         self._context.log.warn(remark)
         if chooser.shares_a_label(labels, run.id):
             self._statuses.complain(run, f"{headline}. {advice}")

@@ -4,36 +4,48 @@ A note only says where to look. Whatever it says is read from GitHub before anyt
 """
 
 import re
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from provisioner.errors import ProvisionerError
+from provisioner.github.records import RunState
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.hook_state import HookState
 from provisioner.lifecycle.labels import telling
-from provisioner.lifecycle.serve.queue_snapshot import QueueSnapshot
-from provisioner.lifecycle.serve.wants import Wants
+from provisioner.model import Request, ServeOptions
 from provisioner.model.store import DISPATCHER, NOTES_FOLDER
 from provisioner.runtime.threads import call_within, gather, spawn
 
-_NOTE = re.compile(r".*/([0-9]{1,20})/([0-9]{1,20})-(queued|completed)")
+_NOTE = re.compile(r".*/([^/]+/[^/]+)/([0-9]{1,20})/([0-9]{1,20})-(queued|completed)")
 _MARK_EVERY_S, _MARKER_LASTS_S = 30, 90
 # This process's own job was a delivery, so a webhook that works has heard one about now.
 _HEARD_WITHIN_S = 600
-_NOTE_LASTS_S = 45  # GitHub's lists show a job well within this time of its delivery.
+# Deliveries get lost, and where notes keep coming, no dispatcher may ever be the schedule's.
+_SEARCH_EVERY_S = 3600
 # These are real time. A store that is slow holds up no round.
 _ROUND_WAITS_S, _LEAVING_WAITS_S = 1, 10
 
 
+@dataclass(frozen=True)
+class Note:
+    repository: str  # This is in lower case.
+    run_id: str
+    job_id: int
+    is_an_end: bool
+    found_at: float
+
+
 class Wakeups:
-    def __init__(self, context: Context, queue: QueueSnapshot, wants: Wants) -> None:
+    def __init__(self, context: Context, options: ServeOptions, own: RunState | None) -> None:
         self._context = context
-        self._queue = queue
-        self._wants = wants
-        settings, own = context.settings, queue.own
-        self._folder = f"{NOTES_FOLDER}/{settings.repository.lower()}"
-        is_a_dispatcher = own and settings.store and not queue.is_companion
+        self.entries: Sequence[Request] = options.entries
+        settings = context.settings
+        whose = settings.repositories.owner if settings.repositories else settings.repository
+        self._folder = f"{NOTES_FOLDER}/{whose.lower()}"
+        is_a_dispatcher = settings.store and options.workflows
         self._name = (
             f"{settings.repository.lower()}/{own.workflow_file}" if own and is_a_dispatcher else ""
         )
@@ -41,20 +53,32 @@ class Wakeups:
         self._marked_at = 0.0
         self._is_hooked = False  # The store's webhook is for this dispatcher.
         self._exchange: Future[list[str]] | None = None
-        self._open: dict[str, float] = {}  # Each note that is still to be followed was found then.
+        self._open: dict[str, Note] = {}  # These are still to be followed.
         self._done: set[str] = set()  # These notes are to be removed.
         self.is_on = False  # A job that needs a dispatcher is sure to start one.
-        self.has_had_a_note = False
+        self._has_had_a_note = False
+        self._searched_at = 0.0
+
+    @property
+    def is_search_due(self) -> bool:
+        """Returns whether every run must be read, since the notes may not tell of every job."""
+        is_overdue = self._began_at > self._searched_at + _SEARCH_EVERY_S
+        return not (self.is_on and self._has_had_a_note) or is_overdue
+
+    def note_a_search(self) -> None:
+        self._searched_at = max(self._searched_at, self._began_at)
 
     @property
     def has_open_notes(self) -> bool:
         return bool(self._open)
 
-    def noted_runs(self) -> set[str]:
-        """Reads the notes, and returns the runs that they say to look at."""
+    def notes(self, is_followed: Callable[[Note], bool]) -> list[Note]:
+        """Closes the notes that have been followed up, reads any new ones, and returns the open."""
         if not self._name:
-            return set()
-        self._close_what_is_known()
+            return []
+        for key in [key for key, note in self._open.items() if is_followed(note)]:
+            del self._open[key]
+            self._done.add(key)
         self._exchange = self._exchange or spawn(partial(self._trade, set(self._done)))
         if wait([self._exchange], timeout=_ROUND_WAITS_S).done:
             exchange, self._exchange = self._exchange, None
@@ -64,7 +88,7 @@ class Wakeups:
                 if self.is_on:
                     self._context.log.info(f"The webhook's notes cannot be read just now. {error}")
                 self.is_on = False
-        return {note[1] for note in map(_NOTE.fullmatch, self._open) if note}
+        return list(self._open.values())
 
     def may_leave(self) -> bool:
         """Gives up the marker and then looks once more, so that every note is seen by someone."""
@@ -106,35 +130,24 @@ class Wakeups:
             if not (state and self._is_hooked):
                 self.is_on = False
                 return text
-            self.is_on = state.heard_at > self._began_at - _HEARD_WITHIN_S and not state.error
-            return state.with_the_marker(until, self._labels())
+            hears_all = bool(state.organization) or not self._context.settings.repositories
+            is_heard = state.heard_at > self._began_at - _HEARD_WITHIN_S
+            self.is_on = hears_all and is_heard and not state.error
+            self._searched_at = max(self._searched_at, state.searched_at or self._began_at)
+            return state.with_the_marker(until, self._labels(), self._searched_at)
 
         self._context.store().change(DISPATCHER, marked)
 
     def _labels(self) -> list[str]:
         """A label that ends in * stands for all that begin so, as one with a run's id does."""
-        own = {label for entry in self._wants.chooser.entries for label in telling(entry.labels)}
+        own = {label for entry in self.entries for label in telling(entry.labels)}
         return sorted(own | {f"{label}-*" for label in own})
 
     def _take(self, keys: list[str]) -> None:
-        for key in set(keys) - self._done:
-            self._open.setdefault(key, self._context.clock.now())
-            self.has_had_a_note = True
-
-    def _close_what_is_known(self) -> None:
-        now = self._context.clock.now()
-        for key, found_at in list(self._open.items()):
-            if now >= found_at + _NOTE_LASTS_S or self._is_known(key, found_at):
-                del self._open[key]
+        for key in set(keys) - self._done - self._open.keys():
+            if parts := _NOTE.fullmatch(key):
+                is_an_end, now = parts[4] == "completed", self._context.clock.now()
+                self._open[key] = Note(parts[1], parts[2], int(parts[3]), is_an_end, now)
+                self._has_had_a_note = True
+            else:
                 self._done.add(key)
-
-    def _is_known(self, key: str, since: float) -> bool:
-        if (note := _NOTE.fullmatch(key)) is None:
-            return True
-        run, is_an_end = self._queue.runs.get(note[1]), note[3] == "completed"
-        if run is None:  # A run that has just been started again can still read as over.
-            return is_an_end
-        job = next((job for job in run.jobs if job.id == int(note[2])), None)
-        if job is None or run.read_at < since:
-            return False
-        return job.finished if is_an_end else job.status != "waiting"

@@ -82,7 +82,8 @@ class Wants:
         self._entries = {}
 
     def entry_for(self, labels: Collection[str], run_id: str) -> Request | None:
-        fitting = self.chooser.fitting(labels, run_id)
+        own = self._context.settings.repository
+        fitting = [entry for entry in self.chooser.fitting(labels, run_id) if entry.is_open_to(own)]
         if self._misfits:
             architecture = ServedJob(run=Run(), labels=tuple(labels)).architecture
             fitting = [entry for entry in fitting if (entry, architecture) not in self._misfits]
@@ -148,6 +149,7 @@ class Wants:
         if job.has_failed and run.state.is_public:
             self.public_failure_at = self._context.clock.now()
         known[job.id] = JobHistory(
+            repository=self._context.settings.repository,
             run_id=run.id,
             name=job.name,
             labels=job.labels,

@@ -25,6 +25,10 @@ class Trouble:
         self.has_lasted = False
 
     @property
+    def has_begun(self) -> bool:
+        return self._since is not None
+
+    @property
     def may_try(self) -> bool:
         """Returns whether the pause after a failure is over. It grows while the trouble lasts."""
         lasted_s = self._failed_at - (self._since or self._failed_at)

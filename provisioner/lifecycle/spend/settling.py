@@ -67,7 +67,7 @@ def _surely_gone_at(context: Context, charge: Charge) -> float | None:
     if listing and charge.name in listing.live:
         return None
     # Another repository's login may see another account in a region of the same name.
-    is_ours = charge.repository.lower() == context.settings.repository.lower()
+    is_ours = context.settings.acts_for(charge.repository)
     if listing and is_ours and listing.asked_at > charge.reserved_at + SURELY_LISTED_AFTER_S:
         return min(charge.ended_at, listing.answered_at)
     return charge.ended_at if context.clock.now() > charge.ended_at else None
@@ -123,22 +123,22 @@ def _jobs_on(context: Context, machines: Sequence[Machine]) -> dict[str, list[_S
         (job.runner or "", job.waited_until, job.ended_at) for job in list(journal.jobs.values())
     ]
     launched_here = {h.machine.id for h in journal.histories if h.request and not h.taken_over_at}
-    by_run: dict[str, list[Machine]] = defaultdict(list)
+    by_run: dict[tuple[str, str], list[Machine]] = defaultdict(list)
     for machine in machines:
         lease = machine.lease
         if machine.id in launched_here:
             found[machine.id] = known
-        elif lease and lease.belongs_to(context.settings.repository):
+        elif lease and context.settings.acts_for(lease.repository):
             run = run_of(lease.runner)
-            by_run[run.id if run else MANUAL].append(machine)
+            by_run[lease.repository, run.id if run else MANUAL].append(machine)
 
-    def read(run_id: str) -> None:
+    def read(repository: str, run_id: str) -> None:
         with suppress(ProvisionerError):
-            jobs = context.github.runs.latest_jobs(run_id, QUICK_READ)
+            jobs = context.github.of(repository).runs.latest_jobs(run_id, QUICK_READ)
             stays: list[_Stay] = [(j.runner_name or "", j.started_at, j.completed_at) for j in jobs]
-            found.update({machine.id: stays for machine in by_run[run_id]})
+            found.update({machine.id: stays for machine in by_run[repository, run_id]})
 
-    gather(read, [run_id for run_id in by_run if run_id != MANUAL][:_MOST_RUNS_READ])
+    gather(lambda run: read(*run), [run for run in by_run if run[1] != MANUAL][:_MOST_RUNS_READ])
     return found
 
 

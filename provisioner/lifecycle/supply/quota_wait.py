@@ -19,7 +19,7 @@ _JUST_ENDED_S = 60
 
 
 def free_quota(context: Context, place: Place, refusal: Refusal) -> None:
-    """Deletes this repository's stopped machines if they hold the quota that refused a launch.
+    """Deletes our own stopped machines if they hold the quota that refused a launch.
 
     They can do no more work, and would otherwise hold it until a stop or a reap came.
     """
@@ -32,7 +32,7 @@ def free_quota(context: Context, place: Place, refusal: Refusal) -> None:
         if machine.state is State.STOPPED
         and not machine.shutting_down
         and machine.lease
-        and machine.lease.belongs_to(context.settings.repository)
+        and context.settings.acts_for(machine.lease.repository)
         and quota.used_by(machine)
     ]
     for machine in stopped:

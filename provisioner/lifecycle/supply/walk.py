@@ -33,24 +33,38 @@ from provisioner.runtime.clock import format_duration
 from provisioner.runtime.threads import gather
 
 
+class LaunchLimits:
+    """These bound the launches of one process, whichever repository each is for."""
+
+    def __init__(self, context: Context) -> None:
+        self.pacers: dict[Place, Pacer] = {}
+        self.streaks = Streaks()
+        self.budget = None
+        if context.settings.store:
+            from provisioner.lifecycle.spend.budget import Budget
+
+            self.budget = Budget(context)
+
+
 class OfferWalk:
-    def __init__(self, context: Context, ledger: Ledger, registrar: Registrar | None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        ledger: Ledger,
+        registrar: Registrar | None,
+        limits: LaunchLimits | None = None,
+    ) -> None:
         """With no registrar, the machines are for a command."""
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
-        self._budget = None
-        if context.settings.store:
-            from provisioner.lifecycle.spend.budget import Budget
-
-            self._budget = Budget(context)
+        self._limits = limits or LaunchLimits(context)
         self._refusals = KnownRefusals()
-        self._pacers: dict[Place, Pacer] = {}
         self._silences: Counter[Place] = Counter()
         # A refused offer's registration is kept here for the next.
         self._kept: dict[Slot, Registration] = {}
         self.round = 1
-        self.streaks = Streaks()
+        self.streaks = self._limits.streaks
         self.seats = Seats(context, ledger, registrar)
         self.catalogue = OfferCatalogue(context)
         self._order = OfferOrder(context, self.catalogue)
@@ -215,7 +229,7 @@ class OfferWalk:
             context,
             ledger,
             self._registrar,
-            self._budget if context.keeps_books_for(offer.place) else None,
+            self._limits.budget if context.keeps_books_for(offer.place) else None,
             slot.request,
             offer,
             kept=kept,
@@ -231,7 +245,7 @@ class OfferWalk:
         rate = self._context.cloud(offer.place).launch_rate
         if rate is None:
             return True
-        pacer = self._pacers.setdefault(offer.place, Pacer(rate, self._context.clock))
+        pacer = self._limits.pacers.setdefault(offer.place, Pacer(rate, self._context.clock))
         return pacer.take(still_wanted)
 
     def _begin_trial(self, request: Request, offer: Offer) -> Trial:

@@ -190,3 +190,14 @@ def test_one_repositorys_role_cannot_end_or_pose_as_anothers_machines(steps, san
     assert "UnauthorizedOperation" in steps.stop(entry(), env=theirs).error
     assert "UnauthorizedOperation" in steps.start(entry(), env=theirs).error
     assert [i.tags["provisioner:repository"] for i in sandbox.ec2.running] == ["acme/other"]
+
+
+def test_an_organizations_role_reaches_its_repositories_and_no_others(steps, sandbox):
+    own, theirs = ({"GITHUB_REPOSITORY": name} for name in ("acme/other", "acme2/kernels"))
+    steps.started(entry(), env=theirs)
+    limits = role(resource="OrganizationLimits", Organization="acme")["PolicyDocument"]
+    iam.enforce({"Statement": policy_of()["Statement"] + limits["Statement"]}, sandbox)
+    steps.started(entry(), env=own)
+    assert steps.stop(entry(), env=own).status == 0
+    assert "UnauthorizedOperation" in steps.stop(entry(), env=theirs).error
+    assert "UnauthorizedOperation" in steps.start(entry(), env=theirs).error

@@ -10,7 +10,7 @@ from provisioner.app.prepare import Process
 from provisioner.errors import Denied, NoAnswer
 from provisioner.github.reply_cache import ReplyCache
 from provisioner.lifecycle.serve import loop, queue_snapshot
-from provisioner.lifecycle.serve.rounds import Rounds
+from provisioner.lifecycle.serve.coordinator import Coordinator
 from provisioner.runtime.signals import Interrupt
 from provisioner.sandbox import Boot
 from provisioner.sandbox.github import refuse
@@ -161,14 +161,15 @@ def test_it_forgets_what_is_over_and_its_evidence_still_has_no_secret(
             key_of(sandbox.github.calls("mint")[-1])
         )
 
-    def note_what_is_known(rounds):
+    def note_what_is_known(coordinator):
+        [rounds] = coordinator.all_rounds
         context = rounds.launching_as
         text = key_of(sandbox.github.calls("mint")[0])[0] if sandbox.ec2.instances else ""
         known.append((len(rounds.ledger.claims()), context.log.redact(text) != text))
-        return run_one(rounds)
+        return run_one(coordinator)
 
-    known, run_one, sandbox.ec2.on_launch = [], Rounds.run_one, leak
-    monkeypatch.setattr(Rounds, "run_one", note_what_is_known)
+    known, run_one, sandbox.ec2.on_launch = [], Coordinator.run_one, leak
+    monkeypatch.setattr(Coordinator, "run_one", note_what_is_known)
     sandbox.machines.next = [Boot(online_after_s=None, dies_after_s=10)]
     scene.submit(job(), job("lint", "ubuntu-latest", takes_s=700))
     scene.dispatcher(evidence_dir=str(folder := tmp_path / "evidence"))

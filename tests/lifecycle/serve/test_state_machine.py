@@ -1,5 +1,6 @@
 """Seeded histories of several runs, in which serve is killed at any call and started again.
 
+In some, the runs are of several repositories, and deliveries are lost, late and doubled.
 Set STATE_MACHINE_SEEDS to a larger number for a soak.
 """
 
@@ -7,6 +8,7 @@ import itertools
 import os
 import random
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -22,9 +24,11 @@ from tests.rig.killing import kill_serve_when
 from tests.rig.memory_cluster import IN_THE_CLUSTER, MemoryCluster
 from tests.rig.scene import FROM_THE_FILE, OWN_JOB, job
 from tests.rig.steps import WEST, entry, leftovers, shared
+from tests.rig.webhook import Courier, FunctionUrl
 
 pytestmark = pytest.mark.slow
 
+SEEDS = int(os.environ.get("STATE_MACHINE_SEEDS", 8))
 MOST = {"gpu": 2, "l4": 1, "h100": 2, "spot": 1, "new": 1, "sound": 1}
 TYPES = {"l4": "g6.xlarge", "h100": "p5.4xlarge"}
 ENTRIES = {
@@ -67,7 +71,7 @@ class History:
         self.violations, self.never_served, self.serves = [], set(), 1
         self.trouble_until = {}  # For each label, this says until when no machine could be had.
         self.boots = self.random.choices(BOOTS, [4, 2, 2, 1], k=30)
-        self.cluster = self.sandbox.kubernetes
+        self.cluster, self.inputs, self.courier = self.sandbox.kubernetes, dict(FROM_THE_FILE), None
         self.sandbox.ec2.on_launch = self.cluster.on_launch = self.boot
         scene.commit(*(listed for label, listed in ENTRIES.items() if label != "new"))
         for moment in (0, 0, 40, 150):
@@ -97,7 +101,36 @@ class History:
     def add(self, *specs, **details):
         run_id = 9000 + len(self.runs)
         self.runs.append(run_id)
-        return self.scene.submit(*specs, run_id=run_id, **details)
+        known = self.scene.github.repositories
+        name = known[run_id % len(known)].name
+        return self.scene.submit(*specs, run_id=run_id, repository=name, **details)
+
+    def spread_over_an_organization(self, monkeypatch, url):
+        """One repository is renamed, and another cannot be read for a while."""
+        scene, draw, github = self.scene, self.random, self.scene.github
+        self.inputs |= {"workflows": "", "repositories": "all"}
+        _, closed = scene.add_repositories(2)
+        scene.at(draw.uniform(0, 250), lambda: github.rename(github.repositories[1], "acme/new"))
+        since_s = draw.uniform(0, 200)
+        github.fault(
+            "*",
+            refuse(403, "Forbidden"),
+            times=None,
+            when=lambda call: closed in call.path and 0 < scene.elapsed_s - since_s < 60,
+        )
+        if url:
+            fates = [[], [0], [0], [0, 0], [40], [0, 200]]
+            self.courier = Courier(scene, url, monkeypatch, lambda: draw.choice(fates))
+            self.courier.inputs = self.inputs
+
+    def serve_to_the_end(self):
+        """Runs each dispatcher that the webhook starts, and now and then the schedule's."""
+        for _ in range(8):
+            self.courier.run_until(lambda: False, within_s=300)
+            self.courier.run_a_dispatcher()
+            if self.is_over() and not leftovers(self.sandbox):
+                break
+        return self.courier.results
 
     def later(self, least_s, most_s, action):
         self.scene.at(self.scene.elapsed_s + self.random.uniform(least_s, most_s), action)
@@ -263,8 +296,8 @@ class History:
         self.serves, earlier = max(serves, self.serves), {m.id for m in self.launched}
         try:
             if serves == 2:
-                return self.scene.two_dispatchers(**FROM_THE_FILE)
-            return [self.scene.dispatcher(**FROM_THE_FILE)]
+                return self.scene.two_dispatchers(**self.inputs)
+            return [self.scene.dispatcher(**self.inputs)]
         finally:
             self.count_machines([m for m in self.launched if m.id not in earlier], serves)
 
@@ -303,11 +336,13 @@ class History:
         return len(self.runs) == self.expected_runs and all(r.status == "completed" for r in runs)
 
 
-def play(scene, monkeypatch, seed, plots, kills):
+def play(scene, monkeypatch, seed, plots, kills, *, has_many=False, url=None):
     """Returns the history, whose violations say which invariants were broken."""
     MemoryCluster(scene.sandbox, monkeypatch)
     scene.steps.inputs["store"] = scene.sandbox.s3.add_bucket()
     history, draw, sandbox = History(seed, scene, plots), random.Random(-seed), scene.sandbox
+    if has_many:
+        history.spread_over_an_organization(monkeypatch, url)
     for _ in range(kills):
         calls, last = itertools.count(), draw.randint(1, 250)
         with kill_serve_when(sandbox, monkeypatch, lambda c=calls, n=last: next(c) >= n):
@@ -323,26 +358,41 @@ def play(scene, monkeypatch, seed, plots, kills):
         sandbox.tick()
     sandbox.github.faults[1:] = []
     bystander, violations = history.add_a_bystander(), history.violations
-    results = history.serve(serves=2 if seed % 3 == 2 else 1)
+    results = history.serve(serves=2 if seed % 3 == 2 and not has_many else 1)
+    results += history.serve_to_the_end() if url else []
 
     if [result.status for result in results] != [0] * len(results):
         violations.append(f"Serve failed: {[result.error for result in results]}")
     # An approval makes each launch wait for 25 s, and each boot takes 40.
     if scene.conclusion(bystander) != "success" or scene.waited_s(bystander) > 150:
         violations.append("A fault in one run or place delayed a job of another.")
+    warnings = "".join(result.warnings for result in results)
     for each in (each for each in sandbox.github.jobs if each.status == "queued"):
-        if f"run {each.run_id} waits with {each.name!r}" not in results[0].warnings:
+        if f"run {each.run_id} waits with {each.name!r}" not in warnings:
             violations.append("A queued job was neither served nor named.")
     jobs = [each for each in sandbox.github.jobs if each.name != OWN_JOB.name]
-    if sandbox.clock.now() - max(each.completed_at or 0 for each in jobs) > 600:
+    if not url and sandbox.clock.now() - max(each.completed_at or 0 for each in jobs) > 600:
         violations.append("Serve stayed with nothing to do.")
     return history
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STATE_MACHINE_SEEDS", 8))))
-def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(scene, sandbox, monkeypatch, seed):
+@pytest.mark.parametrize(
+    ("seed", "shape"),
+    [(seed, "one repository") for seed in range(SEEDS)]
+    + [(seed, "a webhook" if seed % 2 else "polling") for seed in range(SEEDS // 2)],
+)
+def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(
+    scene, sandbox, monkeypatch, seed, shape
+):
     plots = {"crowd", PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
-    history = play(scene, monkeypatch, seed, sorted(plots), kills=8)
+    with closing(FunctionUrl(sandbox, sandbox.s3.add_bucket(), monkeypatch, "acme")) as url:
+        given = {
+            "has_many": shape != "one repository",
+            "url": url if shape == "a webhook" else None,
+        }
+        history = play(scene, monkeypatch, seed, sorted(plots), kills=8, **given)
+    if given["has_many"]:  # Serve does not read the runners of a quiet repository.
+        scene.steps.reap(repositories="all")
 
     assert set(history.violations) == set()
     assert history.is_over()

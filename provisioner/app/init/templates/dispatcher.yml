@@ -16,8 +16,8 @@ jobs:
       - uses: __ACTION__
         with:
           mode: serve
-          workflows: __WORKFLOWS__
+          __SERVED__
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
           monthly-budget: ${{ vars.PROVISIONER_BUDGET }}
-          github-token: ${{ secrets.RUNNER_PAT }}
+          __LOGIN__

@@ -21,7 +21,7 @@ jobs:
     steps:
       - uses: __ACTION__
         with:
-          mode: reap
+          mode: reap__COVERED__
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
-          github-token: ${{ secrets.RUNNER_PAT }}
+          __LOGIN__

@@ -28,7 +28,7 @@ jobs:
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
           monthly-budget: ${{ vars.PROVISIONER_BUDGET }}
-          github-token: ${{ secrets.RUNNER_PAT }}
+          __LOGIN__
 
   test:
     needs: start
@@ -57,7 +57,7 @@ jobs:
           label: ${{ needs.start.outputs.label }}
           aws-role: ${{ vars.PROVISIONER_ROLE }}
           store: ${{ vars.PROVISIONER_STORE }}
-          github-token: ${{ secrets.RUNNER_PAT }}
+          __LOGIN__
 
   # Require this check. If start fails, test is skipped, and GitHub counts a skipped check as passed.
   result:
