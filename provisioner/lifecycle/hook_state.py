@@ -40,6 +40,11 @@ class HookState:
         searched_at = stored.get("searched-at") or 0
         return cls(stored["workflow"], stored["heard-at"], error, organization, searched_at, stored)
 
+    @property
+    def is_serving(self) -> bool:
+        """Returns whether the last dispatcher has not said that it is leaving."""
+        return self.stored.get("serving") is True
+
     def with_the_marker(self, awake_until: float, labels: list[str], searched_at: float) -> str:
-        own = {"awake-until": awake_until, "labels": labels, "searched-at": searched_at}
-        return json.dumps(self.stored | own)
+        own = {"awake-until": awake_until, "serving": bool(awake_until), "labels": labels}
+        return json.dumps(self.stored | own | {"searched-at": searched_at})

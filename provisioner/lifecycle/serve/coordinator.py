@@ -10,6 +10,7 @@ from provisioner.errors import Denied, ProvisionerError, explain
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.serve.commons import Commons
 from provisioner.lifecycle.serve.coverage import Coverage, Covered
+from provisioner.lifecycle.serve.loose_runners import LISTED_WITHIN_S
 from provisioner.lifecycle.serve.pace import Pace
 from provisioner.lifecycle.serve.rounds import NameReused, Rounds
 from provisioner.lifecycle.serve.wakeups import Note, Wakeups
@@ -61,6 +62,7 @@ class Coordinator:
         coverage.refresh(is_in_doubt=is_reused or bool(noted.keys() - by_name.keys()))
         wait(listings, timeout=_LISTING_WITHIN_S)
         inventory.collect()
+        self._commons.turns.is_open = self._can_count_machines()
         for each, is_quiet in self._due(noted).items():
             if entries := self._entries.pop(each, None):
                 each.rounds.take_up(entries)
@@ -92,6 +94,13 @@ class Coordinator:
             for each in self._coverage.all
             if not each.failure and (each.is_listed or each.rounds.is_engaged)
         )
+
+    def _can_count_machines(self) -> bool:
+        """A serve that was just killed may have launched some that only their runners show."""
+        if not self._has_many or (self.wakeups.is_on and not self.wakeups.follows_a_kill):
+            return True
+        is_listed = self._context.clock.now() > self._commons.began_at + LISTED_WITHIN_S
+        return is_listed or not self._unsearched()
 
     def _with_machines(self) -> set[str]:
         return {lease.repository.lower() for _, lease in self._commons.inventory.served()}

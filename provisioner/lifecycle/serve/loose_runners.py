@@ -19,7 +19,7 @@ from provisioner.model.lease import in_lower_case, lease_name, looks_served, run
 from provisioner.runtime.threads import gather
 
 # A serve that was killed may have launched a machine that is not listed for this long.
-_LISTED_WITHIN_S = 30
+LISTED_WITHIN_S = 30
 # Another serve keeps one registration for this long while it tries its offers.
 _IN_USE_FOR_S = FRESH_S + 60
 _REMOVALS_A_ROUND = 4
@@ -74,7 +74,7 @@ class LooseRunners:
             has_machine = not is_own and state not in (None, State.ENDED)
             is_unlisted = not is_own and state is None
             may_boot = is_unlisted and not self._inventory.is_known_since(
-                noticed_at + _LISTED_WITHIN_S
+                noticed_at + LISTED_WITHIN_S
             )
             is_coming = (is_ours or self._machines.is_served_here(run.id)) and (
                 may_boot or has_machine

@@ -35,6 +35,7 @@ class Turns:
         self._clock = clock
         self._inventory = inventory
         self._lock = threading.Lock()
+        self.is_open = True  # Otherwise the machines cannot be counted yet.
         self._repositories: set[str] = set()
         self._reports: dict[str, _Report] = {}
         self._most: dict[str, int] = {}
@@ -133,7 +134,7 @@ class Turns:
         """Deals the room that is free out to those that are ready, one machine at a time."""
         held, shares = self._held(label, asking), Counter[str]()
         ready = {name: report.ready[label] for name, report in self._current().items()}
-        for _ in range(self._most[label] - held.total()):
+        for _ in range(self._most[label] - held.total() if self.is_open else 0):
             if not (names := [name for name in ready if shares[name] < ready[name]]):
                 break
             shares[self._first(label, names, held + shares)] += 1

@@ -58,6 +58,7 @@ class Wakeups:
         self.is_on = False  # A job that needs a dispatcher is sure to start one.
         self._has_had_a_note = False
         self._searched_at = 0.0
+        self.follows_a_kill = False
 
     @property
     def is_search_due(self) -> bool:
@@ -130,6 +131,7 @@ class Wakeups:
             if not (state and self._is_hooked):
                 self.is_on = False
                 return text
+            self.follows_a_kill |= state.is_serving and not self._searched_at
             hears_all = bool(state.organization) or not self._context.settings.repositories
             is_heard = state.heard_at > self._began_at - _HEARD_WITHIN_S
             self.is_on = hears_all and is_heard and not state.error
