@@ -49,6 +49,8 @@ inputs:
     description: How long a runner waits for a job. 1h by default, and 6h with ec2-instance-type.
   allow-forks:
     description: true to let a fork's job of any run take a cloud machine's runner.
+  hold-on-failure:
+    description: How long to keep a machine for a shell after its job fails, such as 30m.
   pre-runner-script:
     description: Bash that root runs on the machine before the runner starts.
   organization:

@@ -66,6 +66,11 @@ Parameters:
     Description: >-
       In place of Repository, an organization as GitHub spells it. The role may then launch and end
       only machines of its repositories, and the webhook is the organization's.
+  ShellProfile:
+    Type: String
+    AllowedValues: ["true", "false"]
+    Default: "false"
+    Description: true makes an instance profile with which a machine can give a shell, and no more.
   WebhookRepository:
     Type: String
     AllowedPattern: '([\w.-]+/[\w.-]+)?'
@@ -84,6 +89,8 @@ Parameters:
     Description: The branch on which the webhook starts the dispatcher.
 
 Conditions:
+  ShellIsOn:
+    Fn::Equals: [{ Ref: ShellProfile }, "true"]
   OrganizationIsSet:
     Fn::Not: [{ Fn::Equals: [{ Ref: Organization }, ""] }]
   WebhookIsOn:
@@ -338,6 +345,59 @@ Resources:
             Condition:
               StringNotLike:
                 aws:ResourceTag/provisioner:repository: { Fn::Sub: "${Organization}/*" }
+
+  # A job can use this role. AWS's own policy for the agent would let it read every parameter.
+  ShellRole:
+    Type: AWS::IAM::Role
+    Condition: ShellIsOn
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal:
+              Service: ec2.amazonaws.com
+      Policies:
+        - PolicyName: provisioner-shell
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: TakeSessions
+                Effect: Allow
+                Action:
+                  - ssm:UpdateInstanceInformation
+                  - ssmmessages:CreateControlChannel
+                  - ssmmessages:CreateDataChannel
+                  - ssmmessages:OpenControlChannel
+                  - ssmmessages:OpenDataChannel
+                Resource:
+                  - "*"
+
+  ShellInstanceProfile:
+    Type: AWS::IAM::InstanceProfile
+    Condition: ShellIsOn
+    Properties:
+      Roles: [{ Ref: ShellRole }]
+
+  ShellRights:
+    Type: AWS::IAM::Policy
+    Condition: ShellIsOn
+    Properties:
+      PolicyName: provisioner-shell
+      Roles: [{ Ref: Role }]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: PassTheShellsRole
+            Effect: Allow
+            Action:
+              - iam:PassRole
+            Resource:
+              - Fn::GetAtt: [ShellRole, Arn]
+            Condition:
+              StringEquals:
+                iam:PassedToService: "ec2.amazonaws.com"
 
   StoreBucket:
     Type: AWS::S3::Bucket
@@ -908,6 +968,10 @@ Outputs:
   Backstop:
     Description: The function that ends expired machines.
     Value: { Ref: BackstopFunction }
+  ShellProfileName:
+    Condition: ShellIsOn
+    Description: For aws-instance-profile, in an entry whose machines are to give a shell.
+    Value: { Ref: ShellInstanceProfile }
   WebhookUrl:
     Condition: WebhookIsOn
     Description: Where GitHub sends its workflow_job events.

@@ -81,6 +81,7 @@ def stop(
         ids=frozenset(machine.id for machine in chosen),
         any_run=True,
         force=force,
+        ends_holds=not os.environ.get("GITHUB_RUN_ID"),
     )
     with _call(options) as (inputs, process), prepare.cleaning_despite_bad_settings(process):
         return stop_selection(prepare.connect(inputs, process), selection)

@@ -27,8 +27,8 @@ from provisioner.inputs.unasked_places import (
 )
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.journal import Journal
-from provisioner.lifecycle.supply.caches import refuse_without_the_means, without_caches
-from provisioner.model import Area, Place, Request, StartRequests
+from provisioner.lifecycle.supply.caches import refuse_without_the_means
+from provisioner.model import Area, Place, Request, Source, StartRequests
 from provisioner.model.github import MERGE_QUEUE_EVENT
 from provisioner.model.remote import RemoteCommand
 from provisioner.model.selection import ReapOptions, Selection
@@ -79,20 +79,25 @@ def prepare_start(inputs: Fields, process: Process) -> tuple[Context, StartReque
     order = read_order(inputs, context.settings.run, default_places, process.log.warn)
     if order.requests and not is_dry_run(inputs):
         need_a_token(context)
-    requests = _with_usable_caches(context, order.requests, process)
+    requests = _with_what_is_allowed(context, order.requests, process)
     if context.settings.event == MERGE_QUEUE_EVENT:
         requests = [replace(request, avoids_spot=True) for request in requests]
     return context, replace(order, requests=requests)
 
 
-def _with_usable_caches(
+def _with_what_is_allowed(
     context: Context, requests: list[Request], process: Process
 ) -> list[Request]:
-    if any(s.cache for r in requests for s in r.sources) and is_caused_by_a_fork(process.environ):
-        process.log.info("A fork caused this run, so it gets no cache.")
-        return list(map(without_caches, requests))
+    sources = [source for request in requests for source in request.sources]
+    if any(s.cache or s.limits.hold_s for s in sources) and is_caused_by_a_fork(process.environ):
+        process.log.info("A fork caused this run, so it gets no cache, and no machine is held.")
+        return [replace(r, sources=tuple(map(_for_a_fork, r.sources))) for r in requests]
     refuse_without_the_means(context, requests)
     return requests
+
+
+def _for_a_fork(source: Source) -> Source:
+    return replace(source, cache=(), limits=replace(source.limits, hold_s=0))
 
 
 def need_a_token(context: Context) -> None:
@@ -118,7 +123,7 @@ def prepare_run(inputs: Fields, process: Process) -> tuple[Context, Request, Rem
         read_default_places(process.environ, process.bad_settings),
         process.log.warn,
     )
-    [request] = _with_usable_caches(context, [only_request(order, inputs.front_end)], process)
+    [request] = _with_what_is_allowed(context, [only_request(order, inputs.front_end)], process)
     if is_caused_by_a_fork(process.environ):
         request = without_kept_workspaces(request, process.log.info)
     return context, request, read_work(inputs, process.environ, process.log.warn)
@@ -153,14 +158,8 @@ def prepare_doctor(inputs: Fields, process: Process) -> tuple[Context, Area, lis
 
 def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions]:
     context, area = prepare_survey(inputs, process)
-    bad = process.bad_settings
+    area, bad = widened(area, context, inputs, process), process.bad_settings
     default_places = read_default_places(process.environ, bad)
-    # A broken login to AWS counts as none, if the list has no use for one.
-    if not (bad.has_closed(EC2) and area.is_from_list):
-        area = with_every_region(area, inputs, default_places)
-    if "runs-on-list" not in inputs and (file := _runners_file_of_default_branch(context)):
-        defaults = with_inputs_region(default_places, inputs, bad)
-        area = with_places_of_file(area, inputs, file, defaults, process.log.warn)
     # The labels in a file may be serve's, whose jobs are not reap's to rescue.
     if list_file.path_in(inputs):
         inputs = inputs.without("runs-on-list")
@@ -171,6 +170,19 @@ def prepare_reap(inputs: Fields, process: Process) -> tuple[Context, ReapOptions
         rescue=bad.read(lambda: inputs.flag("rescue", False), False),
         labels=read_selection(inputs, default_places, bad).labels,
     )
+
+
+def widened(area: Area, context: Context, inputs: Fields, process: Process) -> Area:
+    """Adds every region, and the places of the runners file, unless the inputs name their own."""
+    bad = process.bad_settings
+    default_places = read_default_places(process.environ, bad)
+    # A broken login to AWS counts as none, if the list has no use for one.
+    if not (bad.has_closed(EC2) and area.is_from_list):
+        area = with_every_region(area, inputs, default_places)
+    if "runs-on-list" not in inputs and (file := _runners_file_of_default_branch(context)):
+        defaults = with_inputs_region(default_places, inputs, bad)
+        area = with_places_of_file(area, inputs, file, defaults, process.log.warn)
+    return area
 
 
 def _runners_file_of_default_branch(context: Context) -> Fields | None:

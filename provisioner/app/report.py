@@ -78,6 +78,7 @@ def describe_listed(account: MachineHistory, now: float) -> dict[str, object]:
     machine = account.machine
     return describe_machine(machine) | {
         "state": machine.state.value,
+        "held-seconds-left": account.held_until and round(account.held_until - now),
         "age-seconds": round(now - machine.launched_at),
         "seconds-left": machine.lease and round(machine.lease.expires.timestamp() - now),
         **describe_cost(account.usd_an_hour, now - machine.launched_at),
@@ -90,13 +91,13 @@ def machines_text(
     def row(account: MachineHistory) -> list[str]:
         machine, lease = account.machine, account.machine.lease
         cost = describe_cost(account.usd_an_hour, now - machine.launched_at)
-        left_s = lease.expires.timestamp() - now if lease else 0
+        left_s = (account.held_until or lease.expires.timestamp()) - now if lease else 0
         cells = [
             *(machine.id, machine.machine_type, machine.market.value, machine.place.name),
             *((lease.label, str(lease.run)) if lease else ("?", "?")),
             _roughly(now - machine.launched_at),
             "?" if lease is None else _roughly(left_s) if left_s > 0 else "expired",
-            machine.state.value,
+            "held" if account.held_until else machine.state.value,
             *map(format_usd, cost.values()),
         ]
         if with_repository:

@@ -20,7 +20,7 @@ from provisioner.backends.key import (
 from provisioner.model import Limits
 from provisioner.model.defaults import FOR_AN_ENTRY, Defaults
 from provisioner.model.gpu import Gpu, Size
-from provisioner.runtime.text.fields import TRUTH, Fields, Form, as_list, trim, truth_of
+from provisioner.runtime.text.fields import NONE, TRUTH, Fields, Form, as_list, trim, truth_of
 from provisioner.runtime.text.parse import is_collection
 from provisioner.runtime.text.tree import Tree
 
@@ -113,6 +113,17 @@ class _KeptName(OneValue):
         return name
 
 
+class _Hold(Duration):
+    def read(self, fields: Fields) -> int | None:
+        """People take the key for a switch, and read a bare number as minutes."""
+        text = (fields.text(self.name) or "").lower()
+        if text == NONE or truth_of(text) is False:
+            return 0
+        if text.isdecimal() and 0 < int(text[:9]) < 60:
+            raise fields.wrong(self.name, text, f"a unit, such as {text}m")
+        return super().read(fields)
+
+
 class _CachedFolders(ManyValues):
     def read(self, fields: Fields) -> tuple[str, ...]:
         paths = []
@@ -192,6 +203,9 @@ KEEP_WORKSPACE = _KeptName(
 )
 SHARE = Switch("share", "true lets jobs share a machine, side by side and one after another.")
 KEEP_WARM = Duration("keep-warm", "How long a shared machine waits for its next job.", "1m")
+HOLD_ON_FAILURE = _Hold(
+    "hold-on-failure", "How long a machine is kept for a shell after its job fails.", "30m", 0
+)
 CACHE = _CachedFolders(
     "cache",
     "Folders to keep from one machine to the next. true means ~/.cache.",
@@ -256,4 +270,5 @@ def read_limits(fields: Fields, defaults: Defaults) -> Limits:
         idle_s=IDLE_TIMEOUT.read(fields) or defaults.idle_s,
         bare_metal_boot_s=boot_s or defaults.bare_metal_boot_s,
         keep_warm_s=KEEP_WARM.read(fields) or defaults.keep_warm_s,
+        hold_s=HOLD_ON_FAILURE.read(fields) or 0,
     )

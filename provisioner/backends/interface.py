@@ -72,6 +72,14 @@ class Backend(Protocol[OwnSource]):
     def removal_command(self, machine: Machine) -> str:
         """Returns the command with which a person can end the machine without provisioner."""
 
+    def open_shell(self, machine: Machine, command: Sequence[str], *, has_terminal: bool) -> int:
+        """Gives this process's terminal to a shell or a command there, and returns its status."""
+        raise ProvisionerError("This back end has no shell.")
+
+    def check_shell(self, source: OwnSource, *, from_here: bool) -> list[Check]:
+        """Returns doctor's checks of a shell. From here, they include this computer's programs."""
+        return []
+
     def validate(self, source: OwnSource, script: str) -> None:
         """Raises InputError if the source or this boot script cannot be sent. It makes no call."""
         return
@@ -161,6 +169,9 @@ class Remote(Backend[OwnSource], Protocol[OwnSource]):
 
     def hand_over(self, machine: Machine, handover: Handover) -> Machine:
         """Replaces the lease and starts the work."""
+
+    def hold(self, machine: Machine) -> None:
+        """Stores the new lease of a machine whose command has failed, and whose files are safe."""
 
     def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
         """Copies the named paths under the root into the machine's work folder."""

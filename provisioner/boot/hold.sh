@@ -27,7 +27,9 @@ finish() {
   end_tree "$name" $$
   remove_lease_containers "$name" "$state"
   # The runner's folder holds its credentials, and the job may have logged in to a registry.
-  rm -rf "$state/settings" "$state/env" "$folder/runner" "$state/docker"
+  rm -rf "$state/settings" "$state/env" "$state/job_environment" "$folder/runner" "$state/docker"
+  # The link to a kept workspace goes, and not the workspace.
+  [[ ! -e $state/collected ]] || rm -rf "$folder/work"
   put over "$status"
 } 2>/dev/null
 

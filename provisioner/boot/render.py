@@ -1,9 +1,10 @@
 """Builds the boot script: values as quoted assignments, followed by scripts that never change."""
 
+import base64
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -36,7 +37,8 @@ _WORK_FILES = {
     "steps.sh": None,
     "idle.sh": None,
     "refuse.sh": None,
-    "forks.sh": "forks",
+    "forks.sh": "event",
+    "after_failure.sh": "hold",
     **dict.fromkeys(["metadata.sh", "spot.sh"], "spot"),
     "job_cache.sh": "cache",
     "report.sh": "gpu-report",
@@ -109,6 +111,8 @@ def boot_script(
         "sudo": source.runner_sudo,
         "verbose": setup.verbose,
         "forks": not enrolment.allows_forks,
+        "hold": source.limits.hold_s > 0,
+        "event": source.limits.hold_s > 0 or not enrolment.allows_forks,
         "install-docker": source.may_lack_docker,
         "cache": cache is not None,
         "logins": has_logins,
@@ -196,9 +200,22 @@ def command_handover(
         ),
         "collect": "".join(f"{pattern}\n" for pattern in work.collect),
     }
-    settings = _assignments({"GPU": gate_arguments(source.gate_for(""))})
+    hold_s = source.limits.hold_s or ""
+    settings = _assignments({"GPU": gate_arguments(source.gate_for("")), "HOLD_S": hold_s})
     files |= _files(source, has_guard=False, has_cache=cache is not None)
     return Handover(lease=lease, settings=settings + _cache_settings(source, cache), files=files)
+
+
+def entering_script(command: Sequence[str]) -> str:
+    """Returns what root runs on a cloud machine to open a shell, or to run the command."""
+    words = " ".join(map(quote, command))
+    return f"state=/run/provisioner/work\nset -- {words}\n{script_text('enter.sh')}"
+
+
+def as_one_command(script: str) -> str:
+    """Returns a command that runs the script as root, and that any shell passes on unchanged."""
+    packed = base64.b64encode(script.encode()).decode()
+    return f"sudo bash -c 'eval \"$(echo {packed} | base64 -d)\"'"
 
 
 def hold_script() -> str:
@@ -230,6 +247,8 @@ def _files(source: Source, *, has_guard: bool, has_cache: bool) -> dict[str, str
         unused.add("cache")
     if not has_guard:
         unused.add("forks")
+    if not source.limits.hold_s:
+        unused |= {"hold"} if has_guard else {"hold", "event"}
     return files | {"work.sh": _joined(_WORK_FILES, frozenset(unused))}
 
 
@@ -264,6 +283,8 @@ def _work_settings(
         "GRACE_S": grace_s,
         "OWN_RUN": enrolment.own_run,
     }
+    if source.limits.hold_s:
+        work["HOLD_S"] = source.limits.hold_s
     for architecture in ("X64", "ARM64"):
         download = downloads.get(architecture.lower(), _NO_DOWNLOAD)
         work[f"{architecture}_URL"] = download.url

@@ -133,6 +133,9 @@ supervise() {
   done
   # run.sh exits 0 on fatal errors too, so only a job shows that all was well.
   [[ -e $hooks/job || -e $hooks/seen ]] || fail 'the runner exited without taking a job'
+  # part: hold
+  if has_job_failed; then hold_after_job && return; fi
+  # end of part
   say 'ended: the runner exited'
 }
 
@@ -174,6 +177,8 @@ say "disk: $(df -H . _work 2>/dev/null | awk 'END { print $4 }')B free"
 # part: share
 if [[ -e $state/share ]]; then take_share; fi
 # end of part
+
+printf '%s\ncd %q\n' "$job_environment" "$PWD" >"$state/job_environment"
 
 # part: host
 if [[ -e $state/size.sh ]]; then
@@ -218,6 +223,7 @@ if [[ -e $state/command.sh ]]; then
   await_side_steps
   # The command's output follows this line, which users' scripts may look for, so it has no time.
   step='command' && say 'step command'
+  if [[ ${HOLD_S:-} ]]; then trap 'status=$?; ((status == 0)) || hold_after_command $status' EXIT; fi
   if [[ -e $state/report.py ]]; then with_report run_command; else run_command; fi
   if [[ $cache ]]; then save_after_command; fi
   exit
@@ -263,6 +269,9 @@ report_in_hooks
 # part: cache
 cache_in_hooks
 # end of part
+# part: hold
+hold_in_hooks
+# end of part
 # part: pod
 prepare_container
 # end of part
@@ -278,6 +287,9 @@ exit
 # end of part
 
 begin runner
+# part: hold
+exec > >(tee "$state/said")
+# end of part
 # The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m
 become ./run.sh &

@@ -91,6 +91,18 @@ class Runs(RepositoryCalls):
         runs = [Run(str(run["id"])) for run in body["workflow_runs"]]
         return [job for jobs in gather(lambda run: self.jobs(run, retries), runs) for job in jobs]
 
+    def jobs_of_runs_since(self, moment: float, retries: RetryPolicy) -> list[Job]:
+        """Returns the jobs of the newest runs, and the newest failed, that have changed since."""
+        query = {"status": "failure", **_SHORT_PAGE}
+        [body] = self._read("/runs", replies.RUNS, retries, query)
+        runs = {str(run["id"]): RunState.read(run) for run in body["workflow_runs"]}
+        recent = [
+            Run(run_id)
+            for run_id, run in (runs | self.newest(retries)).items()
+            if not run.finished or (run.updated_at or moment) >= moment
+        ]
+        return [job for jobs in gather(lambda run: self.jobs(run, retries), recent) for job in jobs]
+
     def can_hold_jobs(self, retries: RetryPolicy) -> bool:
         """Returns whether any environment makes its jobs wait, for an approval or a timer."""
         try:

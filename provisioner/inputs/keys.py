@@ -57,6 +57,7 @@ INPUTS = (
     "max-lifetime",
     "idle-timeout",
     "allow-forks",
+    "hold-on-failure",
     "pre-runner-script",
     "organization",
     "runner-group-id",

@@ -67,6 +67,9 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
         one_job = _flag(inputs, "use-jit", warn)
     if one_job and as_service:
         raise inputs.error("run-runner-as-service", "cannot go with 'use-jit'", "Remove one")
+    if (hold_s := common.HOLD_ON_FAILURE.read(inputs) or 0) and not one_job:
+        problem = "needs a runner that takes one job"
+        raise inputs.error(common.HOLD_ON_FAILURE.name, problem, "Set 'use-jit: true'")
     setup = read_setup(inputs, warn)
     setup = replace(
         setup,
@@ -84,6 +87,7 @@ def read_request(inputs: Fields, run: Run, region: str, warn: Warn) -> Request:
             idle_s=common.IDLE_TIMEOUT.read(inputs) or defaults.idle_s,
             boot_s=boot_s or defaults.boot_s,
             bare_metal_boot_s=boot_s or defaults.bare_metal_boot_s,
+            hold_s=hold_s,
         ),
         setup=setup,
         gpu=gpu,

@@ -23,6 +23,7 @@ _ALSO_INPUTS = (
     keys.ALLOW_FORKS,
     common.MAX_HOURLY_PRICE,
     common.MAX_COST,
+    common.HOLD_ON_FAILURE,
     common.PRE_RUNNER_SCRIPT,
 )
 # Each of these names a place, and is also enough to start a machine there.
@@ -163,6 +164,7 @@ def _request(
         wait_s=keys.CAPACITY_WAIT.read(entry) or FOR_AN_ENTRY.capacity_wait_s,
     )
     _check_sharing(request, entry, warn)
+    _check_holding(request, entry)
     if request.allow_forks and any(source.cache for source in request.sources):
         raise entry.error(
             common.CACHE.name,
@@ -170,6 +172,17 @@ def _request(
             "Write 'allow-forks: false', and give forks an entry of their own",
         )
     return request
+
+
+def _check_holding(request: Request, entry: Fields) -> None:
+    key, holding = common.HOLD_ON_FAILURE.name, [s for s in request.sources if s.limits.hold_s]
+    if any(source.is_shared for source in holding):
+        problem = "and 'share' are both set, and a held machine takes no other job"
+    elif holding and not request.one_job:
+        problem = "needs a runner that takes one job, and 'one-job' is false"
+    else:
+        return
+    raise entry.error(key, problem, f"Remove one, or write '{key}: none' in this entry")
 
 
 def _check_sharing(request: Request, entry: Fields, warn: Warn) -> None:

@@ -160,6 +160,10 @@ def _check_places(context: Context, area: Area, requests: Sequence[Request]) -> 
         closed = survey_places(context, area, places).closed
         places = [place for place in places if place not in closed]
     checks += [line for lines in gather(check, places) for line in lines]
+    holding = {(s.place, s.identity_key): s for s in wanted if s.limits.hold_s}
+    for source in holding.values():
+        from_here = settings.front_end is not FrontEnd.ACTION
+        checks += context.backend(source.place).check_shell(source, from_here=from_here)
     if not requests:
         fix = f"Give doctor the same {settings.front_end.name_of('runs-on-list')} as start."
         checks.append(

@@ -35,6 +35,7 @@ class MachineHistory:
     taken_over_at: float | None = None  # Its jobs from before this time are not known.
     online_at: float | None = None
     ended_at: float | None = None
+    held_until: float | None = None
     console: str | None = None
     pricing: Future[float] | None = None
     log_file: str | None = None  # A command's whole log has been written to the evidence as this.

@@ -19,6 +19,7 @@ COMMON_LABELS = ("self-hosted", "linux", "x64", "arm64")
 SERVED_MARK = "5e7"
 FIELDS = ("schema", "repository", "run", "label", "runner", "expires")
 SHARED_FIELDS = ("seats", "scope", "open-until")
+HOLD_FIELD = "hold-seconds"
 REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.\.?\Z)[A-Za-z0-9_.-]{1,100}"
 
 # The runners of a shared machine have its name, with a number after it.
@@ -114,6 +115,13 @@ def is_made_up(label: str) -> bool:
     return re.fullmatch(rf"(?i)gpu-([0-9]+|{MANUAL})-[0-9]+-[0-9a-f]{{4}}", label) is not None
 
 
+def entry_name(label: str, run: Run) -> str:
+    """Returns an entry's label as a plain word, without what differs from run to run."""
+    label = "gpu" if is_made_up(label) else label.lower()
+    own = rf"(?<![0-9]){run.id}([-_.]{run.attempt})?(?![0-9])|[0-9a-f]{{40}}"
+    return "-".join(re.findall("[a-z0-9]+", re.sub(own, "", label)))[:60] or "gpu"
+
+
 def run_of(runner_name: str) -> Run | None:
     """Returns the run that made the runner, or None for a runner that is not ours."""
     match = _RUNNER_NAME.fullmatch(runner_name)
@@ -167,6 +175,8 @@ class Lease:
     runner: str
     expires: datetime
     share: Share | None = None
+    hold_s: int = 0  # The machine is kept for this long after its job has failed.
+    held_since: datetime | None = None  # Its command failed then. Of a job, only GitHub knows.
     # The rest are optional. An entry's own tags can crowd them out, so they are in order of
     # importance.
     one_job: bool | None = None  # This says whether its runner takes only one job.
@@ -217,6 +227,8 @@ class Lease:
 
     def fields(self) -> dict[str, str]:
         optional = {
+            HOLD_FIELD: str(self.hold_s or ""),
+            "held-since": _time(self.held_since) if self.held_since else "",
             "one-job": "" if self.one_job is None else str(self.one_job).lower(),
             "repository-id": self.repository_id,
             "regions": ",".join(self.regions),
@@ -258,6 +270,8 @@ def read_lease(fields: Mapping[str, str]) -> Lease | None:
             runner=fields["runner"],
             expires=_read_time(fields["expires"]),
             share=_read_share(fields) if schema == SHARED_SCHEMA else None,
+            hold_s=int(fields.get(HOLD_FIELD, 0)),
+            held_since=_read_time(fields["held-since"]) if "held-since" in fields else None,
             one_job={"true": True, "false": False}.get(fields.get("one-job", "")),
             repository_id=fields.get("repository-id", ""),
             regions=tuple(regions.split(",")) if _REGIONS.fullmatch(regions) else (),

@@ -52,6 +52,7 @@ class CommandProgress:
     gone: bool  # The work has ended without leaving a status.
     log_bytes: int = 0  # This is the size of the whole log.
     ending: EndingReason | None = None  # This is set if the work was cut short.
+    is_holding: bool = False  # The command has failed, and its machine stays for a shell.
     detail: str = ""  # This is the cluster's own account of that.
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from provisioner.model.defaults import FOR_AN_ENTRY
 from provisioner.model.gpu import AnyGpu, Gpu, Size
-from provisioner.model.lease import SERVED_MARK, Run, Shard, is_made_up, names_the_run
+from provisioner.model.lease import SERVED_MARK, Run, Shard, entry_name, names_the_run
 from provisioner.model.places import Place
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Limits:
     idle_s: int = FOR_AN_ENTRY.idle_s
     bare_metal_boot_s: int = FOR_AN_ENTRY.bare_metal_boot_s
     keep_warm_s: int = FOR_AN_ENTRY.keep_warm_s  # A shared machine lives this long with no runner.
+    hold_s: int = 0  # The machine is kept for this long after its job has failed.
 
     def boot_s_of(self, machine_type: str) -> int:
         return self.bare_metal_boot_s if re.search(r"[.-]metal\b", machine_type) else self.boot_s
@@ -213,10 +214,7 @@ class Request:
         return run.new_runner_name(self.mark)
 
     def entry_name(self, run: Run) -> str:
-        """Returns its label as a plain word, without what differs from run to run."""
-        label = "gpu" if is_made_up(self.label) else self.label.lower()
-        own = rf"(?<![0-9]){run.id}([-_.]{run.attempt})?(?![0-9])|[0-9a-f]{{40}}"
-        return "-".join(re.findall("[a-z0-9]+", re.sub(own, "", label)))[:60] or "gpu"
+        return entry_name(self.label, run)
 
     @property
     def may_share(self) -> bool:

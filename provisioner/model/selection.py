@@ -24,7 +24,9 @@ class Selection:
     rest: UnnamedMachines = UnnamedMachines.LEAVE
     # This reaches every run of the repository. No workflow step can ask for it.
     any_run: bool = False
+    ids_of_any_run: bool = False  # The ids reach that far, even where the labels do not.
     force: bool = False  # Nothing is spared, not even a busy runner.
+    ends_holds: bool = False  # A person is asking, and not a workflow.
     # These are the ids of the machines that a person was shown.
     approved: frozenset[str] | None = None
     # Each pair is what one of the labels was in an earlier attempt of the run, and that attempt.

@@ -36,6 +36,7 @@ class AwsAccount:
         # These are vCPUs, by the quota's code.
         self.quotas: dict[str, int] = defaultdict(lambda: 2048)
         self.quota_names = dict(QUOTA_NAMES)
+        self.with_an_agent: set[str] = set()  # These instances have connected to Session Manager.
         self.is_on_free_plan = False
         self.parameters: dict[tuple[str, str], str] = {}  # The key is the region and the name.
         self.prices: dict[str, float] = {}  # These are on-demand prices, by type.
@@ -104,6 +105,11 @@ class AwsAccount:
                 if (region, name) in self.parameters
             ]
             return Answer.json(200, {"Parameters": found})
+        if call.operation == "GetConnectionStatus":
+            is_up = json.loads(call.body)["Target"] in self.with_an_agent
+            return Answer.json(200, {"Status": "connected" if is_up else "notconnected"})
+        if call.operation == "StartSession":
+            return Answer.json(400, {"__type": "TargetNotConnected"})
         if call.operation == "GetProducts":
             asked = {item["Field"]: item["Value"] for item in json.loads(call.body)["Filters"]}
             return Answer.json(200, {"PriceList": self._products(asked)})

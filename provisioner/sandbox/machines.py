@@ -1,6 +1,7 @@
 """Simulated boots. A machine comes online only as the runners that it has been sent."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -78,7 +79,15 @@ class Machines:
     def _after_its_job(self, runner: Runner) -> None:
         for machine in self._machines:
             if machine.runner is runner and machine.taken_back_at is None:
-                machine.powers_off_at = self._clock.now() + _POWER_OFF_S
+                stays_s = _POWER_OFF_S + self._hold_s(machine, runner)
+                machine.powers_off_at = self._clock.now() + stays_s
+
+    def _hold_s(self, machine: _Machine, runner: Runner) -> int:
+        if not (hold := re.search(r"HOLD_S=([0-9]+)", machine.script)):
+            return 0
+        job = next(job for job in self._github.jobs if job.runner_name == runner.name)
+        is_held = job.conclusion == "failure" and not self._github.runs[job.run_id].is_fork
+        return int(hold[1]) * is_held
 
     def _refuses_forks(self, runner: Runner, run_id: int) -> bool:
         scripts = [m.script for m in self._machines if any(r is runner for r in m.runners)]

@@ -172,6 +172,8 @@ class Stacks:
         values = {"RoleArn": self._role, "Store": f"s3://store-{self._role.split(':')[4]}"}
         values["Backstop"] = f"{key[1]}-BackstopFunction"
         declared = _declared(stack.template).get("Outputs", {}) if _has_resources(stack) else {}
+        if stack.parameters.get("ShellProfile") == "true":
+            values["ShellProfileName"] = f"{key[1]}-ShellInstanceProfile-1a2b"
         if stack.parameters.get("WebhookWorkflow"):
             values["WebhookUrl"] = f"https://{key[1]}.lambda-url.{key[0]}.on.aws/"
             values |= {f"Webhook{name}Arn": f"{key[1]}-{name}" for name in ("Secret", "Token")}

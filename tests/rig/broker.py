@@ -15,6 +15,7 @@ from provisioner.sandbox.service import Answer
 from tests.rig import needs
 from tests.rig.job_message import job_message
 
+_CONCLUSIONS = {"succeeded": "success", "failed": "failure", "canceled": "cancelled"}
 _NO_SUCH_RUNNER = {
     "source": "actions-broker-listener",
     "errorKind": "RunnerNotFound",
@@ -129,6 +130,7 @@ class Broker:
             report = json.loads(call.body)
             job.results = {name: v["value"] for name, v in report.get("outputs", {}).items()}
             job.conclusion = report["conclusion"]
+            job.listed.conclusion = _CONCLUSIONS[job.conclusion]
             github.finish_job(runner, job.listed)
         return Answer.json(200, {})
 

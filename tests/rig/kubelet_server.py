@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import pty
 import queue
 import select
 import socket
@@ -16,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-_STDIN, _STDOUT, _STDERR, _STATUS, _CLOSE = 0, 1, 2, 3, 255
+_STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
 _NOT_RUNNING = (
     "Internal error occurred: error executing command in container: container not running"
 )
@@ -53,7 +54,8 @@ class _Handler(BaseHTTPRequestHandler):
         if what == "containerLogs" and container and container.pid:
             self._answer(200, (container.folder / "log").read_bytes())
         elif what == "exec" and container and container.pid and not container.is_over:
-            self._exec(container, parse_qs(url.query)["command"])
+            asked = parse_qs(url.query)
+            self._exec(container, asked["command"], has_terminal="tty" in asked)
         else:
             self._answer(400 if what == "containerLogs" else 500, b"container not found")
 
@@ -66,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _exec(self, container, command):
+    def _exec(self, container, command, has_terminal):
         digest = hashlib.sha1(self.headers["Sec-WebSocket-Key"].encode() + _ACCEPT).digest()
         self.send_response(101)
         self.send_header("Upgrade", "websocket")
@@ -74,8 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Sec-WebSocket-Accept", base64.b64encode(digest).decode())
         self.send_header("Sec-WebSocket-Protocol", "v5.channel.k8s.io")
         self.end_headers()
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(container.entering(command), env=container.variables, **pipes)
+        process = (_in_a_terminal if has_terminal else _with_pipes)(container, command)
         given = queue.SimpleQueue()
         threading.Thread(target=_feed, args=(process.stdin, given), daemon=True).start()
         try:
@@ -102,11 +103,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self, process, given):
         """One thread does all that touches the socket, which TLS demands."""
         channels, channel = {process.stdout: _STDOUT, process.stderr: _STDERR}, _STDIN
+        channels.pop(None, None)
         while channels:
             has_more = self.connection.pending()
             ready = select.select([self.connection, *channels], [], [], 0 if has_more else None)[0]
             for pipe in channels.keys() & ready:
-                if data := os.read(pipe.fileno(), 1 << 20):
+                if data := _read_from(pipe):
                     self._send(bytes([channels[pipe]]) + data)
                 else:
                     del channels[pipe]
@@ -118,7 +120,8 @@ class _Handler(BaseHTTPRequestHandler):
                     self._send(data, kind=10)
                     continue
                 channel, data = (data[0], data[1:]) if kind else (channel, data)
-                given.put(None if channel == _CLOSE else data)
+                if channel != _RESIZE:
+                    given.put(None if channel == _CLOSE else data)
 
     def _send(self, data, kind=2):
         size = len(data)
@@ -141,6 +144,29 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ConnectionResetError
             data += more
         return data
+
+
+def _with_pipes(container, command):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(container.entering(command), env=container.variables, **pipes)
+
+
+def _in_a_terminal(container, command):
+    screen, terminal = pty.openpty()
+    process = subprocess.Popen(
+        ["/usr/bin/setsid", "--ctty", "--wait", *container.entering(command)],
+        env=container.variables | {"TERM": "xterm"},
+        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+    )
+    os.close(terminal)
+    process.stdin, process.stdout = os.fdopen(os.dup(screen), "wb"), os.fdopen(screen, "rb")
+    return process
+
+
+def _read_from(pipe):
+    with suppress(OSError):  # The end of a terminal reads as an error.
+        return os.read(pipe.fileno(), 1 << 20)
+    return b""
 
 
 def _feed(pipe, given):

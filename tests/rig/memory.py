@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 from dataclasses import dataclass, replace
+from unittest.mock import Mock
 from urllib.parse import parse_qsl, urlsplit
 
 import urllib3
@@ -86,6 +87,7 @@ class MemoryCloud(Cloud):
         self.lock = sandbox.github.lock
         self.on_launch = sandbox.machines.launched
         self._sandbox = sandbox
+        self._log = Mock()  # EC2's validation may warn.
         self._numbers = itertools.count(1)
 
     @property

@@ -18,6 +18,7 @@ from provisioner.app.cli.doctor import doctor
 from provisioner.app.cli.init import init
 from provisioner.app.cli.invocation import Invocation, invoked, reporting
 from provisioner.app.cli.offers import offers
+from provisioner.app.cli.shell import logs, shell
 from provisioner.app.cli.spend import spend
 from provisioner.app.cli.stopping import stop_by_hand
 from provisioner.app.evidence import keeping_evidence, summarizing
@@ -28,6 +29,7 @@ from provisioner.errors import InputError, ProvisionerError
 from provisioner.inputs.bad_settings import BadSettings
 from provisioner.inputs.selectors import read_regions
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.held import Holds
 from provisioner.lifecycle.prices import ask_prices, await_prices
 from provisioner.lifecycle.reap import reap as reap_machines
 from provisioner.lifecycle.run import run
@@ -59,7 +61,9 @@ def main() -> None:
 
 main.add_command(doctor)
 main.add_command(init)
+main.add_command(logs)
 main.add_command(offers)
+main.add_command(shell)
 main.add_command(spend)
 
 
@@ -84,6 +88,7 @@ def _show_plan(call: Invocation, context: Context, mode: str, requests: Sequence
 @flags.max_cost
 @flags.budget
 @flags.allow_forks
+@flags.hold
 def start(**options: Any) -> None:
     """Launch machines and wait until their runners are online.
 
@@ -156,6 +161,7 @@ def stop(**options: Any) -> None:
 @flags.max_cost
 @flags.budget
 @flags.allow_forks
+@flags.hold
 @flags.shared(region="For entries that name none.")
 def serve(**options: Any) -> None:
     """Give each queued job a machine.
@@ -194,6 +200,7 @@ def serve(**options: Any) -> None:
 @flags.capacity_wait
 @flags.label
 @flags.lifetime
+@flags.hold
 @flags.run_id
 @flags.dry_run
 @flags.shared()
@@ -246,6 +253,8 @@ def list_machines(**options: Any) -> None:
         machines = live_machines(found, None if every else context.settings.repository)
         context.journal.keeps_prices = True
         ask_prices(context, machines)
+        for record in Holds(context).held_among(machines):
+            context.journal.of(record.machine).held_until = record.held_until
         await_prices(context.journal, _PRICES_WITHIN_S)
         histories = context.journal.histories
         width = shutil.get_terminal_size().columns

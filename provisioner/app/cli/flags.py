@@ -32,6 +32,9 @@ idle_timeout = click.option(
     "--idle-timeout", metavar="DURATION", help="End if no job comes for this long. [default: 1h]"
 )
 max_cost = click.option("--max-cost", metavar="USD", help="End a machine before it costs more.")
+hold = click.option(
+    "--hold-on-failure", metavar="DURATION", help="Keep it for a shell if it fails."
+)
 allow_forks = click.option("--allow-forks", is_flag=True, help="Let a fork's job take a runner.")
 repository = click.option(
     "--repository", metavar="OWNER/NAME", help="[default: GITHUB_REPOSITORY, or the git remote]"
@@ -55,7 +58,9 @@ def aws_region(meaning: str) -> Callable[[F], F]:
     return click.option("--region", "aws_region", metavar="REGION", help=f"{meaning} {default}")
 
 
-def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F], F]:
+def shared(
+    region: str = "One, a comma-separated list, or all.", *, with_json: bool = True
+) -> Callable[[F], F]:
     options = (
         click.option("--runs-on-list", metavar="TEXT", help="The entries, or a path to them."),
         click.option(
@@ -69,7 +74,7 @@ def shared(region: str = "One, a comma-separated list, or all.") -> Callable[[F]
         profile,
         store,
         click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config."),
-        as_json,
+        *[as_json] * with_json,
     )
 
     def decorate(command: F) -> F:

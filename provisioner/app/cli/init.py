@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     help="Serve every repository of this one's organization.",
 )
 @click.option("--no-organization", is_flag=True, help="Go back to serving only this repository.")
+@click.option("--shell", is_flag=True, help="Make an instance profile for 'provisioner shell'.")
 @flags.app_id
 @flags.app_key
 @click.option("--stack-name", metavar="NAME", help="[default: provisioner-OWNER-NAME]")

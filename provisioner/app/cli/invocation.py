@@ -73,7 +73,9 @@ def invoked(options: Mapping[str, Any], *, needs_a_login: bool = False) -> Itera
         environ = _environ(options, bad)
         process = Process(environ=environ, log=log, bad_settings=bad)
         with process.cleanup:
-            yield Invocation(_inputs(options, environ, needs_a_login), process, options["json"])
+            yield Invocation(
+                _inputs(options, environ, needs_a_login), process, options.get("json", False)
+            )
 
 
 def _log() -> Log:

@@ -1,5 +1,6 @@
 """The stop command. It can reach any run of the repository, so it shows the machines and asks."""
 
+import os
 import sys
 from dataclasses import replace
 
@@ -26,6 +27,8 @@ def stop_by_hand(invocation: Invocation) -> None:
     )
     selection = read_selection(inputs, default_places, BadSettings())
     selection = _widen(invocation, selection, in_workflow=context.settings.run.id != MANUAL)
+    # The flag --run sets this variable for the rest of the command, so the real one is read.
+    selection = replace(selection, ends_holds=not os.environ.get("GITHUB_RUN_ID"))
     dry_run = is_dry_run(inputs)
     if not dry_run and "yes" not in inputs:
         if not sys.stdin.isatty():
@@ -66,7 +69,7 @@ def _widen(invocation: Invocation, selection: Selection, *, in_workflow: bool) -
     # An id selects its machine in any run. So does a label, unless a workflow is asking.
     by_id = bool(selection.ids) and not selection.labels
     any_run = by_id or not (in_workflow or "runs-on-list" in named)
-    return replace(selection, any_run=any_run)
+    return replace(selection, any_run=any_run, ids_of_any_run=True)
 
 
 def _only(selection: Selection, shown: StopResult) -> Selection:

@@ -123,6 +123,7 @@ def _history(history: MachineHistory, now: float) -> Record:
         "launched": _time(machine.launched_at),
         "seconds-to-online": online_at and round(online_at - machine.launched_at, 1),
         "ended": ended_at and _time(ended_at),
+        "held-until": history.held_until and _time(history.held_until),
         "age-seconds": round(age_s),
         # If nobody recorded when it ended, its age and its cost are only upper bounds.
         "at-most": machine.state is State.ENDED and ended_at is None,

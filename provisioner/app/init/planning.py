@@ -23,6 +23,7 @@ from provisioner.app.init.files import Clone
 from provisioner.app.init.quota import quota_steps, read_needs
 from provisioner.app.init.runner_token import Needs, RunnerToken
 from provisioner.app.init.runners_file import GpuChoice
+from provisioner.app.init.shell_profile import ShellProfile
 from provisioner.app.init.steps import State, Step
 from provisioner.app.init.webhook import Webhook
 from provisioner.app.init.workflows import Style
@@ -79,6 +80,7 @@ class Planner:
         self._clone = Clone(dialogue)
         self._budget = read_budget(inputs)
         self._wants_a_webhook = inputs.flag("webhook", False) if "webhook" in inputs else None
+        self._wants_a_shell = inputs.flag("shell", False)
         self._is_dry_run = is_dry_run(inputs)
         self._organization = inputs.text("organization")
         self._leaves_the_organization = inputs.flag("no-organization", False)
@@ -137,6 +139,8 @@ class Planner:
         quoted = self._finding("AWS", lambda: self._read_offers(entries))
         offers = [(entry, [each.offer for each in quotes]) for entry, quotes in quoted]
         needs = self._finding("AWS", lambda: read_needs(self._aws, offers))
+        profile = ShellProfile(its_role, entries, is_asked_for=self._wants_a_shell)
+        parameters |= profile.parameters
         rights = Needs.of_the_workflows(style, whole)
         has_app = bool(self._app or github.variable(workflows.APP_VARIABLE))
         token = RunnerToken(github, self._gh, self._settings.server_url, rights, why_none)
@@ -145,6 +149,7 @@ class Planner:
             *([] if why_none else environment.environment_steps(github, self._trusted)),
             *hook.steps_before_the_stack(),
             *its_role.steps(subjects, _instance_profiles(entries), parameters, whole, dialogue),
+            *profile.steps(),
             *hook.steps(
                 self._process.environ.get(webhook.VARIABLE, ""),
                 will_have_a_token=dialogue.can_ask or self._is_dry_run,

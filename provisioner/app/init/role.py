@@ -14,7 +14,7 @@ from provisioner.runtime.text.fields import Form
 VARIABLE, STORE_VARIABLE = "PROVISIONER_ROLE", "PROVISIONER_STORE"
 _BACKSTOP = "a scheduled function that ends expired machines"
 _RUNNER_ROLE, WEBHOOK = "RunnerRoleName", "WebhookWorkflow"
-_REPOSITORY, _ORGANIZATION = "Repository", "Organization"
+_REPOSITORY, _ORGANIZATION, SHELL = "Repository", "Organization", "ShellProfile"
 STACK_NAME = Form("[A-Za-z][A-Za-z0-9-]{0,127}", "a name of letters, digits and hyphens")
 TRUSTED = Form(
     r"pull_request|environment:.+|ref:refs/.+|repo:[^*?/:]+/[^*?/:]+:.+",
@@ -50,6 +50,8 @@ def _in_words(values: dict[str, str]) -> list[str]:
     said = [f"machines may have the role {values[_RUNNER_ROLE]}"] if _RUNNER_ROLE in values else []
     if _ORGANIZATION in values:
         said.append(f"it serves {values[_ORGANIZATION] or 'only this repository'}")
+    if SHELL in values:
+        said.append("it has an instance profile that allows only Session Manager")
     if WEBHOOK in values:
         said.append(f"it has {'a' if values[WEBHOOK] else 'no'} public function for the webhook")
     return said
@@ -80,6 +82,10 @@ class Role:
         return self.made.parameters.get(_ORGANIZATION, "") if self.made else ""
 
     @property
+    def shell_profile(self) -> str:
+        return self.made.outputs.get("ShellProfileName", "") if self.made else ""
+
+    @property
     def trusted(self) -> list[str]:
         """Returns the subjects that it trusts already."""
         return self._found.subjects if self._found and self._found.is_working else []
@@ -88,11 +94,11 @@ class Role:
         self,
         subjects: list[str],
         profiles: Sequence[str],
-        webhook: dict[str, str],
+        parameters: dict[str, str],
         organization: str,
         dialogue: Dialogue,
     ) -> list[Step]:
-        """The entries name these instance profiles. Webhook has the parameters that it changes."""
+        """The entries name these instance profiles. Other parts of the plan set the parameters."""
         self._subjects = subjects
         arn = self.made and self.made.role
         if self._stored and self._stored != arn:
@@ -105,7 +111,7 @@ class Role:
         if organization != self.organization:
             own = "" if organization else self._github.repository.name
             values |= {_ORGANIZATION: organization, _REPOSITORY: own}
-        steps = [*self._stack_steps(values | webhook), *left]
+        steps = [*self._stack_steps(values | parameters), *left]
         if self._stored and self._stored == arn:
             steps.append(Step(State.IN_PLACE, f"The variable {VARIABLE}."))
         else:
@@ -137,7 +143,8 @@ class Role:
 
     def _passing(self, profiles: Sequence[str]) -> tuple[dict[str, str], list[Step]]:
         """Returns the parameter that lets the role pass the machines' own, and what is left."""
-        roles = {profile: self._stack.role_in(profile) for profile in profiles}
+        others = (name for name in profiles if name.rpartition("/")[2] != self.shell_profile)
+        roles = {profile: self._stack.role_in(profile) for profile in others}
         present = self.made.parameters.get(_RUNNER_ROLE, "") if self.made else ""
         # The template has room for one role, and other workflows may need the one that is there.
         passed = present or next(filter(None, roles.values()), "")

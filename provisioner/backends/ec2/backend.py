@@ -56,6 +56,7 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def __init__(self, settings: AwsSettings, clock: Clock, log: Log) -> None:
         self._api = Ec2Api(settings, clock, log)
+        self._profile = settings.profile
         self._clock = clock
         self._log = log
         self._quotas = KnownQuotas(self._api)
@@ -64,6 +65,13 @@ class Ec2Backend(Cloud[Ec2Source]):
 
     def validate(self, source: Ec2Source, script: str) -> None:
         tags.validate_tags(source)
+        if source.limits.hold_s and not source.instance_profile:
+            self._log.warn(
+                source.in_users_words(
+                    "A held machine needs 'aws-instance-profile' for a shell. "
+                    "'provisioner init --shell' makes one."
+                )
+            )
         parameters.user_data(script)
 
     def offers(self, source: Ec2Source) -> Sequence[Offer[Ec2Source]]:
@@ -178,6 +186,16 @@ class Ec2Backend(Cloud[Ec2Source]):
         from provisioner.backends.ec2.checks import Checker
 
         return Checker(self._api, self._clock, place, lambda: self.find(place)).run(wanted, sample)
+
+    def open_shell(self, machine: Machine, command: Sequence[str], *, has_terminal: bool) -> int:
+        from provisioner.backends.ec2 import shell
+
+        return shell.open_shell(self._api, self._profile, machine, command)
+
+    def check_shell(self, source: Ec2Source, *, from_here: bool) -> list[Check]:
+        from provisioner.backends.ec2 import shell
+
+        return shell.check_shell(self._api, source, from_here=from_here)
 
     def all_places(self, near: Place) -> list[Place]:
         reply = self._api.call(near.name, lambda ec2: ec2.describe_regions())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from provisioner.errors import InputError
 from provisioner.model import Source
-from provisioner.model.lease import FIELDS, SHARED_FIELDS, Lease
+from provisioner.model.lease import FIELDS, HOLD_FIELD, SHARED_FIELDS, Lease
 
 PREFIX = "provisioner:"
 _MOST_TAGS, _LONGEST_VALUE = 50, 256
@@ -17,7 +17,7 @@ def tags_for(source: Source, lease: Lease) -> dict[str, str]:
     """Returns the instance's tags. The lease's optional fields get whatever room is left."""
     tags = {"Name": lease.runner, **dict(source.tags), "Label": lease.label}
     for name, value in lease.fields().items():
-        is_needed = name in FIELDS or name in SHARED_FIELDS
+        is_needed = name in (*FIELDS, *SHARED_FIELDS, HOLD_FIELD)
         if is_needed or (len(tags) < _MOST_TAGS and len(value) <= _LONGEST_VALUE):
             tags[PREFIX + name] = value
     return tags
@@ -31,7 +31,7 @@ def lease_fields(tags: Mapping[str, str]) -> dict[str, str]:
 
 def validate_tags(source: Source) -> None:
     own = source.name_of("tags")
-    most = _MOST_OWN_TAGS - len(SHARED_FIELDS) * source.is_shared
+    most = _MOST_OWN_TAGS - len(SHARED_FIELDS) * source.is_shared - bool(source.limits.hold_s)
     if (count := sum(key != "Name" for key, _ in source.tags)) > most:
         raise InputError(f"'{own}' has {count} tags.", f"Give at most {most} besides Name.")
     for key, value in source.tags:

@@ -9,7 +9,7 @@ _NAME, _HERE = "github-oidc-role.yml", Path(__file__).parent
 # The repository has the template once, in iam/. Building the package puts a copy here.
 TEMPLATE = _HERE / _NAME if (_HERE / _NAME).exists() else _HERE.parents[2] / "iam" / _NAME
 # The names of the parts that an older stack may lack begin with these.
-_NEWER = ("Store", "Backstop", "Webhook", "Organization")
+_NEWER = ("Store", "Backstop", "Webhook", "Organization", "Shell")
 
 
 def with_the_newer_parts(theirs: str) -> str:

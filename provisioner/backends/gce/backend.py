@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
-from provisioner.backends.gce import mailbox, marks, offers, parameters
+from provisioner.backends.gce import mailbox, marks, offers, parameters, shell
 from provisioner.backends.gce.api import (
     CALL_OPTIONS,
     INSTALL_REMEDY,
@@ -195,6 +195,12 @@ class GceBackend(Cloud[GceSource]):
         self, place: Place, wanted: Mapping[GceSource, int] | None, sample: Payload
     ) -> list[Check]:
         return Checker(self._api, place, lambda: self.find(place)).run(wanted or {})
+
+    def open_shell(self, machine: Machine, command: Sequence[str], *, has_terminal: bool) -> int:
+        return shell.open_shell(machine, command, has_terminal=has_terminal)
+
+    def check_shell(self, source: GceSource, *, from_here: bool) -> list[Check]:
+        return shell.check_shell(source.place) if from_here else []
 
     def removal_command(self, machine: Machine) -> str:
         where = f"--project {machine.place} --zone {machine.zone}"

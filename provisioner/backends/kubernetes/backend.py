@@ -179,6 +179,12 @@ class KubernetesBackend(WorkingRemote[KubernetesSource]):
         self._new.pop(machine.id, None)
         return super().hand_over(machine, handover)
 
+    def hold(self, machine: Machine) -> None:
+        assert machine.lease is not None
+        changes = {"metadata": {"annotations": {marks.LEASE: marks.encode(machine.lease)}}}
+        self._again(partial(self._in(machine.place).patch, machine.handle, changes))
+        super().hold(machine)
+
     def follow(self, machine: Machine, offset: int) -> CommandProgress:
         try:
             progress = super().follow(machine, offset)

@@ -35,6 +35,11 @@ class ExecTransport(Transport):
         """The script goes on standard input, since a command is in the cluster's audit log."""
         return self._exec(host, ["bash", "-s"], f"{script}exit\n".encode(), timeout_s)
 
+    def attach(self, host: str, command: Sequence[str], *, has_terminal: bool) -> int:
+        place, _, pod = host.rpartition("/")
+        words = ["exec", "--stdin", *["--tty"] * has_terminal, f"--container={CONTAINER}", pod]
+        return self._kubectl.attach(Place(KUBERNETES, place), [*words, "--", *command])
+
     def send(
         self,
         host: str,

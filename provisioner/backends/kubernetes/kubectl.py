@@ -28,6 +28,7 @@ from provisioner.errors import (
     Unreachable,
 )
 from provisioner.model import Place
+from provisioner.runtime.foreground import run_in_the_foreground
 
 _ANSWER = re.compile(r"Error from server \((\w+)\): (.*)")
 _INVALID = re.compile(r'The \w+ (?:"[^"]*" )?is invalid.*')
@@ -69,6 +70,9 @@ class Kubectl:
             raise self._error(place, last_error_line(_NOISE.sub(b"", done.stderr)[:380]))
         done.stderr = _EXIT.sub(b"", done.stderr)
         return done
+
+    def attach(self, place: Place, words: Sequence[str]) -> int:
+        return run_in_the_foreground([*self.command_for(place), *words], self._children.variables)
 
     def command_for(self, place: Place) -> list[str]:
         """Raises InputError if there is no kubectl or no such context. It calls no cluster."""

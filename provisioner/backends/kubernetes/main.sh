@@ -37,7 +37,7 @@ until wait $hold; status=$?; ! kill -0 $hold 2>/dev/null; do :; done
 
 # A command's log and files go with the pod, so it stays for as long as they are being fetched.
 is_wanted() { [[ $(find $state/called -mmin -5) ]] || grep -qsx tar /proc/[0-9]*/comm; }
-while ((for_command)) && [[ -e $state/handed && -z $is_ending ]] && is_wanted; do sleep 0.5; done
+while ((for_command)) && [[ -e $state/handed && ! -e $state/collected && -z $is_ending ]] && is_wanted; do sleep 0.5; done
 # A pod that succeeded would leave its Job no trace of an eviction.
 [[ -z $is_ending ]] || exit 143
 exit "$status"

@@ -4,6 +4,7 @@
 
 open_records() { folder=/provisioner/lease state=/provisioner/lease/state; }
 keep_lease() { :; }
+way_in() { echo "$state/enter.sh"; }
 worth_remembering() { :; }
 is_alive() { kill -0 "$(<"$state/pid")" 2>/dev/null; }
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # What the controller asks about the work on any lent machine. It is sent with each call, after
 # tree.sh and before the back end's own scripts. Those give open_records, read_record, keep_lease,
-# is_alive and worth_remembering.
+# is_alive, way_in and worth_remembering.
 # Exit status: 69 is a refusal, 73 a folder that cannot be made, 75 asks for the same call again, and
 # 76 is a kept workspace that is in use.
 # shellcheck disable=SC2154 # read_record sets the state folder.
@@ -27,16 +27,31 @@ do_hand_over() {
     touch "$state/handed"
 }
 
+# With its results fetched, the folder can go when the hold ends, and nothing is fetched again.
+do_hold() {
+  need_record "$1"
+  keep_lease "$1" "$2"
+  rm -f "$state/collect"
+  : >"$state/collected"
+}
+
+# This prints the path of a script that opens a shell there. Given: ENTER_SCRIPT.
+do_shell() {
+  need_record "$1"
+  printf 'state=%q\n%s' "$state" "$ENTER_SCRIPT" >"$state/enter.sh"
+  way_in
+}
+
 # Usage: do_follow NAME OFFSET MOST_BYTES MAY_ASK, where the last says whether to look for the work.
 # The status is read before the log, so that a finished log is whole.
 do_follow() {
   need_record "$1"
   ls "$state" >/dev/null
-  local status size
-  status=$(cat "$state/over" 2>/dev/null)
+  local status size why=''
+  status=$(cat "$state/over" 2>/dev/null) || { status=$(cat "$state/failed" 2>/dev/null) && why=holding; }
   size=$(stat -c %s "$state/log" 2>/dev/null || echo 0)
   if [[ -z $status ]] && (($4 && size <= $2)) && ! is_alive "$1"; then status=gone; fi
-  echo "${status:-running} $size $(cat "$state/why" 2>/dev/null)"
+  echo "${status:-running} $size $(cat "$state/why" 2>/dev/null || echo "$why")"
   tail -c "+$(($2 + 1))" "$state/log" 2>/dev/null | head -c "$3"
   return 0
 }

@@ -10,6 +10,7 @@ is_held() { [[ -e $state/alive ]] && ! flock -ns "$state/alive" true; }
 is_alive() { is_held; }
 list_jobs() { :; }
 relabel() { :; }
+way_in() { echo "$state/enter.sh"; }
 
 # Everyone may read a lock file, since other users' leases count too.
 make_lock() {

@@ -51,6 +51,15 @@ is_alive() {
 
 relabel() { scontrol update JobId="$(<"$state/id")" Comment="$lease" >/dev/null 2>&1 || true; }
 
+# The shell is a step of the job, beside the one that holds its GPUs.
+way_in() {
+  has srun || refuse 'it has no srun'
+  # shellcheck disable=SC2016 # The script expands these.
+  printf '%s\n[[ -t 0 && -t 1 ]] && pty=--pty\nexec srun --jobid=%q --overlap --whole --nodes=1 --ntasks=1 --quiet $pty bash %q "$@"\n' \
+    "$(worth_remembering)" "$(<"$state/id")" "$state/enter.sh" >"$state/srun.sh"
+  echo "$state/srun.sh"
+}
+
 do_reserve() {
   local id said
   read_record "$1" || make_folder "${@:1:6}"

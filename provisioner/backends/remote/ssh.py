@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 import threading
@@ -16,6 +17,7 @@ from provisioner.backends.remote.ssh_config import make_folder
 from provisioner.backends.remote.ssh_refusals import refusal_in
 from provisioner.backends.remote.transport import Done, Transport, last_error_line
 from provisioner.errors import Denied, NoAnswer, ProvisionerError, Unreachable
+from provisioner.runtime.foreground import run_in_the_foreground
 
 _SSH_FAILED = 255
 # rsync exits with these for a lost connection, and for a file that vanished while it was listed.
@@ -65,6 +67,11 @@ class Ssh(Transport):
         if done.returncode == _SSH_FAILED or done.returncode < 0:
             raise _dropped(host, done.stderr)
         return done
+
+    def attach(self, host: str, command: Sequence[str], *, has_terminal: bool) -> int:
+        link = self._connect(host)
+        words = [*link.ssh, *["-t"] * has_terminal, "--", link.name, shlex.join(command)]
+        return run_in_the_foreground(words, self._children.variables)
 
     def send(
         self,

@@ -14,6 +14,9 @@ class Transport(Protocol):
     def run(self, host: str, script: str, *, timeout_s: float) -> Done:
         """Runs a bash script there, where no other user can see its text."""
 
+    def attach(self, host: str, command: Sequence[str], *, has_terminal: bool) -> int:
+        """Runs a command there with this process's input and output, and returns its status."""
+
     def send(
         self,
         host: str,

@@ -88,6 +88,16 @@ class WorkingRemote(Remote[OwnSource]):
         self._call(self._address(machine), "hand_over", machine.handle, lease, given=given)
         return replace(machine, lease=handover.lease, launched_at=self._clock.now())
 
+    def hold(self, machine: Machine) -> None:
+        assert machine.lease is not None
+        self._call(self._address(machine), "hold", machine.handle, records.encode(machine.lease))
+
+    def open_shell(self, machine: Machine, command: Sequence[str], *, has_terminal: bool) -> int:
+        place, given = self._address(machine), f"ENTER_SCRIPT={quote(script_text('enter.sh'))}"
+        script = self._text(place, "shell", machine.handle, given=given).strip()
+        words = ["bash", script, *command]
+        return self._transport.attach(place.name, words, has_terminal=has_terminal)
+
     def push(self, machine: Machine, root: Path, names: Sequence[str]) -> None:
         host, folder = self._address(machine).name, f"{self._folder(machine)}/work"
         # A checkout gives every file a new time, after which a build would start from scratch.
@@ -121,6 +131,7 @@ class WorkingRemote(Remote[OwnSource]):
             gone=word == "gone",
             log_bytes=int(size),
             ending=_ENDINGS.get(why),
+            is_holding=why == "holding",
         )
 
     def pull(self, machine: Machine, folder: Path) -> list[str]:

@@ -36,6 +36,18 @@ def stop_command(
         words += ["--run", settings.run.id]
     elif selection.rest is not UnnamedMachines.LEAVE:
         words.append("--all")
+    words += flags_for(places)
+    if settings.organization:
+        words += ["--organization", settings.organization]
+    if selection is not None and selection.rest is UnnamedMachines.LEAVE:
+        words += [f"--label={label}" for label in sorted(selection.all_labels)] + sorted(
+            selection.ids
+        )
+    return shlex.join(words)
+
+
+def flags_for(places: Iterable[Place]) -> list[str]:
+    words = []
     by_flag: dict[str, list[str]] = {}
     entries = []
     for place in places:
@@ -48,10 +60,4 @@ def stop_command(
         words += [flag, ",".join(names)]
     if entries:
         words += ["--runs-on-list", json.dumps(entries)]
-    if settings.organization:
-        words += ["--organization", settings.organization]
-    if selection is not None and selection.rest is UnnamedMachines.LEAVE:
-        words += [f"--label={label}" for label in sorted(selection.all_labels)] + sorted(
-            selection.ids
-        )
-    return shlex.join(words)
+    return words

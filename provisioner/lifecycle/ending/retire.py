@@ -20,9 +20,9 @@ from provisioner.github.client import RunnerBusy
 from provisioner.github.transport import FEW_TRIES, RetryPolicy
 from provisioner.lifecycle.context import Context
 from provisioner.lifecycle.ending.rule import Basis, Purpose, Verdict, verdict
-from provisioner.lifecycle.ending.snapshot import LONGEST_WAIT_S, Snapshot, by_repository
+from provisioner.lifecycle.ending.snapshot import LONGEST_WAIT_S, Snapshot
 from provisioner.lifecycle.ending.termination import end
-from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.record import MachineRecord, Phase, by_repository
 from provisioner.runtime.threads import gather, spawn
 
 # GitHub gets this long for each of its two answers, and then whatever is certain is ended.
@@ -136,7 +136,7 @@ class _Retirement:
         return final
 
     def _must_drain(self, record: MachineRecord) -> bool:
-        if self._dry_run or record.phase is Phase.BUSY:
+        if self._dry_run or record.phase in (Phase.BUSY, Phase.HELD):
             return False
         if not self._snapshot.has_time_budget:
             return bool(record.runner_names)  # Someone else may have only just removed them.

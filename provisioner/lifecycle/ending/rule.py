@@ -1,11 +1,12 @@
 """The one rule that says whether a machine may be ended. It does no input or output.
 
-It asks four questions, and the first that gets a yes decides:
+It asks five questions, and the first that gets a yes decides:
 
-1. Is the machine beyond use: forced, expired or stopped? Then it is ended.
-2. Does a job run on it? Then it is spared, unless the job's own run is giving it up.
-3. May a job still come for it? Then it is spared. The purpose says whose jobs count.
-4. Has GitHub left one of those open? Then it is spared if the purpose needs proof.
+1. Is the machine beyond use: forced, expired, stopped, or at the end of its hold? Then it is ended.
+2. Is it held, because its job has failed? Then it is spared, whoever has named it.
+3. Does a job run on it? Then it is spared, unless the job's own run is giving it up.
+4. May a job still come for it? Then it is spared. The purpose says whose jobs count.
+5. Has GitHub left one of those open? Then it is spared if the purpose needs proof.
 
 GitHub sometimes lists a working runner as idle, and a finished one as busy. So a runner is judged
 both by its own entry and by the jobs that name it. A shared machine is working while any of its
@@ -22,7 +23,7 @@ from provisioner.github.records import Job, Runner
 from provisioner.lifecycle.supply.record import MachineRecord, Phase, RunnerRecord
 from provisioner.model import Machine
 from provisioner.model.lease import Lease, Run
-from provisioner.runtime.clock import format_duration
+from provisioner.runtime.clock import format_duration, format_time
 
 # The machine's own deadline gets the first chance before a reaper, and clocks may differ.
 EXPIRY_GRACE_S = 300
@@ -78,6 +79,7 @@ class Facts:
 
 class Basis(Enum):
     MACHINE = auto()  # Nothing that GitHub could say would change the verdict.
+    HOLD = auto()
     JOB = auto()  # A job runs on it.
     FACTS = auto()
     SILENCE = auto()  # An answer that has not come could change the verdict.
@@ -95,6 +97,9 @@ def verdict(record: MachineRecord, facts: Facts, purpose: Purpose) -> Verdict:
     machine = record.machine
     if reason := _why_beyond_use(record, facts, purpose):
         return Verdict(machine, True, reason, Basis.MACHINE)
+    if until := record.held_until:
+        reason = f"it is held after a failure, until {format_time(until)}"
+        return Verdict(machine, False, reason, Basis.HOLD)
     for runner in _runners_of(record, facts):
         if reason := _why_working(runner, record.lease, facts, purpose):
             return Verdict(machine, False, reason, Basis.JOB)
@@ -119,6 +124,9 @@ def _why_beyond_use(record: MachineRecord, facts: Facts, purpose: Purpose) -> st
         return "nothing is to be spared"
     if overdue_s >= (EXPIRY_GRACE_S if purpose is Purpose.ABANDONED else 0):
         return f"its lease expired {format_duration(overdue_s)} ago"
+    if record.phase is Phase.HELD and record.is_live:
+        is_over = facts.now >= (record.held_until or 0)
+        return record.why_not_held or "its hold is over" if is_over else None
     if record.machine.holds_results:
         # It has no runner, and even once it has stopped its run may want its files.
         return "its run has given it up" if purpose is Purpose.GIVEN_UP else None
@@ -126,7 +134,8 @@ def _why_beyond_use(record: MachineRecord, facts: Facts, purpose: Purpose) -> st
         return "it is stopped"
     if record.has_surely_failed:
         return "its boot has failed"
-    return "its job is over" if purpose is Purpose.UNWANTED and record.has_done_its_job else None
+    is_done = record.has_done_its_job and not record.may_be_held
+    return "its job is over" if purpose is Purpose.UNWANTED and is_done else None
 
 
 def _why_working(runner: RunnerRecord, lease: Lease, facts: Facts, purpose: Purpose) -> str | None:
@@ -210,6 +219,8 @@ def _is_a_job_queued_for_it(record: MachineRecord, launched_for: Run, facts: Fac
 
 def _is_proven(record: MachineRecord, facts: Facts, purpose: Purpose) -> bool:
     """Returns whether everything is known that could spare the machine."""
+    if record.may_be_held:
+        return False
     if purpose is Purpose.GIVEN_UP:
         return True  # What the run has named goes unless it is known to be working.
     if purpose is Purpose.UNWANTED:

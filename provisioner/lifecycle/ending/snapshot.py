@@ -12,8 +12,10 @@ from provisioner.github.records import Job, Runner, RunState
 from provisioner.github.runs import MOST_OTHER_RUNS
 from provisioner.github.transport import FEW_TRIES, RetryPolicy
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.held import Holds
 from provisioner.lifecycle.ending.rule import Facts, Purpose
-from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.record import MachineRecord, Phase, by_repository
+from provisioner.model import Place
 from provisioner.model.lease import MANUAL, Run
 from provisioner.runtime.threads import gather, spawn
 
@@ -44,10 +46,15 @@ class Snapshot:
     of every workflow shares one limit of requests.
     """
 
-    def __init__(self, context: Context, *, has_time_budget: bool) -> None:
+    def __init__(
+        self, context: Context, *, has_time_budget: bool, places: Collection[Place] = ()
+    ) -> None:
+        """The places are searched for an entry's other held machines."""
         self._context = context
         self.has_time_budget = has_time_budget
         self._retries = _WITHIN_THE_WAIT if has_time_budget else FEW_TRIES
+        self._holds = Holds(context, self._retries)
+        self._places = places
         self._lock = threading.Lock()
         self._answers: dict[str, _Answers] = {}
         self._lists: dict[str, dict[str, Runner] | None] = {}  # The keys are GitHub's scopes.
@@ -77,6 +84,11 @@ class Snapshot:
                     self._read_little(repository, {record: machines[record] for record in records})
                 else:
                     self._read_all(repository, records)
+        # This comes last, so that a job which has ended meanwhile is seen either way.
+        try:
+            self._holds.look(machines, self._places)
+        except ProvisionerError as error:
+            self.failure = self.failure or error
 
     def read_jobs_again(self, records: Iterable[MachineRecord]) -> None:
         for repository, own in by_repository(records).items():
@@ -255,10 +267,3 @@ def _all_runners(
     if github.is_paged and not found.keys() >= set(expected):
         found |= {runner.name: runner for runner in github.all_runners(retries)}
     return found
-
-
-def by_repository(records: Iterable[MachineRecord]) -> dict[str, list[MachineRecord]]:
-    grouped: dict[str, list[MachineRecord]] = {}
-    for record in records:
-        grouped.setdefault(record.lease.repository.lower(), []).append(record)
-    return grouped

@@ -78,23 +78,23 @@ def _fetch_results(context: Context, machines: Sequence[Machine], folder: Path) 
     """
     backend = context.remote(machines[0].place)
     running = {failure.machine.id for failure in backend.halt(machines)}
-    collect = context.settings.front_end.name_of("collect")
-
-    def pull(machine: Machine) -> bool:
-        try:
-            for pattern in backend.pull(machine, folder):
-                context.log.warn(
-                    f"This run left nothing on {machine.place} that matches {pattern!r}"
-                    f" of {collect}."
-                )
-        except ProvisionerError as error:
-            context.journal.note(machine, "was ended, and its folder kept")
-            context.log.warn(
-                f"{machine} has ended, but its files could not be fetched, so its folder is left "
-                f"to stop or reap. {error}"
-            )
-            return False
-        return True
-
     halted = [machine for machine in machines if machine.id not in running]
-    return {m.id for m, done in zip(halted, gather(pull, halted), strict=True) if not done}
+    pulled = gather(lambda machine: pull_results(context, machine, folder), halted)
+    kept = [machine for machine, is_done in zip(halted, pulled, strict=True) if not is_done]
+    for machine in kept:
+        context.journal.note(machine, "was ended, and its folder kept")
+        context.log.warn(f"{machine} has ended, and its folder is left to stop or reap.")
+    return {machine.id for machine in kept}
+
+
+def pull_results(context: Context, machine: Machine, folder: Path) -> bool:
+    collect = context.settings.front_end.name_of("collect")
+    try:
+        for pattern in context.remote(machine.place).pull(machine, folder):
+            context.log.warn(
+                f"This run left nothing on {machine.place} that matches {pattern!r} of {collect}."
+            )
+    except ProvisionerError as error:
+        context.log.warn(f"The files of {machine} could not be fetched. {error}")
+        return False
+    return True

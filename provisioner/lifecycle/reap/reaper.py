@@ -14,13 +14,13 @@ from provisioner.lifecycle.ending.leftovers import may_still_be_running
 from provisioner.lifecycle.ending.registrations import remove_registrations
 from provisioner.lifecycle.ending.retire import retire
 from provisioner.lifecycle.ending.rule import Facts, Purpose, Verdict, verdict
-from provisioner.lifecycle.ending.snapshot import Snapshot, by_repository
+from provisioner.lifecycle.ending.snapshot import Snapshot
 from provisioner.lifecycle.reap.orphans import RegistrationJudge
 from provisioner.lifecycle.reap.rescue import StrandedJob, check_queue
 from provisioner.lifecycle.reap.stranded import RunnerSupply
 from provisioner.lifecycle.search import Survey, survey, under_current_names
 from provisioner.lifecycle.spend import settled_afterwards
-from provisioner.lifecycle.supply.record import MachineRecord, Phase
+from provisioner.lifecycle.supply.record import MachineRecord, Phase, by_repository
 from provisioner.model import Area, Machine, Place, State
 from provisioner.model.lease import Lease
 from provisioner.model.selection import ReapOptions

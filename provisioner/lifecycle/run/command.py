@@ -11,8 +11,10 @@ from provisioner.boot.render import command_handover
 from provisioner.errors import CommandFailed, Interrupted, ProvisionerError, Transient, explain
 from provisioner.github.downloads import Archives
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.held import TOO_MANY, Holds
+from provisioner.lifecycle.ending.hold_notice import tell_of_the_hold
 from provisioner.lifecycle.ending.leftovers import may_still_be_running
-from provisioner.lifecycle.ending.termination import terminate
+from provisioner.lifecycle.ending.termination import pull_results, terminate
 from provisioner.lifecycle.run.remote_log import RemoteLog
 from provisioner.lifecycle.supply.caches import Caches
 from provisioner.lifecycle.supply.filling import SlotFiller
@@ -118,6 +120,10 @@ def _run_on(context: Context, task: "_Task") -> None:
         raise failure
 
 
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc)
+
+
 class _Task:
     def __init__(
         self,
@@ -137,6 +143,7 @@ class _Task:
         self.stream = RemoteLog(context, machine)
         self.called_off = threading.Event()
         self._over = False
+        self._failed_at: float | None = None  # The machine is holding itself since then.
 
     def carry_out(self) -> None:
         context, machine, lease = self._context, self.machine, self.machine.lease
@@ -146,11 +153,12 @@ class _Task:
         self._backend.push(machine, self._work.root, self._work.sync)
         if self.called_off.is_set():
             return
-        lease = replace(lease, expires=datetime.fromtimestamp(deadline, timezone.utc))
+        lease = replace(lease, expires=_moment(deadline), hold_s=self._source.limits.hold_s)
         with closing(Archives(context.github)) as archives:
             cache, restic = Caches(context).grant_with_program(self._request, self._offer, archives)
             handover = command_handover(self._source, lease, self._work, cache)
             self._backend.hand_over(machine, replace(handover, programs=restic))
+        self.machine = replace(machine, lease=lease)
         context.log.waiting("Running")
         last = self._follow(deadline)
         self._over = not last.gone
@@ -162,6 +170,7 @@ class _Task:
             failure = self._failure(last)
             if isinstance(failure, _BadMachine):
                 self.machine = replace(machine, holds_results=False)
+            self._failed_at = context.clock.now() if last.is_holding else None
             raise failure
 
     def end(self) -> str:
@@ -172,7 +181,32 @@ class _Task:
             with suppress(ProvisionerError):
                 self.stream.read_the_end()
         self.stream.flush()
+        if self._failed_at and not self._context.interrupt.name and self._hold(self._failed_at):
+            return ""
         return "".join(f.reason for f in terminate(self._context, [self.machine]).values())
+
+    def _hold(self, since: float) -> bool:
+        """Returns whether the machine is left held. Its results are fetched either way."""
+        context, lease = self._context, self.machine.lease
+        assert lease is not None
+        expires = min(lease.expires, _moment(since + lease.hold_s))
+        lease = replace(lease, held_since=_moment(int(since)), expires=expires)
+        record = MachineRecord.found(replace(self.machine, lease=lease))
+        if (folder := context.journal.folder) and not pull_results(context, record.machine, folder):
+            return False
+        self.machine = replace(self.machine, holds_results=False)
+        try:
+            # Others count it from now on, so that commands which fail together agree who is first.
+            self._backend.hold(record.machine)
+        except ProvisionerError as error:
+            context.log.warn(f"{self.machine} cannot be held. {error}")
+            return False
+        places = {source.place for source in self._request.sources}
+        if Holds(context).surplus({record: record.since}, places):
+            context.log.info(f"{self.machine} is not held: {TOO_MANY}.")
+            return False
+        tell_of_the_hold(context, record)
+        return True
 
     def _follow(self, deadline: float) -> CommandProgress:
         clock, log = self._context.clock, self._context.log

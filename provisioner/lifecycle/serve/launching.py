@@ -101,7 +101,7 @@ class Launcher:
         for wants in by_entry.values():
             entry, label = wants[0].entry, wants[0].entry.label.lower()
             wants = self._within_bounds(wants, is_on_trial=label in untried or label in walking)
-            elsewhere = self._turns.held_by_others(self._repository, label)
+            elsewhere = self._turns.count_elsewhere(self._repository, label)
             room = entry.max_machines - len(ids.get(label, ())) - unlisted[label] - elsewhere
             if wants and room <= 0:
                 self._make_way(label, wants[0].slot.request.scope)

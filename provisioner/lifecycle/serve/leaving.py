@@ -38,6 +38,8 @@ def tidy(rounds: Rounds, *, has_a_successor: bool) -> None:
 
 def _is_left_running(record: MachineRecord, has_a_successor: bool) -> bool:
     whole = record.whole
+    if record.held_until or (record.may_be_held and record.has_done_its_job):
+        return True
     if whole.has_seats and has_a_successor:
         return True
     return any(

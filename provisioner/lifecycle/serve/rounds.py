@@ -14,6 +14,7 @@ from provisioner.lifecycle.labels import is_hosted
 from provisioner.lifecycle.serve.commons import Commons
 from provisioner.lifecycle.serve.companions import Companions
 from provisioner.lifecycle.serve.giving_up import Canceller
+from provisioner.lifecycle.serve.held import HeldMachines
 from provisioner.lifecycle.serve.holds import MaxParallel
 from provisioner.lifecycle.serve.launching import Launcher
 from provisioner.lifecycle.serve.loose_runners import LooseRunners
@@ -31,6 +32,7 @@ from provisioner.lifecycle.serve.warm_machines import WarmMachines
 from provisioner.lifecycle.serve.watched_run import WatchedRun
 from provisioner.lifecycle.supply.bad_machines import BadMachines
 from provisioner.lifecycle.supply.ledger import Ledger
+from provisioner.lifecycle.supply.record import Phase
 from provisioner.lifecycle.supply.registrar import Registrar
 from provisioner.lifecycle.supply.walk import OfferWalk
 from provisioner.model import Request, ServeOptions
@@ -74,7 +76,8 @@ class Rounds:
         self._holds = MaxParallel(context, wants)
         bad = BadMachines(context, walk, ledger)
         warm = WarmMachines(context, queue, walk.seats)
-        self._tender = Tender(context, queue, self._holds, machines, self._matcher, bad, warm)
+        self._held = held = HeldMachines(context, commons.turns)
+        self._tender = Tender(context, queue, self._holds, machines, self._matcher, bad, warm, held)
         self._statuses = Statuses(context, wants)
         self._unserved = UnservedJobs(context, queue, wants, self._statuses)
         self.canceller = Canceller(context, queue, inventory, self._statuses)
@@ -182,7 +185,8 @@ class Rounds:
         self._unserved.update()
         self._statuses.turn_green(runs)
         if not self.queue.is_companion:
-            undecided = [name for record in self.machines.all for name in record.runner_names]
+            in_doubt = (record for record in self.machines.all if record.phase is not Phase.HELD)
+            undecided = [name for record in in_doubt for name in record.runner_names]
             self._awaits_a_rerun = self._retries.review(self._tender.lost_to_spot, undecided)
         self.companions.remove_stale_markers()
         return [*tasks, *self._launcher.under_way.values()]
@@ -190,6 +194,8 @@ class Rounds:
     def is_needed(self) -> bool:
         """Returns whether anything keeps serve from leaving. A queue that cannot be read does."""
         if any(map(self._staying.for_machine, self.machines.all)) or self._launcher.under_way:
+            return True
+        if any(map(self._held.is_untold, self.machines.all)):
             return True
         # Among many, one that is out of reach and has shown no job must not hold serve for hours.
         is_blind = self.queue.is_blind and (self.is_engaged or not self._is_one_of_many)

@@ -42,6 +42,8 @@ class Staying:
         # A companion's vacant machine is of use only while something else keeps it there.
         if record.spared_for or (record.has_seats and self._is_companion):
             return False
+        if record.held_until:  # It ends itself.
+            return self._clock.now() >= record.held_until
         # Only a serve that sees a machine taken back can run its job again.
         is_steady = record.machine.market in _STEADY and not record.whole.has_seats
         return not (self.is_told_of_news and is_steady and record.phase is Phase.BUSY)

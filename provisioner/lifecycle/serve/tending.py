@@ -16,6 +16,7 @@ from provisioner.lifecycle.ending.rule import Basis, Facts, Purpose, verdict
 from provisioner.lifecycle.ending.snapshot import runners_of
 from provisioner.lifecycle.ending.termination import end, why_ended
 from provisioner.lifecycle.search import search_ids
+from provisioner.lifecycle.serve.held import HeldMachines
 from provisioner.lifecycle.serve.holds import MaxParallel
 from provisioner.lifecycle.serve.machines import ServedMachines, launched_for
 from provisioner.lifecycle.serve.matching import Matcher
@@ -51,6 +52,7 @@ class Tender:
         matcher: Matcher,
         bad: BadMachines,
         warm: WarmMachines,
+        held: HeldMachines,
     ) -> None:
         self._context = context
         self._queue = queue
@@ -59,6 +61,7 @@ class Tender:
         self._machines = machines
         self._bad = bad
         self._warm = warm
+        self._held = held
         self._tasks: dict[MachineRecord, Future[None]] = {}
         # Each of these forgets a machine when the rest of serve does.
         self._wanted_at: WeakKeyDictionary[MachineRecord, float] = WeakKeyDictionary()
@@ -76,6 +79,7 @@ class Tender:
         while self._with_other_jobs:
             self._machines.note_a_job_on(self._with_other_jobs.pop())
         records = self._machines.all
+        self._held.review(records)
         for record in records:
             is_open = not (
                 record in self._tasks or record.spared_for or record.phase is Phase.ENDED
@@ -88,6 +92,10 @@ class Tender:
         now = self._context.clock.now()
         if record.has_seats:
             return None if record.seats else self._next_step_when_vacant(record, now)
+        if record.held_until and now < record.held_until:
+            return self._held.tell if self._held.is_untold(record) else None
+        if record.may_be_held and record.has_done_its_job:
+            return self._held.look
         if record.was_taken:
             record.fault = ""
         is_explained = record.was_taken or record.is_found or record.has_done_its_job
@@ -110,6 +118,8 @@ class Tender:
         if record.phase is Phase.BUSY:
             self._wanted_at[record] = now
             return self._look_for_its_job if self._is_time_to_look(record, now) else None
+        if record.may_be_held and all(r.read_at and not r.listed for r in record.runners):
+            return self._held.look
         if reason := self._why_unwanted(record, now):
             return partial(self._drain, reason)
         due_at = self._console_at.get(record.whole, 0) + max(CONSOLES_EVERY_S, machines / 5)
@@ -195,6 +205,7 @@ class Tender:
             record.fault = ""
 
     def _finish(self, record: MachineRecord) -> None:
+        self._held.look(record)
         now = self._context.clock.now()
         if not (
             verdict(record, Facts(now=now), Purpose.UNWANTED).end
@@ -244,6 +255,8 @@ class Tender:
             self._context.journal.note(record.machine, "waited for a job that was held back")
         elif record.fault:
             self._blame(record)
+        elif record.phase is Phase.HELD:
+            pass  # Its job was over before anything became of it.
         elif record.was_taken and not record.has_seats and record.machine.market in _CAN_BE_LOST:
             self._check_for_a_loss(record)
         record.fault = ""

@@ -7,6 +7,7 @@ from provisioner.backends import kind_of
 from provisioner.errors import Forbidden, ProvisionerError, explain
 from provisioner.github.records import Runner
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.hold_notice import tell_of_the_hold
 from provisioner.lifecycle.ending.leftovers import may_still_be_running, stop_command
 from provisioner.lifecycle.search import by_error, left_out
 from provisioner.lifecycle.stop.sweep import Sweep
@@ -66,7 +67,9 @@ class StopReport:
         for machine in list(findings.seen.values()):
             if machine.state is State.ENDED:
                 continue
-            if machine.id in spared:
+            if machine.id in spared and findings.records[machine.id].held_until:
+                tell_of_the_hold(self.context, findings.records[machine.id])
+            elif machine.id in spared:
                 self.context.journal.note(machine, f"was spared: {spared[machine.id]}")
                 log.warn(f"Spared {machine}: {spared[machine.id]}.")
             elif self._is_refused(machine):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from provisioner.lifecycle.consoles import collect_consoles
 from provisioner.lifecycle.context import Context
+from provisioner.lifecycle.ending.held import TOO_MANY
 from provisioner.lifecycle.ending.retire import retire
 from provisioner.lifecycle.ending.rule import Basis, Purpose, Verdict
 from provisioner.lifecycle.ending.snapshot import Snapshot
@@ -42,8 +43,9 @@ class Sweep:
         gather(self._sweep, places)
 
     def is_ours(self, machine: Machine) -> bool:
-        repository = self._context.settings.repository
-        return bool(machine.lease and machine.lease.belongs_to(repository, self.of_run))
+        repository, selection = self._context.settings.repository, self._selection
+        run = None if selection.ids_of_any_run and machine.id in selection.ids else self.of_run
+        return bool(machine.lease and machine.lease.belongs_to(repository, run))
 
     def selects(self, machine: Machine) -> bool:
         return self.is_ours(machine) and self._selection.covers(machine)
@@ -97,6 +99,8 @@ class Sweep:
         records = self.findings.records
         new = {m.id: MachineRecord.found(m) for m in self._search(place) if m.id not in records}
         records.update(new)
+        for record in new.values() if self._selection.ends_holds else ():
+            record.why_not_held = "a person has asked for its end"
         retire(
             self._context,
             {record: self._purpose_for(record.machine) for record in new.values()},
@@ -122,6 +126,9 @@ class Sweep:
 
     def _note(self, record: MachineRecord, verdict: Verdict) -> None:
         self.findings.verdicts[record.machine.id] = verdict
+        if verdict.end and record.why_not_held == TOO_MANY:
+            self._context.journal.note(record.machine, f"was not held: {TOO_MANY}")
+            self._context.log.info(f"{record.machine} is not held: {TOO_MANY}.")
         if not verdict.end:
             until = (
                 f"; it powers off when done, and by {record.lease.fields()['expires']} at the "

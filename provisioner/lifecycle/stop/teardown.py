@@ -50,7 +50,7 @@ class _Teardown:
         self._context = context
         self._dry_run = dry_run
         self._selection = selection
-        self._snapshot = Snapshot(context, has_time_budget=True)
+        self._snapshot = Snapshot(context, has_time_budget=True, places=selection.area.places)
         self._sweep = Sweep(context, selection, self._snapshot, dry_run)
         self._missing = MissingMachines(selection, self._sweep)
         self._findings = self._sweep.findings

@@ -27,10 +27,6 @@ def has_a_cache(source: Source) -> bool:
     return bool(source.cache) and not kind_of(source.place).runs_as_login
 
 
-def without_caches(request: Request) -> Request:
-    return replace(request, sources=tuple(replace(each, cache=()) for each in request.sources))
-
-
 def refuse_without_the_means(context: Context, requests: Sequence[Request]) -> None:
     cached = next((r for r in requests if any(map(has_a_cache, r.sources))), None)
     if cached is None:

@@ -35,14 +35,16 @@ class Phase(Enum):
     IDLE = "idle"
     BUSY = "busy"
     DRAINING = "draining"  # It can get no new job, and is ended unless one turns up on it.
+    HELD = "held"  # Its job has failed, and it is kept for a person to look at.
     ENDED = "ended"
 
 
 MAY_BECOME: dict[Phase, set[Phase]] = {
-    Phase.BOOTING: {Phase.IDLE, Phase.BUSY, Phase.DRAINING, Phase.ENDED},
-    Phase.IDLE: {Phase.BUSY, Phase.DRAINING, Phase.ENDED},
-    Phase.BUSY: {Phase.IDLE, Phase.DRAINING, Phase.ENDED},
-    Phase.DRAINING: {Phase.BUSY, Phase.ENDED},
+    Phase.BOOTING: {Phase.IDLE, Phase.BUSY, Phase.DRAINING, Phase.HELD, Phase.ENDED},
+    Phase.IDLE: {Phase.BUSY, Phase.DRAINING, Phase.HELD, Phase.ENDED},
+    Phase.BUSY: {Phase.IDLE, Phase.DRAINING, Phase.HELD, Phase.ENDED},
+    Phase.DRAINING: {Phase.BUSY, Phase.HELD, Phase.ENDED},
+    Phase.HELD: {Phase.ENDED},
     Phase.ENDED: set(),
 }
 
@@ -105,6 +107,7 @@ class MachineRecord:
     quiet_at: float = 0  # While it drains, any job that it has got is listed by this time.
     spared_for: str = ""  # For this reason, this process will not end it.
     failure: str = ""  # This says why it could not be ended.
+    why_not_held: str = ""  # Its lease allows a hold, and for this reason it gets none, or no more.
     seat_of: "MachineRecord | None" = field(default=None, repr=False)
     # These three are for a shared machine.
     seats: "list[MachineRecord]" = field(default_factory=list, repr=False)
@@ -122,6 +125,8 @@ class MachineRecord:
         """Returns the record of a leased machine that a listing has shown."""
         assert machine.lease is not None
         record = replace(cls.of(machine, Claim(machine.lease.runner)), is_found=True)
+        if machine.lease.held_since:
+            record.become(Phase.HELD, machine.lease.held_since.timestamp())
         # Only GitHub can say which runners a shared machine has.
         return replace(record, runners=[]) if record.has_seats else record
 
@@ -175,6 +180,21 @@ class MachineRecord:
         is_done = all(runner.job and runner.job.finished for runner in self.runners)
         may_have_more = self.has_seats or self.lease.one_job is False
         return is_done and bool(self.runners) and not may_have_more
+
+    @property
+    def may_be_held(self) -> bool:
+        """Returns whether it must still be found out if its job has failed."""
+        is_open = self.lease.hold_s and self.phase is not Phase.HELD and not self.why_not_held
+        is_over_otherwise = self.has_done_its_job and not any(job.has_failed for job in self.jobs)
+        return bool(
+            is_open and self.is_live and self.may_have_been_online and not is_over_otherwise
+        )
+
+    @property
+    def held_until(self) -> float | None:
+        if self.phase is not Phase.HELD or self.why_not_held or not self.is_live:
+            return None
+        return min(self.since + self.lease.hold_s, self.lease.expires.timestamp())
 
     @property
     def has_surely_failed(self) -> bool:
@@ -299,3 +319,10 @@ def note_online(context: Context, record: MachineRecord, at: float) -> str:
     history.online_at = history.online_at or at
     took = format_duration(at - record.launched_at)
     return f"{', '.join(record.runner_names)} is online, {took} after launch."
+
+
+def by_repository(records: Iterable[MachineRecord]) -> dict[str, list[MachineRecord]]:
+    grouped: dict[str, list[MachineRecord]] = {}
+    for record in records:
+        grouped.setdefault(record.lease.repository.lower(), []).append(record)
+    return grouped

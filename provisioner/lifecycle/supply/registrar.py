@@ -189,6 +189,7 @@ class Registrar:
             one_job=request.one_job,
             regions=self._regions,
         )
+        lease = replace(lease, hold_s=offer.source.limits.hold_s)
         # A cloud's bill can be grouped by this, but on a cluster everyone could read it.
         if kind_of(offer.place).lease_is_public:
             return lease

@@ -14,6 +14,7 @@ from provisioner.lifecycle.supply.claim import Claim
 from provisioner.lifecycle.supply.cloud_launch import BackendSilent, OfferRuledOut
 from provisioner.lifecycle.supply.ledger import Ledger
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
+from provisioner.lifecycle.supply.room import Room
 from provisioner.lifecycle.supply.slot import Queued, Slot
 from provisioner.model import Alike, Machine, Offer, Refusal, State
 from provisioner.model.remote import Allocation
@@ -22,6 +23,8 @@ from provisioner.runtime.retry import retrying
 
 _ATTEMPTS = 4
 _REMINDER_S = 300
+# After this long in a queue, a held machine of ours may be what it is waiting for.
+_STUCK_AFTER_S = 120
 
 
 class RemoteLaunch:
@@ -30,6 +33,7 @@ class RemoteLaunch:
         context: Context,
         ledger: Ledger,
         registrar: Registrar | None,
+        room: Room,
         slot: Slot,
         offer: Offer,
         *,
@@ -39,6 +43,7 @@ class RemoteLaunch:
         self._context = context
         self._ledger = ledger
         self._registrar = registrar
+        self._room = room
         self._slot = slot
         self._request = request = slot.request
         self._offer = offer
@@ -101,7 +106,7 @@ class RemoteLaunch:
         context, source = self._context, self._offer.source
         began = told_at = context.clock.now()
         deadline, told, pause_s = began + (source.queue_wait_s or source.limits.boot_s), "", 0.5
-        granted = False
+        granted, make_room_at = False, began + _STUCK_AFTER_S
         while True:
             self._ledger.check_open()
             try:
@@ -115,6 +120,9 @@ class RemoteLaunch:
                 granted, deadline, pause_s = True, now + source.limits.boot_s, 0.5
             if now >= deadline:
                 return self._too_long(found, now - began)
+            if not granted and now >= make_room_at:
+                make_room_at = now + _STUCK_AFTER_S
+                self._room.make([machine.place], lambda m: m.machine_type == machine.machine_type)
             if found.waiting != told or now - told_at > _REMINDER_S:
                 told, told_at = found.waiting, now
                 context.log.info(f"{self._request.name}: {machine} is waiting ({told}).")

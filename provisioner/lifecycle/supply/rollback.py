@@ -94,6 +94,7 @@ class Rollback:
             )
         for record in self._ledger.live():
             record.failure = ""  # It is tried once more.
+            record.why_not_held = "nothing looks after it any more"
         known = dict(zip(places, spawn_each(self._end, places), strict=True))
 
         def follow_up(place: Place) -> None:

@@ -23,6 +23,7 @@ from provisioner.lifecycle.supply.record import MachineRecord, RunnerRecord
 from provisioner.lifecycle.supply.refusals import KnownRefusals
 from provisioner.lifecycle.supply.registrar import Registrar, Registration
 from provisioner.lifecycle.supply.remote_launch import RemoteLaunch
+from provisioner.lifecycle.supply.room import Room
 from provisioner.lifecycle.supply.seats import Seats
 from provisioner.lifecycle.supply.slot import Queued, Slot, to_the_end
 from provisioner.lifecycle.supply.streaks import Streaks
@@ -59,6 +60,7 @@ class OfferWalk:
         self._ledger = ledger
         self._registrar = registrar
         self._limits = limits or LaunchLimits(context)
+        self._room = Room(context)
         self._refusals = KnownRefusals()
         self._silences: Counter[Place] = Counter()
         # A refused offer's registration is kept here for the next.
@@ -89,7 +91,22 @@ class OfferWalk:
                 continue
             if (yield from self._take_a_seat_or(slot, allowed)):
                 return True
-        return (yield from self._take_a_seat_or(slot, None))
+        return (yield from self._take_a_seat_or(slot, None)) or (yield from self._end_a_hold(slot))
+
+    def _end_a_hold(self, slot: Slot) -> Generator[Queued, None, bool]:
+        """A quota comes free only later, which the wait for capacity notices."""
+        refused = {o: r for o, r in self.answers(slot) if r and not r.permanent}
+        crowded = {o: r for o, r in refused.items() if r.quota or kind_of(o.place).has_queue}
+
+        def offers_behind(machine: Machine) -> list[Offer]:
+            here = (offer for offer in crowded if offer.place == machine.place)
+            return [o for o in here if not (quota := crowded[o].quota) or quota.used_by(machine)]
+
+        places = [offer.place for offer in crowded]
+        ended = self._room.make(places, lambda machine: bool(offers_behind(machine)))
+        if ended and kind_of(ended.place).has_queue:
+            return (yield from self._launch(slot, offers_behind(ended)[0]))
+        return False
 
     def _take_a_seat_or(self, slot: Slot, offer: Offer | None) -> Generator[Queued, None, bool]:
         """Launches the offer only if no shared machine has room. One that fails is closed."""
@@ -223,7 +240,9 @@ class OfferWalk:
     def _prepare(self, slot: Slot, offer: Offer) -> CloudLaunch | RemoteLaunch:
         context, ledger, kept = self._context, self._ledger, self._kept.pop(slot, None)
         if kind_of(offer.place).has_queue:
-            return RemoteLaunch(context, ledger, self._registrar, slot, offer, kept=kept)
+            return RemoteLaunch(
+                context, ledger, self._registrar, self._room, slot, offer, kept=kept
+            )
         assert self._registrar is not None
         launch = CloudLaunch(
             context,

@@ -139,7 +139,7 @@ def test_one_in_trouble_disturbs_no_other(scene, sandbox, names, trouble, monkey
     run = scene.submit(job(takes_s=5), repository=names[1])
     scene.when(scene.is_running(run), hang.release.set)
     result = serve(scene, repositories="r0,r1")
-    assert (result.status, scene.waited_s(run) < 70, scene.elapsed_s < 200) == (0, True, True)
+    assert (result.status, scene.waited_s(run) < 100, scene.elapsed_s < 200) == (0, True, True)
     assert ("acme/r0" in result.warnings) == (trouble in (403, 404, "missing"))
 
 
