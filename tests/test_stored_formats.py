@@ -134,6 +134,14 @@ def test_a_lease_of_schema_2_is_read_whole():
     assert encode(lease) == stored
 
 
+def test_a_lease_with_a_hold_is_read_whole():
+    stored = f"{REMOTE_LEASE}&hold-seconds=1800&held-since=2030-01-01T05:06:07Z&one-job=true"
+    lease = read_lease(dict(parse_qsl(stored.removeprefix("provisioner:"))))
+    assert lease.hold_s == 1800
+    assert lease.held_since == datetime(2030, 1, 1, 5, 6, 7, tzinfo=timezone.utc)
+    assert encode(lease) == stored
+
+
 MAILBOX = "provisioner-mailbox 1\n123456 1893456000 .runner=e30= .credentials=w6k=\n"
 
 
@@ -171,12 +179,13 @@ def test_the_books_and_a_machines_record():
 
 HOOK_STATE = (
     '{"schema": 1, "workflow": "acme/kernels/gpu-dispatcher.yml", "heard-at": 1893456000.5, '
-    '"awake-until": 0, "woken-by": "0123456789abcdef", "error": "", "labels": ["l4", "l4-*"]}'
+    '"awake-until": 0, "woken-by": "0123456789abcdef", "error": "", "labels": ["l4", "l4-*"], '
+    '"organization": "acme", "serving": false, "searched-at": 1893455000}'
 )
 
 
 def test_what_the_webhook_and_the_dispatcher_share():
     state = HookState.read(HOOK_STATE)
     assert (state.workflow, state.heard_at) == ("acme/kernels/gpu-dispatcher.yml", 1893456000.5)
-    assert state.with_the_marker(0, ["l4", "l4-*"]) == HOOK_STATE
+    assert state.with_the_marker(0, ["l4", "l4-*"], state.searched_at) == HOOK_STATE
     assert HookState.read(HOOK_STATE.replace('"schema": 1', '"schema": 2')) is None

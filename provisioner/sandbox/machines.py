@@ -60,7 +60,7 @@ class Machines:
         """Gives a spot machine its notice, on which its boot script fails its jobs at once."""
         machine = self._machine_of(runner_name)
         if machine.seats:
-            machine.seats.is_draining = True
+            machine.seats.give_way()
         machine.taken_back_at = self._clock.now() + taken_back_after_s
         machine.instance.console += (
             "provisioner: ended: the provider is taking this spot machine back\n"

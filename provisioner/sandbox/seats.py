@@ -1,6 +1,7 @@
 """The simulated inside of a shared machine: which runner has which seat, and when it powers off."""
 
 import base64
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ class Seats:
         self._taken: list[_Seat] = []
         self._begun: set[str] = set()
         self._vacant_since: float | None = None
+
+    def give_way(self) -> None:
+        """On a spot notice every runner stops, even one that is idle or is still starting."""
+        self.is_draining = True
+        for seat in self._taken:
+            seat.runner.online, seat.online_at = False, math.inf
 
     def tick(self, now: float) -> bool:
         """Returns whether the machine stays on."""

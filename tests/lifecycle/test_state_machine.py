@@ -47,6 +47,7 @@ EVERY_PLACE = [WEST, ON_GOOGLE, IN_THE_CLUSTER]
 EVERY_SERVICE = ["ec2", "gce", "kubernetes"]
 # The jobs that take other runs' runners belong to these runs.
 FOREIGN_RUNS = {"acme/kernels": 901, "acme/other": 903}
+HOLD_S = 1800
 
 
 def lease_of(machine):
@@ -65,6 +66,8 @@ def start_inputs(draw, label):
     keys = {"runs_on": label, "count": count, "one_job": draw.choice([True, False])}
     keys |= {"boot_timeout": "15s", "max_lifetime": "2h"}
     sharing = keys | {"count": count + 1, "one_job": True, "share": True}
+    if keys["one_job"]:
+        keys |= {"hold_on_failure": f"{HOLD_S}s"}
     machulav = {"ec2-instance-type": "g5.xlarge", "availability-zones-config": ZONES}
     machulav |= {"label": label, "max-lifetime": "2h", "startup-timeout-minutes": "0.1"}
     return draw.choice(
@@ -97,6 +100,7 @@ class Fleet(RuleBasedStateMachine):
         self.bystanders = add_bystanders(self.steps, sandbox)
         self.needed = {}  # This maps a machine's id to the run that has not yet given it up.
         self.working = {}  # This maps a machine's id to its runner, which has another run's job.
+        self.held = {}  # This maps a machine's id to the time at which its hold is over.
         self.shared_a_runner = False
         self.on_launch = lambda: None
         self.dying = set()  # Start hands such a machine over if GitHub wrongly calls it online.
@@ -231,6 +235,23 @@ class Fleet(RuleBasedStateMachine):
             self.working[machine.id] = runner
             github.begin_job(runner, run_id)
 
+    @rule(number=DRAWS)
+    def a_job_fails_and_its_machine_hangs(self, number):
+        """The machine never ends itself, so only a stop or a reap can end its hold."""
+        github = self.sandbox.github
+        idle = {r.name: r for r in github.runners.values() if r.online and not r.busy}
+        leases = {m.id: lease_of(m) for run in REPOSITORIES for m in self.ours(run)}
+        free = [
+            name for name, own in leases.items() if "hold-seconds" in own and own["runner"] in idle
+        ]
+        if free:
+            name = self.random(number).choice(free)
+            runner, (run_id, attempt) = idle[leases[name]["runner"]], leases[name]["run"].split("/")
+            github.finish_job(runner, job := github.begin_job(runner, int(run_id)))
+            job.conclusion, job.attempt = "failure", int(attempt)
+            self.held[name] = job.completed_at + HOLD_S
+            self.needed.pop(name, None)
+
     def reopen(self, run_id):
         if (run := self.run_of(run_id)).status == "completed":
             run.status, run.attempt = "in_progress", run.attempt + 1
@@ -251,6 +272,18 @@ class Fleet(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([60, 3600, 8000]))
     def wait(self, seconds):
         self.sandbox.clock.sleep(seconds)
+        self.see_the_holds_out()
+
+    def see_the_holds_out(self):
+        """Whatever faults came before, the first sound reap after a hold ends its machine."""
+        over = {name for name, until in self.held.items() if until <= self.sandbox.clock.now()}
+        if over.intersection(machine.id for machine in self.running()):
+            self.reap_everything()
+        assert over.isdisjoint(machine.id for machine in self.running())
+
+    def reap_everything(self):
+        for run_id in (101, 103):
+            assert self.act("reap", run_id, [], *EVERY_PLACE[1:], aws_region="all").status == 0
 
     @invariant()
     def nothing_foreign_is_touched(self):
@@ -282,8 +315,9 @@ class Fleet(RuleBasedStateMachine):
                 github.runs.pop(run_id, None)
             for run_id in REPOSITORIES:
                 self.complete(run_id)
-            for run_id in (101, 103):
-                assert self.act("reap", run_id, [], *EVERY_PLACE[1:], aws_region="all").status == 0
+            self.reap_everything()
+            if self.held:
+                self.wait(HOLD_S)
             assert leftovers(self.sandbox) == self.bystanders
             assert self.cluster.existing == []
 

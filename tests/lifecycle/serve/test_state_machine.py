@@ -15,6 +15,7 @@ import pytest
 from provisioner.errors import Denied, NoAnswer
 from provisioner.lifecycle.serve import giving_up, launching, unserved
 from provisioner.lifecycle.supply import seats
+from provisioner.lifecycle.supply.record import MachineRecord, Phase
 from provisioner.model import Refusal, ServedJob
 from provisioner.model.lease import lease_name
 from provisioner.sandbox import Boot
@@ -46,6 +47,11 @@ ENTRIES["pods"], MOST["pods"] = {"runs-on": "pods", "max-machines": 2, **IN_THE_
 ENTRIES["shared"], MOST["shared"] = (
     shared(runs_on="shared", gpu="A10G:2", aws_spot=True, max_machines=2),
     2,
+)
+HOLD_S = 1800
+ENTRIES["held"], MOST["held"] = (
+    entry(runs_on="held", hold_on_failure=f"{HOLD_S}s", aws_instance_profile="a", max_machines=4),
+    4,
 )
 CALLS = ["jobs", "runs", "run", "list_runners", "mint", "delete_runner", "cancel", "rerun_failed"]
 BOOTS = [
@@ -128,7 +134,8 @@ class History:
         for _ in range(8):
             self.courier.run_until(lambda: False, within_s=300)
             self.courier.run_a_dispatcher()
-            if self.is_over() and not leftovers(self.sandbox):
+            held = {m.id for m in self.launched if m.lease.label == "held"}
+            if self.is_over() and held.issuperset(leftovers(self.sandbox)):
                 break
         return self.courier.results
 
@@ -160,6 +167,37 @@ class History:
         for suffix in ("", "", f"-{9002 + len(self.runs)}"):
             times = self.random.choices([1, 30, 100], k=3)
             self.add(*(job(f"job {n}", f"shared{suffix}", takes_s=s) for n, s in enumerate(times)))
+
+    def red_matrix(self):
+        """In half of the histories, a held machine hangs and never ends itself."""
+        queue, goes_on = self.scene.queue, self.scene.queue.on_finish
+        if self.random.random() < 0.5:
+            queue.on_finish = lambda runner: "held" in runner.labels or goes_on(runner)
+        results = ["failure", "failure", "failure", "success"]
+        times = self.random.choices([1, 30, 100], k=4)
+        self.add(*(job(f"job {n}", "held", takes_s=times[n], result=results[n]) for n in range(4)))
+
+    def see_the_holds_out(self):
+        """Serve has left. Only its first two failures may be on, and a reaper ends them in time."""
+        ours = {m.lease.runner: m for m in self.launched if m.lease.label == "held"}
+        failed = [
+            each
+            for each in self.sandbox.github.jobs
+            if each.runner_name in ours.keys() - self.taken_back and each.conclusion == "failure"
+        ]
+        held = [each for each in failed if ours[each.runner_name].running]
+        if len(held) > 2 or sum(machine.running for machine in ours.values()) > len(held):
+            self.violations.append("More than two failed jobs' machines were kept.")
+        now = self.sandbox.clock.now()
+        if not held and any(now < each.completed_at + HOLD_S for each in failed):
+            self.violations.append("A failed job's machine was not held.")
+        for each in sorted(held, key=lambda each: each.completed_at):
+            self.sandbox.clock.sleep(
+                max(0, each.completed_at + HOLD_S + 1 - self.sandbox.clock.now())
+            )
+            self.scene.steps.reap(repositories=self.inputs.get("repositories", ""))
+            if ours[each.runner_name].running:
+                self.violations.append("A held machine outlived its hold.")
 
     def approval(self):
         run = self.add(job(needs_approval=True, takes_s=5))
@@ -373,6 +411,7 @@ def play(scene, monkeypatch, seed, plots, kills, *, has_many=False, url=None):
     jobs = [each for each in sandbox.github.jobs if each.name != OWN_JOB.name]
     if not url and sandbox.clock.now() - max(each.completed_at or 0 for each in jobs) > 600:
         violations.append("Serve stayed with nothing to do.")
+    history.see_the_holds_out()
     return history
 
 
@@ -384,7 +423,7 @@ def play(scene, monkeypatch, seed, plots, kills, *, has_many=False, url=None):
 def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(
     scene, sandbox, monkeypatch, seed, shape
 ):
-    plots = {"crowd", PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
+    plots = {"crowd", "red_matrix", PLOTS[seed % len(PLOTS)], *random.Random(seed).sample(PLOTS, 2)}
     with closing(FunctionUrl(sandbox, sandbox.s3.add_bucket(), monkeypatch, "acme")) as url:
         given = {
             "has_many": shape != "one repository",
@@ -401,6 +440,10 @@ def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(
     assert leftovers(sandbox) + sandbox.kubernetes.existing == []
 
 
+def for_ever(record):
+    return record.lease.expires.timestamp() if record.phase is Phase.HELD else None
+
+
 @pytest.mark.parametrize(
     ("plot", "where", "name", "value", "found"),
     [
@@ -409,6 +452,8 @@ def test_every_job_runs_or_is_told_why_not_and_nothing_is_left(
         ("mistyped", unserved, "_NAMED_AFTER_S", 86400, "neither served nor named"),
         ("crowd", seats, "free_seats", lambda record: 1, "more runners than it has cards for"),
         ("crowd", ServedJob, "has_run_id", False, "outside its machine's scope"),
+        ("red_matrix", MachineRecord, "held_until", property(for_ever), "outlived its hold"),
+        ("red_matrix", MachineRecord, "may_be_held", False, "was not held"),
     ],
 )
 def test_it_finds_a_fault_that_is_put_back(scene, monkeypatch, plot, where, name, value, found):
