@@ -1,6 +1,7 @@
 """The checks that the examples and init's workflows give a user to require."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -17,7 +18,7 @@ OTHERWISE = ("runners.yml", "lane.yml", "workflow-run.yml")
 
 
 def jobs_of(path):
-    return yaml.safe_load(path.read_text().replace("__ENVIRONMENT__", ""))["jobs"]
+    return yaml.safe_load(re.sub("__(ENVIRONMENT|LOGIN)__", "", path.read_text()))["jobs"]
 
 
 def run(step, env):

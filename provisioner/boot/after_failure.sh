@@ -9,9 +9,11 @@ hold_in_hooks() {
   after_job+=" echo \"If this job has failed, its machine may be held. Run 'provisioner shell'.\""
 }
 
-# No hook is told the result. A job's name can say anything, so only the last such line counts.
+# No hook is told the result. The worker's log comes last and so decides, since a listener that
+# GitHub has removed calls a failed job cancelled. Only the listener knows of a worker that crashed.
 has_job_failed() {
-  [[ -e $state/own && $(grep -a ' completed with result: ' "$state/said" | tail -n 1) == *': Failed' ]]
+  local said='^\[[^]]*] (Job result after all job steps finish|WRITE LINE: .* completed with result): '
+  [[ -e $state/own && $(grep -ahsE "$said" _diag/{Runner,Worker}_* | tail -n 1) == *': Failed' ]]
 }
 
 hold_for_a_shell() {

@@ -287,9 +287,6 @@ exit
 # end of part
 
 begin runner
-# part: hold
-exec > >(tee "$state/said")
-# end of part
 # The runner gets its own process group, so that a signal reaches the listener behind run.sh.
 set -m
 become ./run.sh &

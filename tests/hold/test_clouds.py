@@ -6,6 +6,7 @@ Neither cloud's program is here, so these tests show only what each is asked for
 import json
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -169,6 +170,21 @@ class TestOnABootedMachine:
         assert (vm.wait(), vm.events[-1]) == (0, "poweroff")
         assert vm.read("shown") == "runner /home/runner evidence .\nprovisioner: exit status 4\n"
         assert "ended: its hold is over" in vm.console
+
+    @pytest.mark.parametrize("how", ["its worker is killed", "its runner is removed at once"])
+    def test_a_job_is_held_though(self, steps, sandbox, vm, broker, how):
+        def answer_late(call, proceed):
+            answer = broker._serve_runner(call)
+            time.sleep(2)  # The listener's next poll finds that it has been removed.
+            return answer
+
+        if "removed" in how:
+            sandbox.github.fault("unknown", answer_late, when=lambda c: "completejob" in c.path)
+            sandbox.github.faults.insert(0, sandbox.github.faults.pop())
+        broker.queue("gpu", {"run": "kill -9 $PPID" if "killed" in how else "false"})
+        steps.started(entry(hold_on_failure="1s"))
+        assert (vm.wait(), "held for 1 s" in vm.console) == (0, True), vm.console
+        assert ("result: Canceled" in vm.console) == ("removed" in how)
 
     @pytest.mark.parametrize("why", ["succeeded", "canceled", "a fork's"])
     def test_no_other_job_is_held(self, steps, vm, broker, why):

@@ -127,6 +127,6 @@ def _what_it_lacks(name: str, kept: str, ours: str) -> Iterator[str]:
     if _ALL in kept and _ALL not in ours:
         yield f"In {name}, remove '{_ALL}', since the role is for this repository alone."
     if _ALL in ours and re.search(r"(?m)^ {8,}workflows: (?!all\b)", kept):
-        yield f"In {name}, remove the input 'workflows'."
+        yield f"In {name}, remove the line that begins with workflows, since all are served."
     if "workflow_run:" in ours and "workflow_run:" not in kept:
         yield f"In {name}, add the trigger workflow_run, since no webhook wakes it."

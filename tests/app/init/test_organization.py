@@ -93,7 +93,7 @@ def test_an_older_stack_of_one_repository_is_widened(project, sandbox):
     shown = project.set_up("--organization").output
     assert (yaml.safe_load(project.stack.template), reach(project)) == (new, ["acme", ""])
     assert "repositories: all" in shown
-    assert "remove the input 'workflows'" in shown
+    assert "remove the line that begins with workflows" in shown
 
 
 @pytest.mark.parametrize(
