@@ -91,7 +91,9 @@ def reap_at_scale() -> Iterator[Figure]:
         yield Figure("reap: machines left, of which one cannot be ended", left, 1, 1)
         others = RUNNERS - MACHINES
         yield Figure("reap: runners left", len(github.runners), others, others)
-        yield Figure("reap: look-ups of runs", len(github.calls("run")), RUNS)
+        # The sandbox fails a read now and then, as GitHub does, and that one is asked again.
+        answered = sum(not call.faulted for call in github.calls("run"))
+        yield Figure("reap: look-ups of runs that GitHub answered", answered, RUNS)
         yield Figure("reap: pages of runners", len(github.calls("list_runners")), RUNNERS / 100)
         yield Figure("reap: pages of machines", len(listings), MACHINES / 1000)
         yield Figure("reap: terminations", len(sandbox.ec2.calls("TerminateInstances")), 30)

@@ -156,9 +156,14 @@ class Turns:
     def _machines(self, label: str, asking: str = "") -> Counter[str]:
         """Counts each repository's machines. The one that asks knows its own best."""
         reports, ids = self._current(), defaultdict(set)
-        for machine, lease in self._inventory.served():
-            name, is_on = lease.repository.lower(), machine.state is not State.STOPPED
-            if is_on and lease.label.lower() == label and name in self._repositories - {asking}:
+        others = self._repositories - {asking}
+        for machine, lease in self._inventory.served() if others else ():
+            name = lease.repository.lower()
+            if (
+                lease.label.lower() == label
+                and machine.state is not State.STOPPED
+                and name in others
+            ):
                 ids[name].add(machine.id)
         for name, report in reports.items():
             ids[name] |= report.machines.get(label, set())
