@@ -186,7 +186,17 @@ def test_a_job_that_lost_its_spot_machine_is_run_again_and_not_held(scene, sandb
 
 @pytest.mark.parametrize(
     ("typed", "seconds"),
-    [("30m", 1800), (" 1H ", 3600), ("none", 0), ("false", 0), ("0", 0), ("", 0), ("90", 90)],
+    [
+        ("30m", 1800),
+        ("1 hour 30 mins", 5400),
+        ("45 Minutes", 2700),
+        (" 1H ", 3600),
+        ("none", 0),
+        ("false", 0),
+        ("0", 0),
+        ("", 0),
+        ("90", 90),
+    ],
 )
 def test_the_input_is_the_default_for_each_entry(steps, sandbox, typed, seconds):
     sandbox.machines.default = Boot()

@@ -17,7 +17,8 @@ COMMAND_LINE = "Command line"
 NONE = "none"
 
 _UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([dhms]) ?")
+_UNIT = "days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[dhms]"
+DURATION_PART = re.compile(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?({_UNIT}) ?")
 _LONGEST_DURATION_S = 365 * 86400
 # YAML 1.1 made all of these truth values, so people type them all.
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -180,7 +181,7 @@ class Fields:
         if value is None:
             return default
         spelled = " ".join(value.lower().split()) + ("s" if re.fullmatch(r"[0-9.]+", value) else "")
-        seconds = sum(float(n) * _UNITS_S[unit] for n, unit in DURATION_PART.findall(spelled))
+        seconds = sum(float(n) * _UNITS_S[unit[0]] for n, unit in DURATION_PART.findall(spelled))
         if DURATION_PART.sub("", spelled) or not least <= seconds <= _LONGEST_DURATION_S:
             raise self.wrong(
                 key, value, f"a duration from {least}s to 365d, such as 90s, 15m or 1h30m"
