@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from provisioner.runtime.clock import SystemClock
 from tests.rig.steps import AMI, leftovers, until
 
 pytestmark = pytest.mark.slow
@@ -30,6 +31,8 @@ def test_a_full_cluster_is_waited_for_and_then_the_job_goes_to_ec2(steps, sandbo
     assert len(sandbox.ec2.running) == len(pods.names("jobs")) == len(pods.names("pods")) == 1
 
 
+# The first pod may be replaced just as it starts, and its node takes real time to end it.
+@pytest.mark.parametrize("clock", [SystemClock()], ids=["in real time"])
 def test_a_node_that_an_autoscaler_adds_is_used(steps, pods):
     pods.add_node({}, gpus=0)
 
