@@ -8,6 +8,7 @@ import click
 
 from provisioner.errors import InputError
 from provisioner.runtime.log import Log
+from provisioner.runtime.text.fields import trim
 
 T = TypeVar("T")
 
@@ -31,6 +32,14 @@ class Dialogue:
             return default
         return click.confirm(self.log.clean(question), default=default, err=True)
 
-    def ask_secret(self, question: str) -> str:
-        typed = click.prompt(question, default="", show_default=False, hide_input=True, err=True)
-        return str(typed)
+    def ask_for_a_token(self, question: str, checked: Callable[[str, str], str]) -> str:
+        """Asks until the check accepts the answer. An empty answer is returned as it is."""
+        while typed := trim(
+            click.prompt(question, default="", show_default=False, hide_input=True, err=True)
+        ):
+            self.log.hide(typed)
+            try:
+                return checked(typed, "That token")
+            except InputError as error:
+                self.log.error(str(error))
+        return ""

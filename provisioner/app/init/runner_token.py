@@ -89,15 +89,10 @@ class RunnerToken:
         if self.step.state is not State.TO_DO or self._token:
             return
         dialogue.log.info(self._how_to_make_one())
-        while typed := trim(dialogue.ask_secret("Paste it here, or press Enter to do that later")):
-            dialogue.log.hide(typed)
-            try:
-                self._token = self._checked(typed, "That token")
-            except InputError as error:
-                dialogue.log.error(str(error))
-            else:
-                return
-        self._leave_to_the_user()
+        question = "Paste it here, or press Enter to do that later"
+        self._token = dialogue.ask_for_a_token(question, self._checked)
+        if not self._token:
+            self._leave_to_the_user()
 
     def _checked(self, typed: str, named: str) -> str:
         token = tidy_token(typed, named)

@@ -97,16 +97,12 @@ class Webhook:
 
     def ask(self, dialogue: Dialogue) -> None:
         """This comes after the plan is agreed to, and before anything is changed."""
-        if self._needs_a_token:
-            dialogue.log.info(self._how_to_make_one())
-        while self._needs_a_token and not self._token:
-            if not (typed := dialogue.ask_secret("Paste the webhook's token").strip()):
-                raise InputError("The webhook needs its token, so nothing was changed.", _WITHOUT)
-            dialogue.log.hide(typed)
-            try:
-                self._token = self._checked(typed, "That token")
-            except InputError as error:
-                dialogue.log.error(str(error))
+        if not self._needs_a_token:
+            return
+        dialogue.log.info(self._how_to_make_one())
+        self._token = dialogue.ask_for_a_token("Paste the webhook's token", self._checked)
+        if not self._token:
+            raise InputError("The webhook needs its token, so nothing was changed.", _WITHOUT)
 
     def _checked(self, typed: str, named: str) -> str:
         token = tidy_token(typed, named)
